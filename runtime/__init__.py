@@ -1,0 +1,19 @@
+"""Everything that runs on a node. It needs no torch."""
+
+from typing import TYPE_CHECKING
+
+from pstn.runtime.errors import PstnError
+
+if TYPE_CHECKING:
+    from pstn.runtime.classifier import Candidate, Classifier, Prediction
+
+__all__ = ["Candidate", "Classifier", "Prediction", "PstnError"]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on demand, so that --help and pstn-doctor still work where OpenCV does not.
+    if name in __all__:
+        from pstn.runtime import classifier
+
+        return getattr(classifier, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

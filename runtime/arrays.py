@@ -1,0 +1,30 @@
+"""Names for the kinds of array that pass between modules."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels: TypeAlias = "NDArray[np.uint8]"
+"""RGB: H×W×3 for one image, N×H×W×3 for a batch."""
+
+Floats: TypeAlias = "NDArray[np.float32]"
+
+Outputs: TypeAlias = "dict[str, Floats]"
+"""A model's outputs by name, each with one row per image: `probabilities`, `pose`, `features`."""
+
+
+def join_outputs(parts: list[Outputs]) -> Outputs:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def select_outputs(outputs: Outputs, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> Outputs:
+    return {name: values[rows] for name, values in outputs.items()}
+
+
+def pose_angle(pose: Floats) -> Floats:
+    """Degrees counter-clockwise of the rotation nearest to each sampling matrix: …×2×3 to …."""
+    sine, cosine = pose[..., 0, 1] - pose[..., 1, 0], pose[..., 0, 0] + pose[..., 1, 1]
+    return np.asarray(np.degrees(np.arctan2(sine, cosine)), np.float32)

@@ -1,0 +1,1 @@
+"""Ways to run a graph, behind one interface."""

@@ -1,0 +1,128 @@
+"""Naming crops with a bundle."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pstn.runtime.arrays import Floats, Outputs, Pixels, join_outputs, pose_angle
+from pstn.runtime.backends.selection import open_backend
+from pstn.runtime.batching import batched
+from pstn.runtime.bundle import Bundle
+from pstn.runtime.errors import PstnError
+from pstn.runtime.images import fit_square
+from pstn.runtime.settings import MAX_BATCH, Capacity
+
+logger = logging.getLogger(__name__)
+
+CANDIDATES = 5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str | None
+    """The species, or None for unknown."""
+    confidence: float
+    top: tuple[Candidate, ...]
+    """The best candidates, best first."""
+    angle: float
+    """Degrees counter-clockwise by which the specimen is turned from its canonical pose."""
+
+
+class Classifier:
+    """Opens a bundle on the best backend of this node, and names crops. Any thread may call it.
+
+    with Classifier("ours.pstn") as classifier:
+        [prediction] = classifier.classify([rgb_array])
+    """
+
+    def __init__(
+        self,
+        bundle: str | os.PathLike[str],
+        backend: str = "auto",
+        precision: str | None = None,
+        *,
+        max_batch: int = Capacity.max_batch,
+        workspace_mb: int = Capacity.workspace_mb,
+    ) -> None:
+        if not 1 <= max_batch <= MAX_BATCH:
+            raise PstnError(f"max_batch is {max_batch}. Choose from 1 to {MAX_BATCH}.")
+        opened = Bundle.open(Path(bundle))
+        self.classes = opened.manifest.classes
+        self.input_size = opened.manifest.input_size
+        self.max_batch = max_batch
+        self._lock = threading.Lock()
+        self._closed = False
+        self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
+        self.backend = self._backend.name
+        self.precision = self._backend.precision
+        logger.info("Backend: %s (%s), precision: %s", self.backend, self._backend.device, self.precision)
+
+    def classify(self, crops: Iterable[Pixels]) -> list[Prediction]:
+        """Name each crop: a uint8 RGB array, H×W×3, of any size."""
+        predictions = []
+        for batch in batched(crops, self.max_batch):
+            outputs = self.outputs(batch)
+            for probabilities, angle in zip(
+                outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), strict=True
+            ):
+                predictions.append(to_prediction(self.classes, probabilities, float(angle)))
+        return predictions
+
+    def outputs(self, crops: Iterable[Pixels]) -> Outputs:
+        """The graph's outputs for one or more crops: `probabilities` N×classes, `pose` N×K×2×3, `features` N×D."""
+        parts = []
+        for batch in batched(crops, self.max_batch):
+            images = np.stack([fit_square(_checked(crop), self.input_size) for crop in batch])
+            with self._lock:
+                if self._closed:
+                    raise PstnError("This Classifier is closed. Open a new one.")
+                parts.append(self._backend.run(images))
+        if not parts:
+            raise PstnError("There are no crops to answer. Pass at least one.")
+        outputs = join_outputs(parts)
+        for name, values in outputs.items():
+            if not np.isfinite(values).all():
+                remedy = "Use --precision fp32." if self.precision != "fp32" else "Run pstn-doctor."
+                raise PstnError(f"{self.backend} in {self.precision} gave non-finite {name}. {remedy}")
+        return outputs
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._backend.close()
+
+    def __enter__(self) -> Classifier:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def to_prediction(classes: tuple[str, ...], probabilities: Floats, angle: float) -> Prediction:
+    best = np.argsort(-probabilities, kind="stable")[:CANDIDATES]
+    top = tuple(Candidate(classes[index], float(probabilities[index])) for index in best)
+    return Prediction(top[0].label, top[0].probability, top, angle)
+
+
+def _checked(crop: object) -> Pixels:
+    if not isinstance(crop, np.ndarray):
+        came = type(crop).__name__
+    elif crop.dtype != np.uint8 or crop.ndim != 3 or crop.shape[2] != 3 or crop.size == 0:
+        came = f"{crop.dtype} of shape {crop.shape}"
+    else:
+        return crop
+    raise PstnError(f"A crop is {came}. Pass a list of uint8 RGB arrays, each H×W×3.")

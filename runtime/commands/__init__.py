@@ -1,0 +1,1 @@
+"""The commands of a node. Each imports its work late, so that --help is quick."""

@@ -1,0 +1,33 @@
+"""Flags that several commands take."""
+
+from pathlib import Path
+
+import click
+
+from pstn.runtime.settings import BACKENDS, MAX_BATCH, PRECISIONS, Capacity
+
+PATH = click.Path(path_type=Path, readable=False)
+
+model = click.option(
+    "--model", type=PATH, help="The bundle.  [default: $PSTN_MODEL, else the only *.pstn in this folder]"
+)
+backend = click.option(
+    "--backend", type=click.Choice(BACKENDS), default="auto", help="auto takes the first that this node has."
+)
+precision = click.option(
+    "--precision", type=click.Choice(PRECISIONS), help="[default: fp16 on a GPU, fp32 on a CPU]"
+)
+max_batch = click.option(
+    "--max-batch",
+    type=click.IntRange(1, MAX_BATCH),
+    default=Capacity.max_batch,
+    help="The most crops in one pass. Each size has its own TensorRT engine.",
+)
+workspace = click.option(
+    "--workspace",
+    "workspace_mb",
+    type=click.IntRange(1, 1 << 20),
+    default=Capacity.workspace_mb,
+    metavar="MB",
+    help="Scratch memory that TensorRT may use.",
+)

@@ -1,0 +1,80 @@
+"""What every command shares: logs on stderr, one message per expected failure, and clean endings."""
+
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import click
+
+from pstn.runtime.errors import PstnError
+
+_EXTRAS = {
+    **dict.fromkeys(("cv2", "onnxruntime"), "cpu"),
+    **dict.fromkeys(("onnx", "onnx_ir", "onnxscript"), "export"),
+    **dict.fromkeys(
+        ("torch", "torchvision", "timm", "lightning", "safetensors", "huggingface_hub", "matplotlib"), "train"
+    ),
+}
+
+
+class Stopped(BaseException):
+    """Ctrl-C or SIGTERM. Not an Exception, so that no handler mistakes it for a bad file."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+def _stop(signal_number: int, _: FrameType | None) -> None:
+    raise Stopped(signal_number)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+class _Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Formatter())
+        logger = logging.getLogger("pstn")
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _stop)
+        try:
+            return super().invoke(ctx)
+        except PstnError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            # The reader has all it wants. Without this, Python complains again while flushing at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(0)
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(
+                f"{place}{error.strerror or error}. Check the path, its permissions and the free space."
+            ) from None
+        except ModuleNotFoundError as error:
+            extra = _EXTRAS.get((error.name or "").partition(".")[0])
+            if extra is None:
+                raise
+            raise click.ClickException(
+                f"{error.name} is not installed. In pstn's folder, run: pip install '.[{extra}]'"
+            ) from None
+        except Stopped as stopped:
+            click.echo("Stopped before the work was done.", err=True)
+            ctx.exit(128 + stopped.signal_number)
+
+
+def command(function: Callable[..., None]) -> click.Command:
+    settings = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
+    versioned = click.version_option(package_name="pstn")(function)
+    return click.command(cls=_Command, context_settings=settings)(versioned)

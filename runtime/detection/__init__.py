@@ -1,0 +1,1 @@
+"""Finding insects in a frame."""

@@ -1,0 +1,32 @@
+"""What a detector is. A learned one needs only this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from pstn.runtime.arrays import Pixels
+
+
+class Box(NamedTuple):
+    """Fractions of the frame, from its top left."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+WHOLE_FRAME = Box(0.0, 0.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Detection:
+    box: Box
+    score: float
+    """From 0 to 1: how clearly it stands out as an insect."""
+
+
+class Detector(Protocol):
+    def detect(self, frame: Pixels) -> list[Detection]:
+        """The insects in one RGB frame, H×W×3. The answer depends on that frame alone."""

@@ -1,0 +1,92 @@
+"""Reading people's text files, and writing files so that a kill or a power cut leaves the old or the new."""
+
+import ctypes
+import hashlib
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pstn.runtime.errors import PstnError
+
+MAX_TEXT_BYTES = 64 << 20
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise PstnError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB for text. Check the path.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise PstnError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yield a draft to write. It becomes `path` only if the block ends without an error."""
+    draft = _draft_beside(path)
+    try:
+        yield draft
+        _flush(draft)
+        draft.replace(path)
+        _flush(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill. It becomes `path` only if the block ends without an error."""
+    path = path.resolve()
+    draft = _draft_beside(path)
+    draft.mkdir()
+    try:
+        yield draft
+        for written in [*draft.rglob("*"), draft]:
+            _flush(written)
+        if not path.exists():
+            draft.rename(path)
+        elif not _exchange(draft, path):
+            # NFS and macOS cannot swap. A kill between these renames leaves the old one whole, set aside.
+            aside = path.with_name(f"{path.name}.previous-{uuid.uuid4().hex[:8]}")
+            path.rename(aside)
+            draft.rename(path)
+            aside.rename(draft)
+        _flush(path.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, where the system can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if rename is None:
+        return False
+    return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+
+
+def _flush(path: Path) -> None:
+    if sys.platform == "win32":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

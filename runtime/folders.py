@@ -1,0 +1,33 @@
+"""Walking the folders that people keep photos in."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+_SYSTEM_NAMES = frozenset(
+    {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+)
+
+
+def is_clutter(name: str) -> bool:
+    """Whether an operating system, not a person, put this name in the folder."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts frame9 before frame10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def walk_files(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+    """Every file below a folder, in natural order. Links are followed, and no folder is entered twice."""
+    entered: set[str] = set()
+    for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in entered:
+            folders.clear()
+            continue
+        entered.add(real)
+        folders[:] = sorted((name for name in folders if not is_clutter(name)), key=natural_order)
+        yield from (Path(parent, name) for name in sorted(files, key=natural_order) if not is_clutter(name))
