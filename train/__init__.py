@@ -1,0 +1,3 @@
+"""Models, data, training and evaluation in PyTorch. Its commands are its public interface."""
+
+__all__: list[str] = []

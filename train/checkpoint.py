@@ -1,0 +1,86 @@
+"""ours.pt: a trained model with all that export needs, as tensors and plain values only."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.bundle import Calibration
+from pstn.runtime.errors import PstnError, refuse_newer_format
+from pstn.runtime.files import replacing_file
+from pstn.train.data.split import Split
+from pstn.train.model.eager import Eager
+from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
+from pstn.train.recipe import Recipe
+
+FORMAT = 1
+_KIND = "pstn-checkpoint"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Model
+    classes: tuple[str, ...]
+    split: Split
+    images: Pixels
+    """A few validation photos, N×H×W×3, for the parity gate."""
+    calibration: Calibration
+
+    def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
+        """The model under the noise that export draws for these arguments."""
+        return Eager(self.model, self.model.frozen_noise(samples, seed), self.calibration.temperature)
+
+    def save(self, path: Path) -> None:
+        stored = {
+            "kind": _KIND,
+            "format": FORMAT,
+            "recipe": msgspec.to_builtins(self.model.recipe),
+            "classes": list(self.classes),
+            "split": msgspec.to_builtins(self.split),
+            "calibration": msgspec.to_builtins(self.calibration),
+            "images": torch.tensor(self.images),
+            "weights": {name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
+        }
+        save_tensors(stored, path)
+
+    @classmethod
+    def load(cls, path: Path) -> Checkpoint:
+        remedy = "Name a file that pstn-train wrote, or copy it again."
+        if not path.is_file():
+            raise PstnError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. {remedy}")
+        stored = load_tensors(path, remedy)
+        if not isinstance(stored, dict) or stored.get("kind") != _KIND:
+            raise PstnError(f"{path} is not a pstn checkpoint. {remedy}")
+        try:
+            refuse_newer_format(f"Checkpoint {path}", stored["format"], FORMAT)
+            classes = msgspec.convert(stored["classes"], tuple[str, ...])
+            model = Model(msgspec.convert(stored["recipe"], Recipe), len(classes))
+            model.load_state_dict(stored["weights"])
+            split = msgspec.convert(stored["split"], Split)
+            calibration = msgspec.convert(stored["calibration"], Calibration)
+            return cls(model, classes, split, stored["images"].numpy(), calibration)
+        except (KeyError, TypeError, AttributeError, RuntimeError, msgspec.ValidationError) as error:
+            raise PstnError(f"Checkpoint {path} is damaged ({str(error)[:300]}). {remedy}") from None
+
+
+def save_tensors(stored: object, path: Path) -> None:
+    with replacing_file(path) as draft, draft.open("wb") as file:
+        try:
+            torch.save(stored, file)
+        except RuntimeError as error:
+            # torch buries a failed write, such as a full disk, under an error of its own.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def load_tensors(path: Path, remedy: str) -> Any:
+    with path.open("rb") as file:
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
+            raise PstnError(f"{path} is damaged, or holds more than tensors and plain values. {remedy}") from None

@@ -1,0 +1,1 @@
+"""pstn-train and pstn-eval."""

@@ -1,0 +1,1 @@
+"""Labelled photos, and the views of them that a model meets."""

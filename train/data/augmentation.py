@@ -1,0 +1,66 @@
+"""Random views of training photos."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from pstn.runtime.arrays import Floats, Pixels
+from pstn.train.data.photos import Photos
+from pstn.train.data.posing import pack_pose, show_in_pose
+from pstn.train.choices import METHODS
+from pstn.train.recipe import Recipe
+
+
+class View(NamedTuple):
+    """One view, or a batch of them with N in front."""
+
+    pixels: Tensor
+    """H×W×3, uint8"""
+    label: Tensor
+    pose: Tensor
+    """7, packed: what augmentation applied."""
+    mirrored: Tensor
+
+
+class TrainingViews(Dataset[View]):
+    """A new view at each visit to a photo, drawn from torch's generator, which DataLoader seeds per worker."""
+
+    def __init__(self, photos: Photos, recipe: Recipe) -> None:
+        self.photos, self.recipe = photos, recipe
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def __getitem__(self, index: int) -> View:
+        random = np.random.default_rng(int(torch.randint(2**62, ())))
+        recipe, pixels = self.recipe, self.photos.pixels[index]
+        # Mirror first: after the pose, it would change the sign of the angle.
+        mirrored = random.random() < recipe.flip
+        if mirrored:
+            pixels = np.ascontiguousarray(pixels[:, ::-1])
+        if random.random() < recipe.blur_or_sharpen:
+            pixels = _blur_or_sharpen(pixels, random)
+        pose = pack_pose()
+        if METHODS[recipe.method].random_poses:
+            pose = _random_pose(recipe, random)
+            pixels = show_in_pose(pixels, pose)
+        label = self.photos.labels[index]
+        return View(torch.tensor(pixels), torch.tensor(label), torch.from_numpy(pose), torch.tensor(mirrored))
+
+
+def _random_pose(recipe: Recipe, random: np.random.Generator) -> Floats:
+    scale_x, scale_y = 1 - recipe.scale_range * random.random(2)
+    shear_x, shear_y = recipe.shear_range * math.pi * random.uniform(-1, 1, 2)
+    return pack_pose(random.uniform(-math.pi, math.pi), (scale_x, scale_y), (shear_x, shear_y))
+
+
+def _blur_or_sharpen(pixels: Pixels, random: np.random.Generator) -> Pixels:
+    blurred = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.5, 1.5))
+    return np.asarray(blurred if random.random() < 0.5 else cv2.addWeighted(pixels, 2, blurred, -1, 0), np.uint8)

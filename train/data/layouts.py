@@ -1,0 +1,105 @@
+"""Finding the labelled photos in a --data folder."""
+
+from __future__ import annotations
+
+import logging
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pstn.runtime.errors import PstnError
+from pstn.runtime.files import read_text
+from pstn.runtime.folders import is_clutter, walk_files
+from pstn.runtime.images import IMAGE_SUFFIXES
+
+logger = logging.getLogger(__name__)
+
+Part = Literal["train", "validation", "test"]
+_PART_FOLDERS: dict[str, Part] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Photo:
+    path: Path
+    label: str
+    part: Part | None = None
+    """Where its folder puts it."""
+    fold: int | None = None
+
+
+def find_photos(root: Path) -> list[Photo]:
+    if not root.is_dir():
+        raise PstnError(f"{root} is not a folder. Pass --data a folder that holds one folder per class.")
+    if (root / "images.txt").exists():
+        return _eu_moths(root)
+    folders = _subfolders(root)
+    if any(_PART_FOLDERS.get(folder.name.lower()) for folder in folders):
+        photos = []
+        for folder in folders:
+            if part := _PART_FOLDERS.get(folder.name.lower()):
+                photos += _class_folders(folder, part)
+            else:
+                logger.warning("%s is neither train, val nor test, and is left out.", folder)
+    else:
+        photos = _class_folders(root, None)
+    if not photos:
+        raise PstnError(f"{root} has no photos in class folders. Arrange them as {root}/SPECIES/photo.jpg.")
+    return photos
+
+
+def _subfolders(root: Path) -> list[Path]:
+    return sorted(path for path in root.iterdir() if path.is_dir() and not is_clutter(path.name))
+
+
+def _class_folders(root: Path, part: Part | None) -> list[Photo]:
+    photos = []
+    for folder in _subfolders(root):
+        files = walk_files(folder, lambda error: logger.warning("Left out: %s", error))
+        paths = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+        if not paths:
+            logger.warning("%s holds no photos, and is left out.", folder)
+        # macOS decomposes accents in names, and an archive may have left bytes that are not text.
+        label = unicodedata.normalize("NFC", folder.name).encode(errors="replace").decode()
+        photos += [Photo(path, label, part) for path in paths]
+    return photos
+
+
+def _eu_moths(root: Path) -> list[Photo]:
+    names = [text for _, text in _lines(root / "class_names.txt")]
+    # Each line is a running number and a path.
+    files = [re.sub(r"^\d+\s+", "", text).replace("\\", "/") for _, text in _lines(root / "images.txt")]
+    labels, folds = _integers(root / "labels.txt", len(files)), _integers(root / "tr_ID.txt", len(files))
+    if labels and max(labels) >= len(names):
+        raise PstnError(
+            f"{root / 'labels.txt'} has label {max(labels)}, but class_names.txt names only {len(names)} "
+            "classes. Labels count from 0."
+        )
+    return [
+        Photo(root / "images" / file, names[label], fold=fold)
+        for file, label, fold in zip(files, labels, folds, strict=True)
+    ]
+
+
+def _lines(path: Path) -> list[tuple[int, str]]:
+    if not path.is_file():
+        raise PstnError(
+            f"{path} is missing. The EU-Moths layout needs images.txt, labels.txt, tr_ID.txt and class_names.txt."
+        )
+    numbered = enumerate(read_text(path).splitlines(), 1)
+    return [(number, line.strip()) for number, line in numbered if line.strip()]
+
+
+def _integers(path: Path, expected: int) -> list[int]:
+    lines = _lines(path)
+    for number, text in lines:
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise PstnError(f"{path}, line {number}: {text[:40]!r} is not a whole number. Give one per line.")
+    if len(lines) != expected:
+        raise PstnError(f"{path} has {len(lines)} lines for the {expected} of images.txt. Give one per photo.")
+    return [int(text) for _, text in lines]

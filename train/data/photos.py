@@ -1,0 +1,66 @@
+"""Photos decoded once, at the model's size."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.errors import PstnError, UnreadableInputError
+from pstn.runtime.images import fit_square, read_image
+from pstn.train.data.layouts import Photo
+
+logger = logging.getLogger(__name__)
+
+_DECODING_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Photos:
+    pixels: Pixels
+    """N×size×size×3"""
+    labels: NDArray[np.int64]
+    unreadable: int = 0
+    """How many files were left out."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+def load_photos(photos: Sequence[Photo], classes: Sequence[str], size: int) -> Photos:
+    """Decode into a mapped temporary file, so that a data set need not fit in memory."""
+    index = {name: label for label, name in enumerate(classes)}
+    known = [photo for photo in photos if photo.label in index]
+    if strangers := sorted({photo.label for photo in photos} - index.keys()):
+        logger.warning(
+            "%d photos of classes that the model lacks are left out: %s",
+            len(photos) - len(known),
+            ", ".join(strangers[:5]) + (", …" if len(strangers) > 5 else ""),
+        )
+
+    def decode(photo: Photo) -> Pixels | None:
+        try:
+            return fit_square(read_image(photo.path), size)
+        except UnreadableInputError as error:
+            logger.warning("%s is left out: %s.", photo.path, error)
+            return None
+
+    labels = []
+    with tempfile.TemporaryFile() as file, ThreadPoolExecutor(_DECODING_THREADS) as pool:
+        decoded = zip(known, pool.map(decode, known), strict=True)
+        for photo, image in tqdm(decoded, "Reading photos", len(known), leave=False, disable=None):
+            if image is not None:
+                file.write(image.tobytes())
+                labels.append(index[photo.label])
+        if not labels:
+            raise PstnError("No photo is both readable and of a class that the model has. Check --data.")
+        file.flush()
+        pixels = np.memmap(file, np.uint8, "r", shape=(len(labels), size, size, 3))
+    return Photos(pixels, np.array(labels, np.int64), len(known) - len(labels))

@@ -1,0 +1,30 @@
+"""Showing a photo in a known pose: the inverse of what a canonicalizer does."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+import torch
+
+from pstn.runtime.arrays import Floats, Pixels
+from pstn.train.geometry import Pose
+
+
+def pack_pose(
+    angle: float = 0.0,
+    scale: tuple[float, float] = (1.0, 1.0),
+    shear: tuple[float, float] = (0.0, 0.0),
+    shift: tuple[float, float] = (0.0, 0.0),
+) -> Floats:
+    """The seven numbers that `Pose.unpack` reads."""
+    return np.array([angle, *scale, *shear, *shift], np.float32)
+
+
+def show_in_pose(photo: Pixels, pose: Floats) -> Pixels:
+    """Square H×W×3 to the same, such that sampling with the pose's matrix gives the photo back."""
+    size = len(photo)
+    matrix = Pose.unpack(torch.from_numpy(pose)).matrix().numpy().astype(np.float64)
+    # From coordinates in [-1, 1] to pixel indices, whose middle is at (size - 1) / 2.
+    middle = (size - 1) / 2
+    matrix[:, 2] = matrix[:, 2] * size / 2 + middle - matrix[:, :2].sum(1) * middle
+    return np.asarray(cv2.warpAffine(photo, matrix, (size, size), borderMode=cv2.BORDER_REFLECT), np.uint8)

@@ -1,0 +1,51 @@
+"""The fixed views that models are scored on. They depend on a photo's position, and on no recipe or seed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pstn.runtime.arrays import Pixels
+from pstn.train.data.posing import pack_pose, show_in_pose
+from pstn.train.choices import ORBIT
+
+_SMALLEST_SCALE = 0.75
+_LARGEST_SHEAR = math.pi / 4
+# RandomState, unlike Generator, promises the same numbers in every numpy.
+_SCALES = np.random.RandomState(0).permutation(np.linspace(_SMALLEST_SCALE, 1, ORBIT))
+
+
+@dataclass(frozen=True)
+class Trial:
+    photo: int
+    step: int
+    """Its place in the orbit: it is turned by step/ORBIT of a circle."""
+    pixels: Pixels
+
+
+def trials(photos: Pixels, test_set: str, turns: int = ORBIT) -> Iterator[Trial]:
+    """Each of N×H×W×3 in `turns` evenly spaced poses of the orbit. Successive photos start at other steps."""
+    for index, photo in enumerate(photos):
+        if test_set == "plain":
+            yield Trial(index, 0, photo)
+            continue
+        for turn in range(turns):
+            # 7 shares no factor with the orbit, so even a handful of photos spread around the circle.
+            step = (7 * index + 3 + turn * ORBIT // turns) % ORBIT
+            yield Trial(index, step, _view(photo, test_set, index, step))
+
+
+def upright_and_turned(photos: Pixels) -> Pixels:
+    """N photos as they are, then each in one pose of the orbit: 2N×H×W×3."""
+    return np.stack([*photos, *(trial.pixels for trial in trials(photos, "roto_scaled", 1))])
+
+
+def _view(photo: Pixels, test_set: str, index: int, step: int) -> Pixels:
+    angle, scale = 2 * math.pi * step / ORBIT, _SCALES[step]
+    shear_x = shear_y = 0.0
+    if test_set == "sheared":
+        shear_x, shear_y = np.random.RandomState(index).uniform(-_LARGEST_SHEAR, _LARGEST_SHEAR, 2)
+    return show_in_pose(photo, pack_pose(angle, (scale, scale), (shear_x, shear_y)))

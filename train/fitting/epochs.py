@@ -1,0 +1,123 @@
+"""Training localizer, backbone and head together, with Lightning."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+import torch.nn.functional as F
+from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+from torch.utils.data import DataLoader, DistributedSampler
+from tqdm import tqdm
+
+from pstn.runtime.errors import PstnError
+from pstn.train.checkpoint import load_tensors, save_tensors
+from pstn.train.data.augmentation import TrainingViews, View
+from pstn.train.data.photos import Photos
+from pstn.train.fitting.precision import training_precision
+from pstn.train.geometry import Pose
+from pstn.train.model.network import Model
+
+
+def train_epochs(model: Model, photos: Photos, state: Path, after_epoch: Callable[[int, float], None]) -> None:
+    """Train to the recipe's last epoch, from `state` if it exists. `after_epoch` gets its number and loss."""
+    recipe, device = model.recipe, model.grid.device
+    # The largest part of the batch that fits, and that adds up to the whole of it.
+    fitting = max(1, recipe.views_at_once // recipe.views)
+    part = max(size for size in range(1, fitting + 1) if recipe.batch % size == 0)
+    views = TrainingViews(photos, recipe)
+    batches = DataLoader(
+        views,
+        part,
+        sampler=DistributedSampler(views, num_replicas=1, rank=0, seed=recipe.seed),
+        num_workers=min(8, os.cpu_count() or 1) if device.type == "cuda" else 0,
+        # Batch normalization cannot train on a last batch of one.
+        drop_last=part > 1 and len(photos) % part == 1,
+    )
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        # Advice on workers, frozen modules and deprecations is for us, and not for the user.
+        warnings.filterwarnings("ignore", module="lightning")
+        trainer = lightning.Trainer(
+            accelerator=device.type,
+            devices=1,
+            precision=training_precision(device),
+            max_epochs=recipe.epochs,
+            accumulate_grad_batches=recipe.batch // part,
+            gradient_clip_val=recipe.gradient_norm,
+            logger=False,
+            enable_model_summary=False,
+            plugins=[_WholeFiles()],
+            callbacks=[_Progress(), ModelCheckpoint(state.parent, state.stem, enable_version_counter=False)],
+        )
+        trainer.fit(_Training(model, after_epoch), batches, ckpt_path=state if state.exists() else None)
+    model.to(device).eval()
+
+
+class _Training(lightning.LightningModule):
+    def __init__(self, model: Model, after_epoch: Callable[[int, float], None]) -> None:
+        super().__init__()
+        self.model, self.recipe, self.after_epoch = model, model.recipe, after_epoch
+
+    def on_train_epoch_start(self) -> None:
+        # An epoch draws the same views and noise, whether or not the run was resumed.
+        torch.manual_seed(hash((self.recipe.seed, self.current_epoch)))
+        self.model.train()
+
+    def training_step(self, batch: View) -> Tensor:
+        model, count = self.model, len(batch.pixels)
+        trace = model(batch.pixels, model.localizer.draw_noise(count, self.recipe.views))
+        labels = batch.label.repeat_interleave(self.recipe.views)
+        loss = F.cross_entropy(trace.logits.flatten(0, 1), labels, label_smoothing=self.recipe.label_smoothing)
+        loss = loss + model.localizer.loss(trace.estimate, Pose.unpack(batch.pose))
+        self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=count)
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        loss = float(self.trainer.callback_metrics["loss"])
+        if not math.isfinite(loss):
+            raise PstnError(f"The loss became {loss}. Lower learning_rate in the recipe, and train again.")
+        self.model.eval()
+        self.after_epoch(self.current_epoch + 1, loss)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in trainable if p.ndim > 1], "weight_decay": self.recipe.weight_decay},
+            {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        optimizer = torch.optim.AdamW(groups, self.recipe.learning_rate)
+        steps = self.trainer.estimated_stepping_batches
+        cosine = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (1 + math.cos(math.pi * step / steps)) / 2)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
+
+
+class _WholeFiles(TorchCheckpointIO):
+    """Lightning drafts a checkpoint in the temporary folder, from where the move is not atomic."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        save_tensors(checkpoint, Path(path))
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> Any:
+        return load_tensors(Path(path), "Delete its folder, and train again.")
+
+
+class _Progress(TQDMProgressBar):
+    def init_train_tqdm(self) -> Any:
+        """On stderr, since stdout is for results."""
+        return tqdm(file=sys.stderr, mininterval=1, dynamic_ncols=True)
+
+    def on_train_epoch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        super().on_train_epoch_start(trainer)
+        self.train_progress_bar.set_description(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}")

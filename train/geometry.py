@@ -1,0 +1,80 @@
+"""Poses and sampling.
+
+Coordinates run from -1 to 1 across an image, with y downward. A pose's matrix takes a point of the canonical
+view to the point of the image that shows it. Sampling pulls, so that matrix is the grid's, with no inverse.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Pose:
+    """How specimens lie, for any leading shape."""
+
+    angle: Tensor
+    """…, radians counter-clockwise."""
+    scale: Tensor
+    """…×2. Below 1 the specimen is smaller than the image, and sampling zooms in."""
+    shear: Tensor
+    """…×2"""
+    shift: Tensor
+    """…×2, the specimen's centre."""
+
+    @classmethod
+    def unpack(cls, packed: Tensor) -> Pose:
+        """From …×7, in the order of the fields."""
+        return cls(packed[..., 0], packed[..., 1:3], packed[..., 3:5], packed[..., 5:7])
+
+    @classmethod
+    def similarity(cls, angle: Tensor, size: Tensor, shift: Tensor) -> Pose:
+        """A turn, one scale for both axes, and a centre: …, … and …×2."""
+        return cls(angle, torch.stack([size, size], -1), torch.zeros_like(shift), shift)
+
+    def matrix(self) -> Tensor:
+        """…×2×3: rotation · scale · shear, then the shift."""
+        cos, sin = self.angle.cos(), self.angle.sin()
+        scale_x, scale_y = self.scale[..., 0], self.scale[..., 1]
+        shear_x, shear_y = self.shear[..., 0], self.shear[..., 1]
+        a, b = scale_x, scale_x * shear_x
+        c, d = scale_y * shear_y, scale_y * (shear_x * shear_y + 1)
+        top = torch.stack([cos * a + sin * c, cos * b + sin * d, self.shift[..., 0]], -1)
+        bottom = torch.stack([cos * c - sin * a, cos * d - sin * b, self.shift[..., 1]], -1)
+        return torch.stack([top, bottom], -2)
+
+
+def matrix_angle(matrix: Tensor) -> Tensor:
+    """Radians of the rotation nearest to …×2×3. Shear turns an image too, so this is not `Pose.angle`."""
+    return torch.atan2(matrix[..., 0, 1] - matrix[..., 1, 0], matrix[..., 0, 0] + matrix[..., 1, 1])
+
+
+def chain(outer: Tensor, inner: Tensor) -> Tensor:
+    """The …×2×3 that samples once what `outer` and then `inner` would sample in two steps."""
+    linear = outer[..., :2] @ inner
+    return torch.cat([linear[..., :2], linear[..., 2:] + outer[..., 2:]], -1)
+
+
+def square_grid(size: int) -> Tensor:
+    """3×size×size: x, y and 1 at each pixel's centre."""
+    axis = (torch.arange(size) * 2 + 1) / size - 1
+    y, x = torch.meshgrid(axis, axis, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)])
+
+
+def sample(images: Tensor, matrices: Tensor, grid: Tensor) -> Tensor:
+    """Images N×C×H×W, matrices N×K×2×3 and a grid 3×h×w give views (N·K)×C×h×w.
+
+    The grid is a constant because TensorRT has no AffineGrid. The K grids of an image are stacked into one
+    tall grid, so that the image is never copied.
+    """
+    channels, views = images.shape[1], matrices.shape[1]
+    _, height, width = grid.shape
+    points = (matrices @ grid.flatten(1)).transpose(2, 3).reshape(-1, views * height, width, 2)
+    tall = F.grid_sample(images, points, mode="bilinear", padding_mode="reflection", align_corners=False)
+    separate = tall.reshape(-1, channels, views, height, width).transpose(1, 2)
+    return separate.reshape(-1, channels, height, width)

@@ -1,0 +1,1 @@
+"""The network: a canonicalizer in front of a timm backbone."""

@@ -1,0 +1,37 @@
+"""What every localizer does: look at images, and say in which poses to view them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from pstn.train.geometry import Pose
+
+
+@dataclass(frozen=True)
+class Estimate:
+    poses: Tensor
+    """N×K×2×3, the mean or best one first."""
+    sampled: Tensor | None
+    """N×S×2×3, the poses that the backbone sees. None where it sees the image itself."""
+
+
+class Localizer(nn.Module):
+    """The identity, which is the baseline. Other localizers override what they need."""
+
+    noise_size = 0
+    """Random numbers per sample."""
+
+    def forward(self, images: Tensor, noise: Tensor) -> Estimate:
+        """Normalized images N×3×H×W, and noise S×noise_size or N×S×noise_size."""
+        return Estimate(torch.eye(2, 3, device=images.device).expand(images.shape[0], 1, 2, 3), None)
+
+    def loss(self, estimate: Estimate, applied: Pose) -> Tensor:
+        """What this localizer adds to the classification loss, given the N poses that augmentation applied."""
+        return estimate.poses.new_zeros(())
+
+    def draw_noise(self, *shape: int) -> Tensor:
+        """shape×noise_size, from torch's global generator."""
+        return torch.randn(*shape, self.noise_size)

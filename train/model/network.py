@@ -1,0 +1,129 @@
+"""The whole model, from uint8 pixels to probabilities."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pstn.train.geometry import sample, square_grid
+from pstn.train.choices import METHODS
+from pstn.train.model.backbone import Backbone, Tokenizer
+from pstn.train.model.localizer import Estimate, Localizer
+from pstn.train.model.token_gauss import TokenGauss
+from pstn.train.model.weights import create_network
+from pstn.train.recipe import Recipe
+
+DEFAULT_NOISE_SEED = 0
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One pass through the model, stage by stage."""
+
+    estimate: Estimate
+    views: Tensor
+    """(N·S)×3×H×W"""
+    view_features: Tensor
+    """(N·S)×D"""
+    logits: Tensor
+    """N×S×classes"""
+
+    def outputs(self, temperature: float) -> dict[str, Tensor]:
+        """The graph's outputs."""
+        mean = self.logits.softmax(-1).mean(1)
+        # The floor keeps the logarithm finite, and is a normal number in FP32 on every device.
+        probabilities = (mean.clamp(min=1e-37).log() / temperature).softmax(-1)
+        features = self.view_features.reshape(-1, self.logits.shape[1], self.view_features.shape[1]).mean(1)
+        return {"probabilities": probabilities, "pose": self.estimate.poses, "features": features}
+
+
+class Head(nn.Module):
+    """Features to logits. The probe sets `centre` and `spread`, so that one learning rate suits all features."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(width, classes)
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.linear(self.dropout((features - self.centre) / self.spread))
+        return logits
+
+
+class Model(nn.Module):
+    pixel_mean: Tensor
+    pixel_spread: Tensor
+    grid: Tensor
+
+    def __init__(self, recipe: Recipe, classes: int, *, load_weights: bool = False) -> None:
+        super().__init__()
+        self.recipe = recipe
+        network: Any = create_network(recipe, load_weights=load_weights)
+        self.register_buffer("pixel_mean", 255 * torch.tensor(network.pretrained_cfg["mean"])[:, None, None])
+        self.register_buffer("pixel_spread", 255 * torch.tensor(network.pretrained_cfg["std"])[:, None, None])
+        self.register_buffer("grid", square_grid(recipe.input_size), persistent=False)
+        self.backbone = Backbone(network, recipe)
+        self.localizer = _create_localizer(recipe, self.backbone)
+        self.head = Head(self.backbone.width, classes, recipe.dropout)
+        self.eval()
+
+    def forward(self, pixels: Tensor, noise: Tensor) -> Trace:
+        """uint8 pixels N×H×W×3, and noise S×P for all of them or N×S×P."""
+        images = self.normalize(pixels)
+        return self.classify(images, self.localize(images, noise))
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        # The cast comes first: TensorRT allows nothing else on uint8.
+        return (pixels.float().permute(0, 3, 1, 2) - self.pixel_mean) / self.pixel_spread
+
+    def localize(self, images: Tensor, noise: Tensor) -> Estimate:
+        with _full_precision(images):
+            estimate: Estimate = self.localizer(images, noise.to(images.device))
+        return estimate
+
+    def classify(self, images: Tensor, estimate: Estimate) -> Trace:
+        with _full_precision(images):
+            views = images if estimate.sampled is None else sample(images, estimate.sampled, self.grid)
+        features = self.backbone(views).float()
+        with _full_precision(images):
+            logits = self.head(features)
+        samples = 1 if estimate.sampled is None else estimate.sampled.shape[1]
+        return Trace(estimate, views, features, logits.reshape(-1, samples, logits.shape[1]))
+
+    def frozen_noise(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Tensor:
+        """S×P: the noise that every image meets outside training."""
+        count = samples if samples and METHODS[self.recipe.method].takes_samples else self.recipe.views
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self.localizer.draw_noise(count)
+
+    def train(self, mode: bool = True) -> Model:
+        """Frozen parts stay in evaluation mode, or their batch statistics would drift."""
+        super().train(mode)
+        for module in self.modules():
+            trainable = [parameter.requires_grad for parameter in module.parameters()]
+            if trainable and not any(trainable):
+                module.eval()
+        return self
+
+
+def _create_localizer(recipe: Recipe, backbone: Backbone) -> Localizer:
+    if METHODS[recipe.method].localizer == "none":
+        return Localizer()
+    if backbone.has_tokenizer:
+        return TokenGauss(Tokenizer(backbone.network.patch_embed), recipe)
+    patch = max(1, recipe.input_size // recipe.token_grid)
+    return TokenGauss(nn.Conv2d(3, recipe.localizer_width, patch, patch), recipe)
+
+
+def _full_precision(like: Tensor) -> torch.autocast:
+    """In bf16 a coordinate is only good to half a pixel."""
+    return torch.autocast(like.device.type, enabled=False)

@@ -1,0 +1,108 @@
+"""Every setting of a training run. The defaults are the paper's."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from pstn.runtime.errors import PstnError
+from pstn.runtime.files import read_text
+from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED
+from pstn.train.choices import METHODS
+
+BUILT_IN = Path(__file__).parent / "recipes"
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Amount = Annotated[float, Meta(ge=0, le=1e6)]
+Count = Annotated[int, Meta(ge=0, le=10**7)]
+Positive = Annotated[int, Meta(ge=1, le=4096)]
+
+
+class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """docs/training.md explains each setting."""
+
+    method: str = "token-gauss"
+    samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = 8
+    seed: Annotated[int, Meta(ge=0, le=MAX_SEED)] = 0
+
+    backbone: str = "swin_base_patch4_window7_224.ms_in1k"
+    backbone_options: dict[str, int | float | bool | list[int]] = {}
+    weights: str = "pretrained"
+    input_size: Annotated[int, Meta(ge=16, le=1024)] = 224
+    head_layers: tuple[Positive, ...] = ()
+    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.2
+
+    localizer_width: Annotated[int, Meta(ge=8, le=1024, multiple_of=4)] = 128
+    token_grid: Annotated[int, Meta(ge=1, le=64)] = 14
+    scale_range: Annotated[float, Meta(ge=0, le=0.9)] = 0.25
+    shear_range: Annotated[float, Meta(ge=0, le=0.5)] = 0.25
+
+    flip: Share = 0.5
+    blur_or_sharpen: Share = 0.1
+
+    localizer_steps: Count = 0
+    localizer_learning_rate: Amount = 3e-3
+    probe_views: Count = 0
+    probe_shrinkage: Annotated[float, Meta(gt=0, le=1)] = 0.4
+
+    epochs: Count = 100
+    batch: Positive = 32
+    views_at_once: Positive = 16
+    trainable_blocks: Count | None = None
+    learning_rate: Amount = 5e-5
+    weight_decay: Amount = 0.05
+    gradient_norm: Amount = 1.0
+    label_smoothing: Share = 0.1
+    alignment_weight: Amount = 1.0
+    kl_weight: Amount = 0.0
+
+    validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise ValueError(f"`{self.method}` is no method; choose from {', '.join(METHODS)}")
+
+    @property
+    def views(self) -> int:
+        """Backbone passes per image."""
+        return self.samples if METHODS[self.method].takes_samples else 1
+
+
+def load_recipe(source: str, **overrides: object) -> Recipe:
+    """A built-in recipe or a TOML file, under the overrides that are not None."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    settings = _read_settings(source)
+    if "base" in settings:
+        base = settings.pop("base")
+        if base not in built_in_recipes():
+            raise PstnError(f"Recipe {source}: `base` must be one of {', '.join(built_in_recipes())}.")
+        settings = _overridden(_read_settings(base), settings)
+    try:
+        return msgspec.convert(_overridden(settings, given), Recipe)
+    except msgspec.ValidationError as error:
+        raise PstnError(f"Recipe {source}: {error}. docs/training.md lists the settings.") from None
+
+
+def built_in_recipes() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def _overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Settings that describe one backbone do not carry over to another."""
+    if "backbone" in overrides and overrides["backbone"] != settings.get("backbone"):
+        bound = ("weights", "backbone_options", "head_layers")
+        settings = {name: value for name, value in settings.items() if name not in bound}
+    return settings | overrides
+
+
+def _read_settings(source: str) -> dict[str, Any]:
+    path = BUILT_IN / f"{source}.toml" if source in built_in_recipes() else Path(source)
+    if not path.is_file():
+        raise PstnError(f"No recipe {source}. Name a TOML file, or one of {', '.join(built_in_recipes())}.")
+    try:
+        return msgspec.toml.decode(read_text(path), type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise PstnError(f"Recipe {source} is not valid TOML: {error}. Correct that line.") from None
