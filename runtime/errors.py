@@ -21,6 +21,13 @@ class WrongAnswersError(PstnError):
     """A graph or an engine does not reproduce PyTorch's answers."""
 
 
+class Stopped(BaseException):
+    """Ctrl-C or SIGTERM. Not an Exception, so that no handler mistakes it for a bad file."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
 def refuse_newer_format(what: str, found: int, known: int) -> None:
     if found > known:
         raise PstnError(f"{what} has format {found}, and this pstn reads up to format {known}. Upgrade pstn.")

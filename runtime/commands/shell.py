@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from pstn.runtime.errors import PstnError
+from pstn.runtime.errors import PstnError, Stopped
 
 _EXTRAS = {
     **dict.fromkeys(("cv2", "onnxruntime"), "cpu"),
@@ -20,13 +20,6 @@ _EXTRAS = {
         ("torch", "torchvision", "timm", "lightning", "safetensors", "huggingface_hub", "matplotlib"), "train"
     ),
 }
-
-
-class Stopped(BaseException):
-    """Ctrl-C or SIGTERM. Not an Exception, so that no handler mistakes it for a bad file."""
-
-    def __init__(self, signal_number: int) -> None:
-        self.signal_number = signal_number
 
 
 def _stop(signal_number: int, _: FrameType | None) -> None:

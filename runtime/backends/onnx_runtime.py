@@ -1,0 +1,68 @@
+"""ONNX Runtime, on the CPU or through its CUDA provider."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from pstn.runtime.arrays import Outputs, Pixels
+from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
+
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_ERRORS_ONLY = 3
+
+
+class OnnxRuntimeBackend:
+    def __init__(self, graph: Path | bytes, precision: str, name: str = "cpu") -> None:
+        library = load_onnx_runtime(name)
+        self.name, self.precision, self.device = name, precision, f"ONNX Runtime {library.__version__}"
+        options = library.SessionOptions()
+        options.log_severity_level = _ERRORS_ONLY
+        # TF32 has a 10-bit mantissa, which cannot meet the FP32 limit.
+        providers = [(_CUDA, {"use_tf32": "0"}), _CPU] if name == "cuda" else [_CPU]
+        try:
+            # It prints its provider errors to stdout, which is for results.
+            with contextlib.redirect_stdout(sys.stderr):
+                source = graph if isinstance(graph, bytes) else str(graph)
+                self._session = library.InferenceSession(source, options, providers=providers)
+        except Exception as error:  # Its errors have no base class of their own.
+            raise PstnError(f"ONNX Runtime cannot load the graph: {error}. Run pstn-doctor.") from None
+        if name == "cuda" and _CUDA not in self._session.get_providers():
+            raise BackendUnavailableError(
+                "ONNX Runtime could not start its CUDA provider, and would have used the CPU. "
+                "Check the NVIDIA driver, CUDA and cuDNN with pstn-doctor."
+            )
+        self._session.disable_fallback()
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, images: Pixels) -> Outputs:
+        try:
+            return dict(zip(self._names, self._session.run(self._names, {"image": images}), strict=True))
+        except Exception as error:
+            raise PstnError(
+                f"ONNX Runtime failed on a batch of {len(images)}: {error}. If memory ran out, lower --max-batch."
+            ) from None
+
+    def close(self) -> None:
+        self._session = None
+
+
+def load_onnx_runtime(backend: str) -> Any:
+    extra = "gpu" if backend == "cuda" else "cpu"
+    try:
+        import onnxruntime
+    except ModuleNotFoundError:
+        raise NotInstalledError(f"ONNX Runtime is not installed; pstn's `{extra}` extra has it.") from None
+    except ImportError as error:
+        raise BackendUnavailableError(f"ONNX Runtime does not load ({error}). Run pstn-doctor.") from None
+    if backend == "cuda":
+        if _CUDA not in onnxruntime.get_available_providers():
+            raise NotInstalledError(
+                "This ONNX Runtime has no CUDA provider; pstn's `gpu` extra has one, in place of onnxruntime."
+            )
+        if hasattr(onnxruntime, "preload_dlls"):  # From 1.21, it finds the CUDA libraries that pip installed.
+            with contextlib.redirect_stdout(sys.stderr):
+                onnxruntime.preload_dlls()
+    return onnxruntime

@@ -1,0 +1,91 @@
+"""From an ONNX file to a serialized engine."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from pstn.runtime.backends.trt.gpu import OUT_OF_MEMORY_REMEDY
+from pstn.runtime.backends.trt.library import shared_logger, take_errors
+from pstn.runtime.errors import PstnError
+from pstn.runtime.settings import Capacity
+
+
+class EngineBuilder:
+    """The network is strongly typed: its precision is the graph's own, which is all that TensorRT 11 offers."""
+
+    def __init__(self, trt: Any, graph: Path, capacity: Capacity) -> None:
+        self._trt, self._graph = trt, graph
+        self._builder = trt.Builder(shared_logger(trt))
+        self.network = self._builder.create_network(
+            1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        )
+        # The parser owns the weights, so it has to outlive the build.
+        self._parser = trt.OnnxParser(self.network, shared_logger(trt))
+        if not self._parser.parse_from_file(str(graph)):
+            errors = "; ".join(str(self._parser.get_error(index)) for index in range(self._parser.num_errors))
+            raise PstnError(
+                f"TensorRT cannot parse {graph}: {errors}. Use --backend cuda, or another backbone."
+            )
+        self.config = self._builder.create_builder_config()
+        # TF32 has a 10-bit mantissa, which would spoil the geometry of an FP16 graph too.
+        self.config.clear_flag(trt.BuilderFlag.TF32)
+        self.config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, capacity.workspace_mb << 20)
+        image = self.network.get_input(0)
+        one, full = ((count, *tuple(image.shape)[1:]) for count in (1, capacity.max_batch))
+        profile = self._builder.create_optimization_profile()
+        profile.set_shape(image.name, one, full, full)
+        self.config.add_optimization_profile(profile)
+
+    def build(self, timings: bytes = b"") -> tuple[bytes, bytes]:
+        """The engine, and the timing cache with what this build added to it."""
+        cache = self.config.create_timing_cache(timings)
+        if cache is None or not self.config.set_timing_cache(cache, ignore_mismatch=False):
+            take_errors(self._trt)  # A damaged or foreign cache only costs time.
+            cache = self.config.create_timing_cache(b"")
+            self.config.set_timing_cache(cache, ignore_mismatch=False)
+        with _signals_deferred() as interrupted, tqdm(desc="Building", unit=" steps", mininterval=2) as bar:
+            self.config.progress_monitor = monitor = _monitor(self._trt, bar, interrupted)
+            engine = self._builder.build_serialized_network(self.network, self.config)
+            del monitor  # Named until here, since the config holds no reference of its own on every version.
+        if engine is None:
+            raise PstnError(
+                f"TensorRT could not build {self._graph}: {take_errors(self._trt)}. {OUT_OF_MEMORY_REMEDY}"
+            )
+        return bytes(engine), bytes(cache.serialize())
+
+
+def _monitor(trt: Any, bar: tqdm[Any], interrupted: Callable[[], bool]) -> Any:
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+            bar.set_postfix_str(phase_name, refresh=False)
+
+        def step_complete(self, phase_name: str, step: int) -> bool:
+            bar.update()
+            return not interrupted()
+
+        def phase_finish(self, phase_name: str) -> None:
+            pass
+
+    return Monitor()
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[Callable[[], bool]]:
+    """A handler that raised inside one of TensorRT's callbacks would be swallowed, so it runs afterwards."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda got, _: received.append(got)) for number in numbers}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

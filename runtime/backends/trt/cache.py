@@ -1,0 +1,100 @@
+"""Where engines are kept between runs."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from pstn.runtime.errors import PstnError
+from pstn.runtime.files import replacing_file
+
+logger = logging.getLogger(__name__)
+
+
+class EngineSlot:
+    """The place of one engine: one graph, precision and batch profile, on one GPU and TensorRT version.
+
+    An engine's name ends in its own hash, so that a single rename publishes both.
+    """
+
+    def __init__(self, bundle: Path, graph_hash: str, precision: str, max_batch: int, node: str) -> None:
+        node = re.sub(r"[^\w.]+", "_", f"{node} {platform.machine()}")
+        self._stem = f"{precision}-{graph_hash[:16]}-batch{max_batch}-{node}"
+        self._folders = [bundle / "engines", platformdirs.user_cache_path("pstn") / "engines"]
+        self._timings = f"{node}.timings"
+
+    def read(self) -> bytes | None:
+        for folder in self._folders:
+            for path in self._engines(folder):
+                engine = path.read_bytes()
+                if path.name == self._name(engine):
+                    return engine
+                logger.warning("%s is damaged, and is not used.", path)
+        return None
+
+    def write(self, engine: bytes, timings: bytes) -> Path:
+        folder = self._writable()
+        self.discard()
+        for name, content in ((self._name(engine), engine), (self._timings, timings)):
+            with replacing_file(folder / name) as draft:
+                draft.write_bytes(content)
+        return folder / self._name(engine)
+
+    def discard(self) -> None:
+        """Remove this slot's engines, and the drafts that a kill left of them."""
+        folder = self._writable()
+        for path in [*self._engines(folder), *folder.glob(f".{self._stem}-*.draft")]:
+            path.unlink()
+
+    def timings(self) -> bytes:
+        path = self._writable() / self._timings
+        return path.read_bytes() if path.exists() else b""
+
+    def reject(self, reason: str) -> None:
+        """Remember a wrong engine, or each start of an unattended node would spend minutes building it again."""
+        self.discard()
+        with replacing_file(self.rejection_path()) as draft:
+            draft.write_text(reason, encoding="utf-8")
+
+    def rejection_path(self) -> Path:
+        return self._writable() / f"{self._stem}.rejected"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """One builder at a time. The system drops the lock of a process that is killed."""
+        lock = FileLock(self._writable() / f"{self._stem}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            logger.info("Another process is building this engine. Waiting for it.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _engines(self, folder: Path) -> list[Path]:
+        return sorted(folder.glob(f"{self._stem}-*.engine"))
+
+    def _name(self, engine: bytes) -> str:
+        return f"{self._stem}-{hashlib.sha256(engine).hexdigest()[:16]}.engine"
+
+    def _writable(self) -> Path:
+        for folder in self._folders:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError:
+                continue
+            if os.access(folder, os.W_OK):
+                return folder
+        places = " nor ".join(map(str, self._folders))
+        raise PstnError(f"Neither {places} can hold an engine. Set XDG_CACHE_HOME to a writable folder.")

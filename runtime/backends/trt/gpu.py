@@ -1,0 +1,65 @@
+"""The GPU and its CUDA context."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
+
+OUT_OF_MEMORY_REMEDY = "Lower --max-batch or --workspace, stop other GPU programs, or export fewer --samples."
+
+
+class Gpu:
+    """The first visible GPU. CUDA_VISIBLE_DEVICES chooses another."""
+
+    def __init__(self) -> None:
+        self.cuda = _load_driver()
+        self._device = self.cuda.Device(0)
+        self.name: str = self._device.name()
+        self.capability: tuple[int, int] = self._device.compute_capability()
+        self._context: Any = None
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Contexts belong to threads, and one left on a thread's stack aborts the process at exit."""
+        try:
+            if self._context is None:
+                # The primary context is the one that TensorRT's CUDA runtime uses.
+                self._context = self._device.retain_primary_context()
+            self._context.push()
+            try:
+                yield
+            finally:
+                self.cuda.Context.pop()
+        except self.cuda.MemoryError:
+            raise PstnError(f"{self.name} is out of memory. {OUT_OF_MEMORY_REMEDY}") from None
+        except self.cuda.Error as error:
+            raise PstnError(f"CUDA failed on {self.name}: {error}. Run pstn-doctor.") from None
+
+    def release(self) -> None:
+        context, self._context = self._context, None
+        if context is not None:
+            context.detach()
+
+
+def _load_driver() -> Any:
+    no_driver = "No NVIDIA GPU with a working driver was found ({}). Check nvidia-smi, or use --backend cpu."
+    try:
+        import pycuda.driver as cuda
+    except ModuleNotFoundError:
+        raise NotInstalledError(
+            "pycuda is not installed; pstn's `trt` and `jetson` extras have it."
+        ) from None
+    except ImportError as error:
+        raise BackendUnavailableError(no_driver.format(error)) from None
+    try:
+        cuda.init()
+        count = cuda.Device.count()
+    except (cuda.Error, UnicodeDecodeError) as error:  # Without a driver, the error's own text is garbage.
+        cause = error if isinstance(error, cuda.Error) else "the driver did not start"
+        raise BackendUnavailableError(no_driver.format(cause)) from None
+    if not count:
+        raise BackendUnavailableError(no_driver.format("the driver lists no device"))
+    return cuda
