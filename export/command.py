@@ -1,0 +1,52 @@
+"""pstn-export"""
+
+from pathlib import Path
+
+import click
+
+from pstn.runtime.commands import options
+from pstn.runtime.commands.shell import command
+from pstn.runtime.errors import PstnError
+from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED, PRECISIONS
+
+
+@command
+@click.option("--checkpoint", type=options.PATH, required=True, help="A file from pstn-train.")
+@click.option("--out", type=options.PATH, help="The bundle.  [default: the checkpoint's path with .pstn]")
+@click.option("--trt", is_flag=True, help="Also build and check a TensorRT engine for this machine's GPU.")
+@click.option(
+    "--precision",
+    "precisions",
+    type=click.Choice(PRECISIONS),
+    multiple=True,
+    help="May be repeated.  [default: fp32 and fp16]",
+)
+@click.option("--samples", type=click.IntRange(1, MAX_SAMPLES), help="S.  [default: as trained]")
+@click.option("--seed", type=click.IntRange(0, MAX_SEED), default=0, help="Of the frozen noise.")
+@click.option("--data", type=options.PATH, help="Add validation photos from here to the parity gate.")
+@options.max_batch
+@options.workspace
+def main(
+    checkpoint: Path,
+    out: Path | None,
+    trt: bool,
+    precisions: tuple[str, ...],
+    samples: int | None,
+    seed: int,
+    data: Path | None,
+    max_batch: int,
+    workspace_mb: int,
+) -> None:
+    """Freeze a checkpoint into ONNX graphs, and prove that they answer as PyTorch does."""
+    from pstn.export.bundling import export_bundle
+    from pstn.runtime.classifier import Classifier
+
+    out = out or checkpoint.parent / f"{checkpoint.stem}.pstn"
+    export_bundle(checkpoint, out, precisions or PRECISIONS, samples, seed, data)
+    click.echo(out)
+    if trt:
+        try:
+            by_name = "fp16" if "fp16" in precisions else None
+            Classifier(out, "tensorrt", by_name, max_batch=max_batch, workspace_mb=workspace_mb).close()
+        except PstnError as error:
+            raise PstnError(f"{out} is written and usable, but has no engine. {error}") from None

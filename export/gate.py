@@ -1,0 +1,44 @@
+"""The parity gate: a written graph against the eager model, under the same noise."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from pstn.runtime.agreement import PROBABILITY_LIMITS, measure_gaps, run_at_sizes
+from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from pstn.runtime.bundle import Reference
+from pstn.runtime.errors import WrongAnswersError
+
+logger = logging.getLogger(__name__)
+
+BATCH_SIZES = (1, 2, 3, 5)
+
+
+def pass_gate(graph: Path, precision: str, reference: Reference) -> dict[str, float]:
+    """The gaps, for the manifest. Raises where one is beyond its limit."""
+    found = run_at_sizes(OnnxRuntimeBackend(graph, precision).run, reference.images, BATCH_SIZES)
+    gaps = measure_gaps(reference.outputs, found)
+    if fault := gaps.fault(precision):
+        remedy = (
+            "Export with --precision fp32" if precision != "fp32" else "Use the versions in constraints.txt"
+        )
+        raise WrongAnswersError(f"Parity failed in {precision}: {fault}. No bundle was written. {remedy}.")
+    logger.info("Parity in %s over %d images: %s.", precision, len(reference.images), gaps)
+    return asdict(gaps) | {"limit": PROBABILITY_LIMITS[precision], "images": len(reference.images)}
+
+
+def warn_if_uniform(reference: Reference) -> None:
+    probabilities = reference.outputs["probabilities"]
+    classes = probabilities.shape[1]
+    # Either no class stands out, or every image gets the same answer.
+    if (
+        probabilities.max() < 1.5 / classes
+        or np.ptp(probabilities, axis=0).max() < PROBABILITY_LIMITS["fp16"]
+    ):
+        logger.warning(
+            "This model's answers are nearly uniform, so parity says little about it. Train it longer."
+        )

@@ -1,0 +1,106 @@
+"""Tracing the model, with its noise frozen, into an FP32 ONNX graph."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import warnings
+
+import onnx
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from torch import Tensor, nn
+
+from pstn.runtime.errors import PstnError
+from pstn.train.model.eager import Eager
+
+OPSET = 18
+"""From 20, GridSample's mode has a name that older TensorRT parsers silently read as nearest-neighbour."""
+
+BACKBONE_INPUT, BACKBONE_OUTPUT = "views", "view_features"
+"""The values between which a graph may lose precision."""
+
+_MAX_BYTES = 2**31 - 2**26
+
+
+class _Frozen(nn.Module):
+    noise: Tensor
+
+    def __init__(self, eager: Eager) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(eager.model).cpu().eval().requires_grad_(False)
+        self.temperature = eager.temperature
+        self.register_buffer("noise", eager.noise)
+        for module in self.model.modules():
+            if hasattr(module, "fused_attn"):
+                # Exported fused attention has given wrong answers in TensorRT.
+                module.fused_attn = False  # type: ignore[assignment]
+
+    def forward(self, image: Tensor) -> dict[str, Tensor]:
+        trace = self.model(image, self.noise)
+        return trace.outputs(self.temperature) | {
+            BACKBONE_INPUT: trace.views,
+            BACKBONE_OUTPUT: trace.view_features,
+        }
+
+
+def trace_graph(eager: Eager) -> onnx.ModelProto:
+    frozen, recipe = _Frozen(eager), eager.model.recipe
+    if sum(parameter.nbytes for parameter in frozen.parameters()) > _MAX_BYTES:
+        raise PstnError(
+            f"{recipe.backbone} does not fit the 2 GB of one ONNX file. Train a smaller backbone."
+        )
+    # A batch of 0 or 1 would be taken for a constant.
+    example = torch.zeros(2, recipe.input_size, recipe.input_size, 3, dtype=torch.uint8)
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                frozen,
+                (example,),
+                input_names=["image"],
+                output_names=list(frozen(example)),
+                dynamic_shapes=({0: torch.export.Dim("N")},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise PstnError(
+            f"PyTorch cannot export {recipe.backbone}: {cause}. Train another backbone."
+        ) from None
+    assert program is not None
+    # The exporter records stack traces, which hold the paths of the machine that ran it.
+    ClearMetadataAndDocStringPass()(program.model)
+    model: onnx.ModelProto = program.model_proto
+    # The backbone's two ends were outputs only so that they would be given names.
+    for marker in [
+        output for output in model.graph.output if output.name in (BACKBONE_INPUT, BACKBONE_OUTPUT)
+    ]:
+        model.graph.value_info.append(marker)
+        model.graph.output.remove(marker)
+    return model
+
+
+def ancestors(graph: onnx.GraphProto, value: str) -> set[int]:
+    """The positions of the nodes that a value is computed from."""
+    needed, found = {value}, set()
+    for position in reversed(range(len(graph.node))):
+        node = graph.node[position]
+        if needed.intersection(node.output):
+            found.add(position)
+            needed.update(node.input)
+    return found
+
+
+def backbone_nodes(graph: onnx.GraphProto) -> set[int]:
+    return ancestors(graph, BACKBONE_OUTPUT) - ancestors(graph, BACKBONE_INPUT)
+
+
+def element_types(graph: onnx.GraphProto) -> dict[str, int]:
+    described = (*graph.input, *graph.value_info, *graph.output)
+    types = {value.name: value.type.tensor_type.elem_type for value in described}
+    return types | {tensor.name: tensor.data_type for tensor in graph.initializer}
