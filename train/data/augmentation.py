@@ -63,4 +63,6 @@ def _random_pose(recipe: Recipe, random: np.random.Generator) -> Floats:
 
 def _blur_or_sharpen(pixels: Pixels, random: np.random.Generator) -> Pixels:
     blurred = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.5, 1.5))
-    return np.asarray(blurred if random.random() < 0.5 else cv2.addWeighted(pixels, 2, blurred, -1, 0), np.uint8)
+    return np.asarray(
+        blurred if random.random() < 0.5 else cv2.addWeighted(pixels, 2, blurred, -1, 0), np.uint8
+    )

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from pstn.runtime.arrays import Floats, Outputs, Pixels
+from pstn.runtime.arrays import Floats, Outputs, Pixels, pose_angle
 from pstn.runtime.batching import batched
 from pstn.train.data.photos import Photos
 from pstn.train.data.trials import Trial, trials
@@ -25,12 +24,23 @@ _CHUNK = 16
 class Answers:
     """One row per trial."""
 
+    photos: NDArray[np.int64]
+    steps: NDArray[np.int64]
     labels: NDArray[np.int64]
     probabilities: Floats
     """trials×classes"""
+    angles: Floats
+    """Degrees, as the model reports them."""
+
+    @classmethod
+    def join(cls, parts: Sequence[Answers]) -> Answers:
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def named(self) -> NDArray[np.intp]:
+        return np.asarray(self.probabilities.argmax(1))
 
     def correct(self) -> NDArray[np.bool_]:
-        return np.asarray(self.probabilities.argmax(1) == self.labels)
+        return np.asarray(self.named() == self.labels)
 
     def top1(self) -> float:
         return float(self.correct().mean())
@@ -40,30 +50,26 @@ class Answers:
         return float(-np.log(np.maximum(of_truth, 1e-30)).mean())
 
 
-def chunks(all_trials: Iterable[Trial], title: str, total: int) -> Iterator[tuple[list[Trial], Pixels]]:
+def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[list[Trial], Pixels]]:
     """A few trials at a time with their pixels, N×H×W×3, under a progress bar."""
-    for chunk in batched(tqdm(all_trials, title, total, leave=False, disable=None), _CHUNK):
+    total = len(photos) * (1 if test_set == "plain" else turns)
+    for chunk in batched(tqdm(trials(photos.pixels, test_set, turns), test_set, total, disable=None), _CHUNK):
         yield chunk, np.stack([trial.pixels for trial in chunk])
 
 
-def test_set_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[list[Trial], Pixels]]:
-    total = len(photos) * (1 if test_set == "plain" else turns)
-    return chunks(trials(photos.pixels, test_set, turns), test_set, total)
+def answers_of(chunk: list[Trial], photos: Photos, outputs: Outputs) -> Answers:
+    shown, steps = np.array([(trial.photo, trial.step) for trial in chunk]).T
+    return Answers(
+        shown, steps, photos.labels[shown], outputs["probabilities"], pose_angle(outputs["pose"][:, 0])
+    )
 
 
 def answer_test_set(answer: Answer, photos: Photos, test_set: str, turns: int) -> Answers:
-    return _collect(answer, photos, test_set_chunks(photos, test_set, turns))
+    work = trial_chunks(photos, test_set, turns)
+    return Answers.join([answers_of(chunk, photos, answer(pixels)) for chunk, pixels in work])
 
 
 def answer_validation(answer: Answer, photos: Photos, *, turned: bool = True) -> Answers:
     """Each photo as it is, and once more turned."""
     names = ("plain", "roto_scaled") if turned else ("plain",)
-    return _collect(answer, photos, chain.from_iterable(test_set_chunks(photos, name, 1) for name in names))
-
-
-def _collect(answer: Answer, photos: Photos, work: Iterable[tuple[list[Trial], Pixels]]) -> Answers:
-    shown, probabilities = [], []
-    for chunk, pixels in work:
-        shown += [trial.photo for trial in chunk]
-        probabilities.append(answer(pixels)["probabilities"])
-    return Answers(photos.labels[shown], np.concatenate(probabilities))
+    return Answers.join([answer_test_set(answer, photos, name, 1) for name in names])

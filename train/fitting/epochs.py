@@ -30,7 +30,9 @@ from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 
 
-def train_epochs(model: Model, photos: Photos, state: Path, after_epoch: Callable[[int, float], None]) -> None:
+def train_epochs(
+    model: Model, photos: Photos, state: Path, after_epoch: Callable[[int, float], None]
+) -> None:
     """Train to the recipe's last epoch, from `state` if it exists. `after_epoch` gets its number and loss."""
     recipe, device = model.recipe, model.grid.device
     # The largest part of the batch that fits, and that adds up to the whole of it.
@@ -79,7 +81,9 @@ class _Training(lightning.LightningModule):
         model, count = self.model, len(batch.pixels)
         trace = model(batch.pixels, model.localizer.draw_noise(count, self.recipe.views))
         labels = batch.label.repeat_interleave(self.recipe.views)
-        loss = F.cross_entropy(trace.logits.flatten(0, 1), labels, label_smoothing=self.recipe.label_smoothing)
+        loss = F.cross_entropy(
+            trace.logits.flatten(0, 1), labels, label_smoothing=self.recipe.label_smoothing
+        )
         loss = loss + model.localizer.loss(trace.estimate, Pose.unpack(batch.pose))
         self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=count)
         return loss
@@ -99,7 +103,9 @@ class _Training(lightning.LightningModule):
         ]
         optimizer = torch.optim.AdamW(groups, self.recipe.learning_rate)
         steps = self.trainer.estimated_stepping_batches
-        cosine = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (1 + math.cos(math.pi * step / steps)) / 2)
+        cosine = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: (1 + math.cos(math.pi * step / steps)) / 2
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
 
 

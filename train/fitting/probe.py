@@ -79,7 +79,9 @@ def _soften(head: Head, features: Tensor, labels: Tensor, smoothing: float) -> N
     """A discriminant's logits run into the thousands. Scale them to suit photos that it has not seen."""
     logits = head(features.to(head.centre.device)).cpu()
     scales = torch.logspace(-4, 0, 81)
-    losses = torch.stack([F.cross_entropy(scale * logits, labels, label_smoothing=smoothing) for scale in scales])
+    losses = torch.stack(
+        [F.cross_entropy(scale * logits, labels, label_smoothing=smoothing) for scale in scales]
+    )
     best = float(scales[losses.argmin()])
     head.linear.weight *= best
     head.linear.bias *= best

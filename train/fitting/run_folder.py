@@ -75,7 +75,9 @@ class RunFolder:
 
     def _make_way(self, out: Path, earlier: _Record | None) -> None:
         if earlier and not earlier.finished and earlier.scores:
-            raise PstnError(f"{self.path} holds an unfinished run. Pass --resume, or delete it to start again.")
+            raise PstnError(
+                f"{self.path} holds an unfinished run. Pass --resume, or delete it to start again."
+            )
         self.path.mkdir(parents=True, exist_ok=True)
         self.started.unlink(missing_ok=True)
         self.last_epoch.unlink(missing_ok=True)
@@ -88,12 +90,17 @@ class RunFolder:
         try:
             return msgspec.json.decode(read_text(self._file), type=_Record)
         except msgspec.DecodeError as error:
-            raise PstnError(f"{self._file} is damaged ({error}). Delete {self.path} to start again.") from None
+            raise PstnError(
+                f"{self._file} is damaged ({error}). Delete {self.path} to start again."
+            ) from None
 
     def _write(self) -> None:
         table = io.StringIO()
         csv.writer(table).writerows([Score.__struct_fields__, *map(msgspec.structs.astuple, self.scores)])
-        contents = {self._file: msgspec.json.encode(self._record), self.path / "metrics.csv": table.getvalue().encode()}
+        contents = {
+            self._file: msgspec.json.encode(self._record),
+            self.path / "metrics.csv": table.getvalue().encode(),
+        }
         for path, content in contents.items():
             with replacing_file(path) as draft:
                 draft.write_bytes(content)
@@ -111,4 +118,6 @@ def _refuse_changes(earlier: _Record, recipe: Recipe, split: Split) -> None:
     if split != earlier.split:
         changed.append("other photos or another fold")
     if changed:
-        raise PstnError(f"The run to resume had {', '.join(changed)}. Repeat its command, or choose another --out.")
+        raise PstnError(
+            f"The run to resume had {', '.join(changed)}. Repeat its command, or choose another --out."
+        )

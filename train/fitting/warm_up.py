@@ -28,7 +28,9 @@ def warm_up_localizer(model: Model, photos: Photos) -> None:
         optimizer, recipe.localizer_learning_rate, total_steps=recipe.localizer_steps + 1
     )
     views = TrainingViews(photos, recipe)
-    batches = DataLoader(views, _BATCH, sampler=RandomSampler(views, num_samples=recipe.localizer_steps * _BATCH))
+    batches = DataLoader(
+        views, _BATCH, sampler=RandomSampler(views, num_samples=recipe.localizer_steps * _BATCH)
+    )
     model.train()
     for batch in tqdm(batches, "Localizer", mininterval=1):
         noise = localizer.draw_noise(len(batch.pixels), recipe.views)

@@ -105,7 +105,9 @@ def _read_weights(source: str) -> dict[str, Tensor]:
     if not path.is_file():
         raise PstnError(f"There is no weights file {path}. {_OTHER_SOURCES}")
     try:
-        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        state = (
+            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        )
         state = clean_state_dict(state.get("state_dict", state.get("model", state)))
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError):
         raise PstnError(f"{path} is not a plain state dict. Save the weights as .safetensors.") from None

@@ -1,0 +1,65 @@
+"""pstn-eval"""
+
+import json
+from pathlib import Path
+
+import click
+
+from pstn.runtime.commands import options
+from pstn.runtime.commands.shell import command
+from pstn.runtime.errors import PstnError
+from pstn.train.choices import ORBIT, TEST_SETS
+
+
+@command
+@click.argument("model", type=options.PATH)
+@click.option("--data", type=options.PATH, required=True, help="A folder per class, or the EU-Moths layout.")
+@click.option("--fold", type=click.IntRange(0), help="The test fold.  [default: the model's own]")
+@options.backend
+@options.precision
+@click.option("--against", type=options.PATH, help="Hold a bundle to the answers of this checkpoint.")
+@click.option(
+    "--set", "test_sets", type=click.Choice(TEST_SETS), multiple=True, help="May be repeated.  [default: all]"
+)
+@click.option(
+    "--turns", type=click.IntRange(1, ORBIT), default=ORBIT, help="Poses per photo in a turned set."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def main(
+    model: Path,
+    data: Path,
+    fold: int | None,
+    backend: str,
+    precision: str | None,
+    against: Path | None,
+    test_sets: tuple[str, ...],
+    turns: int,
+    as_json: bool,
+) -> None:
+    """Score MODEL, a checkpoint or a bundle, on photos that it has not seen."""
+    if model.is_file() and (against or precision or backend != "auto"):
+        raise click.UsageError("--against, --backend and --precision need MODEL to be a bundle.")
+
+    from pstn.runtime.bundle import Bundle
+    from pstn.train.evaluation.parity import compare, eager_twin
+    from pstn.train.evaluation.scoring import answer_test_set
+    from pstn.train.evaluation.subjects import open_subject
+    from pstn.train.evaluation.summary import as_lines, summarize
+
+    test_sets, parity = test_sets or TEST_SETS, None
+    with open_subject(model, backend, precision) as subject:
+        photos = subject.test_photos(data, fold)
+        if against:
+            answers, parity = compare(
+                subject, eager_twin(against, Bundle.open(model)), photos, test_sets, turns
+            )
+        else:
+            answers = {name: answer_test_set(subject.answer, photos, name, turns) for name in test_sets}
+    summary = summarize(subject, photos, answers, parity)
+    click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
+    if parity and parity.fault:
+        raise PstnError(f"Parity failed: {parity.fault}. Export {against} again, or use --precision fp32.")
+    if photos.unreadable:
+        raise PstnError(
+            f"{photos.unreadable} photos could not be read, and are not in the score. Replace them."
+        )

@@ -1,0 +1,63 @@
+"""The parity gate's question, over whole test sets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pstn.runtime.agreement import PROBABILITY_LIMITS, Gaps, measure_gaps
+from pstn.runtime.bundle import Bundle
+from pstn.runtime.errors import PstnError
+from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.photos import Photos
+from pstn.train.evaluation.scoring import Answers, answers_of, trial_chunks
+from pstn.train.evaluation.subjects import Subject
+from pstn.train.model.eager import Eager, best_device
+
+
+@dataclass(frozen=True)
+class Parity:
+    top1_difference: dict[str, float]
+    """The bundle's top-1 less PyTorch's, by test set."""
+    equal_labels: float
+    largest_gap: float
+    largest_pose_gap: float
+    limit: float
+    fault: str | None
+
+
+def eager_twin(path: Path, bundle: Bundle) -> Eager:
+    """The checkpoint under the bundle's noise."""
+    checkpoint, manifest = Checkpoint.load(path), bundle.manifest
+    ours = (checkpoint.classes, checkpoint.model.recipe.input_size, checkpoint.calibration)
+    if ours != (manifest.classes, manifest.input_size, manifest.calibration):
+        raise PstnError(
+            f"{path} and {bundle.path} differ in classes, input size or calibration. "
+            "Name the checkpoint that was exported, or export this one."
+        )
+    checkpoint.model.to(best_device())
+    return checkpoint.eager(manifest.samples, manifest.seed)
+
+
+def compare(
+    subject: Subject, eager: Eager, photos: Photos, test_sets: Sequence[str], turns: int
+) -> tuple[dict[str, Answers], Parity]:
+    """The bundle's answers by test set, and how they differ from PyTorch's."""
+    answers, differences, equal, gaps = {}, {}, [], []
+    for test_set in test_sets:
+        ours, theirs = [], []
+        for chunk, pixels in trial_chunks(photos, test_set, turns):
+            found, expected = subject.answer(pixels), eager(pixels)
+            gaps.append(measure_gaps(expected, found))
+            ours.append(answers_of(chunk, photos, found))
+            theirs.append(answers_of(chunk, photos, expected))
+        answers[test_set], pytorch = Answers.join(ours), Answers.join(theirs)
+        differences[test_set] = answers[test_set].top1() - pytorch.top1()
+        equal.append(answers[test_set].named() == pytorch.named())
+    worst = Gaps(*np.max([(gap.pose, gap.features, gap.probabilities) for gap in gaps], axis=0).tolist())
+    limit, fault = PROBABILITY_LIMITS[subject.precision], worst.fault(subject.precision)
+    share = float(np.concatenate(equal).mean())
+    return answers, Parity(differences, share, worst.probabilities, worst.pose, limit, fault)
