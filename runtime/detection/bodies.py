@@ -16,6 +16,7 @@ from pstn.runtime.detection.outlines import (
     fill,
     is_compact,
     length,
+    solidity,
     thickness,
     trace,
     upper_level,
@@ -24,7 +25,9 @@ from pstn.runtime.detection.planes import Plane, disc, pad
 
 _SHADOW_SHARE = 0.4
 _SMALL_PATCH = 300
-_THINNEST_CLUSTER = 10
+_BULKY = 10
+_CRUMB = 14
+_ONE_INSECT = 0.85
 _LEG_SHARE = 0.11
 # In anything thinner, legs cannot be told from the neck or the veins of a clear wing.
 _THINNEST_WITH_LEGS = 16
@@ -48,20 +51,36 @@ def find_bodies(patch: Outline, image: Pixels, contrast: Contrast, shortest: flo
     window, mask = fill(patch)
     if _seal_frame_edge(mask, window, image.shape):
         [patch] = trace(mask, window)
+    whole = _trim(patch, contrast.smooth)
+    # The notches beside a moth's legs pass for a waist, so one that trims to a convex shape is left whole.
+    if len(whole) == 1 and solidity(whole[0]) >= _ONE_INSECT and _kept_most(whole[0], patch):
+        if length(whole[0]) >= shortest:
+            yield whole[0]
+        return
     for group in separate(patch, image, shortest):
-        pieces = [piece for body in _without_shadow(group, contrast.smooth) for piece in _without_legs(body)]
-        pieces.sort(key=cv2.contourArea, reverse=True)
+        pieces = whole if group is patch else _trim(group, contrast.smooth)
         for piece in pieces:
             if length(piece) >= shortest and (piece is pieces[0] or _is_second_insect(piece, pieces[0])):
                 yield from separate(piece, image, shortest)
 
 
+def _trim(patch: Outline, contrast: Plane) -> list[Outline]:
+    """What is left without shadow, legs and antennae, largest first."""
+    pieces = [piece for body in _without_shadow(patch, contrast) for piece in _without_legs(body)]
+    pieces.sort(key=cv2.contourArea, reverse=True)
+    return [piece for piece in pieces if piece is pieces[0] or len(piece) >= _CRUMB]
+
+
+def _kept_most(body: Outline, patch: Outline) -> bool:
+    return cv2.contourArea(body) >= 0.6 * cv2.contourArea(patch)
+
+
 def _is_second_insect(piece: Outline, largest: Outline) -> bool:
     """As against a wing tip or a marking, which trimming has parted from the rest of its owner."""
     if is_compact(piece):
-        return thickness(piece) >= 0.35 * thickness(largest)
+        return thickness(piece) >= min(_BULKY, 0.35 * thickness(largest))
     # Several insects in a row are not compact, but they are bulky.
-    return thickness(piece) >= _THINNEST_CLUSTER and cv2.contourArea(piece) >= 0.3 * cv2.contourArea(largest)
+    return thickness(piece) >= _BULKY and cv2.contourArea(piece) >= 0.3 * cv2.contourArea(largest)
 
 
 def _without_shadow(patch: Outline, contrast: Plane) -> list[Outline]:

@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 
 from pstn.runtime.detection.contrast import Contrast
-from pstn.runtime.detection.outlines import Outline, fill, thickness, upper_level
+from pstn.runtime.detection.outlines import Outline, fill, solidity, thickness, upper_level
 from pstn.runtime.detection.planes import Plane
 
 _SLIVER = 7
 _SOFTEST_EDGE = 16
 _LONGEST_CHEQUER_PERIOD = 16
 # A small faint mark is nearly always a stain, and a broad one with sharp edges a pale moth.
-_THICKNESSES = (10, 25)
+_THICKNESSES = (10, 18)
 _CONTRASTS_NEEDED = (25, 12)
 
 
@@ -22,9 +22,7 @@ def clearness(outline: Outline, contrast: Contrast) -> float:
     if is_soft(outline, contrast):
         return 0.0
     x, y = outline[0]
-    needed = max(
-        np.interp(thickness(outline), _THICKNESSES, _CONTRASTS_NEEDED), 1.3 * contrast.faintest[y, x]
-    )
+    needed = max(np.interp(thickness(outline), _THICKNESSES, _CONTRASTS_NEEDED), 1.3 * contrast.faintest[y, x])
     return max(0.0, 1 - (float(needed) / max(upper_level(outline, contrast.smooth, 0.65), 1)) ** 2)
 
 
@@ -38,9 +36,7 @@ def is_soft(outline: Outline, contrast: Contrast) -> bool:
 
 
 def is_hardware(outline: Outline, contrast: Contrast) -> bool:
-    return (
-        _is_screw(outline, contrast.smooth) or _is_straight_edged(outline) or is_scale_bar(outline, contrast)
-    )
+    return _is_screw(outline, contrast.smooth) or _is_straight_edged(outline) or is_scale_bar(outline, contrast)
 
 
 def is_sliver(outline: Outline, shape: tuple[int, ...]) -> bool:
@@ -57,7 +53,7 @@ def is_sliver(outline: Outline, shape: tuple[int, ...]) -> bool:
 def _is_screw(outline: Outline, contrast: Plane) -> bool:
     """A true circle, or what the frame's edge leaves of one, with a glint or a socket at its centre."""
     height, width = contrast.shape
-    if cv2.contourArea(outline) < 0.9 * cv2.contourArea(cv2.convexHull(outline)):
+    if solidity(outline) < 0.9:
         return False
     x, y = outline.T.astype(np.float64)
     free = (x > 0) & (y > 0) & (x < width - 1) & (y < height - 1)
@@ -85,8 +81,8 @@ def is_scale_bar(outline: Outline, contrast: Contrast) -> bool:
         long, short, degrees = short, long, degrees + 90
     if long < max(20, 1.5 * short):
         return False
-    to_strip = cv2.getRotationMatrix2D((x, y), degrees, 1)
-    to_strip[:, 2] += (long / 2 - x, short / 2 - y)
+    shift = np.array([[0, 0, long / 2 - x], [0, 0, short / 2 - y]])
+    to_strip = cv2.getRotationMatrix2D((x, y), degrees, 1) + shift
     strip = cv2.warpAffine(contrast.sharp, to_strip, (round(long) + 1, round(short) + 1)).astype(np.float32)
     power = (np.abs(np.fft.rfft(strip)) ** 2).sum(0)
     # A row of insects repeats too, but more slowly.

@@ -11,7 +11,7 @@ from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.detection.planes import Plane, halve, resize, square
 
 # Added to every level before a ratio is taken, so that sensor noise in the dark is not contrast.
-_BLACK_OFFSET = 16
+BLACK_OFFSET = 16
 _SURVEY_SIDE = 240
 _SMOOTH_PERCENT = 7
 _COLOUR_WEIGHT = 0.9
@@ -21,6 +21,8 @@ _FAINTEST_FIXTURE = 12
 _OPAQUE_FIXTURE = 55
 _FAINTEST = 7
 _GRAIN_FACTOR = 2.0
+_ORDINARY_MOTTLE = 4
+_MOTTLE_FACTOR = 6
 
 
 @dataclass(frozen=True)
@@ -38,37 +40,37 @@ class Contrast:
 def measure_contrast(image: Pixels, side: int) -> Contrast:
     """`image` is H×W×3, all or part of a frame whose long side is `side` pixels at this scale."""
     halvings = (side // _SURVEY_SIDE).bit_length() - 1
-    lifted = np.asarray(
-        cv2.convertScaleAbs(image, alpha=1 - _BLACK_OFFSET / 255, beta=_BLACK_OFFSET), np.uint8
-    )
-    sheet = resize(_estimate_sheet(halve(lifted, halvings)), image.shape)
+    lifted = np.asarray(cv2.convertScaleAbs(image, alpha=1 - BLACK_OFFSET / 255, beta=BLACK_OFFSET), np.uint8)
+    survey = halve(lifted, halvings)
+    bare = _bare_sheet(survey)
+    sheet = resize(_estimate_sheet(survey, bare), image.shape)
     percent = cv2.divide(lifted, sheet, scale=100)
     red, green, blue = cv2.split(percent)
     colour = cv2.subtract(cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue))
     brightness = cv2.absdiff(cv2.cvtColor(percent, cv2.COLOR_RGB2GRAY), np.full_like(red, 100))
     difference = np.asarray(cv2.addWeighted(brightness, 1, colour, _COLOUR_WEIGHT, 0), np.uint8)
-    fixtures = resize(_find_fixtures(halve(difference, halvings)), image.shape)
+    surveyed = halve(difference, halvings)
+    fixtures = resize(_find_fixtures(surveyed), image.shape)
     sharp = np.asarray(cv2.subtract(difference, fixtures), np.uint8)
     smooth = np.asarray(cv2.GaussianBlur(sharp, (3, 3), 0), np.uint8)
     edges = np.asarray(cv2.morphologyEx(sharp, cv2.MORPH_GRADIENT, square(3)), np.uint8)
     step = 2 << halvings
-    return Contrast(
-        sharp, smooth, edges, resize(_faintest_visible(smooth[::step, ::step].copy()), image.shape)
-    )
+    faintest = _faintest_visible(smooth[::step, ::step].copy(), mottle=cv2.mean(surveyed, bare)[0])
+    return Contrast(sharp, smooth, edges, resize(faintest, image.shape))
 
 
-def _faintest_visible(sample: Plane) -> Plane:
+def _faintest_visible(sample: Plane, mottle: float) -> Plane:
+    """`mottle` is the mean contrast of what passes for bare sheet, which is high in a frame of noise."""
     # Under a large moth or a crowd the local median measures insects, so the whole frame's caps it.
-    grain = np.minimum(
-        cv2.medianBlur(sample, 21).astype(np.float32), 2 * float(np.percentile(sample, 40)) + 2
-    )
-    level = np.clip(_GRAIN_FACTOR * grain + 3, _FAINTEST, 255).astype(np.uint8)
+    cap = 2 * float(np.percentile(sample, 40)) + 2
+    grain = np.minimum(cv2.medianBlur(sample, 21).astype(np.float32), cap)
+    least = min(255, max(_FAINTEST, _MOTTLE_FACTOR * (mottle - _ORDINARY_MOTTLE)))
+    level = np.clip(_GRAIN_FACTOR * grain + 3, least, 255).astype(np.uint8)
     return np.asarray(cv2.blur(level, (7, 7)), np.uint8)
 
 
-def _estimate_sheet(survey: Pixels) -> Pixels:
+def _estimate_sheet(survey: Pixels, bare: Plane) -> Pixels:
     """The sheet with nothing on it, at half the survey's size."""
-    bare = _bare_sheet(survey)
     weight = halve(bare.astype(np.float32))
     filled = _fill_gaps(halve(cv2.bitwise_and(survey, survey, mask=bare).astype(np.float32)), weight)
     # The median drops what has no sharp outline and so passed for sheet: pale wings, moths in flight.
@@ -90,12 +92,13 @@ def _bare_sheet(survey: Pixels) -> Plane:
 def _fill_gaps(weighted: Floats, weight: Floats) -> Floats:
     """Weighted colours to colours, taken from ever coarser levels where the weight is short of 1."""
     if max(weight.shape) <= 2:
-        return np.asarray(
-            np.zeros_like(weighted) + weighted.sum((0, 1)) / max(weight.sum(), 1e-6), np.float32
-        )
+        return np.asarray(np.zeros_like(weighted) + weighted.sum((0, 1)) / max(weight.sum(), 1e-6), np.float32)
     coarse_weight = cv2.pyrDown(weight)
     gain = 1 / np.clip(coarse_weight, 0.25, 1)
-    coarse = _fill_gaps(cv2.pyrDown(weighted) * gain[..., None], coarse_weight * gain)
+    coarse = _fill_gaps(
+        np.asarray(cv2.pyrDown(weighted) * gain[..., None], np.float32),
+        np.asarray(coarse_weight * gain, np.float32),
+    )
     return np.asarray(weighted + (1 - weight)[..., None] * resize(coarse, weight.shape), np.float32)
 
 

@@ -9,17 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.detection.outlines import Outline, fill, is_compact, length, thickness
+from pstn.runtime.detection.contrast import BLACK_OFFSET
+from pstn.runtime.detection.outlines import Outline, depth, fill, is_compact, length, thickness
 
 _NOTCH_DEGREES = 35
 # A waist is judged by the area of its smaller side over the square of its width.
 _WAIST_OF_ALIKE = 2.0
-_WAIST_OF_UNLIKE = 0.5
-_UNLIKE_COLOUR = 0.45
+_WAIST_OF_UNLIKE = 0.7
+_UNLIKE_SHADE = 0.45
+_UNLIKE_HUE = 0.25
+_THINNEST_WITH_HUE = 12
 _THINNEST_ALIKE = 7
 _LIMB_SHARE = 0.6
 _LEG_SHARE = 0.22
-_CUTS_TRIED = 4
+_CUTS_TRIED = 10
 
 
 def separate(outline: Outline, image: Pixels, shortest: float) -> Iterator[Outline]:
@@ -50,7 +53,7 @@ def _cut_once(outline: Outline, image: Pixels, shortest: float) -> tuple[Outline
 def _are_two(small: Outline, large: Outline, waist: float, image: Pixels, shortest: float) -> bool:
     if length(small) < shortest:
         return False
-    unlike = _colour_difference(small, large, image) > _UNLIKE_COLOUR
+    unlike = _are_unlike(small, large, image)
     if not unlike and (waist < _WAIST_OF_ALIKE or thickness(small) < _THINNEST_ALIKE):
         return False
     # Heads, tails and plumed antennae hang on a waist too, but are slender beside their owner.
@@ -94,9 +97,18 @@ def _notches(outline: Outline) -> NDArray[np.intp]:
     return np.flatnonzero((turn >= sharpest) & (turn > _NOTCH_DEGREES) & (turn < 179))
 
 
-def _colour_difference(one: Outline, other: Outline, image: Pixels) -> float:
-    """The largest log ratio between the mean colours, which does not depend on the light."""
-    first, second = (
-        np.log(np.add(cv2.mean(image[window], mask)[:3], 16)) for window, mask in (fill(one), fill(other))
-    )
-    return float(np.abs(first - second).max())
+def _are_unlike(small: Outline, large: Outline, image: Pixels) -> bool:
+    """Judged by the log ratios of their colours, which do not depend on the light."""
+    ratios = np.log(_core_colour(small, image) / _core_colour(large, image))
+    if np.abs(ratios).max() > _UNLIKE_SHADE:
+        return True
+    # Hue is the finer test, but a ragged or thin part has too much sheet mixed into its colour.
+    return bool(np.ptp(ratios) > _UNLIKE_HUE) and is_compact(small) and thickness(small) >= _THINNEST_WITH_HUE
+
+
+def _core_colour(outline: Outline, image: Pixels) -> NDArray[np.float64]:
+    """Away from the border, where legs and shadow would make a moth's front half differ from its back."""
+    window, mask = fill(outline)
+    inside = depth(mask)
+    core = np.asarray(inside >= 0.5 * inside.max(), np.uint8)
+    return np.array([level + BLACK_OFFSET for level in cv2.mean(image[window], core)[:3]])

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pstn.runtime.arrays import Floats
 from pstn.runtime.detection.planes import Plane, pad
 
 Outline: TypeAlias = "NDArray[np.int32]"
@@ -35,15 +36,24 @@ def length(outline: Outline) -> float:
     return 2 * float(cv2.minEnclosingCircle(outline)[1]) + 1
 
 
+def solidity(outline: Outline) -> float:
+    """The share of its convex hull that it fills."""
+    return cv2.contourArea(outline) / max(cv2.contourArea(cv2.convexHull(outline)), 1)
+
+
 def is_compact(outline: Outline) -> bool:
     """Shaped like a body, rather than like a leg, a fork or a scrap of a pattern."""
-    solid = cv2.contourArea(outline) >= 0.8 * cv2.contourArea(cv2.convexHull(outline))
-    return solid and thickness(outline) >= max(4, length(outline) / 5)
+    return solidity(outline) >= 0.8 and thickness(outline) >= max(4, length(outline) / 5)
+
+
+def depth(mask: Plane) -> Floats:
+    """Each pixel's distance from the outside."""
+    return np.asarray(cv2.distanceTransform(pad(mask, 1), cv2.DIST_L2, 3)[1:-1, 1:-1], np.float32)
 
 
 def thickness(outline: Outline) -> float:
     """The diameter of the largest disc that fits inside."""
-    return 2 * float(cv2.distanceTransform(pad(fill(outline)[1], 1), cv2.DIST_L2, 3).max()) - 1
+    return 2 * float(depth(fill(outline)[1]).max()) - 1
 
 
 def upper_level(outline: Outline, plane: Plane, share: float) -> float:

@@ -62,9 +62,7 @@ def _span(start: float, extent: float, size: int) -> tuple[int, int]:
 def _working_side(long_side: int, shortest: float) -> int:
     """Doubled while the shortest insect would be too few pixels, and the frame has more to give."""
     side = _WORKING_SIDE
-    while (
-        2 * side <= min(long_side, _LARGEST_WORKING_SIDE) and shortest * side / long_side < _PIXELS_PER_INSECT
-    ):
+    while 2 * side <= min(long_side, _LARGEST_WORKING_SIDE) and shortest * side / long_side < _PIXELS_PER_INSECT:
         side *= 2
     return side
 
