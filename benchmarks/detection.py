@@ -104,10 +104,8 @@ def print_speed(detector: Detector, folder: Path) -> None:
             detector.detect(frame)
             detecting.append(time.process_time() - decoded)
             decoding.append(decoded - start)
-        decode, detect = statistics.median(decoding), statistics.median(detecting)
-        print(
-            f"{sequence}: decode {decode * 1e3:.0f} ms, detect {detect * 1e3:.0f} ms, ratio {detect / decode:.2f}"
-        )
+        decode, detect = 1e3 * statistics.median(decoding), 1e3 * statistics.median(detecting)
+        print(f"{sequence}: decode {decode:.0f} ms, detect {detect:.0f} ms, ratio {detect / decode:.2f}")
 
 
 def main() -> None:
