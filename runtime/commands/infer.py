@@ -20,18 +20,14 @@ def _resolution(_: click.Context, __: click.Parameter, text: str | None) -> tupl
 
 @command
 @click.argument("paths", nargs=-1, type=options.PATH, metavar="[PATH]...")
-@click.option(
-    "--camera", metavar="DEVICE|URL|PIPELINE", help="A V4L2 device, a stream or a GStreamer pipeline."
-)
+@click.option("--camera", metavar="DEVICE|URL|PIPELINE", help="A V4L2 device, a stream or a GStreamer pipeline.")
 @options.model
 @click.option("--crops", is_flag=True, help="Each image is one specimen, not a trap frame.")
 @options.backend
 @options.precision
 @click.option("--format", "form", type=click.Choice(["text", "jsonl", "csv"]), default="text")
 @click.option("--max-frames", type=click.IntRange(1, 10**12), help="Stop after this many frames.")
-@click.option(
-    "--resolution", callback=_resolution, metavar="WxH", help="Of a V4L2 camera.  [default: its largest]"
-)
+@click.option("--resolution", callback=_resolution, metavar="WxH", help="Of a V4L2 camera.  [default: its largest]")
 @options.max_batch
 @options.workspace
 @click.option("--build-engine", is_flag=True, help="Build and check this node's engine, and exit.")

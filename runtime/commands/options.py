@@ -14,9 +14,7 @@ model = click.option(
 backend = click.option(
     "--backend", type=click.Choice(BACKENDS), default="auto", help="auto takes the first that this node has."
 )
-precision = click.option(
-    "--precision", type=click.Choice(PRECISIONS), help="[default: fp16 on a GPU, fp32 on a CPU]"
-)
+precision = click.option("--precision", type=click.Choice(PRECISIONS), help="[default: fp16 on a GPU, fp32 on a CPU]")
 max_batch = click.option(
     "--max-batch",
     type=click.IntRange(1, MAX_BATCH),

@@ -1,0 +1,107 @@
+"""Questions that load native libraries. Each is asked in a process of its own, since a broken one may crash."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import astuple
+from pathlib import Path
+
+from pstn.runtime.doctor.finding import Finding
+from pstn.runtime.errors import NotInstalledError, PstnError
+
+_PATIENCE_SECONDS = 60
+_NUMPY_REMEDY = "On JetPack 6, run `pip install 'numpy<2'`. Elsewhere, reinstall opencv-python."
+
+
+def _opencv() -> Iterator[Finding]:
+    import numpy as np
+
+    try:
+        import cv2
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cv2":
+            text = "Not installed. Install pstn's `cpu` extra; on a Jetson, use a --system-site-packages venv."
+        elif "libGL" in str(error) or "libgthread" in str(error):
+            text = f"Does not load ({error}). Run `apt install libgl1 libglib2.0-0`."
+        else:
+            text = f"Does not load beside numpy {np.__version__} ({error}). {_NUMPY_REMEDY}"
+        yield Finding("OpenCV", "fault", text)
+        return
+    from pstn.runtime.sources.capture import has_gstreamer
+
+    cv2.resize(np.zeros((4, 4, 3), np.uint8), (2, 2))
+    yield Finding("OpenCV", "ok", f"{cv2.__version__}, with numpy {np.__version__}")
+    if has_gstreamer():
+        yield Finding("GStreamer", "ok", "OpenCV has it")
+    else:
+        yield Finding("GStreamer", "note", "OpenCV lacks it. A CSI camera needs JetPack's OpenCV or python3-opencv.")
+
+
+def _tensorrt() -> Iterator[Finding]:
+    from pstn.runtime.backends.trt.library import load_tensorrt
+
+    yield Finding("TensorRT", "ok", load_tensorrt().__version__)
+
+
+def _pycuda() -> Iterator[Finding]:
+    from pstn.runtime.backends.trt.gpu import Gpu
+
+    gpu = Gpu()
+    try:
+        with gpu.current():
+            free, total = gpu.cuda.mem_get_info()
+    finally:
+        gpu.release()
+    yield Finding("pycuda", "ok", f"driver for CUDA {gpu.cuda.get_driver_version() // 1000}")
+    capability = "{}.{}".format(*gpu.capability)
+    yield Finding("GPU", "ok", f"{gpu.name}, SM {capability}, {free >> 20} of {total >> 20} MB free")
+
+
+def _provider(backend: str) -> Iterator[Finding]:
+    """A provider is listed whether or not it works, so run a graph on it."""
+    import numpy as np
+
+    from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, load_onnx_runtime
+
+    library = load_onnx_runtime(backend)
+    example = Path(library.__file__).parent / "datasets" / "sigmoid.onnx"
+    opened = OnnxRuntimeBackend(example, "fp32", backend)
+    opened.run(np.zeros((3, 4, 5), np.float32))
+    yield Finding(f"ONNX Runtime {backend}", "ok", library.__version__)
+
+
+PROBES: dict[str, Callable[[], Iterator[Finding]]] = {
+    "OpenCV": _opencv,
+    "TensorRT": _tensorrt,
+    "pycuda": _pycuda,
+    "ONNX Runtime cpu": lambda: _provider("cpu"),
+    "ONNX Runtime cuda": lambda: _provider("cuda"),
+}
+
+
+def probe(subject: str) -> list[Finding]:
+    remedy = _NUMPY_REMEDY if subject == "OpenCV" else "Reinstall it, and check that it suits this driver."
+    command = [sys.executable, "-m", __name__, subject]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE_SECONDS)
+    except subprocess.TimeoutExpired:
+        return [Finding(subject, "fault", f"No answer within {_PATIENCE_SECONDS} s. Restart the node.")]
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        return [Finding(subject, "fault", f"Crashes ({cause}). {remedy}")]
+    return [Finding(*row) for row in json.loads(done.stdout.splitlines()[-1])]
+
+
+def _answer(subject: str) -> list[Finding]:
+    try:
+        return list(PROBES[subject]())
+    except PstnError as error:
+        text = str(error).replace("Run pstn-doctor.", "Reinstall it.").replace(" with pstn-doctor", "")
+        return [Finding(subject, "note" if isinstance(error, NotInstalledError) else "fault", text)]
+
+
+if __name__ == "__main__":
+    print(json.dumps([astuple(finding) for finding in _answer(sys.argv[1])]))
