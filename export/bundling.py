@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import onnx
 
-from pstn.export.gate import BATCH_SIZES, pass_gate, warn_if_uniform
+from pstn.export.gate import BATCH_SIZES, pass_gate, warn_if_uniform, without_ties
 from pstn.export.graph import trace_graph
 from pstn.export.half import to_half
 from pstn.export.ranges import largest_values
@@ -60,8 +60,8 @@ def export_bundle(
             path = draft / GRAPHS[precision]
             onnx.save(to_half(graph, largest_values(graph, images)) if precision == "fp16" else graph, path)
             refuse_traps(path, samples_image=canonicalizes)
-            parity[precision] = pass_gate(path, precision, reference)
-        reference.save(draft / REFERENCE)
+            parity[precision] = pass_gate(path, precision, eager, reference)
+        without_ties(eager, reference).save(draft / REFERENCE)
         (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
         manifest = Manifest(
             classes=checkpoint.classes,
@@ -101,6 +101,4 @@ def _refuse_to_replace_other_files(out: Path) -> None:
     ours = {MANIFEST, REFERENCE, SPLIT, "engines", *GRAPHS.values()}
     present = sorted(path.name for path in out.glob("*") if path.is_dir() or not is_clutter(path.name))
     if others := [name for name in present if name not in ours]:
-        raise PstnError(
-            f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out."
-        )
+        raise PstnError(f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out.")

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from pstn.runtime.errors import PstnError
 from pstn.train.model.eager import Eager
+from pstn.train.model.network import Trace
 
 OPSET = 18
 """From 20, GridSample's mode has a name that older TensorRT parsers silently read as nearest-neighbour."""
@@ -37,7 +38,7 @@ class _Frozen(nn.Module):
                 module.fused_attn = False  # type: ignore[assignment]
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        trace = self.model(image, self.noise)
+        trace: Trace = self.model(image, self.noise)
         return trace.outputs(self.temperature) | {
             BACKBONE_INPUT: trace.views,
             BACKBONE_OUTPUT: trace.view_features,
@@ -47,9 +48,7 @@ class _Frozen(nn.Module):
 def trace_graph(eager: Eager) -> onnx.ModelProto:
     frozen, recipe = _Frozen(eager), eager.model.recipe
     if sum(parameter.nbytes for parameter in frozen.parameters()) > _MAX_BYTES:
-        raise PstnError(
-            f"{recipe.backbone} does not fit the 2 GB of one ONNX file. Train a smaller backbone."
-        )
+        raise PstnError(f"{recipe.backbone} does not fit the 2 GB of one ONNX file. Train a smaller backbone.")
     # A batch of 0 or 1 would be taken for a constant.
     example = torch.zeros(2, recipe.input_size, recipe.input_size, 3, dtype=torch.uint8)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -69,17 +68,13 @@ def trace_graph(eager: Eager) -> onnx.ModelProto:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise PstnError(
-            f"PyTorch cannot export {recipe.backbone}: {cause}. Train another backbone."
-        ) from None
+        raise PstnError(f"PyTorch cannot export {recipe.backbone}: {cause}. Train another backbone.") from None
     assert program is not None
     # The exporter records stack traces, which hold the paths of the machine that ran it.
     ClearMetadataAndDocStringPass()(program.model)
     model: onnx.ModelProto = program.model_proto
     # The backbone's two ends were outputs only so that they would be given names.
-    for marker in [
-        output for output in model.graph.output if output.name in (BACKBONE_INPUT, BACKBONE_OUTPUT)
-    ]:
+    for marker in [output for output in model.graph.output if output.name in (BACKBONE_INPUT, BACKBONE_OUTPUT)]:
         model.graph.value_info.append(marker)
         model.graph.output.remove(marker)
     return model

@@ -29,7 +29,7 @@ def to_half(model: onnx.ModelProto, largest: dict[str, float]) -> onnx.ModelProt
     halved = _nodes_to_halve(model.graph, largest)
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     # Each float has a name per type in which it exists. Its FP32 form keeps the original name.
-    forms = {(name, _FLOAT) for name in weights}
+    forms: set[tuple[str, int]] = {(name, _FLOAT) for name in weights}
 
     def form(name: str, wanted: int) -> str:
         return name if wanted == _FLOAT else f"{name}/fp16"
@@ -63,9 +63,7 @@ def to_half(model: onnx.ModelProto, largest: dict[str, float]) -> onnx.ModelProt
 
 def _nodes_to_halve(graph: onnx.GraphProto, largest: dict[str, float]) -> set[int]:
     risky = {name for name, value in largest.items() if not value < NEAR_LIMIT}
-    backbone = {
-        position for position in backbone_nodes(graph) if graph.node[position].op_type not in _ALWAYS_FP32
-    }
+    backbone = {position for position in backbone_nodes(graph) if graph.node[position].op_type not in _ALWAYS_FP32}
     kept = {p for p in backbone if risky.intersection([*graph.node[p].input, *graph.node[p].output])}
     peak = max(largest, key=largest.__getitem__)
     if kept:

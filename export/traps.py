@@ -13,9 +13,7 @@ from pstn.runtime.errors import PstnError
 
 _FORBIDDEN = {
     "AffineGrid": "TensorRT does not support it",
-    **dict.fromkeys(
-        ("Attention", "MultiHeadAttention"), "fused attention has given wrong answers in TensorRT"
-    ),
+    **dict.fromkeys(("Attention", "MultiHeadAttention"), "fused attention has given wrong answers in TensorRT"),
     **dict.fromkeys(("If", "Loop", "Scan"), "its subgraphs escape these checks"),
     **dict.fromkeys(
         (
@@ -66,9 +64,7 @@ def find_traps(model: onnx.ModelProto, *, samples_image: bool) -> Iterator[str]:
 
 
 def _interface_traps(graph: onnx.GraphProto) -> Iterator[str]:
-    if [(value.name, value.type.tensor_type.elem_type) for value in graph.input] != [
-        ("image", TensorProto.UINT8)
-    ]:
+    if [(value.name, value.type.tensor_type.elem_type) for value in graph.input] != [("image", TensorProto.UINT8)]:
         yield "its one input must be `image`, in uint8"
     for value in (*graph.input, *graph.output):
         if value.type.tensor_type.shape.dim[0].HasField("dim_value"):
@@ -86,9 +82,7 @@ def _op_traps(graph: onnx.GraphProto) -> Iterator[str]:
             yield f"it has {node.op_type}, and {_FORBIDDEN[node.op_type]}"
         elif node.domain not in ("", "ai.onnx"):
             yield f"{node.domain}.{node.op_type} is not standard ONNX"
-        elif node.op_type not in ("Cast", "Shape") and any(
-            types.get(n) == TensorProto.UINT8 for n in node.input
-        ):
+        elif node.op_type not in ("Cast", "Shape") and any(types.get(n) == TensorProto.UINT8 for n in node.input):
             yield f"{node.op_type} works on uint8, which TensorRT rejects"
         elif node.op_type == "GridSample":
             settings = _SAMPLING_DEFAULTS | {a.name: helper.get_attribute_value(a) for a in node.attribute}

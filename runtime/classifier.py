@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,8 +65,9 @@ class Classifier:
         self.input_size = opened.manifest.input_size
         self.max_batch = max_batch
         self._lock = threading.Lock()
-        self._closed = False
         self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
+        # Also when the last reference goes, and at exit, when a GPU must be released in order.
+        self._release = weakref.finalize(self, self._backend.close)
         self.backend = self._backend.name
         self.precision = self._backend.precision
         logger.info("Backend: %s (%s), precision: %s", self.backend, self._backend.device, self.precision)
@@ -75,9 +77,7 @@ class Classifier:
         predictions = []
         for batch in batched(crops, self.max_batch):
             outputs = self.outputs(batch)
-            for probabilities, angle in zip(
-                outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), strict=True
-            ):
+            for probabilities, angle in zip(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), strict=True):
                 predictions.append(to_prediction(self.classes, probabilities, float(angle)))
         return predictions
 
@@ -87,12 +87,14 @@ class Classifier:
         for batch in batched(crops, self.max_batch):
             images = np.stack([fit_square(_checked(crop), self.input_size) for crop in batch])
             with self._lock:
-                if self._closed:
+                if not self._release.alive:
                     raise PstnError("This Classifier is closed. Open a new one.")
                 parts.append(self._backend.run(images))
         if not parts:
             raise PstnError("There are no crops to answer. Pass at least one.")
         outputs = join_outputs(parts)
+        if (found := outputs["probabilities"].shape[1]) != len(self.classes):
+            raise PstnError(f"The manifest lists {len(self.classes)} classes, and the graph has {found}. Export again.")
         for name, values in outputs.items():
             if not np.isfinite(values).all():
                 remedy = "Use --precision fp32." if self.precision != "fp32" else "Run pstn-doctor."
@@ -101,9 +103,7 @@ class Classifier:
 
     def close(self) -> None:
         with self._lock:
-            if not self._closed:
-                self._closed = True
-                self._backend.close()
+            self._release()
 
     def __enter__(self) -> Classifier:
         return self

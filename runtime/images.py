@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.errors import UnreadableInputError
+
+logger = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"})
 MAX_PIXELS = 160_000_000
@@ -31,18 +34,18 @@ def read_image(path: Path) -> Pixels:
                 raise too_large
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return np.asarray(_to_srgb(image))
+            return np.asarray(_to_srgb(image, path))
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         raise UnreadableInputError("not a JPEG, PNG, TIFF, WebP or BMP image; save it as one") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, ImageCms.PyCMSError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise UnreadableInputError(f"{error.strerror}; check the path and its permissions") from None
         raise UnreadableInputError(f"damaged image ({error}); copy it again from its source") from None
 
 
-def _to_srgb(image: Image.Image) -> Image.Image:
+def _to_srgb(image: Image.Image, path: Path) -> Image.Image:
     if image.mode.startswith("I"):
         # convert() would clip 16-bit grey to white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -53,11 +56,14 @@ def _to_srgb(image: Image.Image) -> Image.Image:
         sheet = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(sheet, image.convert("RGBA")).convert("RGB")
     if embedded and image.mode in ("RGB", "CMYK"):
-        profile = ImageCms.ImageCmsProfile(io.BytesIO(embedded))
-        describes_pixels = profile.profile.xcolor_space.strip() == image.mode
-        if describes_pixels and "sRGB" not in (profile.profile.profile_description or ""):
-            srgb = ImageCms.createProfile("sRGB")
-            image = ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
+        try:
+            profile = ImageCms.ImageCmsProfile(io.BytesIO(embedded))
+            describes_pixels = profile.profile.xcolor_space.strip() == image.mode
+            if describes_pixels and "sRGB" not in (profile.profile.profile_description or ""):
+                srgb = ImageCms.createProfile("sRGB")
+                image = ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
+        except (OSError, ImageCms.PyCMSError):
+            logger.warning("%s has a damaged colour profile, and is read without it.", path)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
@@ -74,9 +80,13 @@ def fit_square(image: Pixels, size: int) -> Pixels:
 
 
 def pad_with_sheet(image: Pixels, side: int, top: int, left: int) -> Pixels:
-    """Lay H×W×3 on a side×side square that has the median colour of its border."""
-    border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
-    square = np.empty((side, side, 3), np.uint8)
-    square[:] = np.median(border, axis=0)
+    """Lay H×W×3 on a side×side square that has the colour of its sheet."""
+    square = np.tile(sheet_colour(image), (side, side, 1))
     square[top : top + image.shape[0], left : left + image.shape[1]] = image
     return square
+
+
+def sheet_colour(image: Pixels) -> Pixels:
+    """The median colour of the border of H×W×3."""
+    border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+    return np.asarray(np.median(border, axis=0), np.uint8)

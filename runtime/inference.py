@@ -63,9 +63,7 @@ def run(job: Job) -> None:
         logger.info("Stopped.")  # A signal is how a camera's run ends.
         return
     if unreadable and job.camera is None:
-        raise PstnError(
-            f"{unreadable} of the inputs could not be read; each is named above. The rest are done."
-        )
+        raise PstnError(f"{unreadable} of the inputs could not be read; each is named above. The rest are done.")
 
 
 def _run(job: Job) -> int:

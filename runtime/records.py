@@ -40,9 +40,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """CSV in which a spreadsheet takes no text for a formula."""
 
     def inert(cell: object) -> object:
-        return (
-            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-        )
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
     table = io.StringIO()
     csv.writer(table).writerows(map(inert, row) for row in rows)
@@ -60,9 +58,7 @@ def _as_jsonl(record: Record) -> str:
             "visit": sighting.visit,
             "label": sighting.prediction.label,
             "confidence": round(sighting.prediction.confidence, 6),
-            "top": [
-                {"label": c.label, "probability": round(c.probability, 6)} for c in sighting.prediction.top
-            ],
+            "top": [{"label": c.label, "probability": round(c.probability, 6)} for c in sighting.prediction.top],
             "angle": round(sighting.prediction.angle, 2),
         }
         for sighting in record.sightings
@@ -73,14 +69,12 @@ def _as_jsonl(record: Record) -> str:
 
 def _as_csv(record: Record) -> str:
     """A row per detection. A frame without any has one row too, so that it is seen to have been read."""
-    rows: list[list[object]] = [
+    rows = [
         [s.visit, s.prediction.label, round(s.prediction.confidence, 6), round(s.prediction.angle, 2)]
         + [round(side, 6) for side in s.box]
         for s in record.sightings
     ]
-    return csv_text(
-        [record.source, record.frame, _time(record), record.error, *row] for row in rows or [[None] * 8]
-    )
+    return csv_text([record.source, record.frame, _time(record), record.error, *row] for row in rows or [[None] * 8])
 
 
 def _as_text(record: Record) -> str:
@@ -92,9 +86,7 @@ def _as_text(record: Record) -> str:
     ]
     lines = lines or [f"error: {record.error}" if record.error else "no insects"]
     # A name may hold control characters, which a terminal would obey.
-    return "".join(
-        "".join(c if c.isprintable() else "?" for c in f"{place}: {line}") + "\n" for line in lines
-    )
+    return "".join("".join(c if c.isprintable() else "?" for c in f"{place}: {line}") + "\n" for line in lines)
 
 
 _COLUMNS = ("source", "frame", "time", "error", "visit", "label", "confidence", "angle", *Box._fields)

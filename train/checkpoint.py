@@ -83,6 +83,4 @@ def load_tensors(path: Path, remedy: str) -> Any:
         try:
             return torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
-            raise PstnError(
-                f"{path} is damaged, or holds more than tensors and plain values. {remedy}"
-            ) from None
+            raise PstnError(f"{path} is damaged, or holds more than tensors and plain values. {remedy}") from None

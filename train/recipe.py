@@ -38,12 +38,17 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     localizer_width: Annotated[int, Meta(ge=8, le=1024, multiple_of=4)] = 128
     token_grid: Annotated[int, Meta(ge=1, le=64)] = 14
     scale_range: Annotated[float, Meta(ge=0, le=0.9)] = 0.25
+    stretch: bool = True
     shear_range: Annotated[float, Meta(ge=0, le=0.5)] = 0.25
 
     flip: Share = 0.5
     blur_or_sharpen: Share = 0.1
+    degrade: Share = 0.0
+    loose_boxes: Share = 0.0
+    pose_jitter: Annotated[float, Meta(ge=0, le=90)] = 0.0
+    far_poses: Share = 0.0
 
-    localizer_steps: Count = 0
+    localizer_steps: Count | None = None
     localizer_learning_rate: Amount = 3e-3
     probe_views: Count = 0
     probe_shrinkage: Annotated[float, Meta(gt=0, le=1)] = 0.4
@@ -64,6 +69,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise ValueError(f"`{self.method}` is no method; choose from {', '.join(METHODS)}")
+
+    @property
+    def warm_up_steps(self) -> int:
+        return METHODS[self.method].warm_up_steps if self.localizer_steps is None else self.localizer_steps
 
     @property
     def views(self) -> int:

@@ -15,7 +15,7 @@ _ERRORS_ONLY = 3
 
 
 class OnnxRuntimeBackend:
-    def __init__(self, graph: Path | bytes, precision: str, name: str = "cpu") -> None:
+    def __init__(self, graph: Path, precision: str, name: str = "cpu") -> None:
         library = load_onnx_runtime(name)
         self.name, self.precision, self.device = name, precision, f"ONNX Runtime {library.__version__}"
         options = library.SessionOptions()
@@ -25,8 +25,7 @@ class OnnxRuntimeBackend:
         try:
             # It prints its provider errors to stdout, which is for results.
             with contextlib.redirect_stdout(sys.stderr):
-                source = graph if isinstance(graph, bytes) else str(graph)
-                self._session = library.InferenceSession(source, options, providers=providers)
+                self._session = library.InferenceSession(str(graph), options, providers=providers)
         except Exception as error:  # Its errors have no base class of their own.
             raise PstnError(f"ONNX Runtime cannot load the graph: {error}. Run pstn-doctor.") from None
         if name == "cuda" and _CUDA not in self._session.get_providers():
@@ -35,11 +34,12 @@ class OnnxRuntimeBackend:
                 "Check the NVIDIA driver, CUDA and cuDNN with pstn-doctor."
             )
         self._session.disable_fallback()
+        self._input = self._session.get_inputs()[0].name
         self._names = [output.name for output in self._session.get_outputs()]
 
     def run(self, images: Pixels) -> Outputs:
         try:
-            return dict(zip(self._names, self._session.run(self._names, {"image": images}), strict=True))
+            return dict(zip(self._names, self._session.run(self._names, {self._input: images}), strict=True))
         except Exception as error:
             raise PstnError(
                 f"ONNX Runtime failed on a batch of {len(images)}: {error}. If memory ran out, lower --max-batch."

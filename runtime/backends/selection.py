@@ -18,9 +18,7 @@ logger = logging.getLogger(__name__)
 def _open_cuda(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
     load_onnx_runtime("cuda")  # Before the graph is hashed, which a node without it need not wait for.
     reference = bundle.reference()
-    return checked(
-        OnnxRuntimeBackend(bundle.graph(precision), precision, "cuda"), reference, capacity.max_batch
-    )
+    return checked(OnnxRuntimeBackend(bundle.graph(precision), precision, "cuda"), reference, capacity.max_batch)
 
 
 def _open_cpu(bundle: Bundle, precision: str, _: Capacity) -> Backend:

@@ -53,9 +53,7 @@ class Camera:
             except PstnError as error:
                 self._connection.close()
                 if not pause:
-                    yield Frame(
-                        self._name, index, error=f"{error} Reconnecting.", time=datetime.now(timezone.utc)
-                    )
+                    yield Frame(self._name, index, error=f"{error} Reconnecting.", time=datetime.now(timezone.utc))
                     index += 1
                 pause = min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
                 time.sleep(pause)

@@ -24,10 +24,8 @@ def retrieve_rgb(capture: cv2.VideoCapture) -> Pixels | None:
     retrieved, image = capture.retrieve()
     if not retrieved or image is None or image.size == 0:
         return None
-    return np.asarray(
-        cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB), np.uint8
-    )
+    return np.asarray(cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB), np.uint8)
 
 
 def has_gstreamer() -> bool:
-    return bool(cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER))  # type: ignore[arg-type]
+    return bool(cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER))

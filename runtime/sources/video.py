@@ -11,9 +11,7 @@ from pstn.runtime.images import MAX_PIXELS
 from pstn.runtime.sources.capture import retrieve_rgb, silence_capture_logs
 from pstn.runtime.sources.frame import Frame
 
-VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".mjpeg", ".wmv"}
-)
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".mjpeg", ".wmv"})
 
 # Some containers only estimate their length, from their duration.
 _LEAST_SHARE_OF_FRAMES = 0.9

@@ -21,9 +21,7 @@ from pstn.train.choices import ORBIT, TEST_SETS
 @click.option(
     "--set", "test_sets", type=click.Choice(TEST_SETS), multiple=True, help="May be repeated.  [default: all]"
 )
-@click.option(
-    "--turns", type=click.IntRange(1, ORBIT), default=ORBIT, help="Poses per photo in a turned set."
-)
+@click.option("--turns", type=click.IntRange(1, ORBIT), default=ORBIT, help="Poses per photo in a turned set.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def main(
     model: Path,
@@ -50,9 +48,7 @@ def main(
     with open_subject(model, backend, precision) as subject:
         photos = subject.test_photos(data, fold)
         if against:
-            answers, parity = compare(
-                subject, eager_twin(against, Bundle.open(model)), photos, test_sets, turns
-            )
+            answers, parity = compare(subject, eager_twin(against, Bundle.open(model)), photos, test_sets, turns)
         else:
             answers = {name: answer_test_set(subject.answer, photos, name, turns) for name in test_sets}
     summary = summarize(subject, photos, answers, parity)
@@ -60,6 +56,4 @@ def main(
     if parity and parity.fault:
         raise PstnError(f"Parity failed: {parity.fault}. Export {against} again, or use --precision fp32.")
     if photos.unreadable:
-        raise PstnError(
-            f"{photos.unreadable} photos could not be read, and are not in the score. Replace them."
-        )
+        raise PstnError(f"{photos.unreadable} photos could not be read, and are not in the score. Replace them.")

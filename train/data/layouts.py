@@ -101,7 +101,5 @@ def _integers(path: Path, expected: int) -> list[int]:
         if not re.fullmatch(r"[0-9]{1,9}", text):
             raise PstnError(f"{path}, line {number}: {text[:40]!r} is not a whole number. Give one per line.")
     if len(lines) != expected:
-        raise PstnError(
-            f"{path} has {len(lines)} lines for the {expected} of images.txt. Give one per photo."
-        )
+        raise PstnError(f"{path} has {len(lines)} lines for the {expected} of images.txt. Give one per photo.")
     return [int(text) for _, text in lines]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pstn.runtime.arrays import Floats, Pixels
+from pstn.runtime.images import sheet_colour
 from pstn.train.geometry import Pose
 
 
@@ -20,11 +21,22 @@ def pack_pose(
     return np.array([angle, *scale, *shear, *shift], np.float32)
 
 
-def show_in_pose(photo: Pixels, pose: Floats) -> Pixels:
-    """Square H×W×3 to the same, such that sampling with the pose's matrix gives the photo back."""
+def show_in_pose(photo: Pixels, pose: Floats, *, on_sheet: bool = False) -> Pixels:
+    """Square H×W×3 to the same, such that sampling with the pose's matrix gives the photo back.
+
+    Beyond the photo lie its reflections, as in the paper, or with `on_sheet` the colour of its border.
+    """
     size = len(photo)
     matrix = Pose.unpack(torch.from_numpy(pose)).matrix().numpy().astype(np.float64)
     # From coordinates in [-1, 1] to pixel indices, whose middle is at (size - 1) / 2.
     middle = (size - 1) / 2
     matrix[:, 2] = matrix[:, 2] * size / 2 + middle - matrix[:, :2].sum(1) * middle
-    return np.asarray(cv2.warpAffine(photo, matrix, (size, size), borderMode=cv2.BORDER_REFLECT), np.uint8)
+    view = cv2.warpAffine(photo, matrix, (size, size), borderMode=cv2.BORDER_REFLECT)
+    if on_sheet:
+        inside = cv2.warpAffine(np.ones((size, size), np.float32), matrix, (size, size))
+        # The reflection fades out beyond the edge. A seam would show a localizer where the photo lies.
+        fade = size // 16 * 2 + 1
+        kept = np.minimum(2 * cv2.blur(inside, (fade, fade)), 1).astype(np.float32)
+        sheet = np.tile(sheet_colour(photo), (size, size, 1))
+        view = cv2.blendLinear(view, sheet, kept, 1 - kept)
+    return np.asarray(view, np.uint8)

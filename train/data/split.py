@@ -122,7 +122,5 @@ def held_out_photos(collection: Collection, split: Split, part: Part, fold: int 
         if overlap := len(offered) - len(photos):
             logger.warning("%d photos have another role in the model's split, and are left out.", overlap)
     if not photos:
-        raise PstnError(
-            f"{collection.root} has no {part} photos for this model. Pass --data a folder with some."
-        )
+        raise PstnError(f"{collection.root} has no {part} photos for this model. Pass --data a folder with some.")
     return photos

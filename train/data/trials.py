@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pstn.runtime.arrays import Pixels
-from pstn.train.data.posing import pack_pose, show_in_pose
 from pstn.train.choices import ORBIT
+from pstn.train.data.degradation import LOOSEST_OFFSET, degrade, loose_box
+from pstn.train.data.posing import pack_pose, show_in_pose
 
 _SMALLEST_SCALE = 0.75
 _LARGEST_SHEAR = math.pi / 4
@@ -45,7 +46,12 @@ def upright_and_turned(photos: Pixels) -> Pixels:
 
 def _view(photo: Pixels, test_set: str, index: int, step: int) -> Pixels:
     angle, scale = 2 * math.pi * step / ORBIT, _SCALES[step]
+    random = np.random.RandomState(index * ORBIT + step)
+    if test_set == "loose":
+        scale, shift = loose_box(LOOSEST_OFFSET, random)
+        return show_in_pose(photo, pack_pose(angle, (scale, scale), shift=shift), on_sheet=True)
     shear_x = shear_y = 0.0
     if test_set == "sheared":
         shear_x, shear_y = np.random.RandomState(index).uniform(-_LARGEST_SHEAR, _LARGEST_SHEAR, 2)
-    return show_in_pose(photo, pack_pose(angle, (scale, scale), (shear_x, shear_y)))
+    view = show_in_pose(photo, pack_pose(angle, (scale, scale), (shear_x, shear_y)))
+    return degrade(view, random) if test_set == "degraded" else view

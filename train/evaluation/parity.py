@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pstn.runtime.agreement import PROBABILITY_LIMITS, Gaps, measure_gaps
+from pstn.runtime.agreement import PROBABILITY_LIMITS, Gaps
 from pstn.runtime.bundle import Bundle
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
@@ -25,6 +25,7 @@ class Parity:
     equal_labels: float
     largest_gap: float
     largest_pose_gap: float
+    ties: int
     limit: float
     fault: str | None
 
@@ -46,12 +47,14 @@ def compare(
     subject: Subject, eager: Eager, photos: Photos, test_sets: Sequence[str], turns: int
 ) -> tuple[dict[str, Answers], Parity]:
     """The bundle's answers by test set, and how they differ from PyTorch's."""
-    answers, differences, equal, gaps = {}, {}, [], []
+    answers, differences, equal, gaps, ties = {}, {}, [], [], 0
     for test_set in test_sets:
         ours, theirs = [], []
         for chunk, pixels in trial_chunks(photos, test_set, turns):
             found, expected = subject.answer(pixels), eager(pixels)
-            gaps.append(measure_gaps(expected, found))
+            gap, tied = eager.gaps(pixels, expected, found)
+            gaps.append(gap)
+            ties += tied
             ours.append(answers_of(chunk, photos, found))
             theirs.append(answers_of(chunk, photos, expected))
         answers[test_set], pytorch = Answers.join(ours), Answers.join(theirs)
@@ -60,4 +63,4 @@ def compare(
     worst = Gaps(*np.max([(gap.pose, gap.features, gap.probabilities) for gap in gaps], axis=0).tolist())
     limit, fault = PROBABILITY_LIMITS[subject.precision], worst.fault(subject.precision)
     share = float(np.concatenate(equal).mean())
-    return answers, Parity(differences, share, worst.probabilities, worst.pose, limit, fault)
+    return answers, Parity(differences, share, worst.probabilities, worst.pose, ties, limit, fault)

@@ -59,9 +59,7 @@ def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[li
 
 def answers_of(chunk: list[Trial], photos: Photos, outputs: Outputs) -> Answers:
     shown, steps = np.array([(trial.photo, trial.step) for trial in chunk]).T
-    return Answers(
-        shown, steps, photos.labels[shown], outputs["probabilities"], pose_angle(outputs["pose"][:, 0])
-    )
+    return Answers(shown, steps, photos.labels[shown], outputs["probabilities"], pose_angle(outputs["pose"][:, 0]))
 
 
 def answer_test_set(answer: Answer, photos: Photos, test_set: str, turns: int) -> Answers:

@@ -37,9 +37,7 @@ def open_subject(path: Path, backend: str = "auto", precision: str | None = None
     if path.is_dir():
         split = msgspec.json.decode(Bundle.open(path).verified(SPLIT).read_bytes(), type=Split)
         with Classifier(path, backend, precision) as opened:
-            yield Subject(
-                opened.outputs, opened.classes, opened.input_size, split, opened.backend, opened.precision
-            )
+            yield Subject(opened.outputs, opened.classes, opened.input_size, split, opened.backend, opened.precision)
     else:
         checkpoint = Checkpoint.load(path)
         size = checkpoint.model.to(best_device()).recipe.input_size

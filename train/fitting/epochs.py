@@ -25,14 +25,13 @@ from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import load_tensors, save_tensors
 from pstn.train.data.augmentation import TrainingViews, View
 from pstn.train.data.photos import Photos
+from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import training_precision
 from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 
 
-def train_epochs(
-    model: Model, photos: Photos, state: Path, after_epoch: Callable[[int, float], None]
-) -> None:
+def train_epochs(model: Model, photos: Photos, state: Path, after_epoch: Callable[[int, float], None]) -> None:
     """Train to the recipe's last epoch, from `state` if it exists. `after_epoch` gets its number and loss."""
     recipe, device = model.recipe, model.grid.device
     # The largest part of the batch that fits, and that adds up to the whole of it.
@@ -43,6 +42,7 @@ def train_epochs(
         views,
         part,
         sampler=DistributedSampler(views, num_replicas=1, rank=0, seed=recipe.seed),
+        generator=torch.Generator().manual_seed(recipe.seed),
         num_workers=min(8, os.cpu_count() or 1) if device.type == "cuda" else 0,
         # Batch normalization cannot train on a last batch of one.
         drop_last=part > 1 and len(photos) % part == 1,
@@ -78,14 +78,17 @@ class _Training(lightning.LightningModule):
         self.model.train()
 
     def training_step(self, batch: View) -> Tensor:
-        model, count = self.model, len(batch.pixels)
-        trace = model(batch.pixels, model.localizer.draw_noise(count, self.recipe.views))
-        labels = batch.label.repeat_interleave(self.recipe.views)
-        loss = F.cross_entropy(
-            trace.logits.flatten(0, 1), labels, label_smoothing=self.recipe.label_smoothing
+        trace = training_pass(self.model, batch.pixels, self.recipe.views)
+        labels = batch.label[:, None].expand(trace.logits.shape[:2])
+        by_view = F.cross_entropy(
+            trace.logits.transpose(1, 2),
+            labels,
+            reduction="none",
+            label_smoothing=self.recipe.label_smoothing,
         )
-        loss = loss + model.localizer.loss(trace.estimate, Pose.unpack(batch.pose))
-        self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=count)
+        loss = trace.over_samples(by_view[..., None]).mean()
+        loss = loss + self.model.localizer.loss(trace.estimate, Pose.unpack(batch.pose))
+        self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(labels))
         return loss
 
     def on_train_epoch_end(self) -> None:
@@ -103,9 +106,7 @@ class _Training(lightning.LightningModule):
         ]
         optimizer = torch.optim.AdamW(groups, self.recipe.learning_rate)
         steps = self.trainer.estimated_stepping_batches
-        cosine = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: (1 + math.cos(math.pi * step / steps)) / 2
-        )
+        cosine = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (1 + math.cos(math.pi * step / steps)) / 2)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
 
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from pstn.train.data.augmentation import TrainingViews
 from pstn.train.data.photos import Photos
+from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import mixed_precision
 from pstn.train.model.network import Head, Model
 
@@ -70,7 +71,7 @@ def _features(model: Model, photos: Photos, passes: int, title: str) -> Iterator
     batches = DataLoader(TrainingViews(photos, recipe), recipe.views_at_once, sampler=order)
     for batch in tqdm(batches, title, mininterval=1):
         with mixed_precision(device):
-            trace = model(batch.pixels.to(device), model.localizer.draw_noise(len(batch.pixels), 1))
+            trace = training_pass(model, batch.pixels.to(device), 1)
         yield trace.view_features.cpu(), batch.label
 
 
@@ -79,9 +80,7 @@ def _soften(head: Head, features: Tensor, labels: Tensor, smoothing: float) -> N
     """A discriminant's logits run into the thousands. Scale them to suit photos that it has not seen."""
     logits = head(features.to(head.centre.device)).cpu()
     scales = torch.logspace(-4, 0, 81)
-    losses = torch.stack(
-        [F.cross_entropy(scale * logits, labels, label_smoothing=smoothing) for scale in scales]
-    )
+    losses = torch.stack([F.cross_entropy(scale * logits, labels, label_smoothing=smoothing) for scale in scales])
     best = float(scales[losses.argmin()])
-    head.linear.weight *= best
-    head.linear.bias *= best
+    head.linear.weight.mul_(best)
+    head.linear.bias.mul_(best)

@@ -75,9 +75,7 @@ class RunFolder:
 
     def _make_way(self, out: Path, earlier: _Record | None) -> None:
         if earlier and not earlier.finished and earlier.scores:
-            raise PstnError(
-                f"{self.path} holds an unfinished run. Pass --resume, or delete it to start again."
-            )
+            raise PstnError(f"{self.path} holds an unfinished run. Pass --resume, or delete it to start again.")
         self.path.mkdir(parents=True, exist_ok=True)
         self.started.unlink(missing_ok=True)
         self.last_epoch.unlink(missing_ok=True)
@@ -90,9 +88,7 @@ class RunFolder:
         try:
             return msgspec.json.decode(read_text(self._file), type=_Record)
         except msgspec.DecodeError as error:
-            raise PstnError(
-                f"{self._file} is damaged ({error}). Delete {self.path} to start again."
-            ) from None
+            raise PstnError(f"{self._file} is damaged ({error}). Delete {self.path} to start again.") from None
 
     def _write(self) -> None:
         table = io.StringIO()
@@ -118,6 +114,4 @@ def _refuse_changes(earlier: _Record, recipe: Recipe, split: Split) -> None:
     if split != earlier.split:
         changed.append("other photos or another fold")
     if changed:
-        raise PstnError(
-            f"The run to resume had {', '.join(changed)}. Repeat its command, or choose another --out."
-        )
+        raise PstnError(f"The run to resume had {', '.join(changed)}. Repeat its command, or choose another --out.")

@@ -62,12 +62,14 @@ def train(recipe: Recipe, data: Path, out: Path, *, fold: int | None = None, res
 
     if run.started.exists():
         model.load_state_dict(load_tensors(run.started, f"Delete {run.path}, and train again."))
-    elif recipe.localizer_steps or recipe.probe_views:
+    elif recipe.warm_up_steps or recipe.probe_views:
         warm_up_localizer(model, training)
         fit_probe(model, training, validation)
         save_tensors(model.state_dict(), run.started)
     if not run.scores and (recipe.probe_views or not recipe.epochs):
         keep_if_best(0, None)
+    if METHODS[recipe.method].warm_up_steps:
+        model.localizer.requires_grad_(False)
     if recipe.epochs:
         train_epochs(model, training, run.last_epoch, keep_if_best)
     if not out.exists():

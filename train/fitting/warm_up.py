@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import logging
-
 import torch
-from torch.utils.data import DataLoader, RandomSampler
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from pstn.train.data.augmentation import TrainingViews
@@ -13,29 +11,25 @@ from pstn.train.data.photos import Photos
 from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 
-logger = logging.getLogger(__name__)
-
 _BATCH = 32
 
 
 def warm_up_localizer(model: Model, photos: Photos) -> None:
     recipe, localizer, device = model.recipe, model.localizer, model.grid.device
     parameters = [parameter for parameter in localizer.parameters() if parameter.requires_grad]
-    if not parameters or not recipe.localizer_steps:
+    if not parameters or not recipe.warm_up_steps:
         return
     optimizer = torch.optim.AdamW(parameters, weight_decay=recipe.weight_decay)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, recipe.localizer_learning_rate, total_steps=recipe.localizer_steps + 1
+        optimizer, recipe.localizer_learning_rate, total_steps=recipe.warm_up_steps + 1
     )
-    views = TrainingViews(photos, recipe)
-    batches = DataLoader(
-        views, _BATCH, sampler=RandomSampler(views, num_samples=recipe.localizer_steps * _BATCH)
-    )
+    pairs = torch.randint(len(photos), (recipe.warm_up_steps * _BATCH // 2,)).repeat_interleave(2)
+    batches = DataLoader(TrainingViews(photos, recipe), _BATCH, sampler=pairs.tolist())
     model.train()
     for batch in tqdm(batches, "Localizer", mininterval=1):
         noise = localizer.draw_noise(len(batch.pixels), recipe.views)
         estimate = model.localize(model.normalize(batch.pixels.to(device)), noise)
-        loss = localizer.loss(estimate, Pose.unpack(batch.pose.to(device)))
+        loss = localizer.warm_up_loss(estimate, Pose.unpack(batch.pose.to(device)), batch.mirrored.to(device))
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(parameters, recipe.gradient_norm)

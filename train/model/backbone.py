@@ -50,12 +50,11 @@ class Backbone(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         """N×3×H×W, normalized, to N×width."""
-        features: Tensor
         if not self.layers:
-            features = self.network(views)
+            features: Tensor = self.network(views)
             return features
         options = {"return_prefix_tokens": True} if self.has_class_token else {}
-        parts = []
+        parts: list[Tensor] = []
         for layer in self.network.forward_intermediates(
             views, indices=self.layers, norm=True, stop_early=True, intermediates_only=True, **options
         ):

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from pstn.runtime.arrays import Outputs, Pixels, join_outputs
+from pstn.runtime.agreement import POSE_LIMIT, Gaps, measure_gaps
+from pstn.runtime.arrays import Floats, Outputs, Pixels, join_outputs
 from pstn.train.model.network import Model
 
 
@@ -19,16 +22,51 @@ class Eager:
     noise: Tensor
     temperature: float = 1.0
 
-    def __call__(self, images: Pixels) -> Outputs:
+    def __call__(self, images: Pixels, ranking: Floats | None = None) -> Outputs:
         """N×H×W×3 of any length, run a few at a time."""
         step = max(1, self.model.recipe.views_at_once // len(self.noise))
         parts = []
         with torch.no_grad(), _without_tf32():
             for start in range(0, len(images), step):
-                pixels = torch.tensor(images[start : start + step], device=self.model.grid.device)
-                outputs = self.model(pixels, self.noise).outputs(self.temperature)
+                rows = slice(start, start + step)
+                ranks = None if ranking is None else self._tensor(ranking[rows])
+                outputs = self.model(self._tensor(images[rows]), self.noise, ranks).outputs(self.temperature)
                 parts.append({name: values.cpu().numpy() for name, values in outputs.items()})
         return join_outputs(parts)
+
+    def gaps(self, images: Pixels, expected: Outputs, found: Outputs) -> tuple[Gaps, int]:
+        """How far `found` is from this model's `expected`, and at how many ties the two took different poses.
+
+        Rounding may break a tie either way. There the model takes the peaks of the other's posterior, and all
+        outputs are compared again. The posteriors are among them, so only a tied peak can pass.
+        """
+        gaps = measure_gaps(expected, found)
+        tied = _differ(expected["pose"], found["pose"])
+        if "posterior" not in expected or not tied.any():
+            return gaps, 0
+        settled = {name: values.copy() for name, values in expected.items()}
+        for name, values in self(images[tied], found["posterior"][tied]).items():
+            settled[name][tied] = values
+        return measure_gaps(settled, found), int(tied.sum())
+
+    def near_ties(self, images: Pixels) -> NDArray[np.bool_]:
+        """For each image, whether an error in its posterior far above FP32's could change its poses."""
+        near = np.zeros(len(images), bool)
+        with torch.no_grad():
+            normalized = self.model.normalize(self._tensor(images))
+            plain = self.model.localize(normalized, self.noise)
+            if plain.posterior is not None:
+                for nudge in np.random.default_rng(0).uniform(0.998, 1.002, (12, plain.posterior.shape[1])):
+                    nudged = self.model.localize(normalized, self.noise, plain.posterior * self._tensor(nudge))
+                    near |= _differ(plain.poses.cpu().numpy(), nudged.poses.cpu().numpy())
+        return near
+
+    def _tensor(self, array: NDArray[np.generic]) -> Tensor:
+        return torch.tensor(array, device=self.model.grid.device)
+
+
+def _differ(poses: Floats, others: Floats) -> NDArray[np.bool_]:
+    return np.asarray(np.abs(poses - others).max((1, 2, 3)) > POSE_LIMIT)
 
 
 def best_device() -> torch.device:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,10 @@ class Estimate:
     """N×K×2×3, the mean or best one first."""
     sampled: Tensor | None
     """N×S×2×3, the poses that the backbone sees. None where it sees the image itself."""
+    weights: Tensor | None = field(default=None, kw_only=True)
+    """N×S, summing to 1. None where the samples count equally."""
+    posterior: Tensor | None = field(default=None, kw_only=True)
+    """N×A over evenly spaced angles, counter-clockwise from 0, where the poses are picked from one."""
 
 
 class Localizer(nn.Module):
@@ -24,13 +28,20 @@ class Localizer(nn.Module):
     noise_size = 0
     """Random numbers per sample."""
 
-    def forward(self, images: Tensor, noise: Tensor) -> Estimate:
-        """Normalized images N×3×H×W, and noise S×noise_size or N×S×noise_size."""
+    def forward(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> Estimate:
+        """Normalized images N×3×H×W, and noise S×noise_size or N×S×noise_size.
+
+        A localizer that picks its poses from a posterior picks them from `ranking`, N×A, if that is given.
+        """
         return Estimate(torch.eye(2, 3, device=images.device).expand(images.shape[0], 1, 2, 3), None)
 
     def loss(self, estimate: Estimate, applied: Pose) -> Tensor:
         """What this localizer adds to the classification loss, given the N poses that augmentation applied."""
         return estimate.poses.new_zeros(())
+
+    def warm_up_loss(self, estimate: Estimate, applied: Pose, mirrored: Tensor) -> Tensor:
+        """What it learns from alone. Rows 2i and 2i + 1 are views of one photo, and `mirrored` is N booleans."""
+        return self.loss(estimate, applied)
 
     def draw_noise(self, *shape: int) -> Tensor:
         """shape×noise_size, from torch's global generator."""

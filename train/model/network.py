@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pstn.train.geometry import sample, square_grid
 from pstn.train.choices import METHODS
+from pstn.train.geometry import sample, square_grid
 from pstn.train.model.backbone import Backbone, Tokenizer
+from pstn.train.model.equivariant import Equivariant
 from pstn.train.model.localizer import Estimate, Localizer
 from pstn.train.model.token_gauss import TokenGauss
 from pstn.train.model.weights import create_network
@@ -33,11 +34,20 @@ class Trace:
 
     def outputs(self, temperature: float) -> dict[str, Tensor]:
         """The graph's outputs."""
-        mean = self.logits.softmax(-1).mean(1)
+        mean = self.over_samples(self.logits.softmax(-1))
         # The floor keeps the logarithm finite, and is a normal number in FP32 on every device.
         probabilities = (mean.clamp(min=1e-37).log() / temperature).softmax(-1)
-        features = self.view_features.reshape(-1, self.logits.shape[1], self.view_features.shape[1]).mean(1)
-        return {"probabilities": probabilities, "pose": self.estimate.poses, "features": features}
+        features = self.view_features.reshape(-1, self.logits.shape[1], self.view_features.shape[1])
+        outputs = {"probabilities": probabilities, "pose": self.estimate.poses}
+        outputs["features"] = self.over_samples(features)
+        if self.estimate.posterior is not None:
+            outputs["posterior"] = self.estimate.posterior
+        return outputs
+
+    def over_samples(self, values: Tensor) -> Tensor:
+        """The mean of N×S×C, weighted as the localizer weights its poses."""
+        weights = self.estimate.weights
+        return values.mean(1) if weights is None else (values * weights[..., None]).sum(1)
 
 
 class Head(nn.Module):
@@ -75,18 +85,18 @@ class Model(nn.Module):
         self.head = Head(self.backbone.width, classes, recipe.dropout)
         self.eval()
 
-    def forward(self, pixels: Tensor, noise: Tensor) -> Trace:
+    def forward(self, pixels: Tensor, noise: Tensor, ranking: Tensor | None = None) -> Trace:
         """uint8 pixels N×H×W×3, and noise S×P for all of them or N×S×P."""
         images = self.normalize(pixels)
-        return self.classify(images, self.localize(images, noise))
+        return self.classify(images, self.localize(images, noise, ranking))
 
     def normalize(self, pixels: Tensor) -> Tensor:
         # The cast comes first: TensorRT allows nothing else on uint8.
         return (pixels.float().permute(0, 3, 1, 2) - self.pixel_mean) / self.pixel_spread
 
-    def localize(self, images: Tensor, noise: Tensor) -> Estimate:
+    def localize(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> Estimate:
         with _full_precision(images):
-            estimate: Estimate = self.localizer(images, noise.to(images.device))
+            estimate: Estimate = self.localizer(images, noise.to(images.device), ranking)
         return estimate
 
     def classify(self, images: Tensor, estimate: Estimate) -> Trace:
@@ -118,6 +128,8 @@ class Model(nn.Module):
 def _create_localizer(recipe: Recipe, backbone: Backbone) -> Localizer:
     if METHODS[recipe.method].localizer == "none":
         return Localizer()
+    if METHODS[recipe.method].localizer == "equivariant":
+        return Equivariant(recipe)
     if backbone.has_tokenizer:
         return TokenGauss(Tokenizer(backbone.network.patch_embed), recipe)
     patch = max(1, recipe.input_size // recipe.token_grid)

@@ -68,7 +68,7 @@ class TokenGauss(Localizer):
             self.mean_head.bias.copy_(torch.tensor([0.0, -3.0, -3.0, 0.0, 0.0]))
             self.variance_head.bias.fill_(math.atanh(0.95))
 
-    def forward(self, images: Tensor, noise: Tensor) -> GaussianEstimate:
+    def forward(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> GaussianEstimate:
         encoded = self.encoder(images)
         raw = self.mean_head(encoded)
         angle = math.pi * raw[:, :1].tanh()

@@ -104,10 +104,9 @@ def _read_weights(source: str) -> dict[str, Tensor]:
             raise PstnError(f"{source} is no file, and the Hub says: {cause} {_OTHER_SOURCES}") from None
     if not path.is_file():
         raise PstnError(f"There is no weights file {path}. {_OTHER_SOURCES}")
+    state: Any
     try:
-        state = (
-            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        )
+        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
         state = clean_state_dict(state.get("state_dict", state.get("model", state)))
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError):
         raise PstnError(f"{path} is not a plain state dict. Save the weights as .safetensors.") from None

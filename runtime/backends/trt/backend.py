@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
+import math
 from typing import Any
 
 import numpy as np
@@ -20,20 +20,15 @@ class UnloadableEngineError(PstnError):
     """TensorRT refuses these bytes, as it does an engine from another GPU."""
 
 
-@dataclass(frozen=True)
-class _Buffer:
-    host: Any
-    """A pinned array, with a row for each image of the largest batch."""
-    device: Any
-
-
 class TensorRTBackend:
     name = "tensorrt"
 
     def __init__(self, trt: Any, gpu: Gpu, engine: bytes, precision: str, max_batch: int) -> None:
         self.precision, self.device = precision, f"{gpu.name}, TensorRT {trt.__version__}"
         self._trt, self._gpu, self._max_batch = trt, gpu, max_batch
-        self._buffers: dict[str, _Buffer] = {}
+        # By tensor, with a row for each image of the largest batch. The host's are pinned arrays.
+        self._on_host: dict[str, Any] = {}
+        self._on_device: dict[str, Any] = {}
         self._runtime: Any = None
         self._engine: Any = None
         self._execution: Any = None
@@ -63,10 +58,10 @@ class TensorRTBackend:
                 self._engine = None
                 self._runtime = None
                 self._stream = None
-                while self._buffers:
-                    _, buffer = self._buffers.popitem()
-                    buffer.device.free()
-                    buffer.host.base.free()
+                while self._on_device:
+                    self._on_device.popitem()[1].free()
+                while self._on_host:
+                    self._on_host.popitem()[1].base.free()
         self._gpu.release()
 
     def _load(self, engine: bytes) -> None:
@@ -79,9 +74,7 @@ class TensorRTBackend:
             raise UnloadableEngineError(f"TensorRT cannot load the engine ({reason}). Run pstn-doctor.")
         self._execution = self._engine.create_execution_context()
         if self._execution is None:
-            raise PstnError(
-                f"TensorRT cannot start the engine ({take_errors(self._trt)}). {OUT_OF_MEMORY_REMEDY}"
-            )
+            raise PstnError(f"TensorRT cannot start the engine ({take_errors(self._trt)}). {OUT_OF_MEMORY_REMEDY}")
 
     def _allocate(self) -> None:
         cuda, engine = self._gpu.cuda, self._engine
@@ -92,27 +85,26 @@ class TensorRTBackend:
             name = engine.get_tensor_name(index)
             # The types are the bundle format's. trt.nptype would need a numpy that JetPack may lack.
             dtype = np.uint8 if name == _INPUT else np.float32
-            host = cuda.pagelocked_empty(tuple(self._execution.get_tensor_shape(name)), dtype)
-            self._buffers[name] = buffer = _Buffer(host, cuda.mem_alloc(host.nbytes))
-            self._require(self._execution.set_tensor_address(name, int(buffer.device)), f"bind {name}")
+            shape = tuple(self._execution.get_tensor_shape(name))
+            self._on_device[name] = cuda.mem_alloc(math.prod(shape) * np.dtype(dtype).itemsize)
+            self._on_host[name] = cuda.pagelocked_empty(shape, dtype)
+            self._require(self._execution.set_tensor_address(name, int(self._on_device[name])), f"bind {name}")
 
     def _run_once(self, images: Pixels) -> Outputs:
         cuda, stream, count = self._gpu.cuda, self._stream, len(images)
-        image = self._buffers[_INPUT]
-        outputs = {name: buffer for name, buffer in self._buffers.items() if name != _INPUT}
+        used = {name: host[:count] for name, host in self._on_host.items()}
+        image = used.pop(_INPUT)
         self._require(self._execution.set_input_shape(_INPUT, images.shape), f"take the shape {images.shape}")
-        image.host[:count] = images
+        image[:] = images
         try:
-            cuda.memcpy_htod_async(image.device, image.host[:count], stream)
+            cuda.memcpy_htod_async(self._on_device[_INPUT], image, stream)
             self._require(self._execution.execute_async_v3(stream.handle), "run")
-            for buffer in outputs.values():
-                cuda.memcpy_dtoh_async(buffer.host[:count], buffer.device, stream)
+            for name, host in used.items():
+                cuda.memcpy_dtoh_async(host, self._on_device[name], stream)
         finally:
             stream.synchronize()
-        return {name: np.array(buffer.host[:count]) for name, buffer in outputs.items()}
+        return {name: host.copy() for name, host in used.items()}
 
     def _require(self, succeeded: bool, action: str) -> None:
         if not succeeded:
-            raise PstnError(
-                f"The TensorRT engine failed to {action}: {take_errors(self._trt)}. Run pstn-doctor."
-            )
+            raise PstnError(f"The TensorRT engine failed to {action}: {take_errors(self._trt)}. Run pstn-doctor.")

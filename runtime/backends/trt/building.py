@@ -23,16 +23,12 @@ class EngineBuilder:
     def __init__(self, trt: Any, graph: Path, capacity: Capacity) -> None:
         self._trt, self._graph = trt, graph
         self._builder = trt.Builder(shared_logger(trt))
-        self.network = self._builder.create_network(
-            1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-        )
+        self.network = self._builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         # The parser owns the weights, so it has to outlive the build.
         self._parser = trt.OnnxParser(self.network, shared_logger(trt))
         if not self._parser.parse_from_file(str(graph)):
             errors = "; ".join(str(self._parser.get_error(index)) for index in range(self._parser.num_errors))
-            raise PstnError(
-                f"TensorRT cannot parse {graph}: {errors}. Use --backend cuda, or another backbone."
-            )
+            raise PstnError(f"TensorRT cannot parse {graph}: {errors}. Use --backend cuda, or another backbone.")
         self.config = self._builder.create_builder_config()
         # TF32 has a 10-bit mantissa, which would spoil the geometry of an FP16 graph too.
         self.config.clear_flag(trt.BuilderFlag.TF32)
@@ -55,9 +51,7 @@ class EngineBuilder:
             engine = self._builder.build_serialized_network(self.network, self.config)
             del monitor  # Named until here, since the config holds no reference of its own on every version.
         if engine is None:
-            raise PstnError(
-                f"TensorRT could not build {self._graph}: {take_errors(self._trt)}. {OUT_OF_MEMORY_REMEDY}"
-            )
+            raise PstnError(f"TensorRT could not build {self._graph}: {take_errors(self._trt)}. {OUT_OF_MEMORY_REMEDY}")
         return bytes(engine), bytes(cache.serialize())
 
 

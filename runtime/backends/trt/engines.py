@@ -23,22 +23,16 @@ def open_engine(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
     trt, gpu = load_tensorrt(), Gpu()
     graph, reference = bundle.graph(precision), bundle.reference()
     node = "{} sm{}{} trt{}".format(gpu.name, *gpu.capability, trt.__version__)
-    slot = EngineSlot(
-        bundle.path, bundle.manifest.hashes[GRAPHS[precision]], precision, capacity.max_batch, node
-    )
+    slot = EngineSlot(bundle.path, bundle.manifest.hashes[GRAPHS[precision]], precision, capacity.max_batch, node)
 
     def start(engine: bytes) -> Backend:
-        return checked(
-            TensorRTBackend(trt, gpu, engine, precision, capacity.max_batch), reference, capacity.max_batch
-        )
+        return checked(TensorRTBackend(trt, gpu, engine, precision, capacity.max_batch), reference, capacity.max_batch)
 
     def start_cached(engine: bytes | None) -> Backend | None:
         try:
             return None if engine is None else start(engine)
         except (UnloadableEngineError, WrongAnswersError) as error:
-            logger.warning(
-                "The cached %s engine is of no use here, and will be rebuilt: %s", precision, error
-            )
+            logger.warning("The cached %s engine is of no use here, and will be rebuilt: %s", precision, error)
             return None
 
     cached = slot.read()
@@ -49,12 +43,8 @@ def open_engine(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
         if (latest := slot.read()) != cached and (backend := start_cached(latest)):
             return backend
         if (rejection := slot.rejection_path()).exists():
-            raise WrongAnswersError(
-                f"{read_text(rejection)} (found before; delete {rejection} to build it again)"
-            )
-        logger.info(
-            "Building the %s engine for %s. This happens once, and may take minutes.", precision, gpu.name
-        )
+            raise WrongAnswersError(f"{read_text(rejection)} (found before; delete {rejection} to build it again)")
+        logger.info("Building the %s engine for %s. This happens once, and may take minutes.", precision, gpu.name)
         began = time.monotonic()
         try:
             with gpu.current():

@@ -49,9 +49,7 @@ def _load_driver() -> Any:
     try:
         import pycuda.driver as cuda
     except ModuleNotFoundError:
-        raise NotInstalledError(
-            "pycuda is not installed; pstn's `trt` and `jetson` extras have it."
-        ) from None
+        raise NotInstalledError("pycuda is not installed; pstn's `trt` and `jetson` extras have it.") from None
     except ImportError as error:
         raise BackendUnavailableError(no_driver.format(error)) from None
     try:

@@ -1,0 +1,34 @@
+"""Making a sharp, well-lit photo look like a crop from a trap."""
+
+from __future__ import annotations
+
+import math
+
+import cv2
+import numpy as np
+
+from pstn.runtime.arrays import Pixels
+
+LOOSEST_SIZE = 1.4
+LOOSEST_OFFSET = 0.15
+"""Of the specimen's width."""
+
+
+def degrade(pixels: Pixels, random: np.random.RandomState) -> Pixels:
+    """A colour cast, fewer pixels, blur and JPEG, each of a random strength. Square H×W×3 to the same."""
+    size = len(pixels)
+    side = max(16, round(size * random.uniform(0.35, 1)))
+    small = cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
+    gains = np.exp(random.uniform(-0.25, 0.25) + random.uniform(-0.1, 0.1, 3))
+    tinted = cv2.transform(small, np.diag(gains))
+    blurred = cv2.GaussianBlur(tinted, (0, 0), random.uniform(0.2, 1.0))
+    _, jpeg = cv2.imencode(".jpg", blurred, [cv2.IMWRITE_JPEG_QUALITY, random.randint(40, 96)])
+    decoded = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
+    return np.asarray(cv2.resize(decoded, (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
+
+
+def loose_box(offset: float, random: np.random.RandomState) -> tuple[float, tuple[float, float]]:
+    """The specimen's scale and centre in a box that is too large, and `offset` of its width off centre."""
+    scale, direction = 1 / random.uniform(1, LOOSEST_SIZE), random.uniform(-math.pi, math.pi)
+    distance = 2 * offset * scale
+    return scale, (distance * math.cos(direction), distance * math.sin(direction))

@@ -1,0 +1,165 @@
+"""A localizer that follows rotation by construction.
+
+It finds the specimen's centre and size, and reads the disc around them in polar coordinates. There a turn is a
+cyclic shift, which circular convolutions follow, so one logit per angle is a whole posterior.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pstn.train.geometry import Pose, matrix_angle, sample, square_grid
+from pstn.train.model.localizer import Estimate, Localizer
+from pstn.train.recipe import Recipe
+
+WORKING_SIZE = 56
+ANGLES, RADII = 48, 16
+_STEP = 2 * math.pi / ANGLES
+_PEAK_REACH = 3
+"""A peak is the largest within this many angles on either side."""
+_FINDER_WEIGHT = 5.0
+_TARGET_CONCENTRATION, _HEAD_UP_CONCENTRATION = 60.0, 40.0
+
+
+@dataclass(frozen=True)
+class PolarEstimate(Estimate):
+    centre: Tensor
+    """N×2"""
+    log_size: Tensor
+    """N"""
+    log_posterior: Tensor
+    """N×ANGLES"""
+
+
+class Finder(nn.Module):
+    """Images N×3×h×w to centre and log size, N×3. Every place votes, weighted by how sure it is."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        plan = [(3, width // 4, 2, 1), (width // 4, width // 2, 2, 1)]
+        plan += [(width // 2, width // 2, 1, dilation) for dilation in (1, 2, 3)]
+        layers: list[nn.Module] = []
+        for inputs, outputs, stride, dilation in plan:
+            convolution = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False)
+            layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
+        self.votes = nn.Sequential(*layers, nn.Conv2d(width // 2, 4, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        votes = self.votes(_standardized(images))
+        places = square_grid(votes.shape[-1]).to(votes.device) * votes.new_tensor([1, 1, 0])[:, None, None]
+        weights = votes[:, :1].flatten(2).softmax(-1)
+        found: Tensor = (weights * (places + votes[:, 1:] / 4).flatten(2)).sum(-1)
+        return found
+
+
+class _CircularBlock(nn.Module):
+    """N×C×radii×ANGLES to half the radii. It never strides along the angle, which would break the shift."""
+
+    def __init__(self, inputs: int, outputs: int, dilation: int) -> None:
+        super().__init__()
+        self.reach = 2 * dilation
+        self.convolution = nn.Conv2d(inputs, outputs, (3, 5), (2, 1), (1, 0), (1, dilation), bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, polar: Tensor) -> Tensor:
+        return F.relu(self.norm(self.convolution(_wrapped(polar, self.reach))))
+
+
+class Equivariant(Localizer):
+    polar_grid: Tensor
+    quarter_turns: Tensor
+    small_grid: Tensor
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        width = recipe.localizer_width
+        self.reduction = max(1, recipe.input_size // WORKING_SIZE)
+        self.finder = Finder(width)
+        widths = (3, width // 2, 3 * width // 4, width, width)
+        blocks = [_CircularBlock(widths[i], widths[i + 1], dilation) for i, dilation in enumerate((1, 2, 4, 6))]
+        self.compass = nn.Sequential(*blocks, nn.Conv2d(width, 1, 1))
+        self.head_up_logit = nn.Parameter(torch.zeros(()))
+        """Learned: what share of the training photos are head-up."""
+
+        radii, angles = (torch.arange(RADII)[:, None] + 0.5) / RADII, torch.arange(ANGLES) * _STEP
+        polar = torch.stack([-radii * angles.sin(), -radii * angles.cos(), torch.ones(RADII, ANGLES)])
+        turns = Pose.similarity(torch.arange(4) * math.pi / 2, torch.ones(4), torch.zeros(4, 2)).matrix()
+        self.register_buffer("polar_grid", polar, persistent=False)
+        self.register_buffer("quarter_turns", turns.round(), persistent=False)
+        self.register_buffer("small_grid", square_grid(recipe.input_size // self.reduction), persistent=False)
+
+    def forward(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> PolarEstimate:
+        """Only the length of `noise` counts: the S highest peaks are the poses."""
+        small = F.avg_pool2d(images, self.reduction)
+        found = self.finder(small) if self.training else self._find_in_quarter_turns(small)
+        centre, log_size = found[:, :2], found[:, 2]
+        # The finder has its own targets. The compass should not bend it toward easier angles.
+        shift, size = centre.detach().clamp(-1, 1), log_size.detach().clamp(-1.5, 0.5).exp()
+        disc = Pose.similarity(torch.zeros_like(size), size, shift).matrix()[:, None]
+        logits = self.compass(_standardized(sample(small, disc, self.polar_grid))).flatten(1)
+        log_posterior = logits.log_softmax(1)
+        posterior = log_posterior.exp()
+        peaks = _peaks(posterior if ranking is None else ranking, min(noise.shape[-2], ANGLES))
+        angles = _refined_angles(logits).gather(1, peaks)
+        every = torch.ones_like(angles)
+        poses = Pose.similarity(angles, size[:, None] * every, shift[:, None] * every[..., None]).matrix()
+        weights = logits.gather(1, peaks).softmax(1)
+        return PolarEstimate(poses, poses, centre, log_size, log_posterior, weights=weights, posterior=posterior)
+
+    def warm_up_loss(self, estimate: Estimate, applied: Pose, mirrored: Tensor) -> Tensor:
+        """Each photo's own angle is unknown, so it is summed out: what counts is that its two views agree on it.
+
+        A mirrored view has to agree on the negated angle. For a symmetric animal only head or tail can.
+        """
+        assert isinstance(estimate, PolarEstimate)
+        matrix = applied.matrix()
+        place = F.smooth_l1_loss(estimate.centre, applied.shift, beta=0.02)
+        size = F.smooth_l1_loss(estimate.log_size, applied.scale.log().mean(1), beta=0.02)
+        angles = torch.arange(ANGLES, device=matrix.device) * _STEP
+        own = torch.arange(2 * ANGLES, device=matrix.device) * _STEP / 2
+        in_view = matrix_angle(matrix)[:, None] + torch.where(mirrored[:, None], -own, own)
+        targets = (_TARGET_CONCENTRATION * (angles - in_view[..., None]).cos()).softmax(-1)
+        fit = (targets * estimate.log_posterior[:, None]).sum(-1).unflatten(0, (-1, 2)).sum(1)
+        # The factor lets this one number cross its range within a short warm-up.
+        share = (10 * self.head_up_logit).sigmoid()
+        prior = share * (_HEAD_UP_CONCENTRATION * own.cos()).softmax(0) + (1 - share) / len(own)
+        disagreement: Tensor = -(fit + prior.log()).logsumexp(1).mean() / 2
+        return disagreement + _FINDER_WEIGHT * (place + size)
+
+    def _find_in_quarter_turns(self, small: Tensor) -> Tensor:
+        """The mean over four turns of the image, with which the finder follows a quarter turn exactly."""
+        turns = self.quarter_turns
+        found = self.finder(sample(small, turns.expand(small.shape[0], 4, 2, 3), self.small_grid)).reshape(-1, 4, 3)
+        centres = (turns[:, :, :2] * found[:, :, None, :2]).sum(-1)
+        return torch.cat([centres, found[:, :, 2:]], -1).mean(1)
+
+
+def _standardized(images: Tensor) -> Tensor:
+    """Free of the lamp's colour and strength."""
+    centred = images - images.mean((2, 3), keepdim=True)
+    return centred / ((centred * centred).mean((1, 2, 3), keepdim=True) + 1e-3).sqrt()
+
+
+def _wrapped(values: Tensor, reach: int) -> Tensor:
+    return torch.cat([values[..., -reach:], values, values[..., :reach]], -1)
+
+
+def _peaks(posterior: Tensor, count: int) -> Tensor:
+    """N×count indices of angles: the peaks by height, and after them the other angles."""
+    nearby = F.max_pool1d(_wrapped(posterior, _PEAK_REACH)[:, None], 2 * _PEAK_REACH + 1, 1)[:, 0]
+    return torch.where(posterior >= nearby, posterior, -1 / (posterior + 1e-30)).topk(count).indices
+
+
+def _refined_angles(logits: Tensor) -> Tensor:
+    """For each angle, the top of the parabola through it and its neighbours. Tied neighbours give the same top."""
+    around = _wrapped(logits, 1)
+    before, after = around[:, :-2], around[:, 2:]
+    # The floor keeps a flat posterior from magnifying rounding.
+    curvature = (2 * logits - before - after).clamp(min=0.05)
+    offset = ((after - before) / (2 * curvature)).clamp(-0.5, 0.5)
+    return (torch.arange(ANGLES, device=logits.device) + offset) * _STEP
