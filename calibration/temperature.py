@@ -43,13 +43,9 @@ def calibrate(path: Path, data: Path) -> Calibration:
     answers = answer_validation(checkpoint.eager(), photos)
     temperature = fit_temperature(answers)
     after = at_temperature(answers, temperature).log_loss()
-    logger.info(
-        "Log loss on %d validation photos: %.3f before, %.3f after.", len(photos), answers.log_loss(), after
-    )
+    logger.info("Log loss on %d validation photos: %.3f before, %.3f after.", len(photos), answers.log_loss(), after)
     if not LOWEST < temperature < HIGHEST:
-        logger.warning(
-            "The temperature is at the end of its range. More validation photos would fit it better."
-        )
+        logger.warning("The temperature is at the end of its range. More validation photos would fit it better.")
     calibration = Calibration(temperature)
     replace(checkpoint, calibration=calibration).save(path)
     return calibration

@@ -48,9 +48,7 @@ def draw_specimen(species: Species, random: np.random.Generator) -> Floats:
     wing, mark, body = paint(species.wing), paint(species.mark), paint((60, 45, 35))
     for side in (-1, 1):
         reach = side * span
-        cv2.fillPoly(
-            canvas, [np.array([at(0, -0.55), at(0.6 * reach, -0.2), at(reach, 0.5), at(0, 0.62)])], wing
-        )
+        cv2.fillPoly(canvas, [np.array([at(0, -0.55), at(0.6 * reach, -0.2), at(reach, 0.5), at(0, 0.62)])], wing)
         cv2.line(canvas, at(0, -0.62), at(side * random.uniform(0.15, 0.35), -0.85), body, 2)
         if species.pattern == "band":
             cv2.line(canvas, at(0, 0.2), at(0.72 * reach, 0.15), mark, 13)
@@ -62,12 +60,12 @@ def draw_specimen(species: Species, random: np.random.Generator) -> Floats:
                 cv2.line(canvas, at(0.3 * share * reach, -0.3), at(share * reach, 0.46), mark, 4)
     cv2.ellipse(canvas, at(0, -0.1), (6, 38), 0, 0, 360, body, -1)
     cv2.circle(canvas, at(0, -0.58), 9, body, -1)
-    return (canvas / np.array([1, 1, 1, 255])).astype(np.float32)
+    return np.asarray(canvas / np.array([1, 1, 1, 255]), np.float32)
 
 
 def draw_sheet(height: int, width: int, random: np.random.Generator) -> Pixels:
     """Unevenly lit cloth."""
-    y, x = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]  # type: ignore[misc]
+    y, x = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]
     light = random.uniform(195, 230) + random.uniform(-10, 10) * x + random.uniform(-10, 10) * y
     cloth = light[..., None] + random.uniform(-6, 6, 3) + random.normal(0, 2, (height, width, 1))
     return np.asarray(cloth.clip(0, 255), np.uint8)
@@ -80,7 +78,7 @@ def place(sheet: Pixels, specimen: Floats, centre: tuple[float, float], size: fl
     left, top = (max(0, round(middle - side * 0.75)) for middle in centre)
     patch = sheet[top : top + 2 * side, left : left + 2 * side]
     matrix = cv2.getRotationMatrix2D(((side - 1) / 2, (side - 1) / 2), degrees, 1)
-    matrix[:, 2] += np.subtract(centre, (left, top)) - side / 2
+    matrix[:, 2] = matrix[:, 2] + np.subtract(centre, (left, top)) - side / 2
     turned = cv2.warpAffine(small, matrix, patch.shape[1::-1])
     patch[:] = (patch * (1 - turned[..., 3:]) + turned[..., :3]).clip(0, 255)
 

@@ -1,0 +1,46 @@
+"""The whole path on drawn specimens: train, calibrate, export through the parity gate, and classify."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from examples.drawn_moths import draw_folder
+
+FOLDER = Path("demo")
+LEAST_SHARE_NAMED = 0.9
+
+
+def run(command: str, *arguments: object) -> str:
+    words = [str(argument) for argument in arguments]
+    print("\n$", command, *words, flush=True)
+    done = subprocess.run([Path(sys.executable).with_name(command), *words], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        sys.exit(f"The demo failed in {command}.")
+    return done.stdout
+
+
+def main() -> None:
+    print("The specimens in this demo are drawn, not photographed. It shows the path, and not real accuracy.")
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    photos = draw_folder(FOLDER / "photos", 80, seed=0)
+    unseen = draw_folder(FOLDER / "unseen", 40, seed=1, turned=True)
+    checkpoint, bundle = FOLDER / "ours.pt", FOLDER / "ours.pstn"
+
+    run("pstn-train", "--data", photos, "--out", checkpoint, "--recipe", Path(__file__).with_suffix(".toml"))
+    run("pstn-calibrate", "--checkpoint", checkpoint, "--data", photos)
+    run("pstn-export", "--checkpoint", checkpoint)
+    lines = run("pstn-infer", "--model", bundle, "--crops", "--format", "jsonl", unseen).splitlines()
+
+    records = [json.loads(line) for line in lines]
+    named = sum(record["detections"][0]["label"] == Path(record["source"]).parent.name for record in records)
+    print(f"\nNamed {named} of {len(records)} unseen drawn specimens, each turned at random.")
+    if named < LEAST_SHARE_NAMED * len(records):
+        sys.exit(f"The demo failed: that is under {LEAST_SHARE_NAMED:.0%}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,218 @@
+import copy
+import json
+import shutil
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from pstn.export import bundling
+from pstn.export.gate import pass_gate
+from pstn.export.graph import trace_graph
+from pstn.export.half import to_half
+from pstn.export.ranges import largest_values
+from pstn.export.traps import find_traps
+from pstn.runtime import Classifier
+from pstn.runtime.arrays import pose_angle
+from pstn.runtime.bundle import Bundle, Calibration, Reference
+from pstn.runtime.errors import WrongAnswersError
+from pstn.train.checkpoint import Checkpoint
+from tests.helpers import ROOT, SMALL_SWIN, call, write_recipe
+
+GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx"}
+
+
+def first(model, op_type):
+    return next(node for node in model.graph.node if node.op_type == op_type)
+
+
+def set_sampling(model, name, value):
+    next(attribute for attribute in first(model, "GridSample").attribute if attribute.name == name).s = value
+
+
+def swap_channels(model):
+    cast = next(node for node in model.graph.node if node.op_type == "Cast" and node.input[0] == "image")
+    position, name = list(model.graph.node).index(cast), cast.output[0]
+    cast.output[0] = "rgb"
+    model.graph.initializer.append(numpy_helper.from_array(np.array([2, 1, 0]), "bgr"))
+    model.graph.node.insert(position + 1, helper.make_node("Gather", ["rgb", "bgr"], [name], axis=3))
+
+
+def change_noise(model):
+    [noise] = [tensor for tensor in model.graph.initializer if list(tensor.dims) == [3, 5]]
+    noise.CopyFrom(numpy_helper.from_array(np.random.default_rng(1).standard_normal((3, 5), np.float32), noise.name))
+
+
+def test_the_test_model_really_varies(bundle):
+    """Else any graph would pass."""
+    outputs = Bundle.open(bundle).reference().outputs
+    assert len(set(outputs["probabilities"].argmax(1))) >= 3
+    assert np.ptp(outputs["probabilities"], axis=0).min() > 0.3
+    assert np.ptp(pose_angle(outputs["pose"][:, 0])) > 30
+    assert np.ptp(outputs["pose"], axis=1).max() > 0.02
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("fp16", 1e-2)])
+@pytest.mark.parametrize("batch", [1, 7])
+def test_the_bundle_answers_new_images_as_pytorch_does(checkpoint, bundle, precision, limit, batch):
+    loaded = Checkpoint.load(checkpoint)
+    images = np.ascontiguousarray(np.rot90(loaded.images, axes=(1, 2)))
+    with Classifier(bundle, "cpu", precision, max_batch=batch) as classifier:
+        found, expected = classifier.outputs(images), loaded.eager()(images)
+    assert found["pose"].shape == (8, 4, 2, 3)
+    np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=limit, rtol=0)
+    np.testing.assert_allclose(found["pose"], expected["pose"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("precision", GRAPHS)
+@pytest.mark.parametrize(
+    ("spoil", "stage"),
+    [
+        (lambda model: set_sampling(model, "mode", b"nearest"), "sampling"),
+        (lambda model: set_sampling(model, "padding_mode", b"zeros"), "sampling"),
+        (change_noise, "localizer"),
+        (swap_channels, "localizer"),
+    ],
+    ids=["nearest", "zero padding", "other noise", "swapped channels"],
+)
+def test_the_gate_fails_and_names_the_stage(checkpoint, bundle, tmp_path, precision, spoil, stage):
+    model = onnx.load(bundle / GRAPHS[precision])
+    spoil(model)
+    onnx.save(model, tmp_path / "spoiled.onnx")
+    with pytest.raises(WrongAnswersError, match=stage):
+        pass_gate(
+            tmp_path / "spoiled.onnx",
+            precision,
+            Checkpoint.load(checkpoint).eager(),
+            Bundle.open(bundle).reference(),
+        )
+
+
+def test_a_failing_export_leaves_the_earlier_bundle(checkpoint, bundle, own_bundle, monkeypatch):
+    spoiled = onnx.load(bundle / "model.onnx")
+    change_noise(spoiled)
+    monkeypatch.setattr(bundling, "trace_graph", lambda _: spoiled)
+    before = {path: path.read_bytes() for path in own_bundle.iterdir()}
+    assert "Parity failed" in call("pstn-export", "--checkpoint", checkpoint, "--out", own_bundle, status=1).stderr
+    assert {path: path.read_bytes() for path in own_bundle.iterdir()} == before
+    assert list(own_bundle.parent.iterdir()) == [own_bundle]
+
+
+def test_a_folder_of_other_files_is_not_replaced(checkpoint, tmp_path):
+    (tmp_path / "thesis.txt").write_text("chapter 1")
+    assert "thesis.txt" in call("pstn-export", "--checkpoint", checkpoint, "--out", tmp_path, status=1).stderr
+    assert (tmp_path / "thesis.txt").exists()
+
+
+def test_samples_seed_and_temperature_are_frozen_and_trt_says_what_is_missing(
+    checkpoint, own_bundle, photos, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    path = own_bundle.with_suffix(".pt")
+    replace(Checkpoint.load(checkpoint), calibration=Calibration(2.0)).save(path)
+    flags = ("--samples", 2, "--seed", 5, "--precision", "fp32", "--data", photos, "--trt")
+    assert "TensorRT is not installed" in call("pstn-export", "--checkpoint", path, *flags, status=1).stderr
+    manifest = json.loads((own_bundle / "manifest.json").read_text())
+    assert (manifest["samples"], manifest["seed"], manifest["calibration"]["temperature"]) == (2, 5, 2.0)
+    assert manifest["parity"]["fp32"]["images"] == 36
+    assert not (own_bundle / "model.fp16.onnx").exists()
+    call("pstn-eval", own_bundle, "--data", photos, "--against", path, "--turns", 1)
+
+
+def test_an_untrained_baseline_exports_with_its_warnings(photos, tmp_path):
+    settings = SMALL_SWIN | {
+        "method": "vanilla",
+        "backbone": "test_resnet",
+        "backbone_options": {},
+        "probe_views": 0,
+    }
+    recipe = write_recipe(tmp_path / "r.toml", settings)
+    call("pstn-train", "--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe, "--epochs", 0)
+    warnings = call("pstn-export", "--checkpoint", tmp_path / "ours.pt", "--samples", 4).stderr
+    assert "nearly uniform" in warnings
+    assert "--samples is ignored" in warnings
+    with Classifier(shutil.move(tmp_path / "ours.pstn", tmp_path / "moved")) as classifier:
+        assert classifier.classify([np.zeros((9, 5, 3), np.uint8)])[0].angle == 0
+
+
+def test_the_fp16_file_stores_fp16_weights_and_neither_names_this_machine(bundle):
+    weights = onnx.load(bundle / "model.fp16.onnx").graph.initializer
+    shapes = {
+        kind: {tuple(w.dims) for w in weights if w.data_type == kind}
+        for kind in (TensorProto.FLOAT, TensorProto.FLOAT16)
+    }
+    assert (48, 192) in shapes[TensorProto.FLOAT16] - shapes[TensorProto.FLOAT]
+    assert all(str(ROOT).encode() not in (bundle / name).read_bytes() for name in GRAPHS.values())
+
+
+def test_ops_near_the_limit_of_fp16_stay_fp32(checkpoint, tmp_path, caplog):
+    loaded = Checkpoint.load(checkpoint)
+    mlp = loaded.model.backbone.network.layers[1].blocks[0].mlp
+    with torch.no_grad():
+        mlp.fc1.bias[0], mlp.fc2.weight[:, 0] = 1e5, 0
+    graph = trace_graph(loaded.eager())
+    largest = largest_values(graph, loaded.images)
+    half = to_half(graph, largest)
+    assert "near FP16's limit" in caplog.text
+    halved = [name.removesuffix("/fp16") for node in half.graph.node for name in node.output if name.endswith("/fp16")]
+    assert len(halved) > 50
+    assert max(largest[name] for name in halved) < 65504 < max(largest.values())
+    onnx.save(half, tmp_path / "half.onnx")
+    pass_gate(
+        tmp_path / "half.onnx",
+        "fp16",
+        loaded.eager(),
+        Reference(loaded.images, loaded.eager()(loaded.images)),
+    )
+
+
+def add(model, op_type, source, output="extra"):
+    model.graph.node.append(helper.make_node(op_type, [source], [output]))
+
+
+def split_layer_norm(model):
+    add(model, "Pow", "views/fp16", "squares")
+    model.graph.value_info.append(helper.make_tensor_value_info("squares", TensorProto.FLOAT16, None))
+    add(model, "ReduceMean", "squares")
+
+
+def halve_grid(model):
+    grid = first(model, "GridSample").input[1]
+    next(
+        value for value in model.graph.value_info if value.name == grid
+    ).type.tensor_type.elem_type = TensorProto.FLOAT16
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda model: setattr(model.opset_import[0], "version", 20), "opset is 20"),
+        (lambda model: add(model, "AffineGrid", "pose"), "AffineGrid"),
+        (lambda model: add(model, "RandomNormalLike", "pose"), "not frozen"),
+        (lambda model: add(model, "Attention", "pose"), "fused attention"),
+        (lambda model: add(model, "Transpose", "image"), "works on uint8"),
+        (lambda model: set_sampling(model, "padding_mode", b"reflect"), "not bilinear with reflection"),
+        (lambda model: set_sampling(model, "mode", b"linear"), "not bilinear with reflection"),
+        (lambda model: setattr(first(model, "GridSample"), "op_type", "Add"), "no GridSample"),
+        (
+            lambda model: setattr(model.graph.output[0].type.tensor_type.shape.dim[0], "dim_value", 2),
+            "frozen",
+        ),
+        (
+            lambda model: setattr(model.graph.initializer[0], "data_location", TensorProto.EXTERNAL),
+            "another file",
+        ),
+        (split_layer_norm, "Pow and ReduceMean"),
+        (halve_grid, "geometry in FP16"),
+    ],
+)
+def test_each_trap_is_found(bundle, spoil, message):
+    sound = onnx.load(bundle / "model.fp16.onnx")
+    assert not list(find_traps(sound, samples_image=True))
+    spoiled = copy.deepcopy(sound)
+    spoil(spoiled)
+    assert message in "; ".join(find_traps(spoiled, samples_image=True))

@@ -1,0 +1,92 @@
+"""Running the commands as a user does, and the small recipes that tests train."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+
+ROOT = Path(__file__).parents[1]
+STAND_IN_GPU = ROOT / "tests" / "stand_in_gpu"
+REAL_DATA = ROOT.parent / "shared" / "data"
+needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the real moths and frames are not here")
+
+SMALL_SWIN = {
+    "backbone": "swin_tiny_patch4_window7_224",
+    "backbone_options": {"embed_dim": 24, "depths": [2, 1], "num_heads": [2, 2], "window_size": 4},
+    "weights": "none",
+    "input_size": 32,
+    "samples": 3,
+    "localizer_width": 32,
+    "token_grid": 4,
+    "shear_range": 0.05,
+    "localizer_steps": 100,
+    "probe_views": 4,
+    "epochs": 1,
+    "views_at_once": 96,
+}
+SMALL_CONVNET = {
+    "method": "equivariant",
+    "backbone": "test_resnet",
+    "weights": "none",
+    "input_size": 56,
+    "samples": 1,
+    "localizer_width": 24,
+    "localizer_steps": 250,
+    "localizer_learning_rate": 0.01,
+    "stretch": False,
+    "shear_range": 0.0,
+    "loose_boxes": 0.5,
+    "probe_views": 4,
+    "epochs": 0,
+}
+
+
+def write_recipe(path, settings):
+    """Flat TOML, for which JSON's values will do."""
+    flat = {name: value for name, value in settings.items() if not isinstance(value, dict)}
+    flat |= {f"backbone_options.{name}": value for name, value in settings.get("backbone_options", {}).items()}
+    path.write_text("".join(f"{name} = {msgspec.json.encode(value).decode()}\n" for name, value in flat.items()))
+    return path
+
+
+def call(command, *arguments, status=0):
+    """Run a command in this process, which spares importing torch again. A traceback fails the test."""
+    [entry] = entry_points(group="console_scripts", name=command)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        main = getattr(import_module(entry.module), entry.attr)
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def start(command, *arguments, env=None, **options):
+    """Start the installed command as a process of its own."""
+    line = [Path(sys.executable).with_name(command), *map(str, arguments)]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    return subprocess.Popen(line, env=os.environ | (env or {}), **options)
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert "Traceback" not in err, err
+    assert process.returncode == status, err
+    return out, err
+
+
+def records(text):
+    return [json.loads(line) for line in text.splitlines()]

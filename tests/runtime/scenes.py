@@ -1,0 +1,64 @@
+"""Drawn frames, videos of them, and a camera that serves them on loopback."""
+
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import cv2
+import numpy as np
+
+from examples.drawn_moths import SPECIES, draw_sheet, draw_specimen, place
+
+
+def scene(*moths, seed=0):
+    """640×480, with each moth given as (species, x, y, degrees)."""
+    frame = draw_sheet(480, 640, np.random.default_rng(seed))
+    for name, x, y, degrees in moths:
+        place(frame, draw_specimen(SPECIES[name], np.random.default_rng(1)), (x, y), 90, degrees)
+    return frame
+
+
+def write_video(path, frames, fps=1):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), fps, frames[0].shape[1::-1])
+    for frame in frames:
+        writer.write(frame[..., ::-1].copy())
+    writer.release()
+    return path
+
+
+class LoopbackCamera:
+    """Serves `frame` as MJPEG while `state` is "live". It may also be "stalled" or "dropped"."""
+
+    def __init__(self, frame):
+        self.frame, self.state = frame, "live"
+        camera = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.send_response(200)
+                self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+                self.end_headers()
+                try:
+                    while camera.state != "dropped":
+                        if camera.state == "live":
+                            jpeg = cv2.imencode(".jpg", camera.frame[..., ::-1])[1].tobytes()
+                            head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
+                            self.wfile.write(head.encode() + jpeg + b"\r\n")
+                        time.sleep(0.04)
+                except ConnectionError:
+                    pass
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/stream"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.state = "dropped"
+        self._server.shutdown()
+        self._server.server_close()

@@ -1,0 +1,55 @@
+"""ONNX Runtime's CUDA provider, with a stand-in that computes on the CPU."""
+
+import sys
+
+import onnxruntime
+import pytest
+
+from pstn.runtime import Classifier, PstnError
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+
+@pytest.fixture
+def stand_in_provider(monkeypatch):
+    class StandInSession(onnxruntime.InferenceSession):
+        starts, wrong_graphs, asked = True, (), None
+
+        def __init__(self, path, options, providers, **more):
+            super().__init__(path, options, providers=[CPU], **more)
+            StandInSession.asked, self.wrong = providers, path.endswith(self.wrong_graphs)
+
+        def get_providers(self):
+            return [CUDA, CPU] if self.starts else [CPU]
+
+        def run(self, names, feed):
+            return super().run(names, {name: 255 - image if self.wrong else image for name, image in feed.items()})
+
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", StandInSession)
+    return StandInSession
+
+
+def test_it_runs_fp16_without_tf32(bundle, stand_in_provider):
+    with Classifier(bundle) as classifier:
+        assert (classifier.backend, classifier.precision) == ("cuda", "fp16")
+    assert stand_in_provider.asked[0] == (CUDA, {"use_tf32": "0"})
+
+
+def test_a_silent_fall_back_to_the_cpu_is_not_silent(bundle, stand_in_provider, caplog):
+    stand_in_provider.starts = False
+    with pytest.raises(PstnError, match="would have used the CPU"):
+        Classifier(bundle, "cuda")
+    with Classifier(bundle) as classifier:
+        assert classifier.backend == "cpu"
+    assert "Not using the cuda backend" in caplog.text
+
+
+def test_it_must_reproduce_the_reference_too(bundle, stand_in_provider):
+    stand_in_provider.wrong_graphs = ("fp16.onnx",)
+    with Classifier(bundle, "cuda") as classifier:
+        assert classifier.precision == "fp32"
+    stand_in_provider.wrong_graphs = (".onnx",)
+    with pytest.raises(PstnError, match="Refusing cuda in fp32"):
+        Classifier(bundle)

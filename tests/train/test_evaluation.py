@@ -1,0 +1,43 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.split import Collection
+from tests.helpers import call, records
+
+
+def evaluate(model, photos, *flags, status=0):
+    return json.loads(call("pstn-eval", model, "--data", photos, "--json", "--turns", 2, *flags, status=status).stdout)
+
+
+def test_a_checkpoint_its_bundle_and_inference_score_the_same(checkpoint, bundle, photos):
+    ours = evaluate(checkpoint, photos)
+    assert ours["trials"].items() >= {"plain": 20, "roto_scaled": 40, "sheared": 40}.items()
+    assert evaluate(bundle, photos)["top1"] == ours["top1"]
+    test = Collection.read(photos).select(Checkpoint.load(checkpoint).split.test)
+    named = records(
+        call("pstn-infer", "--model", bundle, "--crops", "--format", "jsonl", *(p.path for p in test)).stdout
+    )
+    right = sum(record["detections"][0]["label"] == photo.label for record, photo in zip(named, test, strict=True))
+    assert right / 20 == ours["top1"]["plain"] > 0.5
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("fp16", 1e-2)])
+def test_a_bundle_agrees_with_its_checkpoint(checkpoint, bundle, photos, precision, limit):
+    against = evaluate(bundle, photos, "--against", checkpoint, "--precision", precision)["against"]
+    assert 0 < against["largest_gap"] <= against["limit"] == limit
+    assert against["equal_labels"] >= 0.99
+
+
+def test_another_checkpoint_fails_the_comparison(checkpoint, bundle, photos, tmp_path):
+    other = Checkpoint.load(checkpoint)
+    with torch.no_grad():
+        other.model.head.linear.bias[0] += 0.01
+    other.save(tmp_path / "other.pt")
+    assert evaluate(bundle, photos, "--against", tmp_path / "other.pt", status=1)["against"]["largest_gap"] > 1e-4
+    replace(other, classes=other.classes[::-1]).save(tmp_path / "other.pt")
+    result = call("pstn-eval", bundle, "--data", photos, "--against", tmp_path / "other.pt", status=1)
+    assert "differ in classes" in result.stderr
