@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"})
 MAX_PIXELS = 160_000_000
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
+IMAGE_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
 
 # Pillow warns of damaged EXIF and of frames over 89 MP. The first is harmless, and we limit the second.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -29,7 +29,7 @@ def read_image(path: Path) -> Pixels:
     too_large = UnreadableInputError(f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
     try:
         # Pillow rather than cv2.imread, which returns a truncated JPEG as if it were whole.
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path, formats=IMAGE_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             image.load()

@@ -1,4 +1,4 @@
-"""One run of pstn-infer: a source and a classifier put together, and the records printed."""
+"""One run of pstn-infer: source, classifier, database and output put together."""
 
 from __future__ import annotations
 
@@ -6,19 +6,28 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from pstn.runtime.batching import batched, one_ahead
 from pstn.runtime.bundle import Bundle, default_bundle_path
 from pstn.runtime.classifier import Classifier
+from pstn.runtime.detection.base import WHOLE_FRAME, Box
 from pstn.runtime.detection.sheet import SheetDetector
+from pstn.runtime.drawing import save_drawn
 from pstn.runtime.errors import PstnError, Stopped
-from pstn.runtime.naming import name_crops, name_insects, shrunk
-from pstn.runtime.records import FORMATS, Record
+from pstn.runtime.images import fit_square
+from pstn.runtime.naming import Namer
+from pstn.runtime.night.database import Setup, open_for_run
+from pstn.runtime.night.store import Store
+from pstn.runtime.night.watch import UNTIMED_INTERVAL, Memory, Observation, observe
+from pstn.runtime.records import FORMATS, Record, Sighting, printable
 from pstn.runtime.sources.camera import Camera, CameraSettings
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.sources.paths import read_paths
+from pstn.runtime.sources.timestamps import Timekeeper, named_zone
+from pstn.runtime.species import read_species
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +43,17 @@ class Job:
     backend: str
     precision: str | None
     form: str
+    db: Path | None
+    timezone: str | None
+    time_from: str
+    species: Path | None
+    region: tuple[float, float, float, float]
+    min_size: float
+    save_frames: Path | None
     max_frames: int | None
     resolution: tuple[int, int] | None
+    interval: float
+    stall_seconds: float
     max_batch: int
     workspace_mb: int
 
@@ -56,7 +74,8 @@ def provision(job: Job) -> str:
 
 def run(job: Job) -> None:
     try:
-        unreadable = _run(job)
+        with ExitStack() as resources:
+            unreadable = _deliver(_observations(job, resources), job)
     except Stopped:
         if job.camera is None:
             raise
@@ -66,44 +85,90 @@ def run(job: Job) -> None:
         raise PstnError(f"{unreadable} of the inputs could not be read; each is named above. The rest are done.")
 
 
-def _run(job: Job) -> int:
-    bundle = job.bundle()
-    with ExitStack() as stack:
-        # The camera comes first, so that a missing one is not found after minutes of building an engine.
-        if job.camera is None:
-            frames = read_paths(job.paths)
-        else:
-            frames = stack.enter_context(closing(Camera(CameraSettings(job.camera, job.resolution)))).frames()
-        classifier = stack.enter_context(job.classifier(bundle, job.backend))
-        return _print(_records(job, _at_most(frames, job.max_frames), classifier), job.form)
+def _observations(job: Job, resources: ExitStack) -> Iterator[Observation]:
+    """Opens all that may fail quickly before the classifier, whose engine may take minutes to build."""
+    bundle, zone = job.bundle(), named_zone(job.timezone)
+    species = read_species(job.species, bundle.manifest.classes) if job.species else None
+    camera = store = None
+    if job.camera is not None:
+        settings = CameraSettings(job.camera, job.resolution, job.interval, job.stall_seconds, zone)
+        camera = resources.enter_context(closing(Camera(settings)))
+    if job.db:
+        store = Store(resources.enter_context(open_for_run(job.db, _setup(bundle, species, zone))))
+    classifier = resources.enter_context(job.classifier(bundle, job.backend))
+    if not job.timezone and not job.crops:
+        logger.info("Time zone: %s, which is this machine's. Pass --timezone if the trap's is another.", zone.key)
+    times = Timekeeper(zone, prefer_name=job.time_from == "filename")
+    frames = camera.frames() if camera else read_paths(job.paths, times, store.known_frames() if store else None)
+    frames, namer = _at_most(frames, job.max_frames), Namer(classifier, species)
+    if job.crops:
+        return _name_crops(frames, namer, classifier, live=camera is not None)
+    return _watch(frames, namer, SheetDetector(Box(*job.region), job.min_size), store, live=camera is not None)
 
 
-def _records(job: Job, frames: Iterable[Frame], classifier: Classifier) -> Iterator[Record]:
+def _name_crops(frames: Iterable[Frame], namer: Namer, classifier: Classifier, *, live: bool) -> Iterator[Observation]:
+    # Reduced at once, so that a batch of large photos is never held whole.
+    small = (f if f.pixels is None else replace(f, pixels=fit_square(f.pixels, classifier.input_size)) for f in frames)
     # A camera decodes on a thread of its own, and a frame held ready would be stale.
-    live = job.camera is not None
-    if not job.crops:
-        return name_insects(frames if live else one_ahead(frames), SheetDetector(), classifier)
-    batches = batched(shrunk(frames, classifier.input_size), 1 if live else classifier.max_batch)
-    return name_crops(batches if live else one_ahead(batches), classifier)
+    for batch in batched(small, 1) if live else one_ahead(batched(small, classifier.max_batch)):
+        views = namer.views(frame.pixels for frame in batch if frame.pixels is not None)
+        for frame in batch:
+            sightings = () if frame.pixels is None else (Sighting(WHOLE_FRAME, namer.name(*next(views))),)
+            yield Observation(frame, sightings=sightings)
 
 
-def _at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
-    readable = 0
-    for frame in frames:
-        yield frame
-        readable += frame.error is None
-        if readable == limit:
-            return
+def _watch(
+    frames: Iterable[Frame], namer: Namer, detector: SheetDetector, store: Store | None, *, live: bool
+) -> Iterator[Observation]:
+    memory = store.memory() if store else Memory()
+    for frame in frames if live else one_ahead(frames):
+        seen = observe(frame, [] if frame.pixels is None else detector.detect(frame.pixels), memory, namer)
+        if store:
+            store.add(seen, memory)
+        yield seen
 
 
-def _print(records: Iterable[Record], form: str) -> int:
-    header, as_text = FORMATS[form]
-    unreadable = 0
+def _deliver(observations: Iterable[Observation], job: Job) -> int:
+    """Print each record, and return how many inputs were unreadable."""
+    header, as_text = FORMATS[job.form]
+    unreadable, health, told_untimed = 0, set[str](), job.crops
     sys.stdout.write(header)
-    for record in records:
-        if record.error:
+    for seen in observations:
+        frame = seen.frame
+        if frame.error:
             unreadable += 1
-            logger.warning("%s: %s", record.source, record.error)
+            logger.warning("%s: %s", frame.source, frame.error)
+        elif not frame.time and not told_untimed:
+            told_untimed = True
+            logger.warning(
+                "%s has no time, in it or in its name. Such stills are taken to be %g s apart, and belong to no night.",
+                *(frame.source, UNTIMED_INTERVAL),
+            )
+        if began := sorted(set(seen.health) - health):
+            logger.warning("%s, frame %d: %s.", frame.source, frame.index, ", ".join(began))
+        health = set(seen.health)
+        if job.save_frames:
+            save_drawn(frame, seen.sightings, job.save_frames)
+        record = Record(
+            frame.source, frame.index, frame.time, frame.error, seen.sightings, frame.time_source, seen.health
+        )
         sys.stdout.write(as_text(record))
         sys.stdout.flush()
     return unreadable
+
+
+def _at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
+    """A camera's outage is a record, but no frame."""
+    count = 0
+    for frame in frames:
+        yield frame
+        count += frame.error is None or frame.kind != "camera"
+        if count == limit:
+            return
+
+
+def _setup(bundle: Bundle, species: tuple[str, ...] | None, zone: ZoneInfo) -> Setup:
+    manifest, made = bundle.manifest, bundle.manifest.provenance
+    model = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
+    name = f"{printable(bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
+    return Setup(model, name, manifest.classes, species, zone.key)

@@ -1,38 +1,29 @@
-"""From frames to records."""
+"""A classifier held to the species of a region."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
-from pstn.runtime.classifier import Classifier
-from pstn.runtime.detection.base import WHOLE_FRAME, Detector
-from pstn.runtime.detection.crops import cut_crop
-from pstn.runtime.images import fit_square
-from pstn.runtime.records import Record, Sighting
-from pstn.runtime.sources.frame import Frame
+import numpy as np
+
+from pstn.runtime.arrays import Floats, Pixels, pose_angle
+from pstn.runtime.batching import batched
+from pstn.runtime.classifier import Classifier, Prediction, to_prediction
 
 
-def shrunk(frames: Iterable[Frame], size: int) -> Iterator[Frame]:
-    """Crops at the model's size, so that a batch of large photos is never held whole."""
-    for frame in frames:
-        yield frame if frame.pixels is None else replace(frame, pixels=fit_square(frame.pixels, size))
+class Namer:
+    def __init__(self, classifier: Classifier, species: tuple[str, ...] | None = None) -> None:
+        self._classifier, self._classes = classifier, species or classifier.classes
+        self._allowed = np.isin(classifier.classes, self._classes)
 
+    def views(self, crops: Iterable[Pixels]) -> Iterator[tuple[Floats, float]]:
+        """For each crop its probabilities, given that it is one of the species, and its angle."""
+        for batch in batched(crops, self._classifier.max_batch):
+            outputs = self._classifier.outputs(batch)
+            # The floor leaves something to share out when the model is certain of a masked class.
+            allowed = np.maximum(outputs["probabilities"][:, self._allowed], 1e-30)
+            angles = pose_angle(outputs["pose"][:, 0]).tolist()
+            yield from zip(allowed / allowed.sum(1, keepdims=True), angles, strict=True)
 
-def name_crops(batches: Iterable[list[Frame]], classifier: Classifier) -> Iterator[Record]:
-    """Each image is one specimen."""
-    for batch in batches:
-        predictions = iter(classifier.classify(frame.pixels for frame in batch if frame.pixels is not None))
-        for frame in batch:
-            sightings = () if frame.pixels is None else (Sighting(WHOLE_FRAME, next(predictions)),)
-            yield Record(frame.source, frame.index, frame.time, frame.error, sightings)
-
-
-def name_insects(frames: Iterable[Frame], detector: Detector, classifier: Classifier) -> Iterator[Record]:
-    for frame in frames:
-        sightings: tuple[Sighting, ...] = ()
-        if frame.pixels is not None:
-            boxes = [detection.box for detection in detector.detect(frame.pixels)]
-            predictions = classifier.classify([cut_crop(frame.pixels, box) for box in boxes])
-            sightings = tuple(map(Sighting, boxes, predictions))
-        yield Record(frame.source, frame.index, frame.time, frame.error, sightings)
+    def name(self, probabilities: Floats, angle: float) -> Prediction:
+        return to_prediction(self._classes, probabilities, angle)

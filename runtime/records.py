@@ -20,6 +20,8 @@ class Sighting:
     box: Box
     prediction: Prediction
     visit: int | None = None
+    score: float = 1.0
+    """The detector's."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Record:
     time: datetime | None
     error: str | None = None
     sightings: tuple[Sighting, ...] = ()
+    time_source: str | None = None
+    health: tuple[str, ...] = ()
 
 
 def printable(name: str) -> str:
@@ -64,7 +68,10 @@ def _as_jsonl(record: Record) -> str:
         for sighting in record.sightings
     ]
     fields = {"source": record.source, "frame": record.frame, "time": _time(record), "error": record.error}
-    return json.dumps(fields | {"detections": detections}) + "\n"
+    return (
+        json.dumps(fields | {"detections": detections, "time_source": record.time_source, "health": record.health})
+        + "\n"
+    )
 
 
 def _as_csv(record: Record) -> str:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import datetime, timezone, tzinfo
 
 import cv2
 
@@ -31,6 +31,7 @@ class CameraSettings:
     interval: float = 0.0
     """The least time between frames."""
     stall_seconds: float = 10.0
+    zone: tzinfo = timezone.utc
 
 
 class Camera:
@@ -53,7 +54,8 @@ class Camera:
             except PstnError as error:
                 self._connection.close()
                 if not pause:
-                    yield Frame(self._name, index, error=f"{error} Reconnecting.", time=datetime.now(timezone.utc))
+                    now = datetime.now(self._settings.zone)
+                    yield Frame(self._name, index, None, f"{error} Reconnecting.", now, "clock", "camera")
                     index += 1
                 pause = min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
                 time.sleep(pause)
@@ -61,7 +63,7 @@ class Camera:
                 continue
             if pause:
                 logger.info("Camera %s is back.", self._name)
-            yield Frame(self._name, index, pixels, time=taken)
+            yield Frame(self._name, index, pixels, None, taken, "clock", "camera")
             index, pause = index + 1, 0.0
 
     def close(self) -> None:
@@ -128,7 +130,7 @@ class _Connection:
             now = time.monotonic()
             # Frames that are not due are left undecoded, which spares a battery.
             if now >= self._due:
-                taken, pixels = datetime.now(timezone.utc), retrieve_rgb(capture)
+                taken, pixels = datetime.now(self._settings.zone), retrieve_rgb(capture)
                 if pixels is None:
                     continue
                 with self._changed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from pstn.runtime.arrays import Pixels
 
@@ -18,3 +19,9 @@ class Frame:
     """H×W×3, RGB. None if there is an error."""
     error: str | None = None
     time: datetime | None = None
+    """In the trap's zone."""
+    time_source: str | None = None
+    kind: Literal["image", "video", "camera"] = "image"
+    frame_rate: float | None = None
+    key: str | None = None
+    """Names its file in a way that survives moving the folder."""

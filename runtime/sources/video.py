@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import cv2
@@ -17,27 +19,33 @@ VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".m
 _LEAST_SHARE_OF_FRAMES = 0.9
 
 
-def read_video(path: Path) -> Iterator[Frame]:
+def read_video(path: Path, start: Frame, skip: int = 0) -> Iterator[Frame]:
+    """`start` has the source, key and time of the first frame. The first `skip` frames are passed over."""
     silence_capture_logs()
-    source, index = str(path), 0
+    # The file system's own bytes, since OpenCV crashes on a name that is not text.
+    capture = cv2.VideoCapture(bytes(path.absolute()), cv2.CAP_FFMPEG)  # type: ignore[call-overload]
+    index = 0
     try:
-        # As a stream of the file system's bytes, since OpenCV crashes on a name that is not text.
-        path.open("rb").close()
-        capture = cv2.VideoCapture(bytes(path.absolute()), cv2.CAP_FFMPEG)  # type: ignore[call-overload]
-    except OSError as error:
-        yield Frame(source, error=f"{error.strerror}; check the path and its permissions")
-        return
-    try:
-        promised = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
+        promised, rate = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), capture.get(cv2.CAP_PROP_FPS)
+        start = replace(start, kind="video", frame_rate=rate if rate > 0 else None)
         if capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT) > MAX_PIXELS:
-            yield Frame(source, error=f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
+            yield replace(start, error=f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
             return
-        while capture.grab() and (pixels := retrieve_rgb(capture)) is not None:
-            yield Frame(source, index, pixels)
+        while capture.grab():
+            if index >= skip:
+                if (pixels := retrieve_rgb(capture)) is None:
+                    break
+                time = start.time and _later(start.time, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+                yield replace(start, index=index, pixels=pixels, time=time)
             index += 1
     finally:
         capture.release()
     if index == 0:
-        yield Frame(source, error="the video has no readable frame; copy it again, or convert it to MP4")
+        yield replace(start, error="the video has no readable frame; copy it again, or convert it to MP4")
     elif index + 1 < _LEAST_SHARE_OF_FRAMES * promised:
-        yield Frame(source, index, error=f"the video ends after {index} of {promised} frames; copy it again")
+        yield replace(start, index=index, error=f"the video ends after {index} of {promised} frames; copy it again")
+
+
+def _later(time: datetime, seconds: float) -> datetime:
+    """In elapsed time. Adding to a zoned datetime moves the wall clock, which is wrong across daylight saving."""
+    return datetime.fromtimestamp(time.timestamp() + seconds, time.tzinfo)

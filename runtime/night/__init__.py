@@ -1,0 +1,1 @@
+"""A night at the trap: detections linked into visits, and kept."""

@@ -1,0 +1,34 @@
+"""Pooling what the classifier has said about one visit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pstn.runtime.arrays import Floats
+from pstn.runtime.detection.base import Box
+
+_EDGE = 0.002
+_WEIGHT_WHEN_CUT = 0.2
+
+
+@dataclass(frozen=True)
+class Evidence:
+    pooled: bytes = b""
+    """The weighted sum of the probabilities, as float32."""
+    best_quality: float = -1.0
+    angle: float = 0.0
+    picture: bytes = b""
+    """As it was when last classified."""
+
+    def probabilities(self) -> Floats:
+        pooled = np.frombuffer(self.pooled, "<f4")
+        return np.asarray(pooled / pooled.sum(), np.float32)
+
+    def with_view(self, probabilities: Floats, angle: float, box: Box, picture: bytes) -> Evidence:
+        """A mean rather than a product, since views of one resting moth are far from independent."""
+        is_cut = min(box.x, box.y, 1 - box.x - box.width, 1 - box.y - box.height) < _EDGE
+        weighted = probabilities * (_WEIGHT_WHEN_CUT if is_cut else 1.0)
+        pooled = weighted + np.frombuffer(self.pooled, "<f4") if self.pooled else weighted
+        return Evidence(pooled.astype("<f4").tobytes(), max(self.best_quality, float(weighted.max())), angle, picture)
