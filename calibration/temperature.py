@@ -40,7 +40,7 @@ def calibrate(path: Path, data: Path) -> Calibration:
     checkpoint.model.to(best_device())
     held_out = held_out_photos(Collection.read(data), checkpoint.split, "validation")
     photos = load_photos(held_out, checkpoint.classes, checkpoint.model.recipe.input_size)
-    answers = answer_validation(checkpoint.eager(), photos)
+    answers = answer_validation(checkpoint.held_out_eager(), photos)
     temperature = fit_temperature(answers)
     after = at_temperature(answers, temperature).log_loss()
     logger.info("Log loss on %d validation photos: %.3f before, %.3f after.", len(photos), answers.log_loss(), after)

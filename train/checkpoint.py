@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,14 @@ class Checkpoint:
     def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
         """The model under the noise that export draws for these arguments."""
         return Eager(self.model, self.model.frozen_noise(samples, seed), self.calibration.temperature)
+
+    def held_out_eager(self) -> Eager:
+        """The model to measure on validation photos: after a refit, with the head that has not seen them."""
+        if self.model.held_out_head is None:
+            return self.eager()
+        twin = copy.deepcopy(self.model)
+        twin.head = self.model.held_out_head
+        return replace(self.eager(), model=twin)
 
     def save(self, path: Path) -> None:
         stored = {

@@ -51,7 +51,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     localizer_steps: Count | None = None
     localizer_learning_rate: Amount = 3e-3
     probe_views: Count = 0
-    probe_shrinkage: Annotated[float, Meta(gt=0, le=1)] = 0.4
+    probe_shrinkage: Annotated[float, Meta(gt=0, le=1)] = 0.45
+    refit: bool = False
 
     epochs: Count = 100
     batch: Positive = 32
@@ -69,6 +70,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise ValueError(f"`{self.method}` is no method; choose from {', '.join(METHODS)}")
+
+    @property
+    def refits(self) -> bool:
+        """Epochs are chosen on the validation photos, so a model that has epochs may not train on them."""
+        return self.refit and self.probe_views > 0 and not self.epochs
 
     @property
     def warm_up_steps(self) -> int:

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 
 from pstn.runtime import PstnError
-from pstn.train.fitting.probe import ClassStatistics
+from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.model.network import Head, Model
 from pstn.train.recipe import Recipe
 from tests.helpers import SMALL_SWIN

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 @command
 @click.option("--data", type=PATH, required=True, help="A folder per class, or the EU-Moths layout.")
 @click.option("--out", type=PATH, required=True, help="The checkpoint. Metrics go beside it, in NAME.run/.")
-@click.option("--recipe", default="paper", metavar="paper|FILE.toml", help="The flags below override it.")
+@click.option("--recipe", default="paper", metavar="paper|fast|FILE.toml", help="The flags below override it.")
 @click.option("--backbone", metavar="TIMM_NAME", help="Any timm model.")
 @click.option("--weights", metavar="SOURCE", help="pretrained (timm's), a file, a Hub repository, or none.")
 @click.option("--method", type=click.Choice(list(METHODS)))
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 @click.option("--samples", type=click.IntRange(1, MAX_SAMPLES), help="S, the poses per image.")
 @click.option("--fold", type=click.IntRange(0), help="The test fold of the EU-Moths layout.  [default: 0]")
 @click.option("--seed", type=click.IntRange(0, MAX_SEED))
-@click.option("--resume", is_flag=True, help="Continue from the last finished epoch of the same command.")
+@click.option("--resume", is_flag=True, help="Continue from the last finished stage or epoch of the same command.")
 def main(data: Path, out: Path, recipe: str, fold: int | None, resume: bool, **overrides: object) -> None:
     """Train a model on labelled photos, and keep the epoch with the best validation accuracy."""
     from pstn.train.recipe import load_recipe

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from pstn.runtime.arrays import Floats, Pixels
+from pstn.runtime.images import fit_square
 from pstn.train.choices import METHODS
 from pstn.train.data.degradation import LOOSEST_OFFSET, degrade, loose_box
 from pstn.train.data.photos import Photos
@@ -33,8 +34,9 @@ class View(NamedTuple):
 class TrainingViews(Dataset[View]):
     """A new view at each visit to a photo, drawn from torch's generator, which DataLoader seeds per worker."""
 
-    def __init__(self, photos: Photos, recipe: Recipe) -> None:
+    def __init__(self, photos: Photos, recipe: Recipe, size: int | None = None) -> None:
         self.photos, self.recipe = photos, recipe
+        self._size = size or photos.pixels.shape[1]
         self._random = np.random.RandomState()
 
     def __len__(self) -> int:
@@ -43,7 +45,7 @@ class TrainingViews(Dataset[View]):
     def __getitem__(self, index: int) -> View:
         random = self._random
         random.seed(int(torch.randint(2**32, ())))
-        recipe, pixels = self.recipe, self.photos.pixels[index]
+        recipe, pixels = self.recipe, fit_square(self.photos.pixels[index], self._size)
         # Mirror first: after the pose, it would change the sign of the angle.
         mirrored = random.random() < recipe.flip
         if mirrored:

@@ -1,86 +1,87 @@
-"""Starting the head in closed form: shrinkage linear discriminant analysis on the backbone's features."""
+"""The stages before the epochs: the localizer's warm-up, and a head from the untrained backbone's features."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from pstn.train.checkpoint import load_tensors, save_tensors
 from pstn.train.data.augmentation import TrainingViews
 from pstn.train.data.photos import Photos
+from pstn.train.fitting.discriminant import ClassStatistics, best_scale
 from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import mixed_precision
-from pstn.train.model.network import Head, Model
+from pstn.train.fitting.warm_up import warm_up_localizer
+from pstn.train.model.network import Model, Trace
+
+_VIEWS_FOR_MASK = 96
 
 
-class ClassStatistics:
-    """Running sums over labelled features, so that memory does not grow with the number of views."""
-
-    def __init__(self, classes: int, width: int) -> None:
-        self.counts = torch.zeros(classes, dtype=torch.float64)
-        self.sums = torch.zeros(classes, width, dtype=torch.float64)
-        self.products = torch.zeros(width, width, dtype=torch.float64)
-
-    def add(self, features: Tensor, labels: Tensor) -> None:
-        """N×D and N."""
-        features = features.double()
-        self.counts += torch.bincount(labels, minlength=len(self.counts))
-        self.sums.index_add_(0, labels, features)
-        self.products.addmm_(features.T, features)
-
-    def fit(self, head: Head, shrinkage: float) -> None:
-        """Set the head to the discriminant, with the covariance shrunk toward its diagonal."""
-        total = self.counts.sum()
-        means = self.sums / self.counts.clamp(min=1)[:, None]
-        covariance = (self.products - self.sums.T @ means) / total
-        # The floor keeps a dead feature from being magnified.
-        spread = (covariance.diagonal() + 1e-3 * covariance.diagonal().mean() + 1e-12).sqrt()
-        centre = self.sums.sum(0) / total
-        means = (means - centre) / spread
-        covariance *= (1 - shrinkage) / spread.outer(spread)
-        covariance.diagonal().add_(shrinkage)
-        weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
-        with torch.no_grad():
-            head.centre.copy_(centre)
-            head.spread.copy_(spread)
-            head.linear.weight.copy_(weight)
-            head.linear.bias.copy_(-(weight * means).sum(1) / 2)
-
-
-def fit_probe(model: Model, training: Photos, validation: Photos) -> None:
+def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> None:
+    """Each stage is saved to `state`, and a later call continues after the last one."""
     recipe = model.recipe
-    if not recipe.probe_views:
+    if not (recipe.warm_up_steps or recipe.probe_views):
         return
     statistics = ClassStatistics(model.head.linear.out_features, model.backbone.width)
-    for features, labels in _features(model, training, recipe.probe_views, "Probe"):
-        statistics.add(features, labels)
-    statistics.fit(model.head, recipe.probe_shrinkage)
-    held_out, held_out_labels = zip(*_features(model, validation, 1, "Probe's scale"), strict=True)
-    _soften(model.head, torch.cat(held_out), torch.cat(held_out_labels), recipe.label_smoothing)
+    done, last = 0, recipe.probe_views + 1
+    if state.exists():
+        stored = load_tensors(state, f"Delete {state.parent}, and train again.")
+        done = stored["done"]
+        model.load_state_dict(stored["model"])
+        statistics.load_state_dict(stored["statistics"], strict=done <= last)
+    for stage in range(done, last + 1):
+        # A stage draws the same views, whether or not the run was resumed.
+        torch.manual_seed(hash((recipe.seed, -2 - stage)))
+        if stage == 0:
+            warm_up_localizer(model, training)
+            _fit_mask(model, training)
+        elif stage < last:
+            for features, labels in _features(model, training, 1, f"Probe {stage}/{recipe.probe_views}"):
+                statistics.add(features, labels)
+        elif recipe.probe_views:
+            _fit_heads(model, statistics, validation)
+        sums = statistics.state_dict() if stage < last else {}
+        save_tensors({"done": stage + 1, "model": model.state_dict(), "statistics": sums}, state)
 
 
 @torch.no_grad()
+def _fit_mask(model: Model, photos: Photos) -> None:
+    if model.backbone.readout is not None:
+        order = torch.randint(len(photos), (_VIEWS_FOR_MASK,)).tolist()
+        sums = [model.backbone.maps(trace.views)[-1].sum(0) for trace, _ in _traces(model, photos, order, "Mask")]
+        model.backbone.readout.fit_mask(torch.stack(sums).sum(0) / _VIEWS_FOR_MASK)
+
+
+@torch.no_grad()
+def _fit_heads(model: Model, statistics: ClassStatistics, validation: Photos) -> None:
+    recipe = model.recipe
+    passes = recipe.probe_views if recipe.refits else 1
+    features, labels = map(torch.cat, zip(*_features(model, validation, passes, "Validation"), strict=True))
+    statistics.fit(model.head, recipe.probe_shrinkage)
+    scale = best_scale(model.head(features.to(model.grid.device)).cpu(), labels, recipe.label_smoothing)
+    if model.held_out_head is not None:
+        statistics.fit(model.held_out_head, recipe.probe_shrinkage, scale)
+        statistics.add(features, labels)
+    statistics.fit(model.head, recipe.probe_shrinkage, scale)
+
+
 def _features(model: Model, photos: Photos, passes: int, title: str) -> Iterator[tuple[Tensor, Tensor]]:
-    """Features N×D and labels N of random views, as the head will meet them in training."""
+    """Features N×D and labels N."""
+    for trace, labels in _traces(model, photos, list(range(len(photos))) * passes, title):
+        yield trace.view_features.cpu(), labels
+
+
+@torch.no_grad()
+def _traces(model: Model, photos: Photos, order: list[int], title: str) -> Iterator[tuple[Trace, Tensor]]:
+    """Random views, as the head would meet them in training."""
     recipe, device = model.recipe, model.grid.device
-    order = list(range(len(photos))) * passes
     batches = DataLoader(TrainingViews(photos, recipe), recipe.views_at_once, sampler=order)
     for batch in tqdm(batches, title, mininterval=1):
         with mixed_precision(device):
             trace = training_pass(model, batch.pixels.to(device), 1)
-        yield trace.view_features.cpu(), batch.label
-
-
-@torch.no_grad()
-def _soften(head: Head, features: Tensor, labels: Tensor, smoothing: float) -> None:
-    """A discriminant's logits run into the thousands. Scale them to suit photos that it has not seen."""
-    logits = head(features.to(head.centre.device)).cpu()
-    scales = torch.logspace(-4, 0, 81)
-    losses = torch.stack([F.cross_entropy(scale * logits, labels, label_smoothing=smoothing) for scale in scales])
-    best = float(scales[losses.argmin()])
-    head.linear.weight.mul_(best)
-    head.linear.bias.mul_(best)
+        yield trace, batch.label

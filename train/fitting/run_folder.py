@@ -37,7 +37,7 @@ class RunFolder:
     def __init__(self, out: Path, recipe: Recipe, split: Split, *, resume: bool) -> None:
         self.path = out.with_suffix(".run")
         self.started = self.path / "started.pt"
-        """The weights after warm-up and probe."""
+        """The warm-up and the probe, as far as they got."""
         self.last_epoch = self.path / "last.ckpt"
         self._file = self.path / "run.json"
         earlier = self._read()
@@ -111,6 +111,8 @@ def _refuse_changes(earlier: _Record, recipe: Recipe, split: Split) -> None:
     changed = [f"{name} = {before[name]!r}" for name in now if now[name] != before[name] and name != "epochs"]
     if earlier.scores and recipe.epochs < earlier.scores[-1].epoch:
         changed.append(f"{earlier.scores[-1].epoch} epochs done")
+    if recipe.refits != earlier.recipe.refits:
+        changed.append(f"epochs = {earlier.recipe.epochs} with `refit`")
     if split != earlier.split:
         changed.append("other photos or another fold")
     if changed:

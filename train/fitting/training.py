@@ -11,16 +11,15 @@ import torch
 
 from pstn.runtime.bundle import Calibration
 from pstn.runtime.errors import PstnError
-from pstn.train.checkpoint import Checkpoint, load_tensors, save_tensors
+from pstn.train.checkpoint import Checkpoint
 from pstn.train.choices import METHODS
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, make_split
 from pstn.train.evaluation.scoring import answer_validation
 from pstn.train.fitting.epochs import train_epochs
 from pstn.train.fitting.precision import training_precision
-from pstn.train.fitting.probe import fit_probe
+from pstn.train.fitting.probe import prepare
 from pstn.train.fitting.run_folder import RunFolder, Score
-from pstn.train.fitting.warm_up import warm_up_localizer
 from pstn.train.model.eager import best_device
 from pstn.train.model.network import Model
 from pstn.train.recipe import Recipe
@@ -49,6 +48,8 @@ def train(recipe: Recipe, data: Path, out: Path, *, fold: int | None = None, res
         *(recipe.method, recipe.backbone, device, training_precision(device)),
         *(len(classes), len(training), len(validation), len(split.test)),
     )
+    if recipe.refit and not recipe.refits:
+        logger.warning("`refit` needs probe_views and no epochs, so the validation photos are not trained on.")
     spread = np.linspace(0, len(validation) - 1, min(CARRIED_IMAGES, len(validation))).astype(int)
     checkpoint = Checkpoint(model, classes, split, validation.pixels[spread], Calibration())
 
@@ -60,12 +61,7 @@ def train(recipe: Recipe, data: Path, out: Path, *, fold: int | None = None, res
         run.add(score)
         logger.info("\nEpoch %d: validation top-1 %.1f%%, loss %.3f", epoch, 100 * top1, loss)
 
-    if run.started.exists():
-        model.load_state_dict(load_tensors(run.started, f"Delete {run.path}, and train again."))
-    elif recipe.warm_up_steps or recipe.probe_views:
-        warm_up_localizer(model, training)
-        fit_probe(model, training, validation)
-        save_tensors(model.state_dict(), run.started)
+    prepare(model, training, validation, run.started)
     if not run.scores and (recipe.probe_views or not recipe.epochs):
         keep_if_best(0, None)
     if METHODS[recipe.method].warm_up_steps:
@@ -80,5 +76,5 @@ def train(recipe: Recipe, data: Path, out: Path, *, fold: int | None = None, res
 
 def _validate(checkpoint: Checkpoint, photos: Photos) -> tuple[float, float]:
     turned = METHODS[checkpoint.model.recipe.method].random_poses
-    answers = answer_validation(checkpoint.eager(), photos, turned=turned)
+    answers = answer_validation(checkpoint.held_out_eager(), photos, turned=turned)
     return answers.top1(), answers.log_loss()

@@ -12,6 +12,7 @@ from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 
 _BATCH = 32
+_PHOTOS_TO_FINISH = 128
 
 
 def warm_up_localizer(model: Model, photos: Photos) -> None:
@@ -24,7 +25,7 @@ def warm_up_localizer(model: Model, photos: Photos) -> None:
         optimizer, recipe.localizer_learning_rate, total_steps=recipe.warm_up_steps + 1
     )
     pairs = torch.randint(len(photos), (recipe.warm_up_steps * _BATCH // 2,)).repeat_interleave(2)
-    batches = DataLoader(TrainingViews(photos, recipe), _BATCH, sampler=pairs.tolist())
+    batches = DataLoader(TrainingViews(photos, recipe, localizer.warm_up_size), _BATCH, sampler=pairs.tolist())
     model.train()
     for batch in tqdm(batches, "Localizer", mininterval=1):
         noise = localizer.draw_noise(len(batch.pixels), recipe.views)
@@ -36,3 +37,5 @@ def warm_up_localizer(model: Model, photos: Photos) -> None:
         optimizer.step()
         schedule.step()
     model.eval()
+    some = photos.pixels[pairs[: 2 * _PHOTOS_TO_FINISH : 2].numpy()]
+    localizer.finish_warm_up(model.normalize(torch.tensor(some, device=device)))

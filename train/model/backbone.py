@@ -10,6 +10,7 @@ from timm.models import group_parameters
 from torch import Tensor, nn
 
 from pstn.runtime.errors import PstnError
+from pstn.train.model.readout import Readout
 from pstn.train.recipe import Recipe
 
 
@@ -32,13 +33,13 @@ class Tokenizer(nn.Module):
 class Backbone(nn.Module):
     def __init__(self, network: Any, recipe: Recipe) -> None:
         super().__init__()
-        self.network = network
+        self.network = network.eval()
         self.layers = [layer - 1 for layer in recipe.head_layers]
-        self.has_class_token = bool(getattr(network, "has_class_token", False))
         blank = torch.zeros(1, 3, recipe.input_size, recipe.input_size)
         try:
             with torch.no_grad():
-                self.width: int = self.eval()(blank).shape[1]
+                self.readout = Readout(*self.maps(blank)[-1].shape[1:3]) if self.layers else None
+                self.width: int = self(blank).shape[1]
         except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
             raise PstnError(
                 f"{recipe.backbone} cannot run with input_size {recipe.input_size} and head_layers "
@@ -50,22 +51,13 @@ class Backbone(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         """N×3×H×W, normalized, to N×width."""
-        if not self.layers:
-            features: Tensor = self.network(views)
-            return features
-        options = {"return_prefix_tokens": True} if self.has_class_token else {}
-        parts: list[Tensor] = []
-        for layer in self.network.forward_intermediates(
-            views, indices=self.layers, norm=True, stop_early=True, intermediates_only=True, **options
-        ):
-            if self.has_class_token:
-                layer, prefix = layer
-                parts.append(prefix[:, 0])
-            # The middle of a canonical view is specimen; its margin is mostly sheet.
-            margin = layer.shape[-1] // 4
-            middle = slice(margin, layer.shape[-1] - margin)
-            parts.append(layer[:, :, middle, middle].mean((2, 3)))
-        return torch.cat(parts, 1)
+        features: Tensor = self.network(views) if self.readout is None else self.readout(self.maps(views))
+        return features
+
+    def maps(self, views: Tensor) -> list[Tensor]:
+        """N×C×h×w for each of the head's layers."""
+        options = {"norm": True, "stop_early": True, "intermediates_only": True}
+        return list(self.network.forward_intermediates(views, indices=self.layers, **options))
 
     def _freeze(self, recipe: Recipe) -> None:
         if recipe.trainable_blocks == 0:

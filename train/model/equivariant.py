@@ -78,24 +78,24 @@ class Equivariant(Localizer):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         width = recipe.localizer_width
-        self.reduction = max(1, recipe.input_size // WORKING_SIZE)
+        self.side = recipe.input_size // max(1, recipe.input_size // WORKING_SIZE)
+        self.warm_up_size = min(recipe.input_size, 2 * self.side)
         self.finder = Finder(width)
         widths = (3, width // 2, 3 * width // 4, width, width)
         blocks = [_CircularBlock(widths[i], widths[i + 1], dilation) for i, dilation in enumerate((1, 2, 4, 6))]
         self.compass = nn.Sequential(*blocks, nn.Conv2d(width, 1, 1))
         self.head_up_logit = nn.Parameter(torch.zeros(()))
-        """Learned: what share of the training photos are head-up."""
 
         radii, angles = (torch.arange(RADII)[:, None] + 0.5) / RADII, torch.arange(ANGLES) * _STEP
         polar = torch.stack([-radii * angles.sin(), -radii * angles.cos(), torch.ones(RADII, ANGLES)])
         turns = Pose.similarity(torch.arange(4) * math.pi / 2, torch.ones(4), torch.zeros(4, 2)).matrix()
-        self.register_buffer("polar_grid", polar, persistent=False)
+        self.register_buffer("polar_grid", polar)
         self.register_buffer("quarter_turns", turns.round(), persistent=False)
-        self.register_buffer("small_grid", square_grid(recipe.input_size // self.reduction), persistent=False)
+        self.register_buffer("small_grid", square_grid(self.side), persistent=False)
 
     def forward(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> PolarEstimate:
         """Only the length of `noise` counts: the S highest peaks are the poses."""
-        small = F.avg_pool2d(images, self.reduction)
+        small = F.avg_pool2d(images, images.shape[-1] // self.side)
         found = self.finder(small) if self.training else self._find_in_quarter_turns(small)
         centre, log_size = found[:, :2], found[:, 2]
         # The finder has its own targets. The compass should not bend it toward easier angles.
@@ -125,11 +125,24 @@ class Equivariant(Localizer):
         in_view = matrix_angle(matrix)[:, None] + torch.where(mirrored[:, None], -own, own)
         targets = (_TARGET_CONCENTRATION * (angles - in_view[..., None]).cos()).softmax(-1)
         fit = (targets * estimate.log_posterior[:, None]).sum(-1).unflatten(0, (-1, 2)).sum(1)
-        # The factor lets this one number cross its range within a short warm-up.
-        share = (10 * self.head_up_logit).sigmoid()
+        share = self.head_up_share()
         prior = share * (_HEAD_UP_CONCENTRATION * own.cos()).softmax(0) + (1 - share) / len(own)
         disagreement: Tensor = -(fit + prior.log()).logsumexp(1).mean() / 2
         return disagreement + _FINDER_WEIGHT * (place + size)
+
+    def head_up_share(self) -> Tensor:
+        """Of the training photos, as learned. The factor lets it cross its range within a short warm-up."""
+        return (10 * self.head_up_logit).sigmoid()
+
+    @torch.no_grad()
+    def finish_warm_up(self, images: Tensor) -> None:
+        """Photos at all angles cannot say which end is the head. Take the narrow end, as it is in a resting moth."""
+        if self.head_up_share() < 0.5:
+            views = sample(images, self(images, torch.zeros(1, 0)).poses, self.small_grid)
+            sheet = views[..., [0, -1], :].flatten(2).median(2).values[..., None, None]
+            specimen = (views - sheet).abs().sum(1)
+            if (specimen * self.small_grid[1]).sum() < 0:
+                self.polar_grid[:2] *= -1
 
     def _find_in_quarter_turns(self, small: Tensor) -> Tensor:
         """The mean over four turns of the image, with which the finder follows a quarter turn exactly."""

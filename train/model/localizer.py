@@ -27,6 +27,8 @@ class Localizer(nn.Module):
 
     noise_size = 0
     """Random numbers per sample."""
+    warm_up_size: int | None = None
+    """The image size that suffices for its warm-up, if that is less than the model's."""
 
     def forward(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> Estimate:
         """Normalized images N×3×H×W, and noise S×noise_size or N×S×noise_size.
@@ -42,6 +44,9 @@ class Localizer(nn.Module):
     def warm_up_loss(self, estimate: Estimate, applied: Pose, mirrored: Tensor) -> Tensor:
         """What it learns from alone. Rows 2i and 2i + 1 are views of one photo, and `mirrored` is N booleans."""
         return self.loss(estimate, applied)
+
+    def finish_warm_up(self, images: Tensor) -> None:
+        """Given some training photos as they are: N×3×H×W, normalized."""
 
     def draw_noise(self, *shape: int) -> Tensor:
         """shape×noise_size, from torch's global generator."""

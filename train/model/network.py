@@ -83,6 +83,8 @@ class Model(nn.Module):
         self.backbone = Backbone(network, recipe)
         self.localizer = _create_localizer(recipe, self.backbone)
         self.head = Head(self.backbone.width, classes, recipe.dropout)
+        self.held_out_head = Head(self.backbone.width, classes, recipe.dropout) if recipe.refits else None
+        """The head as it was before it was refitted on the validation photos too."""
         self.eval()
 
     def forward(self, pixels: Tensor, noise: Tensor, ranking: Tensor | None = None) -> Trace:

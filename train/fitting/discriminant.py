@@ -1,0 +1,55 @@
+"""Fitting the head in closed form: shrinkage linear discriminant analysis."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pstn.train.model.network import Head
+
+
+class ClassStatistics(nn.Module):
+    """Running sums over labelled features, so that memory does not grow with the number of views."""
+
+    counts: Tensor
+    sums: Tensor
+    products: Tensor
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        for name, shape in {"counts": (classes,), "sums": (classes, width), "products": (width, width)}.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+    def add(self, features: Tensor, labels: Tensor) -> None:
+        """N×D and N."""
+        features = features.double()
+        self.counts += torch.bincount(labels, minlength=len(self.counts))
+        self.sums.index_add_(0, labels, features)
+        self.products.addmm_(features.T, features)
+
+    def fit(self, head: Head, shrinkage: float, scale: float = 1.0) -> None:
+        """Set the head to the discriminant, with the covariance shrunk toward its diagonal, times `scale`."""
+        total = self.counts.sum()
+        means = self.sums / self.counts.clamp(min=1)[:, None]
+        covariance = (self.products - self.sums.T @ means) / total
+        # The floor keeps a dead feature from being magnified.
+        spread = (covariance.diagonal() + 1e-3 * covariance.diagonal().mean() + 1e-12).sqrt()
+        centre = self.sums.sum(0) / total
+        means = (means - centre) / spread
+        covariance *= (1 - shrinkage) / spread.outer(spread)
+        covariance.diagonal().add_(shrinkage)
+        weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T * scale
+        with torch.no_grad():
+            head.centre.copy_(centre)
+            head.spread.copy_(spread)
+            head.linear.weight.copy_(weight)
+            head.linear.bias.copy_(-(weight * means).sum(1) / 2)
+
+
+def best_scale(logits: Tensor, labels: Tensor, smoothing: float) -> float:
+    """A discriminant's logits run into the thousands. This factor suits them to photos that it has not seen."""
+    # Without some smoothing, photos that are all named rightly would ask for certainty.
+    smoothing = max(smoothing, 1 / len(labels))
+    scales = torch.logspace(-4, 0, 81).tolist()
+    return min(scales, key=lambda scale: float(F.cross_entropy(scale * logits, labels, label_smoothing=smoothing)))

@@ -1,0 +1,51 @@
+"""Pooling several layers of a backbone over the specimen, and not over the sheet."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pstn.train.geometry import square_grid
+
+_PRIOR_SPREAD = 0.5
+_MASK_STEEPNESS = 10.0
+
+
+class Readout(nn.Module):
+    """Each layer's mean and spread. The spread says how patterned the wings are, which a mean loses."""
+
+    prior: Tensor
+
+    def __init__(self, channels: int, side: int) -> None:
+        """The shape of the last layer, from which the specimen's mask is read."""
+        super().__init__()
+        self.mask = nn.Conv2d(channels, 1, 1)
+        nn.init.zeros_(self.mask.weight)
+        distance = square_grid(side)[:2].square().sum(0)
+        self.register_buffer("prior", (-distance / (2 * _PRIOR_SPREAD**2)).exp(), persistent=False)
+
+    def forward(self, layers: list[Tensor]) -> Tensor:
+        """Maps N×C×h×w, each of its own shape, to N×(2·ΣC)."""
+        # The floor keeps the weights summable where nothing looks like a specimen.
+        mask = (self.mask(layers[-1]).sigmoid() + 1e-3) * self.prior
+        parts = []
+        for layer in layers:
+            same = layer.shape[2:] == mask.shape[2:]
+            weights = (mask if same else F.interpolate(mask, layer.shape[2:], mode="bilinear")).flatten(2)
+            weights = weights / weights.sum(2, keepdim=True)
+            tokens = layer.flatten(2).transpose(1, 2)
+            mean = weights @ tokens
+            deviation = tokens - mean
+            parts += [mean, (weights @ (deviation * deviation) + 1e-4).sqrt()]
+        return torch.cat(parts, 2).flatten(1)
+
+    @torch.no_grad()
+    def fit_mask(self, mean_map: Tensor) -> None:
+        """From the last layer's mean over many views, C×h×w: the middle is specimen, and the corners are sheet."""
+        middle = mean_map[:, self.prior >= self.prior.quantile(0.94)].mean(1)
+        corners = mean_map[:, self.prior <= self.prior.quantile(0.08)].mean(1)
+        direction = _MASK_STEEPNESS * (middle - corners) / ((middle - corners).square().sum() + 1e-6)
+        assert self.mask.bias is not None
+        self.mask.weight.copy_(direction[None, :, None, None])
+        self.mask.bias.fill_(-direction @ (middle + corners) / 2)
