@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from pstn.runtime.arrays import Floats, Outputs, Pixels, join_outputs, pose_angle
+from pstn.runtime.backends.base import Backend
 from pstn.runtime.backends.selection import open_backend
 from pstn.runtime.batching import batched
 from pstn.runtime.bundle import Bundle
@@ -67,7 +68,7 @@ class Classifier:
         self._lock = threading.Lock()
         self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
         # Also when the last reference goes, and at exit, when a GPU must be released in order.
-        self._release = weakref.finalize(self, self._backend.close)
+        self._release = weakref.finalize(self, _close_when_idle, self._backend, self._lock)
         self.backend = self._backend.name
         self.precision = self._backend.precision
         logger.info("Backend: %s (%s), precision: %s", self.backend, self._backend.device, self.precision)
@@ -102,14 +103,18 @@ class Classifier:
         return outputs
 
     def close(self) -> None:
-        with self._lock:
-            self._release()
+        self._release()
 
     def __enter__(self) -> Classifier:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _close_when_idle(backend: Backend, lock: threading.Lock) -> None:
+    with lock:
+        backend.close()
 
 
 def to_prediction(classes: tuple[str, ...], probabilities: Floats, angle: float) -> Prediction:

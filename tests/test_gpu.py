@@ -30,8 +30,7 @@ def gpu():
         found = Gpu()
     except PstnError as error:
         pytest.skip(str(error))
-    yield found
-    found.release()
+    return found
 
 
 @pytest.fixture(scope="module")

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import sys
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from pstn.runtime.arrays import Outputs, Pixels
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
+# An ONNX graph of one node, y = Conv(image, image), on 1×1×1×1 floats.
+_ONE_CONVOLUTION = base64.b64decode(
+    "CAg6WgoXCgVpbWFnZQoFaW1hZ2USAXkiBENvbnYSAWdaHwoFaW1hZ2USFgoUCAESEAoCCAEKAggB"
+    "CgIIAQoCCAFiGwoBeRIWChQIARIQCgIIAQoCCAEKAggBCgIIAUIECgAQEQ=="
+)
 
 
 class OnnxRuntimeBackend:
-    def __init__(self, graph: Path, precision: str, name: str = "cpu") -> None:
+    def __init__(self, graph: Path | bytes, precision: str, name: str = "cpu") -> None:
         library = load_onnx_runtime(name)
         self.name, self.precision, self.device = name, precision, f"ONNX Runtime {library.__version__}"
         options = library.SessionOptions()
@@ -25,7 +33,8 @@ class OnnxRuntimeBackend:
         try:
             # It prints its provider errors to stdout, which is for results.
             with contextlib.redirect_stdout(sys.stderr):
-                self._session = library.InferenceSession(str(graph), options, providers=providers)
+                source = graph if isinstance(graph, bytes) else str(graph)
+                self._session = library.InferenceSession(source, options, providers=providers)
         except Exception as error:  # Its errors have no base class of their own.
             raise PstnError(f"ONNX Runtime cannot load the graph: {error}. Run pstn-doctor.") from None
         if name == "cuda" and _CUDA not in self._session.get_providers():
@@ -34,12 +43,11 @@ class OnnxRuntimeBackend:
                 "Check the NVIDIA driver, CUDA and cuDNN with pstn-doctor."
             )
         self._session.disable_fallback()
-        self._input = self._session.get_inputs()[0].name
         self._names = [output.name for output in self._session.get_outputs()]
 
     def run(self, images: Pixels) -> Outputs:
         try:
-            return dict(zip(self._names, self._session.run(self._names, {self._input: images}), strict=True))
+            return dict(zip(self._names, self._session.run(self._names, {"image": images}), strict=True))
         except Exception as error:
             raise PstnError(
                 f"ONNX Runtime failed on a batch of {len(images)}: {error}. If memory ran out, lower --max-batch."
@@ -47,6 +55,18 @@ class OnnxRuntimeBackend:
 
     def close(self) -> None:
         self._session = None
+
+
+def try_provider(backend: str) -> None:
+    """A provider is listed whether or not it works, and CUDA's looks for cuDNN only at its first convolution."""
+    opened = OnnxRuntimeBackend(_ONE_CONVOLUTION, "fp32", backend)
+    try:
+        opened.run(np.ones((1, 1, 1, 1), np.float32))
+    except PstnError as error:
+        raise BackendUnavailableError(
+            f"ONNX Runtime's {backend} provider cannot convolve ({error.__context__}). "
+            "Reinstall pstn's `gpu` extra, which has cuDNN."
+        ) from None
 
 
 def load_onnx_runtime(backend: str) -> Any:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 
 from pstn.runtime.backends.base import Backend, checked
-from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, load_onnx_runtime
+from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, try_provider
 from pstn.runtime.backends.trt.engines import open_engine
 from pstn.runtime.bundle import Bundle
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError, WrongAnswersError
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def _open_cuda(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
-    load_onnx_runtime("cuda")  # Before the graph is hashed, which a node without it need not wait for.
+    try_provider("cuda")
     reference = bundle.reference()
     return checked(OnnxRuntimeBackend(bundle.graph(precision), precision, "cuda"), reference, capacity.max_batch)
 

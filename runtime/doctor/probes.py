@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import astuple
-from pathlib import Path
 
 from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.errors import NotInstalledError, PstnError
@@ -41,35 +40,31 @@ def _opencv() -> Iterator[Finding]:
 
 
 def _tensorrt() -> Iterator[Finding]:
-    from pstn.runtime.backends.trt.library import load_tensorrt
+    from pstn.runtime.backends.trt.gpu import Gpu
+    from pstn.runtime.backends.trt.library import load_tensorrt, start
 
-    yield Finding("TensorRT", "ok", load_tensorrt().__version__)
+    trt = load_tensorrt()
+    with Gpu().current():
+        start(trt, trt.Runtime)
+    yield Finding("TensorRT", "ok", trt.__version__)
 
 
 def _pycuda() -> Iterator[Finding]:
     from pstn.runtime.backends.trt.gpu import Gpu
 
     gpu = Gpu()
-    try:
-        with gpu.current():
-            free, total = gpu.cuda.mem_get_info()
-    finally:
-        gpu.release()
+    with gpu.current():
+        free, total = gpu.cuda.mem_get_info()
     yield Finding("pycuda", "ok", f"driver for CUDA {gpu.cuda.get_driver_version() // 1000}")
     capability = "{}.{}".format(*gpu.capability)
     yield Finding("GPU", "ok", f"{gpu.name}, SM {capability}, {free >> 20} of {total >> 20} MB free")
 
 
 def _provider(backend: str) -> Iterator[Finding]:
-    """A provider is listed whether or not it works, so run a graph on it."""
-    import numpy as np
-
-    from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, load_onnx_runtime
+    from pstn.runtime.backends.onnx_runtime import load_onnx_runtime, try_provider
 
     library = load_onnx_runtime(backend)
-    example = Path(library.__file__).parent / "datasets" / "sigmoid.onnx"
-    opened = OnnxRuntimeBackend(example, "fp32", backend)
-    opened.run(np.zeros((3, 4, 5), np.float32))
+    try_provider(backend)
     yield Finding(f"ONNX Runtime {backend}", "ok", library.__version__)
 
 

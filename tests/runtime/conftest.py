@@ -7,7 +7,7 @@ from tests.helpers import STAND_IN_GPU
 
 @pytest.fixture
 def stand_in_gpu(monkeypatch):
-    """A fresh stand-in for a GPU, which must be left with nothing allocated and no context."""
+    """A fresh stand-in for a GPU, which must be left with nothing allocated and no context pushed."""
     modules = ("stand_in_device", "tensorrt", "pycuda", "pycuda.driver")
     for name in modules:
         monkeypatch.delitem(sys.modules, name, raising=False)

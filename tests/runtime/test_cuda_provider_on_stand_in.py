@@ -13,16 +13,18 @@ CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 @pytest.fixture
 def stand_in_provider(monkeypatch):
     class StandInSession(onnxruntime.InferenceSession):
-        starts, wrong_graphs, asked = True, (), None
+        starts, has_cudnn, wrong_graphs, asked = True, True, (), None
 
         def __init__(self, path, options, providers, **more):
             super().__init__(path, options, providers=[CPU], **more)
-            StandInSession.asked, self.wrong = providers, path.endswith(self.wrong_graphs)
+            StandInSession.asked, self.wrong = providers, str(path).endswith(self.wrong_graphs)
 
         def get_providers(self):
             return [CUDA, CPU] if self.starts else [CPU]
 
         def run(self, names, feed):
+            if not self.has_cudnn:
+                raise RuntimeError("NOT_IMPLEMENTED: cuDNN is unavailable")
             return super().run(names, {name: 255 - image if self.wrong else image for name, image in feed.items()})
 
     monkeypatch.setitem(sys.modules, "tensorrt", None)
@@ -44,6 +46,12 @@ def test_a_silent_fall_back_to_the_cpu_is_not_silent(bundle, stand_in_provider, 
     with Classifier(bundle) as classifier:
         assert classifier.backend == "cpu"
     assert "Not using the cuda backend" in caplog.text
+
+
+def test_a_missing_cudnn_is_named(bundle, stand_in_provider):
+    stand_in_provider.has_cudnn = False
+    with pytest.raises(PstnError, match=r"cannot convolve .*cuDNN is unavailable"):
+        Classifier(bundle, "cuda")
 
 
 def test_it_must_reproduce_the_reference_too(bundle, stand_in_provider):

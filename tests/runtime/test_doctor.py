@@ -40,6 +40,13 @@ def test_a_broken_library_is_a_fault(tmp_path, monkeypatch, subject, module, sou
     assert remedy in finding.text
 
 
+def test_a_tensorrt_that_the_driver_cannot_run_is_a_fault(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("from stand_in_device import gpu; gpu.faults = {'old driver'}")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(STAND_IN_GPU)]))
+    [finding] = probe("TensorRT")
+    assert (finding.status, "tensorrt-cu12" in finding.text) == ("fault", True)
+
+
 def test_a_camera_without_permission_is_a_fault(tmp_path, monkeypatch):
     (tmp_path / "video0").touch()
     monkeypatch.setattr(os, "access", lambda *_: False)

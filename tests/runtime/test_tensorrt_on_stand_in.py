@@ -128,6 +128,7 @@ def test_an_engine_from_another_gpu_of_the_same_name_is_rebuilt(own_bundle, stan
         ("out of memory in build", "OutOfMemory. Lower --max-batch"),
         ("unknown op", "no importer for op Novel"),
         ("no driver", "No NVIDIA GPU with a working driver"),
+        ("old driver", "error: 35). Update the driver"),
         ("launch fails", "failed to run"),
     ],
 )
@@ -227,4 +228,3 @@ def test_the_stand_in_is_strict(own_bundle, stand_in_gpu):
         stream.synchronize()
     host.base.free()
     context.pop()
-    context.detach()

@@ -40,7 +40,7 @@ class State:
         return self.memory[address][:size]
 
     def is_clean(self):
-        return not (self.memory or self.pinned or self.retained or any(self.depths.values()))
+        return not (self.memory or self.pinned or self.retained > 1 or any(self.depths.values()))
 
 
 gpu = State()

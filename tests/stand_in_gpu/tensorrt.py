@@ -21,6 +21,14 @@ def _session(graph):
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
+def _started(logger):
+    _gpu.require_context()
+    if "old driver" in _gpu.faults:
+        logger.log(ILogger.Severity.ERROR, "CUDA initialization failure with error: 35")
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+    return logger
+
+
 def _shape(value):
     return tuple(size if isinstance(size, int) else -1 for size in value.shape)
 
@@ -113,8 +121,7 @@ class Builder:
     __slots__ = ("_logger",)
 
     def __init__(self, logger):
-        _gpu.require_context()
-        self._logger = logger
+        self._logger = _started(logger)
 
     def create_network(self, flags):
         _gpu.require(flags == 1 << NetworkDefinitionCreationFlag.STRONGLY_TYPED, "the network is weakly typed")
@@ -152,7 +159,7 @@ class Runtime:
     __slots__ = ("_logger",)
 
     def __init__(self, logger):
-        self._logger = logger
+        self._logger = _started(logger)
 
     def deserialize_cuda_engine(self, serialized_engine):
         _gpu.require_context()

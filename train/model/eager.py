@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -52,7 +53,7 @@ class Eager:
     def near_ties(self, images: Pixels) -> NDArray[np.bool_]:
         """For each image, whether an error in its posterior far above FP32's could change its poses."""
         near = np.zeros(len(images), bool)
-        with torch.no_grad():
+        with torch.no_grad(), _without_tf32():
             normalized = self.model.normalize(self._tensor(images))
             plain = self.model.localize(normalized, self.noise)
             if plain.posterior is not None:
@@ -76,9 +77,12 @@ def best_device() -> torch.device:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """On Ampere, FP32 otherwise means a 10-bit mantissa."""
-    before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    settings: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]
+    before = [setting.fp32_precision for setting in settings]
+    for setting in settings:
+        setting.fp32_precision = "ieee"
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = before
+        for setting, precision in zip(settings, before, strict=True):
+            setting.fp32_precision = precision

@@ -10,7 +10,7 @@ import numpy as np
 
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
 from pstn.runtime.backends.trt.gpu import OUT_OF_MEMORY_REMEDY, Gpu
-from pstn.runtime.backends.trt.library import shared_logger, take_errors
+from pstn.runtime.backends.trt.library import start, take_errors
 from pstn.runtime.errors import PstnError
 
 _INPUT = "image"
@@ -62,10 +62,9 @@ class TensorRTBackend:
                     self._on_device.popitem()[1].free()
                 while self._on_host:
                     self._on_host.popitem()[1].base.free()
-        self._gpu.release()
 
     def _load(self, engine: bytes) -> None:
-        self._runtime = self._trt.Runtime(shared_logger(self._trt))
+        self._runtime = start(self._trt, self._trt.Runtime)
         self._engine = self._runtime.deserialize_cuda_engine(engine)
         if self._engine is None:
             reason = take_errors(self._trt)
@@ -77,12 +76,12 @@ class TensorRTBackend:
             raise PstnError(f"TensorRT cannot start the engine ({take_errors(self._trt)}). {OUT_OF_MEMORY_REMEDY}")
 
     def _allocate(self) -> None:
-        cuda, engine = self._gpu.cuda, self._engine
+        cuda = self._gpu.cuda
         self._stream = cuda.Stream()
-        largest = (self._max_batch, *tuple(engine.get_tensor_shape(_INPUT))[1:])
+        largest = (self._max_batch, *tuple(self._engine.get_tensor_shape(_INPUT))[1:])
         self._require(self._execution.set_input_shape(_INPUT, largest), "take the largest batch")
-        for index in range(engine.num_io_tensors):
-            name = engine.get_tensor_name(index)
+        for index in range(self._engine.num_io_tensors):
+            name = self._engine.get_tensor_name(index)
             # The types are the bundle format's. trt.nptype would need a numpy that JetPack may lack.
             dtype = np.uint8 if name == _INPUT else np.float32
             shape = tuple(self._execution.get_tensor_shape(name))

@@ -12,7 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from pstn.runtime.backends.trt.gpu import OUT_OF_MEMORY_REMEDY
-from pstn.runtime.backends.trt.library import shared_logger, take_errors
+from pstn.runtime.backends.trt.library import shared_logger, start, take_errors
 from pstn.runtime.errors import PstnError
 from pstn.runtime.settings import Capacity
 
@@ -22,7 +22,7 @@ class EngineBuilder:
 
     def __init__(self, trt: Any, graph: Path, capacity: Capacity) -> None:
         self._trt, self._graph = trt, graph
-        self._builder = trt.Builder(shared_logger(trt))
+        self._builder = start(trt, trt.Builder)
         self.network = self._builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         # The parser owns the weights, so it has to outlive the build.
         self._parser = trt.OnnxParser(self.network, shared_logger(trt))
@@ -47,9 +47,8 @@ class EngineBuilder:
             cache = self.config.create_timing_cache(b"")
             self.config.set_timing_cache(cache, ignore_mismatch=False)
         with _signals_deferred() as interrupted, tqdm(desc="Building", unit=" steps", mininterval=2) as bar:
-            self.config.progress_monitor = monitor = _monitor(self._trt, bar, interrupted)
+            self.config.progress_monitor = self._monitor = _monitor(self._trt, bar, interrupted)
             engine = self._builder.build_serialized_network(self.network, self.config)
-            del monitor  # Named until here, since the config holds no reference of its own on every version.
         if engine is None:
             raise PstnError(f"TensorRT could not build {self._graph}: {take_errors(self._trt)}. {OUT_OF_MEMORY_REMEDY}")
         return bytes(engine), bytes(cache.serialize())

@@ -46,11 +46,8 @@ def open_engine(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
             raise WrongAnswersError(f"{read_text(rejection)} (found before; delete {rejection} to build it again)")
         logger.info("Building the %s engine for %s. This happens once, and may take minutes.", precision, gpu.name)
         began = time.monotonic()
-        try:
-            with gpu.current():
-                engine, timings = EngineBuilder(trt, graph, capacity).build(slot.timings())
-        finally:
-            gpu.release()
+        with gpu.current():
+            engine, timings = EngineBuilder(trt, graph, capacity).build(slot.timings())
         try:
             backend = start(engine)
         except WrongAnswersError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
@@ -16,19 +17,15 @@ class Gpu:
 
     def __init__(self) -> None:
         self.cuda = _load_driver()
-        self._device = self.cuda.Device(0)
-        self.name: str = self._device.name()
-        self.capability: tuple[int, int] = self._device.compute_capability()
-        self._context: Any = None
+        device = self.cuda.Device(0)
+        self.name: str = device.name()
+        self.capability: tuple[int, int] = device.compute_capability()
 
     @contextmanager
     def current(self) -> Iterator[None]:
         """Contexts belong to threads, and one left on a thread's stack aborts the process at exit."""
         try:
-            if self._context is None:
-                # The primary context is the one that TensorRT's CUDA runtime uses.
-                self._context = self._device.retain_primary_context()
-            self._context.push()
+            _primary_context(self.cuda).push()
             try:
                 yield
             finally:
@@ -38,10 +35,15 @@ class Gpu:
         except self.cuda.Error as error:
             raise PstnError(f"CUDA failed on {self.name}: {error}. Run pstn-doctor.") from None
 
-    def release(self) -> None:
-        context, self._context = self._context, None
-        if context is not None:
-            context.detach()
+
+@cache
+def _primary_context(cuda: Any) -> Any:
+    """The context that TensorRT's CUDA runtime uses. It is retained once, until the process ends.
+
+    pycuda's `detach` would leave it pushed, or do nothing from another thread, and a traceback may still hold
+    TensorRT objects that need it.
+    """
+    return cuda.Device(0).retain_primary_context()
 
 
 def _load_driver() -> Any:

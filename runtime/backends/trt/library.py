@@ -52,6 +52,17 @@ def shared_logger(trt: Any) -> Any:
     return Logger()
 
 
+def start(trt: Any, factory: Any) -> Any:
+    """A `trt.Builder` or a `trt.Runtime`. Where CUDA does not start, pybind11 raises a TypeError for its null."""
+    try:
+        return factory(shared_logger(trt))
+    except TypeError:
+        raise BackendUnavailableError(
+            f"TensorRT cannot start CUDA ({take_errors(trt)}). Update the driver; with one for CUDA 12, "
+            "install tensorrt-cu12 in place of tensorrt."
+        ) from None
+
+
 def take_errors(trt: Any) -> str:
     """Why the last call failed. TensorRT returns None or False, and tells only its logger."""
     errors = shared_logger(trt).errors

@@ -32,17 +32,12 @@ class Context:
     __slots__ = ()
 
     def push(self):
-        _gpu.require(_gpu.retained, "the context was released")
         _gpu.depths[threading.get_ident()] = _gpu.depths.get(threading.get_ident(), 0) + 1
 
     @staticmethod
     def pop():
         _gpu.require_context()
         _gpu.depths[threading.get_ident()] -= 1
-
-    def detach(self):
-        _gpu.require(_gpu.retained, "the context was released twice")
-        _gpu.retained -= 1
 
 
 class Device:
