@@ -8,6 +8,7 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
+from pstn.runtime.files import replacing_file
 from pstn.train.choices import ORBIT, TEST_SETS
 
 
@@ -22,6 +23,8 @@ from pstn.train.choices import ORBIT, TEST_SETS
     "--set", "test_sets", type=click.Choice(TEST_SETS), multiple=True, help="May be repeated.  [default: all]"
 )
 @click.option("--turns", type=click.IntRange(1, ORBIT), default=ORBIT, help="Poses per photo in a turned set.")
+@click.option("--answers", "answers_file", type=options.PATH, metavar="FILE.csv", help="Write a row per trial.")
+@click.option("--pictures", type=options.PATH, metavar="DIR", help="Draw poses, and accuracy against angle.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def main(
     model: Path,
@@ -32,6 +35,8 @@ def main(
     against: Path | None,
     test_sets: tuple[str, ...],
     turns: int,
+    answers_file: Path | None,
+    pictures: Path | None,
     as_json: bool,
 ) -> None:
     """Score MODEL, a checkpoint or a bundle, on photos that it has not seen."""
@@ -42,7 +47,7 @@ def main(
     from pstn.train.evaluation.parity import compare, eager_twin
     from pstn.train.evaluation.scoring import answer_test_set
     from pstn.train.evaluation.subjects import open_subject
-    from pstn.train.evaluation.summary import as_lines, summarize
+    from pstn.train.evaluation.summary import as_csv, as_lines, summarize
 
     test_sets, parity = test_sets or TEST_SETS, None
     with open_subject(model, backend, precision) as subject:
@@ -51,8 +56,17 @@ def main(
             answers, parity = compare(subject, eager_twin(against, Bundle.open(model)), photos, test_sets, turns)
         else:
             answers = {name: answer_test_set(subject.answer, photos, name, turns) for name in test_sets}
+        if pictures:
+            from pstn.train.evaluation.pictures import draw_accuracy_by_angle, draw_poses
+
+            pictures.mkdir(parents=True, exist_ok=True)
+            draw_poses(subject, photos, pictures / "poses.png")
+            draw_accuracy_by_angle(answers, pictures / "accuracy-by-angle.png")
     summary = summarize(subject, photos, answers, parity)
     click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
+    if answers_file:
+        with replacing_file(answers_file) as draft:
+            draft.write_bytes(as_csv(subject.classes, answers).encode("utf-8-sig"))
     if parity and parity.fault:
         raise PstnError(f"Parity failed: {parity.fault}. Export {against} again, or use --precision fp32.")
     if photos.unreadable:

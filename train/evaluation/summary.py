@@ -6,21 +6,29 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from pstn.runtime.records import csv_text
+from pstn.train.choices import ORBIT
 from pstn.train.data.photos import Photos
 from pstn.train.evaluation.parity import Parity
 from pstn.train.evaluation.scoring import Answers
+from pstn.train.evaluation.statistics import FOLLOWING_DEGREES, interval, per_photo, share_following
 from pstn.train.evaluation.subjects import Subject
 
 
 def summarize(subject: Subject, photos: Photos, answers: dict[str, Answers], parity: Parity | None) -> dict[str, Any]:
     summary: dict[str, Any] = {
         "top1": {name: found.top1() for name, found in answers.items()},
+        "top1_interval": {name: interval(per_photo(a.photos, a.correct())) for name, a in answers.items()},
         "trials": {name: len(found.labels) for name, found in answers.items()},
         "photos": len(photos),
         "unreadable": photos.unreadable,
         "backend": subject.backend,
         "precision": subject.precision,
     }
+    if "plain" in answers and any(found.angles.any() for found in answers.values()):
+        # A shear turns an image too, so in that set the applied angle is not the one to follow.
+        turned = {name: found for name, found in answers.items() if name not in ("plain", "sheared")}
+        summary["angle_follows"] = {name: share_following(answers["plain"], found) for name, found in turned.items()}
     if parity:
         summary["against"] = asdict(parity)
     return summary
@@ -30,8 +38,21 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"{summary['photos']} photos, {summary['backend']} in {summary['precision']}"
     against = summary.get("against")
     for name, top1 in summary["top1"].items():
-        line = f"{name:<12} top-1 {top1:6.1%} of {summary['trials'][name]}"
+        low, high = summary["top1_interval"][name]
+        line = f"{name:<12} top-1 {top1:6.1%} ({low:.1%} to {high:.1%}) of {summary['trials'][name]}"
+        if name in summary.get("angle_follows", ()):
+            line += f", angle within {FOLLOWING_DEGREES}° in {summary['angle_follows'][name]:.1%}"
         yield line + (f", {100 * against['top1_difference'][name]:+.2f} points from PyTorch" if against else "")
     if against:
         yield f"Equal labels: {against['equal_labels']:.2%}, with {against['ties']} tied poses"
         yield f"Largest gap in probability: {against['largest_gap']:.1e} (limit {against['limit']:g})"
+
+
+def as_csv(classes: tuple[str, ...], answers: dict[str, Answers]) -> str:
+    """A row per trial, from which two models can be compared photo by photo."""
+    rows: list[tuple[object, ...]] = [("set", "photo", "turn", "label", "named", "confidence", "angle")]
+    for name, found in answers.items():
+        columns = (found.photos, found.steps, found.labels, found.named(), found.probabilities.max(1), found.angles)
+        for photo, step, label, named, confidence, angle in zip(*(column.tolist() for column in columns), strict=True):
+            rows.append((name, photo, step * 360 / ORBIT, classes[label], classes[named], confidence, angle))
+    return csv_text(rows)

@@ -1,0 +1,176 @@
+import copy
+import json
+import signal
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from examples.drawn_moths import SPECIES, draw_folder, draw_sheet, draw_specimen, place
+from pstn.export.gate import without_ties
+from pstn.runtime import Classifier
+from pstn.runtime.arrays import pose_angle
+from pstn.runtime.bundle import Reference
+from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.photos import load_photos
+from pstn.train.data.split import Collection
+from pstn.train.fitting import probe
+from pstn.train.model.network import Model
+from pstn.train.model.readout import Readout
+from pstn.train.recipe import Recipe
+from tests.helpers import SMALL_CONVNET, call, write_recipe
+
+
+def degrees_apart(first, second):
+    return np.abs((np.asarray(first) - second + 180) % 360 - 180)
+
+
+def turned_on_a_still_background(count, *, centre=(48, 48), size=96):
+    """Only the specimen turns. The marks in the corners stay, and would mislead a localizer that read them."""
+    random = np.random.default_rng(5)
+    angles, photos = random.uniform(-180, 180, count), []
+    for index, angle in enumerate(angles):
+        sheet = draw_sheet(96, 96, random)
+        sheet[:9, :9] = sheet[-9:, -9:] = 150
+        place(sheet, draw_specimen([*SPECIES.values()][index % 5], random), centre, size, angle)
+        photos.append(sheet)
+    return photos, angles
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_untrained_localizer_follows_a_quarter_turn(seed):
+    torch.manual_seed(seed)
+    model = Model(msgspec.convert(SMALL_CONVNET, Recipe), 2)
+    images = model.normalize(torch.tensor(turned_on_a_still_background(2)[0][0][None, 20:76, 10:66]))
+    before, after = (model.localize(x, model.frozen_noise()) for x in (images, images.rot90(1, (2, 3))))
+    assert np.ptp(before.log_posterior.detach().numpy()) > 1e-3
+    torch.testing.assert_close(after.log_posterior, before.log_posterior.roll(12, 1), atol=1e-5, rtol=0)
+    torch.testing.assert_close(after.centre, before.centre.flip(1) * torch.tensor([1, -1]))
+
+
+def test_it_reads_the_moth_and_not_the_corners(equivariant_bundle):
+    photos, angles = turned_on_a_still_background(50)
+    with Classifier(equivariant_bundle) as classifier:
+        found = [prediction.angle for prediction in classifier.classify(photos)]
+    assert (degrees_apart(found, angles) < 15).mean() >= 0.95
+
+
+def test_it_finds_the_centre_and_size_in_a_loose_box(equivariant_bundle):
+    photos, _ = turned_on_a_still_background(20, centre=(57, 42), size=72)
+    with Classifier(equivariant_bundle) as classifier:
+        pose = classifier.outputs(photos)["pose"][:, 0]
+    assert np.median(pose[:, :, 2], axis=0) == pytest.approx([9 / 48, -6 / 48], abs=0.05)
+    assert np.median(np.sqrt(np.linalg.det(pose[:, :, :2]))) == pytest.approx(0.75, abs=0.07)
+
+
+def test_it_learns_head_up_from_photos_that_nobody_aligned(tmp_path):
+    data = draw_folder(tmp_path / "photos", 20, seed=0, turned=True)
+    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 400, "probe_views": 0})
+    call("pstn-train", "--data", data, "--out", tmp_path / "ours.pt", "--recipe", recipe)
+    photos, angles = turned_on_a_still_background(50)
+    small = np.stack([np.asarray(Image.fromarray(photo).resize((56, 56))) for photo in photos])
+    found = pose_angle(Checkpoint.load(tmp_path / "ours.pt").eager()(small)["pose"][:, 0])
+    assert (degrees_apart(found, angles) < 15).mean() >= 0.9
+
+
+def two_headed(checkpoint):
+    """Images that are the same upside down, so that head and tail tie."""
+    return np.minimum(checkpoint.images, checkpoint.images[:, ::-1, ::-1])
+
+
+def test_two_samples_cover_head_and_tail_with_their_weights(equivariant_checkpoint):
+    loaded = Checkpoint.load(equivariant_checkpoint)
+    model, pixels = loaded.model, torch.tensor(two_headed(loaded))
+    estimate = model(pixels, model.frozen_noise(2)).estimate
+    angles = pose_angle(estimate.poses.detach().numpy())
+    assert degrees_apart(angles[:, 0], angles[:, 1]).min() > 179
+    torch.testing.assert_close(estimate.weights, torch.full((8, 2), 0.5), atol=1e-3, rtol=0)
+    assert model(torch.tensor(loaded.images), model.frozen_noise(2)).estimate.weights[:, 0].min() > 0.9
+
+
+def test_the_gate_accepts_a_tied_pose_and_no_other(equivariant_checkpoint):
+    loaded = Checkpoint.load(equivariant_checkpoint)
+    eager = loaded.eager()
+
+    def with_the_opposite_pose(images):
+        expected = eager(images)
+        ranking = expected["posterior"].copy()
+        rows, best = np.arange(len(images)), ranking.argmax(1)
+        ranking[rows, (best + 24) % 48] = ranking[rows, best] + 1e-6
+        return eager.gaps(images, expected, eager(images, ranking) | {"posterior": ranking})
+
+    gaps, ties = with_the_opposite_pose(two_headed(loaded))
+    assert (gaps.fault("fp32"), ties) == (None, 8)
+    assert "localizer" in with_the_opposite_pose(loaded.images)[0].fault("fp32")
+
+
+def test_a_node_is_not_checked_on_tied_images(equivariant_checkpoint):
+    loaded = Checkpoint.load(equivariant_checkpoint)
+    images = np.concatenate([two_headed(loaded), loaded.images])
+    kept = without_ties(loaded.eager(), Reference(images, loaded.eager()(images))).images
+    assert len(kept) >= 6
+    assert all(any(np.array_equal(image, clear) for clear in loaded.images) for image in kept)
+
+
+def test_several_samples_and_a_layered_head_pass_the_gate(photos, tmp_path):
+    settings = SMALL_CONVNET | {"head_layers": [2, 3], "localizer_steps": 40, "probe_views": 1, "samples": 3}
+    recipe = write_recipe(tmp_path / "r.toml", settings | {"epochs": 1, "pose_jitter": 5, "far_poses": 0.1})
+    call("pstn-train", "--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe)
+    assert "tied poses" in call("pstn-export", "--checkpoint", tmp_path / "ours.pt").stderr
+    with Classifier(tmp_path / "ours.pstn") as classifier:
+        assert classifier.outputs(turned_on_a_still_background(2)[0])["pose"].shape == (2, 3, 2, 3)
+
+
+def test_the_readout_pools_the_specimen_wherever_it_lies():
+    def scene(top):
+        layer = torch.zeros(1, 2, 8, 8)
+        layer[:, 1] = 1
+        layer[0, :, top : top + 2, 3:5] = torch.tensor([1.0, 0.0])[:, None, None]
+        return layer
+
+    readout = Readout(2, 8)
+    readout.fit_mask(scene(3)[0])
+    assert readout([scene(5)])[0, 0] > 0.9
+
+
+REFITTED = SMALL_CONVNET | {"localizer_steps": 5, "probe_views": 2, "refit": True}
+
+
+def test_a_refit_trains_on_validation_photos_and_calibration_does_not_use_it(photos, tmp_path):
+    recipe = write_recipe(tmp_path / "r.toml", REFITTED)
+    call("pstn-train", "--data", photos, "--out", tmp_path / "refitted.pt", "--recipe", recipe)
+    loaded = Checkpoint.load(tmp_path / "refitted.pt")
+    validation = load_photos(Collection.read(photos).select(loaded.split.validation), loaded.classes, 56)
+    seen, unseen = (eager(validation.pixels)["probabilities"] for eager in (loaded.eager(), loaded.held_out_eager()))
+    assert not np.allclose(seen, unseen, atol=1e-3)
+
+    spoiled = replace(loaded, model=copy.deepcopy(loaded.model))
+    torch.nn.init.zeros_(spoiled.model.head.linear.weight)
+    spoiled.save(tmp_path / "spoiled.pt")
+    printed = [
+        call("pstn-calibrate", "--checkpoint", tmp_path / n, "--data", photos) for n in ("refitted.pt", "spoiled.pt")
+    ]
+    assert printed[0].stdout.split()[-1] == printed[1].stdout.split()[-1]
+
+
+def test_an_interrupted_probe_resumes_to_the_same_head(photos, tmp_path, monkeypatch):
+    flags = ("--data", photos, "--recipe", write_recipe(tmp_path / "r.toml", REFITTED), "--out")
+    call("pstn-train", *flags, tmp_path / "unbroken.pt")
+    with monkeypatch.context() as patch:
+        patch.setattr(probe, "_fit_heads", lambda *_: signal.raise_signal(signal.SIGTERM))
+        call("pstn-train", *flags, tmp_path / "stopped.pt", status=143)
+    assert "Probe" not in call("pstn-train", *flags, tmp_path / "stopped.pt", "--resume").stderr
+    stopped, unbroken = (Checkpoint.load(tmp_path / n).model.state_dict() for n in ("stopped.pt", "unbroken.pt"))
+    torch.testing.assert_close(stopped, unbroken)
+
+
+def test_evaluation_measures_and_draws_the_pose(equivariant_bundle, photos, tmp_path):
+    flags = ("--json", "--turns", 4, "--pictures", tmp_path / "new", "--answers", tmp_path / "answers.csv")
+    summary = json.loads(call("pstn-eval", equivariant_bundle, "--data", photos, *flags).stdout)
+    assert summary["angle_follows"]["roto_scaled"] >= 0.95
+    assert all(low <= summary["top1"][name] <= high for name, (low, high) in summary["top1_interval"].items())
+    assert len((tmp_path / "answers.csv").read_text().splitlines()) == 1 + sum(summary["trials"].values())
+    assert all(np.asarray(Image.open(tmp_path / "new" / n)).std() > 10 for n in ("poses.png", "accuracy-by-angle.png"))
