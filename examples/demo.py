@@ -1,4 +1,4 @@
-"""The whole path on drawn specimens: train, calibrate, export through the parity gate, and classify."""
+"""The whole path on drawn specimens: train, calibrate, export through the parity gate, classify, and run a night."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import json
 import shutil
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 from examples.drawn_moths import draw_folder
+from examples.drawn_night import Night
 
 FOLDER = Path("demo")
 LEAST_SHARE_NAMED = 0.9
@@ -40,6 +42,14 @@ def main() -> None:
     print(f"\nNamed {named} of {len(records)} unseen drawn specimens, each turned at random.")
     if named < LEAST_SHARE_NAMED * len(records):
         sys.exit(f"The demo failed: that is under {LEAST_SHARE_NAMED:.0%}.")
+
+    night, database, report = Night(seed=2, arrivals_per_frame=0.25), FOLDER / "night.sqlite", FOLDER / "night.html"
+    frames = night.save(FOLDER / "night", 210, datetime(2025, 7, 1, 22), seconds=120)
+    flags = ("--db", database, "--timezone", "Europe/Copenhagen", "--format", "jsonl")
+    lines = run("pstn-infer", "--model", bundle, *flags, frames).splitlines()
+    visits = {detection["visit"] for line in lines for detection in json.loads(line)["detections"]}
+    run("pstn-report", database, "--format", "html", "--out", report)
+    print(f"\nCounted {len(visits)} visits in a drawn night that had {len(night.arrived)}. Open {report}.")
 
 
 if __name__ == "__main__":

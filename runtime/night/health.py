@@ -10,18 +10,14 @@ import cv2
 import numpy as np
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.detection.base import Box
-from pstn.runtime.detection.crops import cut_crop
 
 DARK, BLOWN_OUT, BLURRED, FROZEN, GAP = "dark", "blown_out", "blurred", "frozen", "gap"
 
 _SAMPLES_ACROSS = 160
 _DARKEST_SHEET = 50
-_CLIPPED, _MOST_CLIPPED = 250, 0.6
-_BLUR_WIDTH = 960
-"""Edges are measured at this frame width."""
-_WIDEST_EDGE = 5.0
-_INSECTS_FOR_FOCUS = 4
+_CLIPPED, _MOST_CLIPPED = 250, 0.4
+_FOCUS_WIDTH = 640
+_LEAST_EDGE, _LEAST_SHARPNESS = 40, 0.6
 _SHORTEST_GAP_SECONDS, _GAP_IN_INTERVALS = 120.0, 3.0
 
 
@@ -30,24 +26,31 @@ def fingerprint(frame: Pixels) -> int:
     return zlib.crc32(_sampled(frame).tobytes())
 
 
-def picture_faults(frame: Pixels, boxes: Sequence[Box]) -> list[str]:
+def picture_faults(frame: Pixels) -> list[str]:
     grey = cv2.cvtColor(_sampled(frame), cv2.COLOR_RGB2GRAY)
     # The sheet may fill only a part of the frame, so its brightness is that of the brightest part.
     if np.percentile(grey, 90) < _DARKEST_SHEET:
         return [DARK]
     if (grey >= _CLIPPED).mean() > _MOST_CLIPPED:
         return [BLOWN_OUT]
-    # A bare sheet has no edges to judge by, and one insect in flight is no fault of the lens.
-    largest = sorted(boxes, key=lambda box: -box.width * box.height)[:_INSECTS_FOR_FOCUS]
-    return [BLURRED] if largest and all(edge_width(frame, box) > _WIDEST_EDGE for box in largest) else []
+    return [BLURRED] if sharpness(frame) < _LEAST_SHARPNESS else []
 
 
-def edge_width(frame: Pixels, box: Box) -> float:
-    """Over how many pixels an insect's sharpest edge rises, in a frame reduced to `_BLUR_WIDTH`."""
-    grey = cv2.cvtColor(cut_crop(frame, box), cv2.COLOR_RGB2GRAY)
-    side = max(3, round(len(grey) * min(1, _BLUR_WIDTH / frame.shape[1])))
-    small = cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA).astype(np.float32)
-    return float(np.ptp(small) / max(1.0, np.hypot(*np.gradient(small)).max()))
+def sharpness(frame: Pixels) -> float:
+    """The largest step between near pixels, as a share of that between pixels four times as far apart.
+
+    A bare sheet has no edge to judge by, and counts as sharp.
+    """
+    height, width = frame.shape[:2]
+    # Cameras burn crisp banners into the top and the bottom, whatever the lens does.
+    middle = frame[height // 10 : height - height // 10]
+    factor = min(1, _FOCUS_WIDTH / width)
+    small = cv2.resize(middle, (round(width * factor), max(1, round(len(middle) * factor))))
+    grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    near, far = (
+        int(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8)).max()) for side in (3, 9)
+    )
+    return near / far if far >= _LEAST_EDGE else 1.0
 
 
 def is_gap(interval: float, recent: Sequence[float]) -> bool:

@@ -114,7 +114,9 @@ class _Pairs:
         absent = np.abs(now - np.reshape([track.seen_at for track in tracks], (-1, 1)))
         offset = old[..., :2] + old[..., 2:] / 2 - new[..., :2] - new[..., 2:] / 2
         self.distance = np.linalg.norm(offset, axis=-1) / old_size
-        self.reach = np.minimum(_REACH + _PACE * absent, _LONGEST_REACH)
+        # A walker stays in sight. One that frames have shown to be gone has flown, and what lands nearby is new.
+        in_sight = np.reshape([track.misses <= 1 for track in tracks], (-1, 1))
+        self.reach = np.minimum(_REACH + _PACE * absent, _LONGEST_REACH) * in_sight
 
     def costs(self) -> NDArray[np.float64]:
         """Infinite where a pair cannot be one insect. Staying in place always costs less than moving."""

@@ -64,7 +64,7 @@ def observe(frame: Frame, detections: list[Detection], memory: Memory, namer: Na
             memory.progress = replace(memory.progress, camera_lost=True)
         return Observation(frame)
     boxes = [detection.box for detection in detections]
-    before, faults = memory.progress, health.picture_faults(pixels, boxes)
+    before, faults = memory.progress, health.picture_faults(pixels)
     progress, interruptions = _advance(before, frame, pixels)
     looks = [look_at(pixels, box) for box in boxes]
     linked = link(

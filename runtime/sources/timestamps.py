@@ -98,7 +98,7 @@ def _name_time(name: str) -> datetime | None:
     for match in _IN_NAME.finditer(name):
         *fields, fraction, utc = match.groups()
         with suppress(ValueError):
-            time = datetime.strptime("".join(fields) + (fraction or "0"), "%Y%m%d%H%M%S%f")
+            time = datetime.fromisoformat("{}-{}-{}T{}:{}:{}.{}".format(*fields, fraction or "000"))
             return time.replace(tzinfo=timezone.utc if utc else None)
     return None
 

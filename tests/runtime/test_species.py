@@ -1,0 +1,29 @@
+import pytest
+
+from pstn.runtime import PstnError
+from pstn.runtime.species import read_species
+
+CLASSES = ("noctua", "noctua_comes", "noctua_pronuba", "xestia_c-nigrum")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "noctua_pronuba\nxestia_c-nigrum\n",
+        "\ufeffXestia c-nigrum \r\n\r\nNOCTUA\u00a0PRONUBA\r\n# Noctua comes\r\n",
+        'id;species;note\n1;"Noctua pronuba (Linnaeus, 1758)";common\n2;Xestia c-nigrum;\n3;Acherontia atropos;rare',
+        "Noctua pronuba, Xestia c-nigrum",
+        "Noctua pronuba\nXestia c-nigrum\nNoctua pronuba",
+    ],
+)
+def test_a_list_means_the_same_however_it_is_typed(tmp_path, text):
+    (tmp_path / "list").write_bytes(text.encode())
+    assert read_species(tmp_path / "list", CLASSES) == ("noctua_pronuba", "xestia_c-nigrum")
+
+
+def test_a_misspelt_name_is_told_and_a_list_without_a_class_is_refused(tmp_path, caplog):
+    (tmp_path / "list").write_text("noctua comes\nxestia c-nigram")
+    read_species(tmp_path / "list", CLASSES)
+    assert "xestia c-nigram" in caplog.text
+    with pytest.raises(PstnError, match="names none"):
+        read_species(tmp_path / "list", ("aglia_tau", "arctia_caja"))

@@ -1,0 +1,102 @@
+import struct
+from datetime import date, datetime, timezone
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+from PIL import ExifTags, Image
+
+from pstn.runtime import PstnError
+from pstn.runtime.sources.paths import read_paths
+from pstn.runtime.sources.timestamps import Timekeeper, named_zone, night_of
+from tests.runtime.scenes import scene, write_video
+
+ZONE = ZoneInfo("Europe/Copenhagen")
+
+
+def time_of(path, keeper=None):
+    time, source = (keeper or Timekeeper(ZONE)).of_image(Path(path))
+    return time and time.isoformat(), source
+
+
+def with_exif(path, **tags):
+    exif = Image.Exif()
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base[name]: value for name, value in tags.items()}
+    Image.new("RGB", (8, 8)).save(path, exif=exif)
+    return path
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "141-20190901033210-00.jpg",
+        "IMG_20190901_033210.jpg",
+        "liftAlce_2019_09_01__03_32_10_HDR0.jpg",
+        "2019-09-01T03:32:10.png",
+        "2019-09-01 03.32.10.jpg",
+        "20190901T013210Z.jpg",
+    ],
+)
+def test_a_name_gives_the_time(name):
+    assert time_of(name) == ("2019-09-01T03:32:10+02:00", "filename")
+
+
+@pytest.mark.parametrize("name", ["IMG_0042.jpg", "01-09-2019 03.32.10.jpg", "20191341033210.jpg", "2019-09-01.jpg"])
+def test_no_time_is_guessed(name):
+    assert time_of(name) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({"DateTimeOriginal": "2019:09:01 03:32:10"}, "2019-09-01T03:32:10+02:00"),
+        ({"DateTimeOriginal": "2019:09:01 03:32:10", "SubsecTimeOriginal": "25"}, "2019-09-01T03:32:10.250000+02:00"),
+        ({"DateTimeOriginal": "2019:09:01 01:32:10", "OffsetTimeOriginal": "+00:00"}, "2019-09-01T03:32:10+02:00"),
+        ({"DateTimeOriginal": "2019:09:01 03:32:10", "OffsetTimeOriginal": "   :  "}, "2019-09-01T03:32:10+02:00"),
+        ({"DateTimeOriginal": "0000:00:00 00:00:00"}, None),
+        ({"DateTimeOriginal": "1970:01:01 00:00:09"}, None),
+    ],
+)
+def test_exif_gives_the_time(tmp_path, tags, expected):
+    assert time_of(with_exif(tmp_path / "a.jpg", **tags))[0] == expected
+
+
+def test_a_disagreement_is_told_once_and_the_user_may_choose(tmp_path, caplog):
+    path, keeper = with_exif(tmp_path / "20190901033210.jpg", DateTimeOriginal="2019:09:01 02:32:10"), Timekeeper(ZONE)
+    assert time_of(path, keeper) == time_of(path, keeper) == ("2019-09-01T02:32:10+02:00", "exif")
+    assert caplog.text.count("its filename 2019-09-01 03:32:10") == 1
+    assert time_of(path, Timekeeper(ZONE, prefer_name=True)) == ("2019-09-01T03:32:10+02:00", "filename")
+
+
+def test_the_repeated_hour_follows_the_order_of_the_files():
+    keeper, clocks = Timekeeper(ZONE), ["015000", "021000", "025000", "021000", "025000", "031000"]
+    times = [keeper.of_image(Path(f"20251026{clock}.jpg"))[0] for clock in clocks]
+    assert [(time.timestamp() - times[0].timestamp()) / 60 for time in times] == [0, 20, 60, 80, 120, 140]
+
+
+@pytest.mark.parametrize("evening", [date(2025, 3, 29), date(2025, 10, 25)])
+def test_a_night_runs_from_noon_to_noon_across_daylight_saving(evening):
+    def night(day, hour, minute):
+        return night_of(datetime(2025, evening.month, evening.day + day, hour, minute, tzinfo=ZONE))
+
+    assert night(0, 11, 59) < night(0, 12, 0) == evening == night(1, 11, 59) < night(1, 12, 0)
+
+
+def test_a_videos_frames_count_elapsed_time_from_its_name(tmp_path):
+    path = write_video(tmp_path / "20250330_015959.avi", [scene()] * 3)
+    times = [frame.time.isoformat()[11:] for frame in read_paths([path], Timekeeper(ZONE))]
+    assert times == ["01:59:59+01:00", "03:00:00+02:00", "03:00:01+02:00"]
+
+
+def test_an_mp4_gives_its_creation_time(tmp_path):
+    taken = datetime(2025, 7, 1, 22, tzinfo=timezone.utc)
+    seconds = int((taken - datetime(1904, 1, 1, tzinfo=timezone.utc)).total_seconds())
+    boxes = struct.pack(">I4s8xI4sI4s4xI", 16, b"mdat", 24, b"moov", 16, b"mvhd", seconds)
+    (tmp_path / "clip.mp4").write_bytes(boxes)
+    assert Timekeeper(ZONE).of_video(tmp_path / "clip.mp4") == (taken, "video")
+
+
+@pytest.mark.parametrize("name", ["Copenhagen", "+02:00", "Europe", "../etc"])
+def test_an_unknown_zone_is_refused(name):
+    with pytest.raises(PstnError, match="is not a time zone"):
+        named_zone(name)
