@@ -1,8 +1,12 @@
+import json
+import shutil
 import sys
 
 import pytest
+from PIL import Image
 
-from tests.helpers import STAND_IN_GPU
+from tests.helpers import STAND_IN_GPU, call
+from tests.runtime.scenes import AWKWARD_NAMES, FORMULA, MARKUP, scene, write_video
 
 
 @pytest.fixture
@@ -18,3 +22,32 @@ def stand_in_gpu(monkeypatch):
     for name in modules:
         sys.modules.pop(name, None)
     assert gpu.is_clean(), gpu
+
+
+@pytest.fixture(scope="session")
+def survey(equivariant_bundle, tmp_path_factory):
+    """The database of two short nights and a video, from a model with awkward class names."""
+    folder = tmp_path_factory.mktemp("survey")
+    bundle = shutil.copytree(equivariant_bundle, folder / "<i>odd.pstn")
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    manifest["classes"] = [AWKWARD_NAMES.get(name, name) for name in manifest["classes"]]
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    red, green, brown = ("narrow_red", 150, 150, 90), ("streaked_green", 450, 300, 0), ("banded_brown", 300, 445, 0)
+    frames = {
+        "20250701220000": scene(red, seed=0),
+        "20250701220010": scene(red, green, seed=1),
+        "20250701220020": scene(seed=2) // 10,
+        "20250701220030": scene(red, green, seed=3),
+        "20250703010000": scene(seed=4),
+        "20250703010010": scene(red, brown, seed=5),
+    }
+    (folder / "frames").mkdir()
+    for name, frame in frames.items():
+        Image.fromarray(frame).save(folder / "frames" / f"{name}.jpg", quality=95)
+    (folder / "frames" / "20250701220015.jpg").write_bytes(b"garbled")
+    write_video(folder / "frames" / "20250703040000.avi", [scene(green, seed=seed) for seed in range(3)], fps=2)
+    flags = ("--model", bundle, "--timezone", "Europe/Copenhagen", "--db", folder / "night.sqlite")
+    # One species of each colour, which even a tiny model tells apart.
+    (folder / "species.txt").write_text(f"{MARKUP}\n{FORMULA}\nbanded_brown\n", encoding="utf-8")
+    call("pstn-infer", *flags, "--species", folder / "species.txt", folder / "frames", status=1)
+    return folder / "night.sqlite"

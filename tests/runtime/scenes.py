@@ -9,6 +9,9 @@ import numpy as np
 
 from examples.drawn_moths import SPECIES, draw_sheet, draw_specimen, place
 
+MARKUP, FORMULA = "<b>x</script><img src=x onerror=alert(1)>", '=1+1, "grå"'
+AWKWARD_NAMES = {"narrow_red": MARKUP, "streaked_green": FORMULA}
+
 
 def scene(*moths, seed=0):
     """640×480, with each moth given as (species, x, y, degrees)."""

@@ -1,0 +1,37 @@
+"""pstn-report"""
+
+from pathlib import Path
+
+import click
+
+from pstn.runtime.commands import options
+from pstn.runtime.commands.shell import command
+
+
+@command
+@click.argument("database", type=options.PATH)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["html", "csv", "camtrap-dp", "megadetector"]),
+    default="html",
+    help="One page to send, a row per visit, a Camtrap DP package, or JSON for review tools.",
+)
+@click.option("--out", type=options.PATH, required=True, help="The file to write; for camtrap-dp, the folder.")
+@click.option(
+    "--deployment",
+    type=options.PATH,
+    metavar="FILE.toml",
+    help="Where the trap stood and who ran it, as in examples/deployment.toml. camtrap-dp needs it.",
+)
+def main(database: Path, form: str, out: Path, deployment: Path | None) -> None:
+    """Report on the DATABASE that pstn-infer --db wrote, or is still writing."""
+    if form == "camtrap-dp" and deployment is None:
+        raise click.UsageError(
+            "camtrap-dp needs --deployment: a TOML file with id, latitude, longitude, project and contact, "
+            "as in examples/deployment.toml."
+        )
+
+    from pstn.runtime.reports.writing import write_report
+
+    write_report(database, form, out, deployment)

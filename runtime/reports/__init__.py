@@ -1,0 +1,1 @@
+"""Turning night.sqlite into something that can be handed on."""

@@ -1,0 +1,147 @@
+"""Bar charts of visits, each above a strip that shows whether the trap was watching."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from itertools import groupby
+
+from pstn.runtime.reports.page.effort import SOUND, UNREADABLE, Effort
+from pstn.runtime.reports.reading import Visit
+
+WATCHED, FAULTY, UNWATCHED = "watched", "faulty", "unwatched"
+
+_HOUR, _DAY = 3600, 86400
+_STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, _HOUR, 2 * _HOUR, 3 * _HOUR, 6 * _HOUR)
+_MOST_CLOCK_BARS, _MOST_NIGHT_BARS, _MOST_TICKS = 48, 92, 6
+_CELLS_PER_BAR = 6
+
+Strip = list[tuple[str, int]]
+"""States, each with its number of cells."""
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    arrived: int
+    present: int
+
+
+@dataclass(frozen=True)
+class Chart:
+    bars: list[Bar]
+    strip: Strip
+    ticks: list[tuple[float, str]]
+    """Each with its place, as a fraction of the width."""
+
+    @property
+    def top(self) -> int:
+        """A round and even number, so that the line at half of it has a whole label."""
+        highest = max(bar.present for bar in self.bars)
+        unit = 2 if highest <= 20 else 10 ** int(math.log10(highest))
+        return max(2, math.ceil(highest / unit) * unit)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """An axis of wall-clock time, in seconds since noon, that all nights share."""
+
+    start: int
+    step: int
+    bars: int
+
+    @classmethod
+    def covering(cls, nights: Sequence[Effort]) -> Clock:
+        times = [_since_noon(time) for night in nights for s in night.stretches for time in (s.start, s.end) if time]
+        first, last = min(times), max(times)
+        step = next(step for step in _STEPS if last // step - first // step < _MOST_CLOCK_BARS)
+        return cls(first // step * step, step, last // step - first // step + 1)
+
+    def span(self, start: datetime, end: datetime, parts: int = 1) -> range:
+        """The bars, or parts of bars, that a time touches. It ends before it starts when clocks go back."""
+        first, last = (
+            min(max((_since_noon(time) - self.start) * parts // self.step, 0), self.bars * parts - 1)
+            for time in (start, end)
+        )
+        return range(first, max(first, last) + 1)
+
+    def cells(self, night: Effort) -> list[str]:
+        cells = [UNWATCHED] * (self.bars * _CELLS_PER_BAR)
+        # Trouble is drawn last, so that a short spell of it is not painted over.
+        for stretch in sorted(night.stretches, key=lambda stretch: (stretch.state != SOUND, stretch.frames > 0)):
+            if stretch.start and stretch.end and stretch.state != UNREADABLE:
+                state = WATCHED if stretch.state == SOUND else FAULTY if stretch.frames else UNWATCHED
+                span = self.span(stretch.start, stretch.end, _CELLS_PER_BAR)
+                # A gap's first and last cells hold the frames on either side of it.
+                for cell in span if stretch.frames else span[1:-1]:
+                    cells[cell] = state
+        return cells
+
+    def ticks(self) -> list[tuple[float, str]]:
+        length = self.bars * self.step
+        every = next(step for step in _STEPS if length / step <= _MOST_TICKS)
+        marks = range(math.ceil(self.start / every) * every, self.start + length, every)
+        return [((mark - self.start) / length, _on_the_clock(mark, every)) for mark in marks]
+
+
+def strip(cells: Iterable[str]) -> Strip:
+    return [(state, len(list(run))) for state, run in groupby(cells)]
+
+
+def through_the_night(clock: Clock, nights: Sequence[Effort], visits: Iterable[Visit]) -> Chart:
+    arrived: Counter[int] = Counter()
+    present: Counter[int] = Counter()
+    for visit in visits:
+        if visit.first and visit.last:
+            span = clock.span(visit.first, visit.last)
+            arrived[span[0]] += 1
+            present.update(span)
+    bars = [
+        Bar(_on_the_clock(clock.start + bar * clock.step, clock.step), arrived[bar], present[bar])
+        for bar in range(clock.bars)
+    ]
+    states = map(Counter, zip(*map(clock.cells, nights), strict=True))
+    return Chart(bars, strip(_verdict(count[WATCHED], count[FAULTY]) for count in states), clock.ticks())
+
+
+def nights_per_bar(nights: Sequence[date]) -> int:
+    return math.ceil(((nights[-1] - nights[0]).days + 1) / _MOST_NIGHT_BARS)
+
+
+def through_the_season(nights: dict[date, Effort], visits: Iterable[Visit]) -> Chart:
+    dates = sorted(nights)
+    step = nights_per_bar(dates)
+
+    def bar_of(night: date) -> int:
+        return (night - dates[0]).days // step
+
+    arrived = Counter(bar_of(visit.night) for visit in visits if visit.night)
+    sound: Counter[int] = Counter()
+    faulty: Counter[int] = Counter()
+    for night, effort in nights.items():
+        sound[bar_of(night)] += effort.sound_frames
+        faulty[bar_of(night)] += effort.frames - effort.sound_frames
+    starts = [dates[0] + timedelta(days=bar * step) for bar in range(bar_of(dates[-1]) + 1)]
+    labels = [f"{day:%b %Y}" if step > 4 else f"{day.day} {day:%b}" for day in starts]
+    every = math.ceil(len(labels) / (_MOST_TICKS - 1))
+    return Chart(
+        [Bar(label, arrived[bar], arrived[bar]) for bar, label in enumerate(labels)],
+        strip(_verdict(sound[bar], faulty[bar]) for bar in range(len(labels))),
+        [((bar + 0.5) / len(labels), labels[bar]) for bar in range(0, len(labels), every)],
+    )
+
+
+def _verdict(sound: int, faulty: int) -> str:
+    return FAULTY if faulty > sound else WATCHED if sound else UNWATCHED
+
+
+def _since_noon(time: datetime) -> int:
+    return (time.hour * _HOUR + time.minute * 60 + time.second + _DAY // 2) % _DAY
+
+
+def _on_the_clock(since_noon: int, step: int) -> str:
+    minutes, second = divmod((since_noon + _DAY // 2) % _DAY, 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}" + (f":{second:02}" if step < 60 else "")

@@ -1,0 +1,60 @@
+"""Numbers, dates and durations as the page prints them."""
+
+from __future__ import annotations
+
+from datetime import date
+
+STATES = {
+    "dark": "Dark",
+    "blown_out": "Blown out",
+    "blurred": "Blurred",
+    "frozen": "Frozen",
+    "gap": "Gap",
+    "outage": "Camera lost",
+    "unreadable": "Unreadable",
+}
+TROUBLES = {
+    "dark": ("dark frame", "The lamp may have failed."),
+    "blown_out": ("blown-out frame", "Daylight, or too long an exposure."),
+    "blurred": ("blurred frame", "Dew, haze or lost focus."),
+    "frozen": ("frozen frame", "The camera repeated one picture."),
+    "gap": ("gap", "Far longer than usual between frames."),
+    "outage": ("camera outage", "The camera stopped sending."),
+    "unreadable": ("unreadable file", "Damaged, or cut short."),
+}
+"""What is counted, and what it may mean."""
+TIME_SOURCES = {"exif": "EXIF", "filename": "file names", "video": "video headers", "clock": "the node's clock"}
+
+
+def plural(count: int, noun: str) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {plural(count, noun)}"
+
+
+def percent(share: float) -> int:
+    """Rounded down, so that 99.6% does not read as certainty, and a card that says 90% passes a filter at 90%."""
+    return int(share * 100 + 1e-4)
+
+
+def duration(seconds: float) -> str:
+    if round(seconds) < 60:
+        return f"{round(seconds)} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{round(seconds / 3600):,} h"
+    return " ".join([f"{hours} h"] * bool(hours) + [f"{minutes} min"] * bool(minutes))
+
+
+def day(when: date) -> str:
+    return f"{when.day} {when:%b %Y}"
+
+
+def days(first: date, last: date) -> str:
+    if first == last:
+        return day(first)
+    if first.year != last.year:
+        return f"{day(first)} – {day(last)}"
+    return f"{first.day}–{day(last)}" if first.month == last.month else f"{first.day} {first:%b} – {day(last)}"

@@ -1,0 +1,134 @@
+"""pstn-report's tables and packages."""
+
+import csv
+import json
+import shutil
+
+import frictionless
+import jsonschema
+import pytest
+from PIL import Image
+from referencing import Registry, Resource
+from referencing.jsonschema import DRAFT4
+
+from pstn.runtime import PstnError
+from pstn.runtime.reports.deployment import read_deployment
+from tests.helpers import REAL_DATA, ROOT, call, needs_real_data
+from tests.runtime.scenes import FORMULA, MARKUP, scene
+
+DEPLOYMENT = ROOT / "examples" / "deployment.toml"
+SCHEMAS = REAL_DATA / "camtrap-dp"
+
+
+def rows(path, encoding="utf-8"):
+    with path.open(encoding=encoding, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def package(survey, folder, status=0):
+    return call(
+        "pstn-report", survey, "--format", "camtrap-dp", "--deployment", DEPLOYMENT, "--out", folder, status=status
+    )
+
+
+def test_the_csv_has_a_row_per_visit_and_no_formula(survey, tmp_path):
+    call("pstn-report", survey, "--format", "csv", "--out", tmp_path / "visits.csv")
+    assert (tmp_path / "visits.csv").read_bytes().startswith(b"\xef\xbb\xbfvisit,")
+    visits = rows(tmp_path / "visits.csv", "utf-8-sig")
+    assert [visit["night"] for visit in visits] == ["2025-07-01"] * 2 + ["2025-07-02"] * 3
+    wanted = ("label", "first_seen", "local_time", "duration_seconds", "frames")
+    assert [[visit[name] for name in wanted] for visit in visits[:2]] == [
+        [MARKUP, "2025-07-01T22:00:00+02:00", "2025-07-01 22:00:00", "30", "3"],
+        [f"'{FORMULA}", "2025-07-01T22:00:10+02:00", "2025-07-01 22:00:10", "20", "2"],
+    ]
+
+
+def test_megadetector_json_tells_blank_from_unreadable_and_numbers_a_videos_frames(survey, tmp_path):
+    call("pstn-report", survey, "--format", "megadetector", "--out", tmp_path / "md.json")
+    found = json.loads((tmp_path / "md.json").read_text())
+    images = {image["file"][-18:]: image for image in found["images"]}
+    assert (found["info"]["format_version"], found["detection_categories"]) == ("1.6", {"1": "animal"})
+    assert images["20250703010000.jpg"]["detections"] == []
+    assert "not a JPEG" in images["20250701220015.jpg"]["failure"]
+    [moth] = images["20250701220000.jpg"]["detections"]
+    x, y, width, height = moth["bbox"]
+    assert (640 * (x + width / 2), 480 * (y + height / 2)) == pytest.approx((150, 150), abs=10)
+    assert found["classification_categories"][moth["classifications"][0][0]] == MARKUP
+    video = images["20250703040000.avi"]
+    assert (video["frame_rate"], video["frames_processed"]) == (2, [0, 1, 2])
+    assert [detection["frame_number"] for detection in video["detections"]] == [0, 1, 2]
+
+
+def test_camtrap_dp_has_an_event_per_visit_and_a_media_row_per_box(survey, tmp_path):
+    package(survey, tmp_path / "dp")
+    observations, media = rows(tmp_path / "dp" / "observations.csv"), rows(tmp_path / "dp" / "media.csv")
+    events = [row["eventID"] for row in observations if row["observationLevel"] == "event"]
+    boxes = [row for row in observations if row["observationLevel"] == "media"]
+    assert (len(events), len(boxes), len(media)) == (5, 10, 7)
+    assert {row["eventID"] for row in boxes} == set(events)
+    assert all(float(row["bboxY"]) + float(row["bboxHeight"]) <= 1 for row in boxes)
+    assert not any(row["scientificName"].startswith("=") for row in observations)
+
+
+def table_faults(folder):
+    descriptor = json.loads((folder / "datapackage.json").read_text())
+    del descriptor["profile"]
+    for resource in descriptor["resources"]:
+        resource["schema"] = json.loads((SCHEMAS / f"{resource['name']}-table-schema.json").read_text())
+    return frictionless.Package.from_descriptor(descriptor, basepath=str(folder)).validate().flatten(["message"])
+
+
+@needs_real_data
+def test_camtrap_dp_validates(survey, tmp_path):
+    package(survey, folder := tmp_path / "dp")
+    # The profile's two remote references, to the general package and to GeoJSON, have empty stand-ins.
+    offline = Registry(retrieve=lambda _: Resource({}, DRAFT4))
+    profile = json.loads((SCHEMAS / "camtrap-dp-profile.json").read_text())
+    jsonschema.Draft4Validator(profile, registry=offline).validate(
+        json.loads((folder / "datapackage.json").read_text())
+    )
+    assert table_faults(folder) == []
+    (folder / "media.csv").write_text((folder / "media.csv").read_text().replace("+02:00", ""))
+    assert table_faults(folder)
+
+
+def test_camtrap_dp_says_what_it_lacks(survey, equivariant_bundle, tmp_path):
+    assert "--deployment" in call("pstn-report", survey, "--format", "camtrap-dp", "--out", "dp", status=2).stderr
+    Image.fromarray(scene()).save(tmp_path / "untimed.png")
+    call("pstn-infer", "--model", equivariant_bundle, "--db", tmp_path / "n.sqlite", tmp_path / "untimed.png")
+    assert "needs times" in package(tmp_path / "n.sqlite", tmp_path / "dp", status=1).stderr
+    assert not (tmp_path / "dp").exists()
+
+
+def test_a_report_replaces_only_a_report(survey, tmp_path):
+    db = shutil.copy(survey, tmp_path / "night.sqlite")
+    for out in (db, survey):
+        assert "database" in call("pstn-report", db, "--out", out, status=1).stderr
+    assert db.read_bytes() == survey.read_bytes()
+    package(db, tmp_path / "dp")
+    package(db, tmp_path / "dp")
+    (tmp_path / "dp" / "notes.txt").write_text("mine")
+    assert "notes.txt" in package(db, tmp_path / "dp", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "replacement", "message"),
+    [
+        ("latitude = 56.2257", "", "latitude"),
+        ("latitude = 56.2257", "latitude = 156", "latitude"),
+        ("latitude = 56.2257", "latitude = nan", "latitude"),
+        ("latitude = 56.2257", "latitude = 56,2257", "line 3"),
+        ('id = "heath-2024"', 'id = "NA"', "id"),
+        ("habitat", "habitats", "habitats"),
+        ('media_license = "CC-BY-4.0"', "", "both or neither"),
+    ],
+)
+def test_a_faulty_deployment_is_refused_by_field(tmp_path, line, replacement, message):
+    (tmp_path / "d.toml").write_text(DEPLOYMENT.read_text().replace(line, replacement))
+    with pytest.raises(PstnError, match=message):
+        read_deployment(tmp_path / "d.toml")
+
+
+def test_a_deployment_saved_on_windows_reads_the_same(tmp_path):
+    (tmp_path / "d.toml").write_text(DEPLOYMENT.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert read_deployment(tmp_path / "d.toml") == read_deployment(DEPLOYMENT)
