@@ -21,6 +21,7 @@ import cv2
 
 from examples.drawn_night import Night
 from pstn.runtime import Classifier
+from pstn.runtime.bundle import Bundle
 from pstn.runtime.detection.sheet import SheetDetector
 from pstn.runtime.images import read_image
 from pstn.runtime.naming import Namer
@@ -38,7 +39,7 @@ def cost_of_a_quiet_frame(bundle: Path, folder: Path, scratch: Path) -> None:
     cv2.setNumThreads(1)
     costs, memory, detector = defaultdict(list), Memory(), SheetDetector()
     with Classifier(bundle) as classifier, open_for_run(scratch / "cost.sqlite", Setup("", "", (), None, "UTC")) as db:
-        namer, store = Namer(classifier), Store(db)
+        namer, store = Namer(Bundle.open(bundle)), Store(db)
         for path, meeting in itertools.product(sorted(folder.iterdir()), range(2)):
             began = time.thread_time()
             read_image(path)
@@ -46,7 +47,7 @@ def cost_of_a_quiet_frame(bundle: Path, folder: Path, scratch: Path) -> None:
             [frame] = read_paths([path], Timekeeper(ZoneInfo("UTC")))
             assert frame.pixels is not None
             read = time.thread_time()
-            seen = observe(frame, detector.detect(frame.pixels), memory, namer)
+            seen = observe(frame, detector.detect(frame.pixels), memory, classifier, namer)
             tracked = time.thread_time()
             if meeting and not seen.classified:
                 store.add(seen, memory)

@@ -12,20 +12,19 @@ import msgspec
 import numpy as np
 import onnx
 
-from pstn.export.gate import BATCH_SIZES, pass_gate, warn_if_uniform, without_ties
+from pstn.export.gate import BATCH_SIZES, pass_accuracy_gate, pass_gate, warn_if_uniform, without_ties
 from pstn.export.graph import trace_graph
-from pstn.export.half import to_half
-from pstn.export.ranges import largest_values
+from pstn.export.half import largest_values, to_half
+from pstn.export.int8 import to_int8
 from pstn.export.traps import refuse_traps
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle import GRAPHS, MANIFEST, REFERENCE, SPLIT, Manifest, Reference
+from pstn.runtime.bundle import CENTRES, GRAPHS, MANIFEST, REFERENCE, SPLIT, Manifest, Reference
 from pstn.runtime.errors import PstnError
 from pstn.runtime.files import replacing_folder, sha256_of
 from pstn.runtime.folders import is_clutter
-from pstn.runtime.settings import PRECISIONS
+from pstn.runtime.settings import FLOAT_PRECISIONS
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.choices import METHODS
-from pstn.train.data.photos import load_photos
+from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, held_out_photos
 from pstn.train.data.trials import upright_and_turned
 from pstn.train.model.network import DEFAULT_NOISE_SEED
@@ -38,7 +37,7 @@ _PHOTOS_FROM_DATA = 24
 def export_bundle(
     source: Path,
     out: Path,
-    precisions: Sequence[str] = PRECISIONS,
+    precisions: Sequence[str] = FLOAT_PRECISIONS,
     samples: int | None = None,
     seed: int = DEFAULT_NOISE_SEED,
     data: Path | None = None,
@@ -46,10 +45,13 @@ def export_bundle(
     _refuse_to_replace_other_files(out)
     checkpoint = Checkpoint.load(source)
     recipe, eager = checkpoint.model.recipe, checkpoint.eager(samples, seed)
-    canonicalizes = METHODS[recipe.method].takes_samples
-    if samples and not canonicalizes:
+    if samples and not recipe.parts.takes_samples:
         logger.warning("%s draws no poses, so --samples is ignored.", recipe.method)
-    images = _gate_images(checkpoint, data)
+    validation = None
+    if data is not None:
+        held_out = held_out_photos(Collection.read(data), checkpoint.split, "validation")
+        validation = load_photos(held_out, checkpoint.classes, recipe.input_size)
+    images = _gate_images(checkpoint, validation)
     reference = Reference(images, eager(images))
     warn_if_uniform(reference)
     logger.info("Tracing %s with %s, S = %d.", recipe.method, recipe.backbone, len(eager.noise))
@@ -58,10 +60,15 @@ def export_bundle(
         parity = {}
         for precision in dict.fromkeys(precisions):
             path = draft / GRAPHS[precision]
-            onnx.save(to_half(graph, largest_values(graph, images)) if precision == "fp16" else graph, path)
-            refuse_traps(path, samples_image=canonicalizes)
+            onnx.save(_in_precision(graph, precision, images), path)
+            refuse_traps(path, samples_image=recipe.parts.canonicalizes)
             parity[precision] = pass_gate(path, precision, eager, reference)
+            if precision == "int8":
+                assert validation is not None
+                parity[precision] |= pass_accuracy_gate(path, eager, validation)
         without_ties(eager, reference).save(draft / REFERENCE)
+        if checkpoint.centres:
+            np.savez(draft / CENTRES, **vars(checkpoint.centres))
         (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
         manifest = Manifest(
             classes=checkpoint.classes,
@@ -83,13 +90,17 @@ def export_bundle(
     return manifest
 
 
-def _gate_images(checkpoint: Checkpoint, data: Path | None) -> Pixels:
+def _in_precision(graph: onnx.ModelProto, precision: str, images: Pixels) -> onnx.ModelProto:
+    if precision == "fp16":
+        return to_half(graph, largest_values(graph, images))
+    return to_int8(graph, images) if precision == "int8" else graph
+
+
+def _gate_images(checkpoint: Checkpoint, validation: Photos | None) -> Pixels:
     photos = checkpoint.images
-    if data is not None:
-        validation = held_out_photos(Collection.read(data), checkpoint.split, "validation")
-        some = validation[:: max(1, len(validation) // _PHOTOS_FROM_DATA)][:_PHOTOS_FROM_DATA]
-        more = load_photos(some, checkpoint.classes, checkpoint.model.recipe.input_size)
-        photos = np.concatenate([photos, more.pixels])
+    if validation is not None:
+        more = validation.pixels[:: max(1, len(validation) // _PHOTOS_FROM_DATA)][:_PHOTOS_FROM_DATA]
+        photos = np.concatenate([photos, more])
     # A tiny data set may carry too few photos to fill every batch size. Repeats are turned by other angles.
     rows = np.arange(max(len(photos), sum(BATCH_SIZES) // 2 + 1)) % len(photos)
     return upright_and_turned(photos[rows])
@@ -98,7 +109,7 @@ def _gate_images(checkpoint: Checkpoint, data: Path | None) -> Pixels:
 def _refuse_to_replace_other_files(out: Path) -> None:
     if out.is_file():
         raise PstnError(f"{out} is a file, and a bundle is a folder. Choose another --out.")
-    ours = {MANIFEST, REFERENCE, SPLIT, "engines", *GRAPHS.values()}
+    ours = {MANIFEST, REFERENCE, CENTRES, SPLIT, "engines", *GRAPHS.values()}
     present = sorted(path.name for path in out.glob("*") if path.is_dir() or not is_clutter(path.name))
     if others := [name for name in present if name not in ours]:
         raise PstnError(f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out.")

@@ -7,7 +7,7 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
-from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED, PRECISIONS
+from pstn.runtime.settings import FLOAT_PRECISIONS, MAX_SAMPLES, MAX_SEED, PRECISIONS
 
 
 @command
@@ -23,7 +23,7 @@ from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED, PRECISIONS
 )
 @click.option("--samples", type=click.IntRange(1, MAX_SAMPLES), help="S.  [default: as trained]")
 @click.option("--seed", type=click.IntRange(0, MAX_SEED), default=0, help="Of the frozen noise.")
-@click.option("--data", type=options.PATH, help="Add validation photos from here to the parity gate.")
+@click.option("--data", type=options.PATH, help="Add validation photos from here to the parity gate. int8 needs it.")
 @options.max_batch
 @options.workspace
 def main(
@@ -38,15 +38,18 @@ def main(
     workspace_mb: int,
 ) -> None:
     """Freeze a checkpoint into ONNX graphs, and prove that they answer as PyTorch does."""
+    if "int8" in precisions and data is None:
+        raise click.UsageError("--precision int8 is gated on the accuracy of validation photos. Pass --data.")
+
     from pstn.export.bundling import export_bundle
     from pstn.runtime.classifier import Classifier
 
     out = out or checkpoint.parent / f"{checkpoint.stem}.pstn"
-    export_bundle(checkpoint, out, precisions or PRECISIONS, samples, seed, data)
+    export_bundle(checkpoint, out, precisions or FLOAT_PRECISIONS, samples, seed, data)
     click.echo(out)
     if trt:
         try:
-            by_name = "fp16" if "fp16" in precisions else None
-            Classifier(out, "tensorrt", by_name, max_batch=max_batch, workspace_mb=workspace_mb).close()
+            for by_name in sorted(set(precisions) - {"fp32"}) or (None,):
+                Classifier(out, "tensorrt", by_name, max_batch=max_batch, workspace_mb=workspace_mb).close()
         except PstnError as error:
             raise PstnError(f"{out} is written and usable, but has no engine. {error}") from None

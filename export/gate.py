@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import logging
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from pstn.runtime.agreement import PROBABILITY_LIMITS, run_at_sizes
-from pstn.runtime.arrays import select_outputs
+from pstn.runtime.agreement import GEOMETRY_ONLY, LIMITS, run_at_sizes
+from pstn.runtime.arrays import Outputs, Pixels, select_outputs
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle import Reference
 from pstn.runtime.errors import WrongAnswersError
+from pstn.train.data.photos import Photos
+from pstn.train.evaluation.parity import top1_fault
+from pstn.train.evaluation.scoring import Answer, answer_validation
 from pstn.train.model.eager import Eager
 
 logger = logging.getLogger(__name__)
@@ -24,13 +29,36 @@ def pass_gate(graph: Path, precision: str, eager: Eager, reference: Reference) -
     """The gaps, for the manifest. Raises where one is beyond its limit."""
     found = run_at_sizes(OnnxRuntimeBackend(graph, precision).run, reference.images, BATCH_SIZES)
     gaps, ties = eager.gaps(reference.images, reference.outputs, found)
-    if fault := gaps.fault(precision):
+    if fault := gaps.fault(LIMITS.get(precision, GEOMETRY_ONLY)):
         remedy = "Export with --precision fp32" if precision != "fp32" else "Use the versions in constraints.txt"
         raise WrongAnswersError(f"Parity failed in {precision}: {fault}. No bundle was written. {remedy}.")
     count = len(reference.images)
     tie_note = f", {ties} tied poses" if "posterior" in found else ""
     logger.info("Parity in %s over %d images: %s%s.", precision, count, gaps, tie_note)
-    return asdict(gaps) | {"limit": PROBABILITY_LIMITS[precision], "images": count, "ties": ties}
+    limit = {"limit": LIMITS[precision].probabilities} if precision in LIMITS else {}
+    return asdict(gaps) | limit | {"images": count, "ties": ties}
+
+
+def pass_accuracy_gate(graph: Path, eager: Eager, validation: Photos) -> dict[str, float]:
+    """INT8's gate: top-1 over the validation photos, upright and turned, before and after."""
+    head, top1 = eager.model.held_out_head, []
+
+    def on_unseen_terms(answer: Answer, images: Pixels) -> Outputs:
+        """A refitted head has learned these photos, and would name them rightly through much damage."""
+        outputs = answer(images)
+        if head is not None:
+            outputs["probabilities"] = head(torch.tensor(outputs["features"])).softmax(1).detach().numpy()
+        return outputs
+
+    for answer in (eager, OnnxRuntimeBackend(graph, "int8").run):
+        top1.append(answer_validation(partial(on_unseen_terms, answer), validation).top1())
+    views = 2 * len(validation)
+    if fault := top1_fault(top1[0] - top1[1]):
+        raise WrongAnswersError(
+            f"INT8 failed over {views} validation views: {fault}. No bundle was written. Leave out --precision int8."
+        )
+    logger.info("Top-1 over %d validation views: %.1f%% in PyTorch, %.1f%% in INT8.", views, *(100 * t for t in top1))
+    return {"pytorch_top1": top1[0], "top1": top1[1], "views": views}
 
 
 def without_ties(eager: Eager, reference: Reference) -> Reference:
@@ -46,5 +74,5 @@ def warn_if_uniform(reference: Reference) -> None:
     probabilities = reference.outputs["probabilities"]
     classes = probabilities.shape[1]
     # Either no class stands out, or every image gets the same answer.
-    if probabilities.max() < 1.5 / classes or np.ptp(probabilities, axis=0).max() < PROBABILITY_LIMITS["fp16"]:
+    if probabilities.max() < 1.5 / classes or np.ptp(probabilities, axis=0).max() < LIMITS["fp16"].probabilities:
         logger.warning("This model's answers are nearly uniform, so parity says little about it. Train it longer.")

@@ -11,6 +11,7 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
+from pstn.export.streamlining import streamline
 from pstn.runtime.errors import PstnError
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import Trace
@@ -32,10 +33,7 @@ class _Frozen(nn.Module):
         self.model = copy.deepcopy(eager.model).cpu().eval().requires_grad_(False)
         self.temperature = eager.temperature
         self.register_buffer("noise", eager.noise)
-        for module in self.model.modules():
-            if hasattr(module, "fused_attn"):
-                # Exported fused attention has given wrong answers in TensorRT.
-                module.fused_attn = False  # type: ignore[assignment]
+        streamline(self.model)
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
         trace: Trace = self.model(image, self.noise)

@@ -9,7 +9,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from pstn.calibration.ranges import magnitudes
 from pstn.export.graph import backbone_nodes, element_types
+from pstn.runtime.arrays import Pixels
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,13 @@ NEAR_LIMIT = FP16_MAX / 4
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 # These take a type from an attribute, or have float inputs that ONNX defines as FP32.
 _ALWAYS_FP32 = frozenset({"Cast", "Constant", "ConstantOfShape", "Range", "Resize"})
+
+
+def largest_values(model: onnx.ModelProto, images: Pixels) -> dict[str, float]:
+    """Of each float that the backbone reads or writes. ONNX Runtime on a CPU would hide an overflow of FP16."""
+    types, nodes = element_types(model.graph), [model.graph.node[place] for place in backbone_nodes(model.graph)]
+    floats = {name for node in nodes for name in (*node.input, *node.output) if types.get(name) == _FLOAT}
+    return {name: float(value) for name, value in magnitudes(model, images, floats).items()}
 
 
 def to_half(model: onnx.ModelProto, largest: dict[str, float]) -> onnx.ModelProto:

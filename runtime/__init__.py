@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from pstn.runtime.errors import PstnError
 
 if TYPE_CHECKING:
-    from pstn.runtime.classifier import Candidate, Classifier, Prediction
+    from pstn.runtime.classifier import Classifier
+    from pstn.runtime.naming import Candidate, Prediction
 
 __all__ = ["Candidate", "Classifier", "Prediction", "PstnError"]
 
@@ -13,7 +14,7 @@ __all__ = ["Candidate", "Classifier", "Prediction", "PstnError"]
 def __getattr__(name: str) -> object:
     # Loaded on demand, so that --help and pstn-doctor still work where OpenCV does not.
     if name in __all__:
-        from pstn.runtime import classifier
+        from pstn.runtime import classifier, naming
 
-        return getattr(classifier, name)
+        return getattr(classifier if name == "Classifier" else naming, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

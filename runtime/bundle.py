@@ -5,25 +5,32 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
+from pstn.runtime.agreement import LIMITS, Gaps, int8_limits
 from pstn.runtime.arrays import Outputs, Pixels
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.files import read_text, sha256_of
+from pstn.runtime.unknown import Centres
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 REFERENCE = "reference.npz"
+CENTRES = "centres.npz"
 SPLIT = "split.json"
-GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx"}
+GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx", "int8": "model.int8.onnx"}
 _REMEDY = "Copy the bundle again, or export it anew with pstn-export."
 
 
 class Calibration(msgspec.Struct, frozen=True):
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+    unknown_threshold: float | None = None
+    """The strangeness above which a crop is unknown."""
+    keep: float = 1.0
+    """The share of validation views that were within it."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -98,10 +105,20 @@ class Bundle:
             )
         return self.verified(GRAPHS[precision])
 
+    def limits(self, precision: str) -> Gaps:
+        """How far a backend may be from the reference."""
+        return LIMITS[precision] if precision in LIMITS else int8_limits(self.manifest.parity.get(precision, {}))
+
     def reference(self) -> Reference:
-        with np.load(self.verified(REFERENCE), allow_pickle=False) as stored:
-            arrays = dict(stored)
+        arrays = self._arrays(REFERENCE)
         return Reference(arrays.pop("image"), arrays)
+
+    def centres(self) -> Centres | None:
+        return None if self.manifest.calibration.unknown_threshold is None else Centres(**self._arrays(CENTRES))
+
+    def _arrays(self, name: str) -> dict[str, Any]:
+        with np.load(self.verified(name), allow_pickle=False) as stored:
+            return dict(stored)
 
 
 def default_bundle_path() -> Path:

@@ -6,41 +6,22 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from pstn.runtime.arrays import Floats, Outputs, Pixels, join_outputs, pose_angle
+from pstn.runtime.arrays import Outputs, Pixels, join_outputs
 from pstn.runtime.backends.base import Backend
 from pstn.runtime.backends.selection import open_backend
 from pstn.runtime.batching import batched
 from pstn.runtime.bundle import Bundle
 from pstn.runtime.errors import PstnError
 from pstn.runtime.images import fit_square
+from pstn.runtime.naming import Namer, Prediction, Reading
 from pstn.runtime.settings import MAX_BATCH, Capacity
 
 logger = logging.getLogger(__name__)
-
-CANDIDATES = 5
-
-
-@dataclass(frozen=True)
-class Candidate:
-    label: str
-    probability: float
-
-
-@dataclass(frozen=True)
-class Prediction:
-    label: str | None
-    """The species, or None for unknown."""
-    confidence: float
-    top: tuple[Candidate, ...]
-    """The best candidates, best first."""
-    angle: float
-    """Degrees counter-clockwise by which the specimen is turned from its canonical pose."""
 
 
 class Classifier:
@@ -65,6 +46,7 @@ class Classifier:
         self.classes = opened.manifest.classes
         self.input_size = opened.manifest.input_size
         self.max_batch = max_batch
+        self._namer = Namer(opened)
         self._lock = threading.Lock()
         self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
         # Also when the last reference goes, and at exit, when a GPU must be released in order.
@@ -75,12 +57,7 @@ class Classifier:
 
     def classify(self, crops: Iterable[Pixels]) -> list[Prediction]:
         """Name each crop: a uint8 RGB array, H×W×3, of any size."""
-        predictions = []
-        for batch in batched(crops, self.max_batch):
-            outputs = self.outputs(batch)
-            for probabilities, angle in zip(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), strict=True):
-                predictions.append(to_prediction(self.classes, probabilities, float(angle)))
-        return predictions
+        return [self._namer.name(reading) for reading in read_crops(self, self._namer, crops)]
 
     def outputs(self, crops: Iterable[Pixels]) -> Outputs:
         """The graph's outputs for one or more crops: `probabilities` N×classes, `pose` N×K×2×3, `features` N×D."""
@@ -117,10 +94,9 @@ def _close_when_idle(backend: Backend, lock: threading.Lock) -> None:
         backend.close()
 
 
-def to_prediction(classes: tuple[str, ...], probabilities: Floats, angle: float) -> Prediction:
-    best = np.argsort(-probabilities, kind="stable")[:CANDIDATES]
-    top = tuple(Candidate(classes[index], float(probabilities[index])) for index in best)
-    return Prediction(top[0].label, top[0].probability, top, angle)
+def read_crops(classifier: Classifier, namer: Namer, crops: Iterable[Pixels]) -> Iterator[Reading]:
+    for batch in batched(crops, classifier.max_batch):
+        yield from namer.readings(classifier.outputs(batch))
 
 
 def _checked(crop: object) -> Pixels:

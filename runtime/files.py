@@ -9,6 +9,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from pstn.runtime.errors import PstnError
 
@@ -23,6 +26,16 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise PstnError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        settings = msgspec.toml.decode(read_text(path), type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise PstnError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    if not settings:
+        raise PstnError(f"{path} sets nothing. Fill it in, or save it again.")
+    return settings
 
 
 def sha256_of(path: Path) -> str:

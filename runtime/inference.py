@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 from pstn.runtime.batching import batched, one_ahead
 from pstn.runtime.bundle import Bundle, default_bundle_path
-from pstn.runtime.classifier import Classifier
+from pstn.runtime.classifier import Classifier, read_crops
 from pstn.runtime.detection.base import WHOLE_FRAME, Box
 from pstn.runtime.detection.sheet import SheetDetector
 from pstn.runtime.drawing import save_drawn
@@ -100,10 +100,12 @@ def _observations(job: Job, resources: ExitStack) -> Iterator[Observation]:
         logger.info("Time zone: %s, which is this machine's. Pass --timezone if the trap's is another.", zone.key)
     times = Timekeeper(zone, prefer_name=job.time_from == "filename")
     frames = camera.frames() if camera else read_paths(job.paths, times, store.known_frames() if store else None)
-    frames, namer = _at_most(frames, job.max_frames), Namer(classifier, species)
+    frames, namer = _at_most(frames, job.max_frames), Namer(bundle, species)
     if job.crops:
         return _name_crops(frames, namer, classifier, live=camera is not None)
-    return _watch(frames, namer, SheetDetector(Box(*job.region), job.min_size), store, live=camera is not None)
+    return _watch(
+        frames, namer, classifier, SheetDetector(Box(*job.region), job.min_size), store, live=camera is not None
+    )
 
 
 def _name_crops(frames: Iterable[Frame], namer: Namer, classifier: Classifier, *, live: bool) -> Iterator[Observation]:
@@ -111,18 +113,24 @@ def _name_crops(frames: Iterable[Frame], namer: Namer, classifier: Classifier, *
     small = (f if f.pixels is None else replace(f, pixels=fit_square(f.pixels, classifier.input_size)) for f in frames)
     # A camera decodes on a thread of its own, and a frame held ready would be stale.
     for batch in batched(small, 1) if live else one_ahead(batched(small, classifier.max_batch)):
-        views = namer.views(frame.pixels for frame in batch if frame.pixels is not None)
+        readings = read_crops(classifier, namer, (frame.pixels for frame in batch if frame.pixels is not None))
         for frame in batch:
-            sightings = () if frame.pixels is None else (Sighting(WHOLE_FRAME, namer.name(*next(views))),)
+            sightings = () if frame.pixels is None else (Sighting(WHOLE_FRAME, namer.name(next(readings))),)
             yield Observation(frame, sightings=sightings)
 
 
 def _watch(
-    frames: Iterable[Frame], namer: Namer, detector: SheetDetector, store: Store | None, *, live: bool
+    frames: Iterable[Frame],
+    namer: Namer,
+    classifier: Classifier,
+    detector: SheetDetector,
+    store: Store | None,
+    *,
+    live: bool,
 ) -> Iterator[Observation]:
     memory = store.memory() if store else Memory()
     for frame in frames if live else one_ahead(frames):
-        seen = observe(frame, [] if frame.pixels is None else detector.detect(frame.pixels), memory, namer)
+        seen = observe(frame, [] if frame.pixels is None else detector.detect(frame.pixels), memory, classifier, namer)
         if store:
             store.add(seen, memory)
         yield seen

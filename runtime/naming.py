@@ -1,29 +1,60 @@
-"""A classifier held to the species of a region."""
+"""From a graph's outputs to a name, or to "unknown"."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from pstn.runtime.arrays import Floats, Pixels, pose_angle
-from pstn.runtime.batching import batched
-from pstn.runtime.classifier import Classifier, Prediction, to_prediction
+from pstn.runtime.arrays import Floats, Outputs, pose_angle
+from pstn.runtime.bundle import Bundle
+
+CANDIDATES = 5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str | None
+    """The species, or None for unknown."""
+    confidence: float
+    top: tuple[Candidate, ...]
+    """The best candidates, best first."""
+    angle: float
+    """Degrees counter-clockwise by which the specimen is turned from its canonical pose."""
+
+
+class Reading(NamedTuple):
+    """What the model says of one crop, or of a visit."""
+
+    probabilities: Floats
+    """Given that it is one of the allowed species."""
+    angle: float
+    strangeness: float
 
 
 class Namer:
-    def __init__(self, classifier: Classifier, species: tuple[str, ...] | None = None) -> None:
-        self._classifier, self._classes = classifier, species or classifier.classes
-        self._allowed = np.isin(classifier.classes, self._classes)
+    def __init__(self, bundle: Bundle, species: tuple[str, ...] | None = None) -> None:
+        self._classes = species or bundle.manifest.classes
+        self._allowed = np.isin(bundle.manifest.classes, self._classes)
+        self._centres, self._threshold = bundle.centres(), bundle.manifest.calibration.unknown_threshold
 
-    def views(self, crops: Iterable[Pixels]) -> Iterator[tuple[Floats, float]]:
-        """For each crop its probabilities, given that it is one of the species, and its angle."""
-        for batch in batched(crops, self._classifier.max_batch):
-            outputs = self._classifier.outputs(batch)
-            # The floor leaves something to share out when the model is certain of a masked class.
-            allowed = np.maximum(outputs["probabilities"][:, self._allowed], 1e-30)
-            angles = pose_angle(outputs["pose"][:, 0]).tolist()
-            yield from zip(allowed / allowed.sum(1, keepdims=True), angles, strict=True)
+    def readings(self, outputs: Outputs) -> list[Reading]:
+        # The floor leaves something to share out when the model is certain of a masked class.
+        allowed = np.maximum(outputs["probabilities"][:, self._allowed], 1e-30)
+        angles, strangeness = pose_angle(outputs["pose"][:, 0]), np.zeros(len(allowed), np.float32)
+        if self._centres:
+            strangeness = self._centres.strangeness(outputs["features"], self._allowed)
+        return list(map(Reading, allowed / allowed.sum(1, keepdims=True), angles.tolist(), strangeness.tolist()))
 
-    def name(self, probabilities: Floats, angle: float) -> Prediction:
-        return to_prediction(self._classes, probabilities, angle)
+    def name(self, reading: Reading) -> Prediction:
+        best = np.argsort(-reading.probabilities, kind="stable")[:CANDIDATES]
+        top = tuple(Candidate(self._classes[index], float(reading.probabilities[index])) for index in best)
+        is_unknown = self._threshold is not None and reading.strangeness > self._threshold
+        return Prediction(None if is_unknown else top[0].label, top[0].probability, top, reading.angle)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from pstn.runtime.classifier import Prediction
 from pstn.runtime.detection.base import Box
+from pstn.runtime.naming import Prediction
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
-PRECISIONS = ("fp32", "fp16")
+BACKENDS = ("auto", "tensorrt", "cuda", "cpu", "openvino")
+FLOAT_PRECISIONS = ("fp32", "fp16")
+PRECISIONS = (*FLOAT_PRECISIONS, "int8")
 MAX_BATCH = 256
 MAX_SAMPLES = 64
 MAX_SEED = 2**32 - 1

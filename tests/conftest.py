@@ -55,6 +55,15 @@ def equivariant_bundle(equivariant_checkpoint):
     return _exported(equivariant_checkpoint)
 
 
+@pytest.fixture(scope="session")
+def calibrated_bundle(tmp_path_factory, equivariant_checkpoint, photos):
+    """With a threshold for "unknown", in FP32 and INT8. Its checkpoint lies beside it."""
+    path = shutil.copy(equivariant_checkpoint, tmp_path_factory.mktemp("calibrated") / "ours.pt")
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos)
+    call("pstn-export", "--checkpoint", path, "--data", photos, "--precision", "fp32", "--precision", "int8")
+    return path.with_suffix(".pstn")
+
+
 @pytest.fixture
 def own_bundle(bundle, tmp_path):
     """A copy that a test may change."""

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from pstn.runtime import Classifier, PstnError
-from pstn.runtime.agreement import measure_gaps
+from pstn.runtime.agreement import LIMITS, measure_gaps
 from pstn.runtime.arrays import select_outputs
 from pstn.runtime.backends.trt.gpu import Gpu
 from pstn.runtime.backends.trt.library import load_tensorrt
@@ -49,7 +49,7 @@ def test_the_engine_builds_and_has_parity_at_every_batch_size(model, precision):
         for count in range(1, 2 * classifier.max_batch + 2):
             rows = np.arange(count, 2 * count) % len(reference.images)
             gaps = measure_gaps(select_outputs(reference.outputs, rows), classifier.outputs(reference.images[rows]))
-            assert gaps.fault(precision) is None, f"batch of {count}"
+            assert gaps.fault(LIMITS[precision]) is None, f"batch of {count}"
 
 
 def test_a_thousand_inferences_take_no_more_memory(gpu, model):

@@ -15,6 +15,7 @@ from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle import Calibration
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.files import replacing_file
+from pstn.runtime.unknown import Centres
 from pstn.train.data.split import Split
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
@@ -32,6 +33,8 @@ class Checkpoint:
     images: Pixels
     """A few validation photos, N×H×W×3, for the parity gate."""
     calibration: Calibration
+    centres: Centres | None = None
+    """There if the calibration has a threshold for "unknown"."""
 
     def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
         """The model under the noise that export draws for these arguments."""
@@ -53,6 +56,7 @@ class Checkpoint:
             "classes": list(self.classes),
             "split": msgspec.to_builtins(self.split),
             "calibration": msgspec.to_builtins(self.calibration),
+            "centres": self.centres and {name: torch.tensor(array) for name, array in vars(self.centres).items()},
             "images": torch.tensor(self.images),
             "weights": {name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
         }
@@ -73,7 +77,10 @@ class Checkpoint:
             model.load_state_dict(stored["weights"])
             split = msgspec.convert(stored["split"], Split)
             calibration = msgspec.convert(stored["calibration"], Calibration)
-            return cls(model, classes, split, stored["images"].numpy(), calibration)
+            arrays = {name: tensor.numpy() for name, tensor in (stored.get("centres") or {}).items()}
+            return cls(
+                model, classes, split, stored["images"].numpy(), calibration, Centres(**arrays) if arrays else None
+            )
         except (KeyError, TypeError, AttributeError, RuntimeError, msgspec.ValidationError) as error:
             raise PstnError(f"Checkpoint {path} is damaged ({str(error)[:300]}). {remedy}") from None
 

@@ -3,10 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Reads = Literal["pixels", "polar", "log-polar", "tokens"]
+Form = Literal["matrix", "exponential", "components"]
+Spread = Literal["point", "gauss", "gamma"]
+
 
 @dataclass(frozen=True)
 class Method:
-    localizer: Literal["none", "token-gauss", "equivariant"]
+    localizer: Literal["none", "regression", "equivariant"]
+    reads: Reads = "pixels"
+    form: Form = "matrix"
+    posterior: Spread = "point"
+    """These three compose a localizer that regresses."""
+
+    alignment_weight: float = 0.0
     random_poses: bool = True
     """Whether training photos are shown in random poses."""
 
@@ -14,14 +24,26 @@ class Method:
     """Where not 0, the localizer learns in its warm-up alone, and this is the default length of that."""
 
     @property
-    def takes_samples(self) -> bool:
+    def canonicalizes(self) -> bool:
         return self.localizer != "none"
+
+    @property
+    def takes_samples(self) -> bool:
+        return self.localizer == "equivariant" or self.posterior != "point"
 
 
 METHODS = {
     "vanilla": Method("none", random_poses=False),
     "augmented": Method("none"),
-    "token-gauss": Method("token-gauss"),
+    "stn": Method("regression", "pixels", "matrix"),
+    "head-stn": Method("regression", "pixels", "components"),
+    "polar": Method("regression", "polar", "matrix"),
+    "log-polar": Method("regression", "log-polar", "matrix"),
+    "diffeo": Method("regression", "pixels", "exponential"),
+    "pstn-gamma": Method("regression", "pixels", "matrix", "gamma"),
+    "pstn-gauss": Method("regression", "pixels", "matrix", "gauss"),
+    "token-gamma": Method("regression", "tokens", "components", "gamma", alignment_weight=1.0),
+    "token-gauss": Method("regression", "tokens", "components", "gauss", alignment_weight=1.0),
     "equivariant": Method("equivariant", warm_up_steps=1500),
 }
 

@@ -6,11 +6,14 @@ view to the point of the image that shows it. Sampling pulls, so that matrix is 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+_SQUARINGS = 6
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,24 @@ def chain(outer: Tensor, inner: Tensor) -> Tensor:
     """The …×2×3 that samples once what `outer` and then `inner` would sample in two steps."""
     linear = outer[..., :2] @ inner
     return torch.cat([linear[..., :2], linear[..., 2:] + outer[..., 2:]], -1)
+
+
+def matrix_exponential(generator: Tensor) -> Tensor:
+    """The top rows of exp([generator; 0 0 0]), …×2×3, by scaling and squaring, since ONNX has no such op."""
+    small = generator / 2**_SQUARINGS
+    # The identity is added last. Carried along, it would round away the small terms.
+    excess: Tensor = small
+    for order in (5, 4, 3, 2):
+        excess = small + small[..., :2] @ excess / order
+    for _ in range(_SQUARINGS):
+        excess = 2 * excess + excess[..., :2] @ excess
+    return excess + torch.eye(2, 3, device=generator.device)
+
+
+def polar_grid(radii: Tensor, angles: int) -> Tensor:
+    """3×radii×angles, counter-clockwise from the top."""
+    turn = torch.arange(angles) * (2 * math.pi / angles)
+    return torch.stack([-radii[:, None] * turn.sin(), -radii[:, None] * turn.cos(), torch.ones(len(radii), angles)])
 
 
 def square_grid(size: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +10,9 @@ import msgspec
 from msgspec import Meta
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import read_text
+from pstn.runtime.files import read_toml
 from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED
-from pstn.train.choices import METHODS
+from pstn.train.choices import METHODS, Form, Method, Reads, Spread
 
 BUILT_IN = Path(__file__).parent / "recipes"
 
@@ -35,6 +36,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     head_layers: tuple[Positive, ...] = ()
     dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.2
 
+    localizer_reads: Reads | None = None
+    pose_form: Form | None = None
+    posterior: Spread | None = None
+    stages: Annotated[int, Meta(ge=1, le=8)] = 1
+    glimpses: Annotated[int, Meta(ge=1, le=8)] = 1
     localizer_width: Annotated[int, Meta(ge=8, le=1024, multiple_of=4)] = 128
     token_grid: Annotated[int, Meta(ge=1, le=64)] = 14
     scale_range: Annotated[float, Meta(ge=0, le=0.9)] = 0.25
@@ -51,7 +57,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     localizer_steps: Count | None = None
     localizer_learning_rate: Amount = 3e-3
     probe_views: Count = 0
-    probe_shrinkage: Annotated[float, Meta(gt=0, le=1)] = 0.45
+    probe_shrinkage: Annotated[float, Meta(gt=0, le=1)] = 0.2
     refit: bool = False
 
     epochs: Count = 100
@@ -62,14 +68,32 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     weight_decay: Amount = 0.05
     gradient_norm: Amount = 1.0
     label_smoothing: Share = 0.1
-    alignment_weight: Amount = 1.0
+    alignment_weight: Amount | None = None
     kl_weight: Amount = 0.0
+    kl_cycles: Count = 0
 
     validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise ValueError(f"`{self.method}` is no method; choose from {', '.join(METHODS)}")
+        rearranged = self.localizer_reads or self.pose_form or self.posterior or self.stages * self.glimpses > 1
+        if rearranged and METHODS[self.method].localizer != "regression":
+            raise ValueError(
+                f"`{self.method}` regresses no pose; "
+                "leave out localizer_reads, pose_form, posterior, stages and glimpses"
+            )
+
+    @property
+    def parts(self) -> Method:
+        """The method, with those of its parts that this recipe replaces."""
+        own = METHODS[self.method]
+        reads, form = self.localizer_reads or own.reads, self.pose_form or own.form
+        return replace(own, reads=reads, form=form, posterior=self.posterior or own.posterior)
+
+    @property
+    def alignment(self) -> float:
+        return self.parts.alignment_weight if self.alignment_weight is None else self.alignment_weight
 
     @property
     def refits(self) -> bool:
@@ -78,25 +102,35 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @property
     def warm_up_steps(self) -> int:
-        return METHODS[self.method].warm_up_steps if self.localizer_steps is None else self.localizer_steps
+        return self.parts.warm_up_steps if self.localizer_steps is None else self.localizer_steps
+
+    @property
+    def draws(self) -> int:
+        """S, as far as the method has a use for it."""
+        return self.samples if self.parts.takes_samples else 1
 
     @property
     def views(self) -> int:
         """Backbone passes per image."""
-        return self.samples if METHODS[self.method].takes_samples else 1
+        return self.draws * self.glimpses
 
 
 def load_recipe(source: str, **overrides: object) -> Recipe:
     """A built-in recipe or a TOML file, under the overrides that are not None."""
     given = {name: value for name, value in overrides.items() if value is not None}
-    settings = _read_settings(source)
+    return make_recipe(source, _read_settings(source), given)
+
+
+def make_recipe(source: str, settings: dict[str, Any], overrides: dict[str, Any]) -> Recipe:
+    """`source` names the settings in a message."""
+    settings = dict(settings)
     if "base" in settings:
         base = settings.pop("base")
         if base not in built_in_recipes():
             raise PstnError(f"Recipe {source}: `base` must be one of {', '.join(built_in_recipes())}.")
         settings = _overridden(_read_settings(base), settings)
     try:
-        return msgspec.convert(_overridden(settings, given), Recipe)
+        return msgspec.convert(_overridden(settings, overrides), Recipe)
     except msgspec.ValidationError as error:
         raise PstnError(f"Recipe {source}: {error}. docs/training.md lists the settings.") from None
 
@@ -117,7 +151,4 @@ def _read_settings(source: str) -> dict[str, Any]:
     path = BUILT_IN / f"{source}.toml" if source in built_in_recipes() else Path(source)
     if not path.is_file():
         raise PstnError(f"No recipe {source}. Name a TOML file, or one of {', '.join(built_in_recipes())}.")
-    try:
-        return msgspec.toml.decode(read_text(path), type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise PstnError(f"Recipe {source} is not valid TOML: {error}. Correct that line.") from None
+    return read_toml(path)

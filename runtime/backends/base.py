@@ -1,4 +1,4 @@
-"""What a backend is, and the check that one on a GPU must pass before it answers."""
+"""What a backend is, and the check that any but the gate's own must pass before it answers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pstn.runtime.agreement import measure_gaps, run_at_sizes
+from pstn.runtime.agreement import Gaps, measure_gaps, run_at_sizes
 from pstn.runtime.arrays import Outputs, Pixels, select_outputs
 from pstn.runtime.bundle import Reference
 from pstn.runtime.errors import WrongAnswersError
@@ -26,13 +26,13 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def checked(backend: Backend, reference: Reference, max_batch: int) -> Backend:
+def checked(backend: Backend, reference: Reference, limits: Gaps, max_batch: int) -> Backend:
     """Hand the backend on if it reproduces PyTorch's answers, in full batches and singly. Else close it."""
     try:
         rows = np.arange(max(len(reference.images), max_batch + 1)) % len(reference.images)
         found = run_at_sizes(backend.run, reference.images[rows], [max_batch, 1, (max_batch + 1) // 2])
         gaps = measure_gaps(select_outputs(reference.outputs, rows), found)
-        if fault := gaps.fault(backend.precision):
+        if fault := gaps.fault(limits):
             raise WrongAnswersError(fault)
     except BaseException:
         backend.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,13 @@ _ONE_CONVOLUTION = base64.b64decode(
 
 
 class OnnxRuntimeBackend:
-    def __init__(self, graph: Path | bytes, precision: str, name: str = "cpu") -> None:
+    def __init__(self, graph: Path | bytes, precision: str, name: str = "cpu", *, profile: Path | None = None) -> None:
+        """`profile` is the start of a file's name, which is written on closing."""
         library = load_onnx_runtime(name)
         self.name, self.precision, self.device = name, precision, f"ONNX Runtime {library.__version__}"
-        options = library.SessionOptions()
-        options.log_severity_level = _ERRORS_ONLY
+        options = session_options(library)
+        if profile:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
         # TF32 has a 10-bit mantissa, which cannot meet the FP32 limit.
         providers = [(_CUDA, {"use_tf32": "0"}), _CPU] if name == "cuda" else [_CPU]
         try:
@@ -55,6 +58,15 @@ class OnnxRuntimeBackend:
 
     def close(self) -> None:
         self._session = None
+
+
+def session_options(library: Any) -> Any:
+    options = library.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    # Left alone, it starts a thread per core of the machine, whatever taskset, SLURM or a container allows.
+    if sys.platform == "linux" and (allowed := len(os.sched_getaffinity(0))) != os.cpu_count():
+        options.intra_op_num_threads = allowed
+    return options
 
 
 def try_provider(backend: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from pstn.runtime.backends.base import Backend, checked
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, try_provider
+from pstn.runtime.backends.open_vino import OpenVinoBackend
 from pstn.runtime.backends.trt.engines import open_engine
 from pstn.runtime.bundle import Bundle
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError, WrongAnswersError
@@ -17,8 +18,17 @@ logger = logging.getLogger(__name__)
 
 def _open_cuda(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
     try_provider("cuda")
-    reference = bundle.reference()
-    return checked(OnnxRuntimeBackend(bundle.graph(precision), precision, "cuda"), reference, capacity.max_batch)
+    if precision == "int8":
+        raise BackendUnavailableError("The CUDA provider has no fast INT8. Use --backend tensorrt or cpu for it.")
+    return _self_checked(OnnxRuntimeBackend(bundle.graph(precision), precision, "cuda"), bundle, capacity)
+
+
+def _open_openvino(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
+    return _self_checked(OpenVinoBackend(bundle.graph(precision), precision), bundle, capacity)
+
+
+def _self_checked(backend: Backend, bundle: Bundle, capacity: Capacity) -> Backend:
+    return checked(backend, bundle.reference(), bundle.limits(backend.precision), capacity.max_batch)
 
 
 def _open_cpu(bundle: Bundle, precision: str, _: Capacity) -> Backend:
@@ -31,6 +41,7 @@ _OPENERS: dict[str, tuple[Callable[[Bundle, str, Capacity], Backend], tuple[str,
     "tensorrt": (open_engine, ("fp16", "fp32")),
     "cuda": (_open_cuda, ("fp16", "fp32")),
     "cpu": (_open_cpu, ("fp32", "fp16")),
+    "openvino": (_open_openvino, ("fp32", "fp16")),
 }
 
 
@@ -52,7 +63,7 @@ def open_backend(bundle: Bundle, name: str, precision: str | None, capacity: Cap
 
 def _open_in_best_precision(bundle: Bundle, name: str, asked: str | None, capacity: Capacity) -> Backend:
     opener, preferred = _OPENERS[name]
-    *first, last = [asked] if asked else [p for p in preferred if p in bundle.precisions] or preferred[:1]
+    *first, last = [asked] if asked else [p for p in preferred if p in bundle.precisions] or ["int8"]
     for precision in first:
         try:
             return opener(bundle, precision, capacity)

@@ -1,6 +1,5 @@
 """pstn-infer"""
 
-import math
 import re
 from pathlib import Path
 from typing import Any
@@ -29,12 +28,6 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
     raise click.BadParameter("give four fractions of the frame that lie within it, as in 0.1,0,0.8,0.9.")
 
 
-def _number(_: click.Context, __: click.Parameter, value: float) -> float:
-    if math.isnan(value):  # No range excludes it.
-        raise click.BadParameter("give a number.")
-    return value
-
-
 @command
 @click.argument("paths", nargs=-1, type=options.PATH, metavar="[PATH]...")
 @click.option("--camera", metavar="DEVICE|URL|PIPELINE", help="A V4L2 device, a stream or a GStreamer pipeline.")
@@ -51,7 +44,7 @@ def _number(_: click.Context, __: click.Parameter, value: float) -> float:
 @click.option(
     "--min-size",
     type=click.FloatRange(0.001, 1),
-    callback=_number,
+    callback=options.number,
     default=0.012,
     help="The shortest insect, as a fraction of the frame's width.",
 )
@@ -61,14 +54,14 @@ def _number(_: click.Context, __: click.Parameter, value: float) -> float:
 @click.option(
     "--interval",
     type=click.FloatRange(0, 86400),
-    callback=_number,
+    callback=options.number,
     default=0.0,
     help="Seconds between a camera's frames. 0 takes them as fast as they are named.",
 )
 @click.option(
     "--stall-seconds",
     type=click.FloatRange(0.1, 86400),
-    callback=_number,
+    callback=options.number,
     default=10.0,
     help="Reconnect a camera that is silent this long.",
 )

@@ -1,5 +1,6 @@
 """Flags that several commands take."""
 
+import math
 from pathlib import Path
 
 import click
@@ -29,3 +30,14 @@ workspace = click.option(
     metavar="MB",
     help="Scratch memory that TensorRT may use.",
 )
+
+
+def number(_: click.Context, __: click.Parameter, value: float) -> float:
+    if math.isnan(value):  # No range excludes it.
+        raise click.BadParameter("give a number.")
+    return value
+
+
+def refuse_bundle_flags(model: Path, **given: object) -> None:
+    if model.is_file() and (flags := [f"--{name}" for name, value in given.items() if value]):
+        raise click.UsageError(f"{flags[0]} needs MODEL to be a bundle. Leave it out, or run pstn-export first.")

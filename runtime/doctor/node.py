@@ -49,11 +49,14 @@ def _driver() -> Finding:
 
 def _backends(working: set[str], *, has_driver: bool) -> Finding:
     needs = {"tensorrt": {"TensorRT", "GPU"}, "cuda": {"ONNX Runtime cuda"}, "cpu": {"ONNX Runtime cpu"}}
+    needs["openvino"] = {"OpenVINO"}
     usable = [backend for backend, parts in needs.items() if parts <= working]
     if not usable:
         return Finding("Backends", "fault", "None works. Install pstn's `cpu`, `trt` or `jetson` extra.")
-    if has_driver and usable == ["cpu"]:
-        return Finding("Backends", "note", "Only cpu, beside an NVIDIA driver. Install the `trt` or `jetson` extra.")
+    if has_driver and not {"tensorrt", "cuda"}.intersection(usable):
+        return Finding(
+            "Backends", "note", "Only the CPU, beside an NVIDIA driver. Install the `trt` or `jetson` extra."
+        )
     return Finding("Backends", "ok", ", ".join(usable))
 
 

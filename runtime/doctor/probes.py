@@ -68,12 +68,19 @@ def _provider(backend: str) -> Iterator[Finding]:
     yield Finding(f"ONNX Runtime {backend}", "ok", library.__version__)
 
 
+def _openvino() -> Iterator[Finding]:
+    from pstn.runtime.backends.open_vino import load_openvino
+
+    yield Finding("OpenVINO", "ok", load_openvino().Core().get_property("CPU", "FULL_DEVICE_NAME"))
+
+
 PROBES: dict[str, Callable[[], Iterator[Finding]]] = {
     "OpenCV": _opencv,
     "TensorRT": _tensorrt,
     "pycuda": _pycuda,
     "ONNX Runtime cpu": lambda: _provider("cpu"),
     "ONNX Runtime cuda": lambda: _provider("cuda"),
+    "OpenVINO": _openvino,
 }
 
 

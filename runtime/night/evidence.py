@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pstn.runtime.arrays import Floats
 from pstn.runtime.detection.base import Box
+from pstn.runtime.naming import Reading
 
 _EDGE = 0.002
 _WEIGHT_WHEN_CUT = 0.2
@@ -21,14 +21,22 @@ class Evidence:
     angle: float = 0.0
     picture: bytes = b""
     """As it was when last classified."""
+    strangeness: float = 0.0
+    """The weighted sum."""
 
-    def probabilities(self) -> Floats:
+    def reading(self) -> Reading:
         pooled = np.frombuffer(self.pooled, "<f4")
-        return np.asarray(pooled / pooled.sum(), np.float32)
+        weight = float(pooled.sum())
+        return Reading(np.asarray(pooled / weight, np.float32), self.angle, self.strangeness / weight)
 
-    def with_view(self, probabilities: Floats, angle: float, box: Box, picture: bytes) -> Evidence:
+    def with_view(self, view: Reading, box: Box, picture: bytes) -> Evidence:
         """A mean rather than a product, since views of one resting moth are far from independent."""
         is_cut = min(box.x, box.y, 1 - box.x - box.width, 1 - box.y - box.height) < _EDGE
-        weighted = probabilities * (_WEIGHT_WHEN_CUT if is_cut else 1.0)
+        weight = _WEIGHT_WHEN_CUT if is_cut else 1.0
+        weighted = view.probabilities * weight
         pooled = weighted + np.frombuffer(self.pooled, "<f4") if self.pooled else weighted
-        return Evidence(pooled.astype("<f4").tobytes(), max(self.best_quality, float(weighted.max())), angle, picture)
+        quality, strangeness = (
+            max(self.best_quality, float(weighted.max())),
+            self.strangeness + weight * view.strangeness,
+        )
+        return Evidence(pooled.astype("<f4").tobytes(), quality, view.angle, picture, strangeness)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import cv2
 
 from pstn.runtime.arrays import Pixels
+from pstn.runtime.classifier import Classifier, read_crops
 from pstn.runtime.detection.base import Detection
 from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.images import fit_square
@@ -57,7 +58,9 @@ class Observation:
     """JPEGs, of the visits whose best view so far is in this frame."""
 
 
-def observe(frame: Frame, detections: list[Detection], memory: Memory, namer: Namer) -> Observation:
+def observe(
+    frame: Frame, detections: list[Detection], memory: Memory, classifier: Classifier, namer: Namer
+) -> Observation:
     """Take one frame into `memory`."""
     if (pixels := frame.pixels) is None:
         if frame.kind == "camera":
@@ -85,17 +88,17 @@ def observe(frame: Frame, detections: list[Detection], memory: Memory, namer: Na
         or (not faults and visit not in linked.shared and has_changed(evidence[visit].picture, look.picture))
     ]
     best_crops = {}
-    views = namer.views(cut_crop(pixels, box) for _, box, _ in due)
-    for (visit, box, look), (probabilities, angle) in zip(due, views, strict=True):
+    readings = read_crops(classifier, namer, (cut_crop(pixels, box) for _, box, _ in due))
+    for (visit, box, look), reading in zip(due, readings, strict=True):
         earlier = evidence[visit]
-        evidence[visit] = earlier.with_view(probabilities, angle, box, look.picture)
+        evidence[visit] = earlier.with_view(reading, box, look.picture)
         if evidence[visit].best_quality > earlier.best_quality:
             best_crops[visit] = _as_jpeg(cut_crop(pixels, box))
 
     memory.progress = replace(progress, next_visit=max([before.next_visit - 1, *linked.visits]) + 1)
     memory.tracks, memory.evidence = linked.tracks, evidence
     sightings = tuple(
-        Sighting(found.box, namer.name(evidence[visit].probabilities(), evidence[visit].angle), visit, found.score)
+        Sighting(found.box, namer.name(evidence[visit].reading()), visit, found.score)
         for visit, found in zip(linked.visits, detections, strict=True)
     )
     return Observation(frame, (*faults, *interruptions), sightings, frozenset(v for v, _, _ in due), best_crops)

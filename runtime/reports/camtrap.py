@@ -6,7 +6,7 @@ import json
 import logging
 import mimetypes
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
@@ -83,7 +83,8 @@ def _write_table(path: Path, columns: list[str], rows: Iterable[Row], trap: Depl
 
 
 def _coverage(survey: Survey) -> _Coverage:
-    start = end = shared = None
+    start = end = None
+    shared: Sequence[str] | None = None
     untimed = 0
     for frame in survey.frames_by_time():
         if frame.error:
@@ -93,7 +94,7 @@ def _coverage(survey: Survey) -> _Coverage:
             continue
         start, end = start or frame.time, frame.time
         folders = _parts(frame)[:-1]
-        shared = folders if shared is None else commonprefix([shared, folders])  # noqa: RUF071 - of lists
+        shared = folders if shared is None else commonprefix([list(shared), folders])  # noqa: RUF071 - of lists
     remedy = "Put the time in each file's name, as in 20240831-231500.jpg, and run pstn-infer with a new --db."
     if not start or not end:
         if untimed:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import read_text
+from pstn.runtime.files import read_toml
 
 _DESIGNS = ("opportunistic", "targeted", "experimental", "simpleRandom", "systematicRandom", "clusteredRandom")
 _READ_AS_MISSING = ("", "NA", "NaN", "nan")
@@ -56,8 +56,6 @@ def read_deployment(path: Path) -> Deployment:
     if not path.is_file():
         raise PstnError(f"There is no deployment file {path}. Copy examples/deployment.toml, and fill it in.")
     try:
-        return msgspec.toml.decode(read_text(path), type=Deployment)
+        return msgspec.convert(read_toml(path), Deployment)
     except msgspec.ValidationError as error:
         raise PstnError(f"Deployment {path}: {error}. docs/reports.md lists the fields.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise PstnError(f"Deployment {path} is not valid TOML: {error}. Correct that line.") from None

@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from pstn.runtime.classifier import Candidate
 from pstn.runtime.detection.base import Box
+from pstn.runtime.naming import Candidate
 from pstn.runtime.night.database import Setup
 from pstn.runtime.night.health import GAP
 from pstn.runtime.reports.deployment import Deployment

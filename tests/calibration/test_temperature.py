@@ -17,7 +17,7 @@ def test_a_known_temperature_is_recovered(overconfidence):
     logits = 2 * torch.randn(4000, 5)
     labels = torch.distributions.Categorical(logits=logits).sample().numpy()
     unused = np.zeros(4000)
-    answers = Answers(unused, unused, labels, (overconfidence * logits).softmax(1).numpy(), unused)
+    answers = Answers(unused, unused, labels, (overconfidence * logits).softmax(1).numpy(), unused, unused)
     assert fit_temperature(answers) == pytest.approx(overconfidence, rel=0.06)
 
 

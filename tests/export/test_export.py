@@ -13,8 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from pstn.export import bundling
 from pstn.export.gate import pass_gate
 from pstn.export.graph import trace_graph
-from pstn.export.half import to_half
-from pstn.export.ranges import largest_values
+from pstn.export.half import largest_values, to_half
 from pstn.export.traps import find_traps
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import pose_angle

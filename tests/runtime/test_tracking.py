@@ -6,6 +6,7 @@ import pytest
 from examples.drawn_night import Night
 from pstn.runtime.detection.base import Box
 from pstn.runtime.detection.sheet import SheetDetector
+from pstn.runtime.naming import Reading
 from pstn.runtime.night.evidence import Evidence
 from pstn.runtime.night.looks import Look, has_changed, look_at
 from pstn.runtime.night.tracking import link
@@ -107,7 +108,8 @@ def test_a_picture_changes_with_a_turn_and_not_with_the_lamp():
 
 
 def test_a_whole_view_outweighs_one_cut_by_the_edge():
-    cut = Evidence().with_view(np.float32([0.9, 0.1]), 0, Box(0, 0.5, 0.1, 0.1), b"")
-    both = cut.with_view(np.float32([0.3, 0.7]), 0, Box(0.2, 0.5, 0.1, 0.1), b"")
-    assert both.probabilities() == pytest.approx([0.4, 0.6])
+    cut = Evidence().with_view(Reading(np.float32([0.9, 0.1]), 0, 7), Box(0, 0.5, 0.1, 0.1), b"")
+    both = cut.with_view(Reading(np.float32([0.3, 0.7]), 0, 1), Box(0.2, 0.5, 0.1, 0.1), b"")
+    assert both.reading().probabilities == pytest.approx([0.4, 0.6])
+    assert both.reading().strangeness == pytest.approx(2)
     assert both.best_quality > cut.best_quality

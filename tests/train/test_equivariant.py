@@ -12,6 +12,7 @@ from PIL import Image
 from examples.drawn_moths import SPECIES, draw_folder, draw_sheet, draw_specimen, place
 from pstn.export.gate import without_ties
 from pstn.runtime import Classifier
+from pstn.runtime.agreement import LIMITS
 from pstn.runtime.arrays import pose_angle
 from pstn.runtime.bundle import Reference
 from pstn.train.checkpoint import Checkpoint
@@ -103,8 +104,8 @@ def test_the_gate_accepts_a_tied_pose_and_no_other(equivariant_checkpoint):
         return eager.gaps(images, expected, eager(images, ranking) | {"posterior": ranking})
 
     gaps, ties = with_the_opposite_pose(two_headed(loaded))
-    assert (gaps.fault("fp32"), ties) == (None, 8)
-    assert "localizer" in with_the_opposite_pose(loaded.images)[0].fault("fp32")
+    assert (gaps.fault(LIMITS["fp32"]), ties) == (None, 8)
+    assert "localizer" in with_the_opposite_pose(loaded.images)[0].fault(LIMITS["fp32"])
 
 
 def test_a_node_is_not_checked_on_tied_images(equivariant_checkpoint):
@@ -150,17 +151,17 @@ def test_a_refit_trains_on_validation_photos_and_calibration_does_not_use_it(pho
     spoiled = replace(loaded, model=copy.deepcopy(loaded.model))
     torch.nn.init.zeros_(spoiled.model.head.linear.weight)
     spoiled.save(tmp_path / "spoiled.pt")
-    printed = [
-        call("pstn-calibrate", "--checkpoint", tmp_path / n, "--data", photos) for n in ("refitted.pt", "spoiled.pt")
-    ]
-    assert printed[0].stdout.split()[-1] == printed[1].stdout.split()[-1]
+    paths = [tmp_path / "refitted.pt", tmp_path / "spoiled.pt"]
+    for path in paths:
+        call("pstn-calibrate", "--checkpoint", path, "--data", photos)
+    assert Checkpoint.load(paths[0]).calibration == Checkpoint.load(paths[1]).calibration != loaded.calibration
 
 
 def test_an_interrupted_probe_resumes_to_the_same_head(photos, tmp_path, monkeypatch):
     flags = ("--data", photos, "--recipe", write_recipe(tmp_path / "r.toml", REFITTED), "--out")
     call("pstn-train", *flags, tmp_path / "unbroken.pt")
     with monkeypatch.context() as patch:
-        patch.setattr(probe, "_fit_heads", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(probe, "fit_heads", lambda *_: signal.raise_signal(signal.SIGTERM))
         call("pstn-train", *flags, tmp_path / "stopped.pt", status=143)
     assert "Probe" not in call("pstn-train", *flags, tmp_path / "stopped.pt", "--resume").stderr
     stopped, unbroken = (Checkpoint.load(tmp_path / n).model.state_dict() for n in ("stopped.pt", "unbroken.pt"))

@@ -1,11 +1,14 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.split import Collection
+from pstn.train.evaluation import statistics
+from pstn.train.evaluation.scoring import Answers
 from tests.helpers import call, records
 
 
@@ -41,3 +44,13 @@ def test_another_checkpoint_fails_the_comparison(checkpoint, bundle, photos, tmp
     replace(other, classes=other.classes[::-1]).save(tmp_path / "other.pt")
     result = call("pstn-eval", bundle, "--data", photos, "--against", tmp_path / "other.pt", status=1)
     assert "differ in classes" in result.stderr
+
+
+def test_the_figures_of_known_answers():
+    labels, nothing = np.array([0, 0, 1, 5]), np.zeros(4)
+    probabilities = np.array([[0.9, 0.03, 0.025, 0.02, 0.015, 0.01]] * 3 + [[0.5, 0.3, 0.1, 0.05, 0.04, 0.01]])
+    answers = Answers(np.arange(4), nothing, labels, probabilities, nothing, nothing)
+    assert statistics.top5(answers) == 0.75
+    assert statistics.per_class(answers) == {0: 1, 1: 0, 5: 0}
+    assert statistics.confusions(answers) == {(1, 0): 1, (5, 0): 1}
+    assert statistics.Reliability.of(answers).error() == pytest.approx(0.75 * (0.9 - 2 / 3) + 0.25 * 0.5)

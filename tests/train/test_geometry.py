@@ -8,8 +8,7 @@ import torch.nn.functional as F
 
 from pstn.runtime.arrays import pose_angle
 from pstn.train.data.posing import pack_pose, show_in_pose
-from pstn.train.geometry import Pose, chain, matrix_angle, sample, square_grid
-from pstn.train.model.token_gauss import alignment_loss, kl_from_unit_gaussian
+from pstn.train.geometry import Pose, chain, matrix_angle, matrix_exponential, sample, square_grid
 
 
 def random_pose(seed):
@@ -68,19 +67,11 @@ def test_chained_matrices_map_a_point_as_two_steps_do():
     torch.testing.assert_close(chain(outer, inner) @ point, outer @ F.pad(inner @ point, (0, 1), value=1))
 
 
-def test_alignment_has_the_papers_weights_and_no_seam():
-    applied = Pose.unpack(torch.from_numpy(pack_pose(math.pi))[None])
-
-    def loss(*pose):
-        return float(alignment_loss(Pose.unpack(torch.from_numpy(pack_pose(*pose))[None, None]), applied))
-
-    assert loss(-math.pi) == pytest.approx(0, abs=1e-6)
-    assert loss(0, (0.7, 0.6), (math.pi / 3, 0)) == pytest.approx(2 * 2 + 0.5 * 0.5 + 0.5 * 0.5)
-
-
-def test_kl_equals_torchs():
-    mean, log_variance = torch.tensor([[0.5, -1.0]]), torch.tensor([[-2.0, 0.3]])
-    ours, unit = torch.distributions.Normal(mean, (log_variance / 2).exp()), torch.distributions.Normal(0, 1)
-    torch.testing.assert_close(
-        kl_from_unit_gaussian(mean, log_variance), torch.distributions.kl_divergence(ours, unit).sum()
-    )
+@pytest.mark.parametrize("size", [1e-3, 1.0, 4.0])
+def test_the_matrix_exponential_and_its_gradient_equal_torchs(size):
+    generators = (size * (2 * torch.rand(200, 2, 3, generator=torch.Generator().manual_seed(0)) - 1)).requires_grad_()
+    ours = matrix_exponential(generators)
+    theirs = torch.linalg.matrix_exp(F.pad(generators.double(), (0, 0, 0, 1)))[:, :2].float()
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4 * size)
+    gradients = [torch.autograd.grad(found.sum(), generators)[0] for found in (ours, theirs)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)

@@ -22,7 +22,7 @@ def model_of(**settings):
 def test_the_localizer_shares_the_frozen_tokenizer(settings):
     model = model_of(**settings)
     tokenizer = model.backbone.network.patch_embed
-    assert model.localizer.encoder.tokenizer.embedding is tokenizer
+    assert model.localizer.stages[0].reader.tokenizer.embedding is tokenizer
     assert not any(parameter.requires_grad for parameter in tokenizer.parameters())
 
 
@@ -31,16 +31,16 @@ def test_the_localizer_shares_the_frozen_tokenizer(settings):
 def test_the_classifiers_gradient_reaches_the_pose(backbone, head_layers):
     model = model_of(backbone=backbone, head_layers=head_layers, samples=2)
     model(PIXELS, model.frozen_noise()).logits[..., 0].sum().backward()
-    assert model.localizer.mean_head.bias.grad.abs().min() > 0
-    assert model.localizer.variance_head.bias.grad.abs().min() > 0
+    assert model.localizer.stages[0].mean_head.bias.grad.abs().min() > 0
+    assert model.localizer.stages[0].variance_head.bias.grad.abs().min() > 0
 
 
 def test_it_starts_near_the_identity_and_keeps_sampled_scales_positive():
     model = model_of(**SMALL_SWIN)
     estimate = model(PIXELS, torch.full((1, 5), -6.0)).estimate
     torch.testing.assert_close(estimate.poses[0, 0], torch.eye(2, 3), atol=0.02, rtol=0)
-    assert -2.3 < estimate.log_variance.min() <= estimate.log_variance.max() < -2
-    assert estimate.drawn.scale.min() > 0
+    assert -2.3 < estimate.stages[0].log_variance.min() <= estimate.stages[0].log_variance.max() < -2
+    assert torch.linalg.det(estimate.sampled[..., :2]).min() > 0
 
 
 def test_probabilities_are_the_tempered_mean_of_the_softmaxes():

@@ -36,6 +36,7 @@ def test_another_backbone_drops_the_settings_of_the_first():
         (b"learning_rate = nan", "learning_rate"),
         (b"learning_rate = 0,001", "line 1"),
         (b'method = "best"', "choose from vanilla"),
+        (b"# to do\n", "sets nothing"),
         (b'base = "mine"', "must be one of"),
         ("epochs = 3".encode("utf-16"), "Save it as UTF-8"),
     ],

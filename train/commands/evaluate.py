@@ -40,8 +40,7 @@ def main(
     as_json: bool,
 ) -> None:
     """Score MODEL, a checkpoint or a bundle, on photos that it has not seen."""
-    if model.is_file() and (against or precision or backend != "auto"):
-        raise click.UsageError("--against, --backend and --precision need MODEL to be a bundle.")
+    options.refuse_bundle_flags(model, against=against, backend=backend != "auto", precision=precision)
 
     from pstn.runtime.bundle import Bundle
     from pstn.train.evaluation.parity import compare, eager_twin

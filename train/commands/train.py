@@ -30,10 +30,14 @@ def main(data: Path, out: Path, recipe: str, fold: int | None, resume: bool, **o
     from pstn.train.recipe import load_recipe
 
     chosen = load_recipe(recipe, **overrides)
-    if overrides["samples"] and not METHODS[chosen.method].takes_samples:
+    if overrides["samples"] and not chosen.parts.takes_samples:
         logger.warning("%s draws no poses, so --samples is ignored.", chosen.method)
 
+    from pstn.train.data.split import Collection
+    from pstn.train.fitting.team import joined_team
     from pstn.train.fitting.training import train
 
-    best = train(chosen, data, out, fold=fold, resume=resume)
-    click.echo(f"{out}: epoch {best.epoch}, validation top-1 {best.validation_top1:.1%}")
+    with joined_team() as team:
+        best = train(chosen, Collection.read(data), out, team, fold=fold, resume=resume)
+    if best:
+        click.echo(f"{out}: epoch {best.epoch}, validation top-1 {best.validation_top1:.1%}")

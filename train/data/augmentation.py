@@ -13,7 +13,6 @@ from torch.utils.data import Dataset
 
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.images import fit_square
-from pstn.train.choices import METHODS
 from pstn.train.data.degradation import LOOSEST_OFFSET, degrade, loose_box
 from pstn.train.data.photos import Photos
 from pstn.train.data.posing import pack_pose, show_in_pose
@@ -53,7 +52,7 @@ class TrainingViews(Dataset[View]):
         if random.random() < recipe.blur_or_sharpen:
             pixels = _blur_or_sharpen(pixels, random)
         pose = pack_pose()
-        if METHODS[recipe.method].random_poses:
+        if recipe.parts.random_poses:
             loose = random.random() < recipe.loose_boxes
             pose = _random_pose(recipe, random, loose=loose)
             pixels = show_in_pose(pixels, pose, on_sheet=loose)

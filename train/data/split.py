@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 from collections import defaultdict
 from dataclasses import dataclass
@@ -50,6 +51,9 @@ class Collection:
             else:
                 photos[digest] = photo
         return cls(root, photos)
+
+    def digest(self) -> str:
+        return hashlib.sha256("".join(sorted(self.photos)).encode()).hexdigest()[:16]
 
     def select(self, digests: tuple[str, ...]) -> list[Photo]:
         return [self.photos[digest] for digest in digests if digest in self.photos]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pstn.runtime.agreement import PROBABILITY_LIMITS, Gaps
+from pstn.runtime.agreement import GEOMETRY_ONLY, INT8_TOP1_LIMIT, LIMITS, Gaps
 from pstn.runtime.bundle import Bundle
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
@@ -26,8 +26,15 @@ class Parity:
     largest_gap: float
     largest_pose_gap: float
     ties: int
-    limit: float
+    limit: float | None
+    """Of the gap. INT8 has none, and is held to its top-1."""
     fault: str | None
+
+
+def top1_fault(fall: float) -> str | None:
+    if round(fall, 9) > INT8_TOP1_LIMIT:
+        return f"top-1 falls by {100 * fall:.1f} points, where the limit is {100 * INT8_TOP1_LIMIT:g}"
+    return None
 
 
 def eager_twin(path: Path, bundle: Bundle) -> Eager:
@@ -61,6 +68,10 @@ def compare(
         differences[test_set] = answers[test_set].top1() - pytorch.top1()
         equal.append(answers[test_set].named() == pytorch.named())
     worst = Gaps(*np.max([(gap.pose, gap.features, gap.probabilities) for gap in gaps], axis=0).tolist())
-    limit, fault = PROBABILITY_LIMITS[subject.precision], worst.fault(subject.precision)
+    limit, fault = None, worst.fault(LIMITS.get(subject.precision, GEOMETRY_ONLY))
+    if subject.precision in LIMITS:
+        limit = LIMITS[subject.precision].probabilities
+    else:
+        fault = fault or top1_fault(-float(np.mean(list(differences.values()))))
     share = float(np.concatenate(equal).mean())
     return answers, Parity(differences, share, worst.probabilities, worst.pose, ties, limit, fault)

@@ -14,6 +14,7 @@ from pstn.train.choices import ORBIT
 from pstn.train.data.photos import Photos
 from pstn.train.data.trials import trials
 from pstn.train.evaluation.scoring import Answers
+from pstn.train.evaluation.statistics import Reliability
 from pstn.train.evaluation.subjects import Subject
 from pstn.train.geometry import sample, square_grid
 
@@ -52,6 +53,20 @@ def _draw_posterior(axes: Any, outputs: Outputs, row: int) -> None:
         axes.bar(np.arange(len(posterior)) * step, np.sqrt(posterior / posterior.max()), step, alpha=0.6)
     for rank, angle in enumerate(np.radians(pose_angle(outputs["pose"][row]))):
         axes.plot([angle, angle], [0, 1], color="black" if rank == 0 else "grey", linewidth=1)
+
+
+def draw_reliability(answers: dict[str, Answers], path: Path) -> None:
+    """A band's mark has the area of its share of the trials, since most bands hold few."""
+    figure = Figure((5, 5), layout="constrained")
+    axes = figure.add_subplot()
+    axes.plot([0, 1], [0, 1], color="grey", linestyle="--", linewidth=1)
+    for name, found in answers.items():
+        bands = Reliability.of(found)
+        areas = 8 + 600 * bands.trials / bands.trials.sum()
+        axes.scatter(bands.confidence, bands.accuracy, areas, alpha=0.6, label=f"{name}: error {bands.error():.3f}")
+    axes.set(xlabel="Confidence", ylabel="Share named rightly", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
+    axes.legend(loc="lower right", markerscale=0.5)
+    figure.savefig(path, dpi=110)
 
 
 def draw_accuracy_by_angle(answers: dict[str, Answers], path: Path) -> None:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from pstn.runtime.arrays import Floats, Outputs, Pixels, pose_angle
 from pstn.runtime.batching import batched
+from pstn.runtime.unknown import Centres
 from pstn.train.data.photos import Photos
 from pstn.train.data.trials import Trial, trials
 
@@ -31,6 +32,8 @@ class Answers:
     """trials×classes"""
     angles: Floats
     """Degrees, as the model reports them."""
+    strangeness: Floats
+    """0 where the model has no centres to measure it from."""
 
     @classmethod
     def join(cls, parts: Sequence[Answers]) -> Answers:
@@ -50,6 +53,14 @@ class Answers:
         return float(-np.log(np.maximum(of_truth, 1e-30)).mean())
 
 
+def with_strangeness(answer: Answer, centres: Centres | None) -> Answer:
+    def extended(images: Pixels) -> Outputs:
+        outputs = answer(images)
+        return outputs | {"strangeness": centres.strangeness(outputs["features"])} if centres else outputs
+
+    return extended
+
+
 def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[list[Trial], Pixels]]:
     """A few trials at a time with their pixels, N×H×W×3, under a progress bar."""
     total = len(photos) * (1 if test_set == "plain" else turns)
@@ -59,7 +70,11 @@ def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[li
 
 def answers_of(chunk: list[Trial], photos: Photos, outputs: Outputs) -> Answers:
     shown, steps = np.array([(trial.photo, trial.step) for trial in chunk]).T
-    return Answers(shown, steps, photos.labels[shown], outputs["probabilities"], pose_angle(outputs["pose"][:, 0]))
+    angles, strangeness = (
+        pose_angle(outputs["pose"][:, 0]),
+        outputs.get("strangeness", np.zeros(len(chunk), np.float32)),
+    )
+    return Answers(shown, steps, photos.labels[shown], outputs["probabilities"], angles, strangeness)
 
 
 def answer_test_set(answer: Answer, photos: Photos, test_set: str, turns: int) -> Answers:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +13,7 @@ from pstn.train.evaluation.scoring import Answers
 
 FOLLOWING_DEGREES = 15
 _RESAMPLINGS = 2000
+_CONFIDENCE_BINS = 15
 
 
 def per_photo(photos: NDArray[np.int64], values: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -23,6 +27,43 @@ def interval(by_photo: NDArray[np.float64]) -> tuple[float, float]:
     means = [random.choice(by_photo, len(by_photo)).mean() for _ in range(_RESAMPLINGS)]
     low, high = np.percentile(means, [2.5, 97.5]).tolist()
     return low, high
+
+
+class Reliability(NamedTuple):
+    """For each band of confidence that holds a trial."""
+
+    confidence: NDArray[np.float64]
+    accuracy: NDArray[np.float64]
+    trials: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, answers: Answers) -> Reliability:
+        confidence = answers.probabilities.max(1)
+        _, bands = np.unique(
+            (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1), return_inverse=True
+        )
+        trials = np.bincount(bands)
+        return cls(np.bincount(bands, confidence) / trials, np.bincount(bands, answers.correct()) / trials, trials)
+
+    def error(self) -> float:
+        """The expected calibration error."""
+        return float(np.average(np.abs(self.confidence - self.accuracy), weights=self.trials))
+
+
+def top5(answers: Answers) -> float:
+    best = np.argsort(-answers.probabilities, axis=1, kind="stable")[:, :5]
+    return float((best == answers.labels[:, None]).any(1).mean())
+
+
+def per_class(answers: Answers) -> dict[int, float]:
+    trials, right = np.bincount(answers.labels), np.bincount(answers.labels, answers.correct())
+    return {label: float(right[label] / trials[label]) for label in np.flatnonzero(trials).tolist()}
+
+
+def confusions(answers: Answers) -> Counter[tuple[int, int]]:
+    """Wrong answers, by the true class and the one named."""
+    wrong = ~answers.correct()
+    return Counter(zip(answers.labels[wrong].tolist(), answers.named()[wrong].tolist(), strict=True))
 
 
 def share_following(plain: Answers, turned: Answers) -> float:

@@ -11,10 +11,11 @@ import msgspec
 
 from pstn.runtime.bundle import SPLIT, Bundle
 from pstn.runtime.classifier import Classifier
+from pstn.runtime.timing.measuring import Timed
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, Split, held_out_photos
-from pstn.train.evaluation.scoring import Answer
+from pstn.train.evaluation.scoring import Answer, with_strangeness
 from pstn.train.model.eager import best_device
 
 
@@ -26,6 +27,7 @@ class Subject:
     split: Split
     backend: str
     precision: str
+    unknown_threshold: float | None
 
     def test_photos(self, data: Path, fold: int | None) -> Photos:
         held_out = held_out_photos(Collection.read(data), self.split, "test", fold)
@@ -35,10 +37,21 @@ class Subject:
 @contextmanager
 def open_subject(path: Path, backend: str = "auto", precision: str | None = None) -> Iterator[Subject]:
     if path.is_dir():
-        split = msgspec.json.decode(Bundle.open(path).verified(SPLIT).read_bytes(), type=Split)
+        bundle = Bundle.open(path)
+        split = msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split)
+        threshold = bundle.manifest.calibration.unknown_threshold
         with Classifier(path, backend, precision) as opened:
-            yield Subject(opened.outputs, opened.classes, opened.input_size, split, opened.backend, opened.precision)
+            answer = with_strangeness(opened.outputs, bundle.centres())
+            yield Subject(answer, opened.classes, opened.input_size, split, opened.backend, opened.precision, threshold)
     else:
         checkpoint = Checkpoint.load(path)
-        size = checkpoint.model.to(best_device()).recipe.input_size
-        yield Subject(checkpoint.eager(), checkpoint.classes, size, checkpoint.split, "pytorch", "fp32")
+        size, threshold = checkpoint.model.to(best_device()).recipe.input_size, checkpoint.calibration.unknown_threshold
+        answer = with_strangeness(checkpoint.eager(), checkpoint.centres)
+        yield Subject(answer, checkpoint.classes, size, checkpoint.split, "pytorch", "fp32", threshold)
+
+
+@contextmanager
+def timed_checkpoint(path: Path, max_batch: int) -> Iterator[Timed]:
+    checkpoint = Checkpoint.load(path)
+    checkpoint.model.to(best_device())
+    yield Timed("pytorch", "fp32", checkpoint.eager(), checkpoint.images, max_batch)

@@ -11,20 +11,41 @@ from pstn.train.choices import ORBIT
 from pstn.train.data.photos import Photos
 from pstn.train.evaluation.parity import Parity
 from pstn.train.evaluation.scoring import Answers
-from pstn.train.evaluation.statistics import FOLLOWING_DEGREES, interval, per_photo, share_following
+from pstn.train.evaluation.statistics import (
+    FOLLOWING_DEGREES,
+    Reliability,
+    confusions,
+    interval,
+    per_class,
+    per_photo,
+    share_following,
+    top5,
+)
 from pstn.train.evaluation.subjects import Subject
+
+_MOST_PAIRS, _MOST_PRINTED = 20, 5
 
 
 def summarize(subject: Subject, photos: Photos, answers: dict[str, Answers], parity: Parity | None) -> dict[str, Any]:
+    classes, pooled = subject.classes, Answers.join(list(answers.values()))
     summary: dict[str, Any] = {
         "top1": {name: found.top1() for name, found in answers.items()},
         "top1_interval": {name: interval(per_photo(a.photos, a.correct())) for name, a in answers.items()},
+        "top5": {name: top5(found) for name, found in answers.items()},
+        "calibration_error": {name: Reliability.of(found).error() for name, found in answers.items()},
+        "per_species": {classes[label]: top1 for label, top1 in per_class(pooled).items()},
+        "confused": [
+            {"label": classes[label], "named": classes[named], "trials": count}
+            for (label, named), count in confusions(pooled).most_common(_MOST_PAIRS)
+        ],
         "trials": {name: len(found.labels) for name, found in answers.items()},
         "photos": len(photos),
         "unreadable": photos.unreadable,
         "backend": subject.backend,
         "precision": subject.precision,
     }
+    if (threshold := subject.unknown_threshold) is not None:
+        summary["unknown"] = {name: float((found.strangeness > threshold).mean()) for name, found in answers.items()}
     if "plain" in answers and any(found.angles.any() for found in answers.values()):
         # A shear turns an image too, so in that set the applied angle is not the one to follow.
         turned = {name: found for name, found in answers.items() if name not in ("plain", "sheared")}
@@ -40,12 +61,21 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
     for name, top1 in summary["top1"].items():
         low, high = summary["top1_interval"][name]
         line = f"{name:<12} top-1 {top1:6.1%} ({low:.1%} to {high:.1%}) of {summary['trials'][name]}"
+        line += f", top-5 {summary['top5'][name]:.1%}, calibration error {summary['calibration_error'][name]:.3f}"
+        if "unknown" in summary:
+            line += f", {summary['unknown'][name]:.1%} unknown"
         if name in summary.get("angle_follows", ()):
             line += f", angle within {FOLLOWING_DEGREES}° in {summary['angle_follows'][name]:.1%}"
         yield line + (f", {100 * against['top1_difference'][name]:+.2f} points from PyTorch" if against else "")
+    weakest = sorted((top1, name) for name, top1 in summary["per_species"].items() if top1 < 1)[:_MOST_PRINTED]
+    if weakest:
+        yield "Weakest species: " + ", ".join(f"{name} {top1:.0%}" for top1, name in weakest)
+    for pair in summary["confused"][:_MOST_PRINTED]:
+        yield "{label} was named {named} in {trials} trials".format_map(pair)
     if against:
         yield f"Equal labels: {against['equal_labels']:.2%}, with {against['ties']} tied poses"
-        yield f"Largest gap in probability: {against['largest_gap']:.1e} (limit {against['limit']:g})"
+        limit = f" (limit {against['limit']:g})" if against["limit"] else ""
+        yield f"Largest gap in probability: {against['largest_gap']:.1e}{limit}"
 
 
 def as_csv(classes: tuple[str, ...], answers: dict[str, Answers]) -> str:

@@ -28,28 +28,36 @@ class ClassStatistics(nn.Module):
         self.sums.index_add_(0, labels, features)
         self.products.addmm_(features.T, features)
 
-    def fit(self, head: Head, shrinkage: float, scale: float = 1.0) -> None:
-        """Set the head to the discriminant, with the covariance shrunk toward its diagonal, times `scale`."""
-        total = self.counts.sum()
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """The means, classes×D, and the covariance within a class, D×D."""
         means = self.sums / self.counts.clamp(min=1)[:, None]
-        covariance = (self.products - self.sums.T @ means) / total
+        return means, (self.products - self.sums.T @ means) / self.counts.sum()
+
+    def fit(self, head: Head, shrinkage: float, scale: float = 1.0) -> None:
+        """Set the head to the discriminant, with the covariance shrunk toward its diagonal, times `scale`.
+
+        Classes compete by the direction of their means, and not by distance. The mean of a few photos is longer
+        than the true one, by more for some classes than for others.
+        """
+        means, covariance = self.moments()
         # The floor keeps a dead feature from being magnified.
         spread = (covariance.diagonal() + 1e-3 * covariance.diagonal().mean() + 1e-12).sqrt()
-        centre = self.sums.sum(0) / total
+        centre = self.sums.sum(0) / self.counts.sum()
         means = (means - centre) / spread
         covariance *= (1 - shrinkage) / spread.outer(spread)
         covariance.diagonal().add_(shrinkage)
-        weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T * scale
+        weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
+        lengths = (weight * means).sum(1, keepdim=True).clamp(min=1e-12).sqrt()
         with torch.no_grad():
             head.centre.copy_(centre)
             head.spread.copy_(spread)
-            head.linear.weight.copy_(weight)
-            head.linear.bias.copy_(-(weight * means).sum(1) / 2)
+            head.linear.weight.copy_(scale * weight / lengths)
+            head.linear.bias.zero_()
 
 
 def best_scale(logits: Tensor, labels: Tensor, smoothing: float) -> float:
-    """A discriminant's logits run into the thousands. This factor suits them to photos that it has not seen."""
+    """The factor that suits a discriminant's logits to photos that it has not seen."""
     # Without some smoothing, photos that are all named rightly would ask for certainty.
     smoothing = max(smoothing, 1 / len(labels))
-    scales = torch.logspace(-4, 0, 81).tolist()
+    scales: list[float] = torch.logspace(-3, 1, 81).tolist()
     return min(scales, key=lambda scale: float(F.cross_entropy(scale * logits, labels, label_smoothing=smoothing)))

@@ -27,25 +27,29 @@ from pstn.train.data.augmentation import TrainingViews, View
 from pstn.train.data.photos import Photos
 from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import training_precision
+from pstn.train.fitting.team import Team
 from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 
 
-def train_epochs(model: Model, photos: Photos, state: Path, after_epoch: Callable[[int, float], None]) -> None:
+def train_epochs(
+    model: Model, photos: Photos, state: Path, team: Team, after_epoch: Callable[[int, float], None]
+) -> None:
     """Train to the recipe's last epoch, from `state` if it exists. `after_epoch` gets its number and loss."""
-    recipe, device = model.recipe, model.grid.device
+    recipe, device, batch = model.recipe, team.device, model.recipe.batch // team.size
     # The largest part of the batch that fits, and that adds up to the whole of it.
     fitting = max(1, recipe.views_at_once // recipe.views)
-    part = max(size for size in range(1, fitting + 1) if recipe.batch % size == 0)
+    part = max(size for size in range(1, fitting + 1) if batch % size == 0)
     views = TrainingViews(photos, recipe)
+    sampler: DistributedSampler[View] = DistributedSampler(views, team.size, team.rank, seed=recipe.seed)
     batches = DataLoader(
         views,
         part,
-        sampler=DistributedSampler(views, num_replicas=1, rank=0, seed=recipe.seed),
-        generator=torch.Generator().manual_seed(recipe.seed),
+        sampler=sampler,
+        generator=torch.Generator().manual_seed(recipe.seed + team.rank),
         num_workers=min(8, os.cpu_count() or 1) if device.type == "cuda" else 0,
         # Batch normalization cannot train on a last batch of one.
-        drop_last=part > 1 and len(photos) % part == 1,
+        drop_last=part > 1 and len(sampler) % part == 1,
     )
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     with warnings.catch_warnings():
@@ -53,10 +57,13 @@ def train_epochs(model: Model, photos: Photos, state: Path, after_epoch: Callabl
         warnings.filterwarnings("ignore", module="lightning")
         trainer = lightning.Trainer(
             accelerator=device.type,
-            devices=1,
+            devices=team.size // team.nodes,
+            num_nodes=team.nodes,
+            # A head on early layers leaves the later ones without a gradient.
+            strategy="ddp_find_unused_parameters_true" if team.size > 1 else "auto",
             precision=training_precision(device),
             max_epochs=recipe.epochs,
-            accumulate_grad_batches=recipe.batch // part,
+            accumulate_grad_batches=batch // part,
             gradient_clip_val=recipe.gradient_norm,
             logger=False,
             enable_model_summary=False,
@@ -74,11 +81,11 @@ class _Training(lightning.LightningModule):
 
     def on_train_epoch_start(self) -> None:
         # An epoch draws the same views and noise, whether or not the run was resumed.
-        torch.manual_seed(hash((self.recipe.seed, self.current_epoch)))
+        torch.manual_seed(hash((self.recipe.seed, self.current_epoch, self.global_rank)))
         self.model.train()
 
     def training_step(self, batch: View) -> Tensor:
-        trace = training_pass(self.model, batch.pixels, self.recipe.views)
+        trace = training_pass(self.model, batch.pixels, self.recipe.draws)
         labels = batch.label[:, None].expand(trace.logits.shape[:2])
         by_view = F.cross_entropy(
             trace.logits.transpose(1, 2),
@@ -87,8 +94,9 @@ class _Training(lightning.LightningModule):
             label_smoothing=self.recipe.label_smoothing,
         )
         loss = trace.over_samples(by_view[..., None]).mean()
-        loss = loss + self.model.localizer.loss(trace.estimate, Pose.unpack(batch.pose))
-        self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(labels))
+        progress = self.global_step / self.trainer.estimated_stepping_batches
+        loss = loss + self.model.localizer.loss(trace.estimate, Pose.unpack(batch.pose), progress)
+        self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(labels), sync_dist=True)
         return loss
 
     def on_train_epoch_end(self) -> None:

@@ -27,7 +27,7 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
     recipe = model.recipe
     if not (recipe.warm_up_steps or recipe.probe_views):
         return
-    statistics = ClassStatistics(model.head.linear.out_features, model.backbone.width)
+    statistics = ClassStatistics(model.head.linear.out_features, model.width)
     done, last = 0, recipe.probe_views + 1
     if state.exists():
         stored = load_tensors(state, f"Delete {state.parent}, and train again.")
@@ -41,10 +41,11 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
             warm_up_localizer(model, training)
             _fit_mask(model, training)
         elif stage < last:
-            for features, labels in _features(model, training, 1, f"Probe {stage}/{recipe.probe_views}"):
+            for features, labels in view_features(model, training, 1, f"Probe {stage}/{recipe.probe_views}"):
                 statistics.add(features, labels)
         elif recipe.probe_views:
-            _fit_heads(model, statistics, validation)
+            views = view_features(model, validation, recipe.probe_views if recipe.refits else 1, "Validation")
+            fit_heads(model, statistics, *map(torch.cat, zip(*views, strict=True)))
         sums = statistics.state_dict() if stage < last else {}
         save_tensors({"done": stage + 1, "model": model.state_dict(), "statistics": sums}, state)
 
@@ -54,14 +55,13 @@ def _fit_mask(model: Model, photos: Photos) -> None:
     if model.backbone.readout is not None:
         order = torch.randint(len(photos), (_VIEWS_FOR_MASK,)).tolist()
         sums = [model.backbone.maps(trace.views)[-1].sum(0) for trace, _ in _traces(model, photos, order, "Mask")]
-        model.backbone.readout.fit_mask(torch.stack(sums).sum(0) / _VIEWS_FOR_MASK)
+        model.backbone.readout.fit_mask(torch.stack(sums).sum(0) / (_VIEWS_FOR_MASK * model.recipe.glimpses))
 
 
 @torch.no_grad()
-def _fit_heads(model: Model, statistics: ClassStatistics, validation: Photos) -> None:
+def fit_heads(model: Model, statistics: ClassStatistics, features: Tensor, labels: Tensor) -> None:
+    """From the training photos' statistics, and the validation photos' features N×D and labels N."""
     recipe = model.recipe
-    passes = recipe.probe_views if recipe.refits else 1
-    features, labels = map(torch.cat, zip(*_features(model, validation, passes, "Validation"), strict=True))
     statistics.fit(model.head, recipe.probe_shrinkage)
     scale = best_scale(model.head(features.to(model.grid.device)).cpu(), labels, recipe.label_smoothing)
     if model.held_out_head is not None:
@@ -70,7 +70,7 @@ def _fit_heads(model: Model, statistics: ClassStatistics, validation: Photos) ->
     statistics.fit(model.head, recipe.probe_shrinkage, scale)
 
 
-def _features(model: Model, photos: Photos, passes: int, title: str) -> Iterator[tuple[Tensor, Tensor]]:
+def view_features(model: Model, photos: Photos, passes: int, title: str) -> Iterator[tuple[Tensor, Tensor]]:
     """Features N×D and labels N."""
     for trace, labels in _traces(model, photos, list(range(len(photos))) * passes, title):
         yield trace.view_features.cpu(), labels

@@ -33,12 +33,16 @@ class _Record(msgspec.Struct):
     finished: bool = False
 
 
+def last_epoch_path(out: Path) -> Path:
+    return out.with_suffix(".run") / "last.ckpt"
+
+
 class RunFolder:
     def __init__(self, out: Path, recipe: Recipe, split: Split, *, resume: bool) -> None:
-        self.path = out.with_suffix(".run")
+        self.last_epoch = last_epoch_path(out)
+        self.path = self.last_epoch.parent
         self.started = self.path / "started.pt"
         """The warm-up and the probe, as far as they got."""
-        self.last_epoch = self.path / "last.ckpt"
         self._file = self.path / "run.json"
         earlier = self._read()
         self._record = _Record(recipe, split)
@@ -47,7 +51,7 @@ class RunFolder:
             self._record.scores = earlier.scores
         else:
             if resume:
-                logger.warning("There is no run in %s to resume, so this one starts afresh.", self.path)
+                logger.info("There is no run in %s to resume, so this one starts afresh.", self.path)
             self._make_way(out, earlier)
         self._write()
 

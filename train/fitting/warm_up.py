@@ -18,7 +18,7 @@ _PHOTOS_TO_FINISH = 128
 def warm_up_localizer(model: Model, photos: Photos) -> None:
     recipe, localizer, device = model.recipe, model.localizer, model.grid.device
     parameters = [parameter for parameter in localizer.parameters() if parameter.requires_grad]
-    if not parameters or not recipe.warm_up_steps:
+    if not localizer.learns_alone or not recipe.warm_up_steps:
         return
     optimizer = torch.optim.AdamW(parameters, weight_decay=recipe.weight_decay)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -28,7 +28,7 @@ def warm_up_localizer(model: Model, photos: Photos) -> None:
     batches = DataLoader(TrainingViews(photos, recipe, localizer.warm_up_size), _BATCH, sampler=pairs.tolist())
     model.train()
     for batch in tqdm(batches, "Localizer", mininterval=1):
-        noise = localizer.draw_noise(len(batch.pixels), recipe.views)
+        noise = localizer.draw_noise(len(batch.pixels), recipe.draws)
         estimate = model.localize(model.normalize(batch.pixels.to(device)), noise)
         loss = localizer.warm_up_loss(estimate, Pose.unpack(batch.pose.to(device)), batch.mirrored.to(device))
         optimizer.zero_grad()

@@ -25,7 +25,7 @@ class Eager:
 
     def __call__(self, images: Pixels, ranking: Floats | None = None) -> Outputs:
         """N×H×W×3 of any length, run a few at a time."""
-        step = max(1, self.model.recipe.views_at_once // len(self.noise))
+        step = max(1, self.model.recipe.views_at_once // (len(self.noise) * self.model.recipe.glimpses))
         parts = []
         with torch.no_grad(), _without_tf32():
             for start in range(0, len(images), step):
@@ -77,7 +77,8 @@ def best_device() -> torch.device:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """On Ampere, FP32 otherwise means a 10-bit mantissa."""
-    settings: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]
+    backends: Any = torch.backends
+    settings = [backends.cuda.matmul, backends.cudnn.conv]
     before = [setting.fp32_precision for setting in settings]
     for setting in settings:
         setting.fp32_precision = "ieee"

@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pstn.train.choices import METHODS
 from pstn.train.geometry import sample, square_grid
-from pstn.train.model.backbone import Backbone, Tokenizer
-from pstn.train.model.equivariant import Equivariant
-from pstn.train.model.localizer import Estimate, Localizer
-from pstn.train.model.token_gauss import TokenGauss
+from pstn.train.model.backbone import Backbone
+from pstn.train.model.localizers.base import Estimate, Localizer
+from pstn.train.model.localizers.equivariant import Equivariant
+from pstn.train.model.localizers.regression import Regression
 from pstn.train.model.weights import create_network
 from pstn.train.recipe import Recipe
 
@@ -26,9 +25,9 @@ class Trace:
 
     estimate: Estimate
     views: Tensor
-    """(N·S)×3×H×W"""
+    """(N·S·glimpses)×3×H×W"""
     view_features: Tensor
-    """(N·S)×D"""
+    """(N·S)×D, each sample's glimpses joined."""
     logits: Tensor
     """N×S×classes"""
 
@@ -82,8 +81,9 @@ class Model(nn.Module):
         self.register_buffer("grid", square_grid(recipe.input_size), persistent=False)
         self.backbone = Backbone(network, recipe)
         self.localizer = _create_localizer(recipe, self.backbone)
-        self.head = Head(self.backbone.width, classes, recipe.dropout)
-        self.held_out_head = Head(self.backbone.width, classes, recipe.dropout) if recipe.refits else None
+        self.width = self.backbone.width * recipe.glimpses
+        self.head = Head(self.width, classes, recipe.dropout)
+        self.held_out_head = Head(self.width, classes, recipe.dropout) if recipe.refits else None
         """The head as it was before it was refitted on the validation photos too."""
         self.eval()
 
@@ -104,15 +104,15 @@ class Model(nn.Module):
     def classify(self, images: Tensor, estimate: Estimate) -> Trace:
         with _full_precision(images):
             views = images if estimate.sampled is None else sample(images, estimate.sampled, self.grid)
-        features = self.backbone(views).float()
+        features = self.backbone(views).float().reshape(-1, self.width)
         with _full_precision(images):
             logits = self.head(features)
-        samples = 1 if estimate.sampled is None else estimate.sampled.shape[1]
+        samples = 1 if estimate.sampled is None else estimate.sampled.shape[1] // self.recipe.glimpses
         return Trace(estimate, views, features, logits.reshape(-1, samples, logits.shape[1]))
 
     def frozen_noise(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Tensor:
         """S×P: the noise that every image meets outside training."""
-        count = samples if samples and METHODS[self.recipe.method].takes_samples else self.recipe.views
+        count = samples if samples and self.recipe.parts.takes_samples else self.recipe.draws
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return self.localizer.draw_noise(count)
@@ -128,14 +128,9 @@ class Model(nn.Module):
 
 
 def _create_localizer(recipe: Recipe, backbone: Backbone) -> Localizer:
-    if METHODS[recipe.method].localizer == "none":
-        return Localizer()
-    if METHODS[recipe.method].localizer == "equivariant":
-        return Equivariant(recipe)
-    if backbone.has_tokenizer:
-        return TokenGauss(Tokenizer(backbone.network.patch_embed), recipe)
-    patch = max(1, recipe.input_size // recipe.token_grid)
-    return TokenGauss(nn.Conv2d(3, recipe.localizer_width, patch, patch), recipe)
+    if recipe.parts.localizer == "regression":
+        return Regression(recipe, backbone)
+    return Equivariant(recipe) if recipe.parts.localizer == "equivariant" else Localizer()
 
 
 def _full_precision(like: Tensor) -> torch.autocast:

@@ -26,7 +26,8 @@ def open_engine(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
     slot = EngineSlot(bundle.path, bundle.manifest.hashes[GRAPHS[precision]], precision, capacity.max_batch, node)
 
     def start(engine: bytes) -> Backend:
-        return checked(TensorRTBackend(trt, gpu, engine, precision, capacity.max_batch), reference, capacity.max_batch)
+        backend = TensorRTBackend(trt, gpu, engine, precision, capacity.max_batch)
+        return checked(backend, reference, bundle.limits(precision), capacity.max_batch)
 
     def start_cached(engine: bytes | None) -> Backend | None:
         try:

@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pstn.train.geometry import Pose, matrix_angle, sample, square_grid
-from pstn.train.model.localizer import Estimate, Localizer
+from pstn.train.geometry import Pose, matrix_angle, polar_grid, sample, square_grid
+from pstn.train.model.localizers.base import Estimate, Localizer
 from pstn.train.recipe import Recipe
 
 WORKING_SIZE = 56
@@ -74,6 +74,7 @@ class Equivariant(Localizer):
     polar_grid: Tensor
     quarter_turns: Tensor
     small_grid: Tensor
+    learns_alone = True
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
@@ -86,10 +87,8 @@ class Equivariant(Localizer):
         self.compass = nn.Sequential(*blocks, nn.Conv2d(width, 1, 1))
         self.head_up_logit = nn.Parameter(torch.zeros(()))
 
-        radii, angles = (torch.arange(RADII)[:, None] + 0.5) / RADII, torch.arange(ANGLES) * _STEP
-        polar = torch.stack([-radii * angles.sin(), -radii * angles.cos(), torch.ones(RADII, ANGLES)])
         turns = Pose.similarity(torch.arange(4) * math.pi / 2, torch.ones(4), torch.zeros(4, 2)).matrix()
-        self.register_buffer("polar_grid", polar)
+        self.register_buffer("polar_grid", polar_grid((torch.arange(RADII) + 0.5) / RADII, ANGLES))
         self.register_buffer("quarter_turns", turns.round(), persistent=False)
         self.register_buffer("small_grid", square_grid(self.side), persistent=False)
 

@@ -1,0 +1,44 @@
+"""How large a graph's values get on real images: what INT8 must span, and FP16 must hold."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+from pstn.runtime.arrays import Floats, Pixels
+from pstn.runtime.backends.onnx_runtime import session_options
+
+
+def magnitudes(
+    model: onnx.ModelProto, images: Pixels, whole: Collection[str], by_channel: Collection[str] = ()
+) -> dict[str, Floats]:
+    """The largest magnitude over N×H×W×3 images of each named float, or of each channel along its last axis."""
+    probed = copy.deepcopy(model)
+    graph = probed.graph
+    largest = {w.name: np.abs(numpy_helper.to_array(w)).max(initial=0) for w in graph.initializer if w.name in whole}
+    del graph.node[:], graph.output[:]
+    graph.initializer.append(numpy_helper.from_array(np.array([0]), "rows"))
+    for node in model.graph.node:
+        graph.node.append(node)
+        for name in (name for name in node.output if name in whole or name in by_channel):
+            graph.node.append(helper.make_node("Abs", [name], [f"{name}/abs"]))
+            if name in by_channel:
+                graph.node.append(helper.make_node("Flatten", [f"{name}/abs"], [f"{name}/rows"], axis=-1))
+            reduced = [f"{name}/rows", "rows"] if name in by_channel else [f"{name}/abs"]
+            graph.node.append(helper.make_node("ReduceMax", reduced, [f"{name}/max"], keepdims=0))
+            graph.output.append(helper.make_tensor_value_info(f"{name}/max", TensorProto.FLOAT, None))
+    options = session_options(onnxruntime)
+    # In the default order every reduction comes last, and all activations wait for it: 15 GB for Swin-B.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(probed.SerializeToString(), options, ["CPUExecutionProvider"])
+    for image in images:
+        for output, value in zip(graph.output, session.run(None, {"image": image[None]}), strict=True):
+            name = output.name.removesuffix("/max")
+            largest[name] = np.maximum(largest.get(name, value), value)
+    return largest

@@ -1,0 +1,87 @@
+"""Rewriting a backbone, before it is traced, into a form that computes the same with fewer passes over memory.
+
+The gate compares with the model as it was trained, so it checks these rewrites too.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from timm.layers import GELU
+from timm.models.swin_transformer import SwinTransformerStage, window_partition
+from torch import Tensor, nn
+
+
+class _Gelu(nn.Module):
+    """In the order of ops that runtimes fuse. Opset 18 has no Gelu, and the exporter writes another order."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values * (torch.erf(values / math.sqrt(2)) + 1) * 0.5
+
+
+class _WindowBlock(nn.Module):
+    """A Swin block on N×tokens×C in window order. Its scale is in its weights, and its bias and mask are one constant."""
+
+    offsets: Tensor
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.block, attention = block, block.attn
+        offsets = attention._get_rel_pos_bias()
+        self.register_buffer("offsets", offsets if block.attn_mask is None else offsets + block.attn_mask[:, None])
+        for parameter in attention.qkv.parameters():
+            parameter[: len(parameter) // 3] *= attention.scale
+
+    def forward(self, tokens: Tensor) -> Any:
+        block, (windows, heads, area, _) = self.block, self.offsets.shape
+        projected = block.attn.qkv(block.norm1(tokens))
+        width = projected.shape[-1] // 3
+        query, key, value = (part.reshape(-1, area, heads, width // heads) for part in projected.chunk(3, -1))
+        logits = query.transpose(1, 2) @ key.permute(0, 2, 3, 1)
+        logits = (logits.reshape(-1, windows * heads, area, area) + self.offsets.flatten(0, 1)).softmax(-1)
+        mixed = (logits.reshape(-1, heads, area, area) @ value.transpose(1, 2)).transpose(1, 2)
+        tokens = tokens + block.attn.proj(mixed.reshape(-1, tokens.shape[1], width))
+        return tokens + block.mlp(block.norm2(tokens))
+
+
+class _WindowStage(nn.Module):
+    """Swin's blocks on N×H×W×C. One gather between two blocks replaces their rolls, partitions and the undoing of both."""
+
+    moves: Tensor
+
+    def __init__(self, blocks: Any) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(map(_WindowBlock, blocks))
+        raster = torch.arange(math.prod(blocks[0].input_resolution))
+        grid = raster.reshape(1, *blocks[0].input_resolution, 1)
+        shifted = (grid.roll([-shift for shift in block.shift_size], (1, 2)) for block in blocks)
+        orders = [window_partition(one, blocks[0].window_size).flatten() for one in shifted]
+        pairs = zip([raster, *orders], [*orders, raster], strict=True)
+        self.register_buffer("moves", torch.stack([before.argsort()[after] for before, after in pairs]))
+        self.stays = [move.equal(raster) for move in self.moves]
+
+    def forward(self, maps: Tensor) -> Tensor:
+        tokens = maps.flatten(1, 2)
+        for place, block in enumerate([*self.blocks, nn.Identity()]):
+            tokens = block(tokens if self.stays[place] else tokens.index_select(1, self.moves[place]))
+        return tokens.reshape(-1, *maps.shape[1:])
+
+
+@torch.no_grad()
+def streamline(network: nn.Module) -> None:
+    for module in list(network.modules()):
+        if hasattr(module, "fused_attn"):
+            # Exported fused attention has given wrong answers in TensorRT.
+            module.fused_attn = False  # type: ignore[assignment]
+        for name, child in module.named_children():
+            if type(child) is GELU or (type(child) is nn.GELU and child.approximate == "none"):
+                setattr(module, name, _Gelu())
+        if isinstance(module, SwinTransformerStage) and _is_unpadded(module.blocks[0]):
+            module.blocks = nn.Sequential(_WindowStage(module.blocks))
+
+
+def _is_unpadded(block: Any) -> bool:
+    fits = all(side % window == 0 for side, window in zip(block.input_resolution, block.window_size, strict=True))
+    return fits and not block.dynamic_mask

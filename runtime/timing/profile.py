@@ -1,0 +1,38 @@
+"""Where the time goes inside a graph, from ONNX Runtime's profile on a CPU."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+
+_RUNS = 3
+
+
+def op_times(graph: Path, precision: str, images: Pixels) -> list[tuple[str, float]]:
+    """Each op's type and milliseconds, in the order of running, in the quickest of a few runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        backend = OnnxRuntimeBackend(graph, precision, profile=Path(folder, "profile"))
+        for _ in range(_RUNS):
+            backend.run(images)
+        backend.close()
+        [written] = Path(folder).iterdir()
+        events = json.loads(written.read_bytes())
+    ops = [(e["args"]["op_name"], e["dur"] / 1000) for e in events if e["name"].endswith("_kernel_time")]
+    length = len(ops) // _RUNS
+    runs = [ops[start : start + length] for start in range(0, len(ops), length)]
+    return min(runs, key=lambda run: sum(took for _, took in run))
+
+
+def stage_shares(ops: list[tuple[str, float]]) -> dict[str, float]:
+    """The backbone reads the last GridSample's views, so all that runs before that is the localizer."""
+    last = max((place for place, (kind, _) in enumerate(ops) if kind == "GridSample"), default=-1)
+    total = sum(took for _, took in ops)
+    shares: dict[str, float] = defaultdict(float)
+    for place, (_, took) in enumerate(ops):
+        shares["localizer" if place < last else "sampling" if place == last else "backbone"] += took / total
+    return dict(shares)

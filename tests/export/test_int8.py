@@ -1,0 +1,91 @@
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import TensorProto, numpy_helper
+
+from pstn.export import bundling, int8
+from pstn.export.graph import BACKBONE_INPUT, ancestors, trace_graph
+from pstn.runtime import Classifier
+from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from pstn.runtime.bundle import Bundle
+from pstn.train.checkpoint import Checkpoint
+from tests.helpers import call
+from tests.nvidia_builder import builder_for_a40
+
+
+@pytest.fixture(scope="module")
+def swin_graph(checkpoint, bundle, tmp_path_factory):
+    path = tmp_path_factory.mktemp("int8") / "swin.onnx"
+    onnx.save(int8.to_int8(onnx.load(bundle / "model.onnx"), Checkpoint.load(checkpoint).images), path)
+    return path
+
+
+@pytest.fixture(params=["transformer", "convolutional"])
+def graph(request, swin_graph, calibrated_bundle):
+    return swin_graph if request.param == "transformer" else calibrated_bundle / "model.int8.onnx"
+
+
+def test_the_backbone_is_int8_and_the_geometry_is_not(graph):
+    written = onnx.load(graph).graph
+    assert sum(weight.data_type == TensorProto.INT8 and len(weight.dims) > 1 for weight in written.initializer) > 5
+    geometry = {written.node[position].op_type for position in ancestors(written, BACKBONE_INPUT)}
+    assert "GridSample" in geometry
+    assert "QuantizeLinear" not in geometry
+
+
+@pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
+def test_nvidias_builder_accepts_it(graph):
+    assert len(builder_for_a40(graph)[1].build()[0]) > 50_000
+
+
+def test_an_answer_does_not_depend_on_its_batch(swin_graph, checkpoint):
+    images, backend = Checkpoint.load(checkpoint).images, OnnxRuntimeBackend(swin_graph, "int8")
+    together, alone = backend.run(images)["features"][:1], backend.run(images[:1])["features"]
+    np.testing.assert_allclose(together, alone, atol=1e-5)
+
+
+def test_a_huge_channel_does_not_drown_the_others(checkpoint):
+    loaded = Checkpoint.load(checkpoint)
+    block = loaded.model.backbone.network.layers[1].blocks[0]
+    with torch.no_grad():
+        block.mlp.fc2.weight *= 20
+        block.norm2.weight[0] *= 300
+        block.mlp.fc1.weight[:, 0] /= 300
+    graph = int8.to_int8(trace_graph(loaded.eager()), loaded.images).SerializeToString()
+    expected = loaded.eager()(loaded.images)["features"]
+    found = OnnxRuntimeBackend(graph, "int8").run(loaded.images)["features"]
+    assert np.abs(found - expected).max() < 0.03 * np.abs(expected).max()
+
+
+def test_its_accuracy_is_recorded_and_evaluation_holds_it_to_top1(calibrated_bundle, photos):
+    parity = Bundle.open(calibrated_bundle).manifest.parity["int8"]
+    assert parity["views"] == 20
+    assert parity["top1"] >= parity["pytorch_top1"] > 0.5
+    flags = ("--precision", "int8", "--against", calibrated_bundle.with_suffix(".pt"), "--turns", 4, "--json")
+    against = json.loads(call("pstn-eval", calibrated_bundle, "--data", photos, *flags).stdout)["against"]
+    assert against["limit"] is None
+    assert against["largest_gap"] > 1e-4
+
+
+def test_it_is_used_only_when_asked_for(calibrated_bundle):
+    with Classifier(calibrated_bundle, "cpu") as classifier:
+        assert classifier.precision == "fp32"
+
+
+def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, photos, tmp_path, monkeypatch):
+    def too_coarse(model, images):
+        quantized = int8.to_int8(model, images)
+        scales = {node.input[1] for node in quantized.graph.node if node.op_type == "QuantizeLinear"}
+        for scale in (tensor for tensor in quantized.graph.initializer if tensor.name in scales):
+            scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) * np.float32(200), scale.name))
+        return quantized
+
+    monkeypatch.setattr(bundling, "to_int8", too_coarse)
+    flags = ("--checkpoint", shutil.copy(equivariant_checkpoint, tmp_path), "--precision", "int8")
+    assert "Pass --data" in call("pstn-export", *flags, status=2).stderr
+    assert "top-1 falls by" in call("pstn-export", *flags, "--data", photos, status=1).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["ours.pt"]

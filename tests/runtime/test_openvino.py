@@ -1,0 +1,43 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from pstn.runtime import Classifier, PstnError
+from pstn.runtime.bundle import Bundle, Reference
+from pstn.runtime.files import sha256_of
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_it_answers_as_onnx_runtime_does_in_arrays_of_their_own(bundle, precision):
+    images = np.rot90(Bundle.open(bundle).reference().images, axes=(1, 2))
+    with Classifier(bundle, "openvino", precision) as ours, Classifier(bundle, "cpu", "fp32") as other:
+        found, expected = ours.outputs(images), other.outputs(images)
+    assert found.keys() == expected.keys()
+    limit = {"fp32": 1e-4, "fp16": 1e-2}[precision]
+    np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=limit, rtol=0)
+
+
+def test_it_passes_the_self_check_in_int8(calibrated_bundle):
+    with Classifier(calibrated_bundle, "openvino", "int8") as classifier:
+        assert (classifier.backend, classifier.precision) == ("openvino", "int8")
+
+
+def test_it_is_refused_where_it_differs_from_the_reference(own_bundle):
+    reference = Bundle.open(own_bundle).reference()
+    Reference(reference.images[..., ::-1], reference.outputs).save(own_bundle / "reference.npz")
+    manifest = json.loads((own_bundle / "manifest.json").read_text())
+    manifest["hashes"]["reference.npz"] = sha256_of(own_bundle / "reference.npz")
+    (own_bundle / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(PstnError, match="Refusing openvino"):
+        Classifier(own_bundle, "openvino")
+
+
+def test_its_usage_reporting_is_never_loaded():
+    program = (
+        "import sys; from pstn.runtime.backends.open_vino import load_openvino; load_openvino(); "
+        "print(any(module for name, module in sys.modules.items() if name.startswith('openvino_telemetry')))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

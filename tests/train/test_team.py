@@ -1,0 +1,74 @@
+"""Training with two CPU processes, on loopback."""
+
+import socket
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from pstn.train.checkpoint import Checkpoint
+from tests.helpers import finish, start, write_recipe
+
+PROGRAM = Path(__file__).with_name("watched_training.py")
+SETTINGS = {"backbone": "test_resnet", "weights": "none", "input_size": 32, "method": "pstn-gauss", "samples": 2}
+SETTINGS |= {"localizer_width": 16, "batch": 10, "learning_rate": 2e-3, "epochs": 8}
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def torchrun(*flags):
+    launch = ("--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port())
+    return [start("torchrun", *launch, PROGRAM, *flags, env={"GLOO_SOCKET_IFNAME": "lo"})]
+
+
+def as_slurm_would(*flags):
+    """SLURM itself is not here. These are the variables that srun sets, for two nodes of one task."""
+    job = {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_LOCALID": "0"}
+    job |= {"SLURM_JOB_ID": "1", "SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    job |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    return [start("python", PROGRAM, *flags, env=job | {"SLURM_PROCID": n, "SLURM_NODEID": n}) for n in "01"]
+
+
+@pytest.fixture(scope="module")
+def flags(photos, tmp_path_factory):
+    recipe = write_recipe(tmp_path_factory.mktemp("team") / "r.toml", SETTINGS)
+    return ("--data", photos, "--recipe", recipe, "--resume", "--out")
+
+
+@pytest.fixture(scope="module")
+def unbroken(flags, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken") / "ours.pt"
+    assert finish(*torchrun(*flags, out))[0].count("validation top-1") == 1
+    return out
+
+
+def test_two_processes_share_the_photos_keep_equal_weights_and_one_writes(unbroken):
+    first, second = (torch.load(f"{unbroken}.{rank}") for rank in (0, 1))
+    split = Checkpoint.load(unbroken).split
+    torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+    assert first["weights"]["localizer.stages.0.mean_head.weight"].abs().max() > 0
+    assert sorted(first["photos"][:35] + second["photos"][:35]) == list(range(len(split.train)))
+    assert first["answered"] == second["answered"] == 8 * len(split.validation)
+    assert (first["saves"] > 0, second["saves"]) == (True, 0)
+
+
+def test_a_killed_team_resumes_to_the_same_weights(flags, unbroken, tmp_path):
+    out = tmp_path / "ours.pt"
+    processes = as_slurm_would(*flags, out)
+    while not (tmp_path / "ours.run" / "last.ckpt").exists():
+        assert processes[0].poll() is None, processes[0].stderr.read()
+        time.sleep(0.01)
+    for process in processes:
+        process.kill()
+    for process in processes:
+        process.communicate()
+    for process in as_slurm_would(*flags, out):
+        finish(process)
+    resumed = torch.load(f"{out}.1")
+    assert 0 < len(resumed["photos"]) < 8 * 35
+    torch.testing.assert_close(resumed["weights"], torch.load(f"{unbroken}.0")["weights"])

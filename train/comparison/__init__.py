@@ -1,0 +1,1 @@
+"""Training and scoring many methods, ablations and values of S, for pstn-compare."""

@@ -1,0 +1,104 @@
+"""Doing those runs of a plan that are not yet done."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from pstn.runtime.errors import PstnError
+from pstn.runtime.files import replacing_file
+from pstn.train.checkpoint import Checkpoint
+from pstn.train.comparison.plan import Plan, Row, run_name
+from pstn.train.data.photos import load_photos
+from pstn.train.data.split import Collection, held_out_photos
+from pstn.train.evaluation.scoring import answer_test_set
+from pstn.train.evaluation.statistics import per_photo
+from pstn.train.fitting.team import Team
+from pstn.train.fitting.training import train
+from pstn.train.model.eager import best_device
+from pstn.train.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+PAPERS_SETS = ("plain", "roto_scaled", "sheared")
+
+
+class Terms(msgspec.Struct, frozen=True):
+    """What all runs in a folder share, besides their recipes."""
+
+    photos: str
+    fold: int
+    turns: int
+
+
+class Result(msgspec.Struct, frozen=True):
+    terms: Terms
+    correct: dict[str, list[float]]
+    """By test set, each photo's share of right answers."""
+    gigamacs: float
+    milliseconds: float
+    """Both per insect."""
+
+
+def run_plan(plan: Plan, rows: list[Row], data: Path, out: Path, fold: int | None) -> dict[str, Result]:
+    """The results so far, by run. Those that another process is working on are missing."""
+    collection = _first_species(Collection.read(data), plan.species)
+    terms = Terms(collection.digest(), fold or 0, plan.turns)
+    # Seed by seed, so that a plan which is stopped early has a whole table.
+    by_seed = zip(*(row.recipes for row in rows), strict=True)
+    recipes = {run_name(recipe): recipe for same_seed in by_seed for recipe in same_seed}
+    folder = out / "runs"
+    folder.mkdir(parents=True, exist_ok=True)
+    _stored(folder, recipes, terms)
+    for number, (name, recipe) in enumerate(recipes.items(), 1):
+        try:
+            held = FileLock(folder / f"{name}.lock").acquire(timeout=0)
+        except Timeout:
+            continue
+        with held:
+            if not (folder / f"{name}.json").exists():
+                logger.info("Run %d of %d: %s", number, len(recipes), name)
+                train(recipe, collection, folder / f"{name}.pt", Team(best_device()), fold=fold, resume=True)
+                result = _score(Checkpoint.load(folder / f"{name}.pt"), collection, terms)
+                with replacing_file(folder / f"{name}.json") as draft:
+                    draft.write_bytes(msgspec.json.encode(result))
+    return _stored(folder, recipes, terms)
+
+
+def _stored(folder: Path, recipes: dict[str, Recipe], terms: Terms) -> dict[str, Result]:
+    results = {}
+    for path in filter(Path.exists, (folder / f"{name}.json" for name in recipes)):
+        try:
+            results[path.stem] = msgspec.json.decode(path.read_bytes(), type=Result)
+        except msgspec.DecodeError as error:
+            raise PstnError(f"{path} is damaged ({error}). Delete it, and its run is scored again.") from None
+        if results[path.stem].terms != terms:
+            raise PstnError(f"{path} is from other photos, species, fold or turns. Repeat those, or change --out.")
+    return results
+
+
+def _first_species(collection: Collection, count: int | None) -> Collection:
+    kept = set(sorted({photo.label for photo in collection.photos.values()})[:count])
+    return replace(collection, photos={key: photo for key, photo in collection.photos.items() if photo.label in kept})
+
+
+def _score(checkpoint: Checkpoint, collection: Collection, terms: Terms) -> Result:
+    size = checkpoint.model.to(best_device()).recipe.input_size
+    photos = load_photos(held_out_photos(collection, checkpoint.split, "test"), checkpoint.classes, size)
+    eager = checkpoint.eager()
+    # The counter does not see into the CPU's fused attention.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        eager(photos.pixels[:1])
+    began = time.perf_counter()
+    answers = {"plain": answer_test_set(eager, photos, "plain", 1)}
+    milliseconds = 1000 * (time.perf_counter() - began) / len(photos)
+    answers |= {name: answer_test_set(eager, photos, name, terms.turns) for name in PAPERS_SETS[1:]}
+    correct = {name: per_photo(found.photos, found.correct()).tolist() for name, found in answers.items()}
+    return Result(terms, correct, counter.get_total_flops() / 2e9, milliseconds)

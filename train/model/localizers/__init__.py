@@ -1,0 +1,1 @@
+"""Localizers, and the parts that most of them are composed of."""
