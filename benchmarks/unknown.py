@@ -49,7 +49,7 @@ def bare_sheet(frame: Pixels) -> list[Pixels]:
 
 def large_insects(path: Path) -> list[Pixels]:
     frame = read_image(path)
-    boxes, aspect = SheetDetector().detect(frame), frame.shape[0] / frame.shape[1]
+    boxes, aspect = [found.box for found in SheetDetector().detect(frame)], frame.shape[0] / frame.shape[1]
     return [cut_crop(frame, box) for box in boxes if max(box.width, box.height * aspect) > LARGE]
 
 

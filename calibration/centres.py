@@ -12,6 +12,7 @@ from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.model.network import Head
 
 _SHRINKAGE = 0.1
+_FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 64, 256
 
 
 @torch.no_grad()
@@ -21,11 +22,20 @@ def fit_centres(head: Head, views: Iterable[tuple[Tensor, Tensor]]) -> Centres:
     Distances are Mahalanobis's, along the head's own directions only. The other directions mostly tell one
     sheet, lamp or camera from another, and would make every crop from a trap a stranger.
     """
-    directions = (head.linear.weight / head.spread).T.cpu()
-    statistics = ClassStatistics(directions.shape[1], directions.shape[1])
+    directions = (_enough_directions(head.linear.weight.cpu()) / head.spread.cpu()).T
+    statistics = ClassStatistics(head.linear.out_features, directions.shape[1])
     for features, labels in views:
         statistics.add(features @ directions, labels)
     means, covariance = statistics.moments()
     covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-12)
     whitening = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
     return Centres((directions.double() @ whitening).float().numpy(), (means @ whitening).float().numpy())
+
+
+def _enough_directions(weight: Tensor) -> Tensor:
+    """classes×D to K×D. Along a few directions bare sheet may fall on a class; along all, cost grows as classes²."""
+    if len(weight) > _MOST_DIRECTIONS:
+        _, lengths, directions = torch.linalg.svd(weight, full_matrices=False)
+        return (lengths[:, None] * directions)[:_MOST_DIRECTIONS]  # type: ignore[no-any-return]
+    shape = (max(0, _FEWEST_DIRECTIONS - len(weight)), weight.shape[1])
+    return torch.cat([weight, weight.std() * torch.randn(shape, generator=torch.Generator().manual_seed(0))])

@@ -6,7 +6,7 @@ The ranges are fixed at export. Dynamic ones would be taken over a whole batch, 
 from __future__ import annotations
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import onnx
@@ -32,7 +32,7 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
     convolved = {name for layer in layers if layer.op_type == "Conv" for name in (layer.input[0], layer.output[0])}
     largest = magnitudes(model, images, convolved, {layer.input[0] for layer in linear})
     names = [layer.name for layer in layers]
-    largest |= _smooth(converted.graph, {layer.name for layer in linear}, largest)
+    largest |= _smooth(converted.graph, linear, largest)
     spans = {name: np.asarray(values.max(), np.float32) for name, values in largest.items()}
     quantizer = QDQQuantizer(
         converted,
@@ -50,10 +50,14 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
             "ActivationSymmetric": True,
             "WeightSymmetric": True,
             "QuantizeBias": False,
+            # ONNX Runtime fuses no layer that shares its pair with another.
+            "DedicatedQDQPair": True,
             "OpTypesToExcludeOutputQuantization": _LINEAR,
         },
     )
-    quantized: onnx.ModelProto = quantizer.quantize_model()
+    quantizer.quantize_model()
+    quantizer.model.topological_sort()
+    quantized: onnx.ModelProto = quantizer.model.model
     return quantized
 
 
@@ -71,27 +75,43 @@ def _weighted_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     ]
 
 
-def _smooth(graph: onnx.GraphProto, layers: set[str], largest: dict[str, Floats]) -> dict[str, Floats]:
-    """Even out each layer's input channels, as in SmoothQuant (Xiao et al., 2023), and return their new ranges.
+def _smooth(graph: onnx.GraphProto, layers: list[onnx.NodeProto], largest: dict[str, Floats]) -> dict[str, Floats]:
+    """Even out the layers' input channels, as in SmoothQuant (Xiao et al., 2023), and return their new ranges.
 
     A transformer has a few huge channels, which would leave the others a handful of the 255 steps.
     """
-    weights, nodes, smoothed = {weight.name: weight for weight in graph.initializer}, [], {}
-    for node in graph.node:
-        if node.name in layers:
-            is_transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
-            stored = weights[node.input[1]]
-            weight = numpy_helper.to_array(stored).T if is_transposed else numpy_helper.to_array(stored)
-            inputs, rows = (np.maximum(v, 1e-3 * v.max() + 1e-12) for v in (largest[node.input[0]], abs(weight).max(1)))
-            factors = inputs**_SMOOTHING / rows ** (1 - _SMOOTHING)
-            weight = weight * factors[:, None]
-            stored.CopyFrom(numpy_helper.from_array(weight.T if is_transposed else weight, stored.name))
-            graph.initializer.append(numpy_helper.from_array(1 / factors, f"{node.name}/evening"))
-            even = f"{node.name}/even"
-            nodes.append(helper.make_node("Mul", [node.input[0], f"{node.name}/evening"], [even], even))
+    weights, smoothed = {weight.name: weight for weight in graph.initializer}, {}
+    producers = {node.output[0]: node for node in graph.node}
+    readers = Counter(name for node in graph.node for name in node.input)
+
+    def rescale(name: str, factors: Floats) -> None:
+        weights[name].CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights[name]) * factors, name))
+
+    for source, group in _by_input(layers).items():
+        axes = {layer.input[1]: int(any(a.name == "transB" and a.i for a in layer.attribute)) for layer in group}
+        rows = np.max([abs(numpy_helper.to_array(weights[name])).max(1 - axis) for name, axis in axes.items()], 0)
+        inputs, rows = (np.maximum(v, 1e-3 * v.max() + 1e-12) for v in (largest[source], rows))
+        factors = inputs**_SMOOTHING / rows ** (1 - _SMOOTHING)
+        for name, axis in axes.items():
+            rescale(name, np.expand_dims(factors, 1 - axis))
+        norm, even = producers[source], source
+        is_own = readers[source] == len(group) and all(n in weights and readers[n] == 1 for n in norm.input[1:])
+        if norm.op_type == "LayerNormalization" and is_own:
+            for name in norm.input[1:]:
+                rescale(name, 1 / factors)
+        else:
+            even = f"{source}/even"
+            graph.initializer.append(numpy_helper.from_array(1 / factors, f"{source}/evening"))
+            graph.node.append(helper.make_node("Mul", [source, f"{source}/evening"], [even], even))
             graph.value_info.append(helper.make_tensor_value_info(even, onnx.TensorProto.FLOAT, None))
-            node.input[0], smoothed[even] = even, inputs / factors
-        nodes.append(copy.deepcopy(node))
-    del graph.node[:]
-    graph.node.extend(nodes)
+        for layer in group:
+            layer.input[0] = even
+        smoothed[even] = inputs / factors
     return smoothed
+
+
+def _by_input(layers: list[onnx.NodeProto]) -> dict[str, list[onnx.NodeProto]]:
+    groups = defaultdict(list)
+    for layer in layers:
+        groups[layer.input[0]].append(layer)
+    return groups

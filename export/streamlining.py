@@ -21,33 +21,55 @@ class _Gelu(nn.Module):
         return values * (torch.erf(values / math.sqrt(2)) + 1) * 0.5
 
 
-class _WindowBlock(nn.Module):
-    """A Swin block on N×tokens×C in window order. Its scale is in its weights, and its bias and mask are one constant."""
+class _Attention(nn.Module):
+    """Within windows, on N×tokens×C. Three projections spare a copy, and the first holds the scale."""
 
     offsets: Tensor
 
-    def __init__(self, block: Any) -> None:
+    def __init__(self, attention: Any, offsets: Tensor) -> None:
+        """`offsets` are added to the logits, windows×heads×area×area."""
         super().__init__()
-        self.block, attention = block, block.attn
-        offsets = attention._get_rel_pos_bias()
-        self.register_buffer("offsets", offsets if block.attn_mask is None else offsets + block.attn_mask[:, None])
-        for parameter in attention.qkv.parameters():
-            parameter[: len(parameter) // 3] *= attention.scale
+        joined, self.heads = attention.qkv, attention.num_heads
+        self.query, self.key, self.value = (_third(joined, place) for place in range(3))
+        for parameter in self.query.parameters():
+            parameter *= attention.scale
+        self.output = attention.proj
+        self.register_buffer("offsets", offsets.flatten(0, 1))
 
     def forward(self, tokens: Tensor) -> Any:
-        block, (windows, heads, area, _) = self.block, self.offsets.shape
-        projected = block.attn.qkv(block.norm1(tokens))
-        width = projected.shape[-1] // 3
-        query, key, value = (part.reshape(-1, area, heads, width // heads) for part in projected.chunk(3, -1))
+        width, heads, area = self.query.out_features, self.heads, self.offsets.shape[-1]
+        parts = (self.query, self.key, self.value)
+        query, key, value = (part(tokens).reshape(-1, area, heads, width // heads) for part in parts)
         logits = query.transpose(1, 2) @ key.permute(0, 2, 3, 1)
-        logits = (logits.reshape(-1, windows * heads, area, area) + self.offsets.flatten(0, 1)).softmax(-1)
-        mixed = (logits.reshape(-1, heads, area, area) @ value.transpose(1, 2)).transpose(1, 2)
-        tokens = tokens + block.attn.proj(mixed.reshape(-1, tokens.shape[1], width))
-        return tokens + block.mlp(block.norm2(tokens))
+        logits = (logits.reshape(-1, *self.offsets.shape) + self.offsets).reshape(-1, heads, area, area)
+        return self.output(
+            (logits.softmax(-1) @ value.transpose(1, 2)).transpose(1, 2).reshape(-1, tokens.shape[1], width)
+        )
+
+
+def _third(joined: nn.Linear, place: int) -> nn.Linear:
+    part = nn.Linear(joined.in_features, joined.out_features // 3, joined.bias is not None)
+    part.load_state_dict({name: values.chunk(3)[place] for name, values in joined.state_dict().items()})
+    return part.requires_grad_(False)
+
+
+class _WindowBlock(nn.Module):
+    """A Swin block on N×tokens×C in window order, with its position bias and mask as one constant."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        bias = block.attn._get_rel_pos_bias()
+        offsets = bias if block.attn_mask is None else bias + block.attn_mask[:, None]
+        self.attending = nn.Sequential(block.norm1, _Attention(block.attn, offsets))
+        self.mixing = nn.Sequential(block.norm2, block.mlp)
+
+    def forward(self, tokens: Tensor) -> Any:
+        tokens = tokens + self.attending(tokens)
+        return tokens + self.mixing(tokens)
 
 
 class _WindowStage(nn.Module):
-    """Swin's blocks on N×H×W×C. One gather between two blocks replaces their rolls, partitions and the undoing of both."""
+    """Swin's blocks on N×H×W×C. One gather between two blocks replaces all their rolling and partitioning."""
 
     moves: Tensor
 

@@ -56,9 +56,17 @@ def equivariant_bundle(equivariant_checkpoint):
 
 
 @pytest.fixture(scope="session")
-def calibrated_bundle(tmp_path_factory, equivariant_checkpoint, photos):
-    """With a threshold for "unknown", in FP32 and INT8. Its checkpoint lies beside it."""
-    path = shutil.copy(equivariant_checkpoint, tmp_path_factory.mktemp("calibrated") / "ours.pt")
+def calibrated_bundle(tmp_path_factory, photos):
+    """With a threshold for "unknown", in FP32 and INT8. A probe on untrained features would not survive INT8."""
+    trained = {
+        "probe_views": 0,
+        "epochs": 40,
+        "views_at_once": 32,
+        "learning_rate": 3e-3,
+        "dropout": 0.0,
+        "degrade": 0.4,
+    }
+    path = _trained(tmp_path_factory.mktemp("calibrated"), photos, SMALL_CONVNET | trained)
     call("pstn-calibrate", "--checkpoint", path, "--data", photos)
     call("pstn-export", "--checkpoint", path, "--data", photos, "--precision", "fp32", "--precision", "int8")
     return path.with_suffix(".pstn")

@@ -16,6 +16,8 @@ from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, Pstn
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
+# The first is slower than its two parts. The second would merge the Q/DQ pairs that layers need to themselves.
+_SLOWER_ON_A_CPU = ["BiasGeluFusion", "CommonSubexpressionElimination"]
 # An ONNX graph of one node, y = Conv(image, image), on 1×1×1×1 floats.
 _ONE_CONVOLUTION = base64.b64decode(
     "CAg6WgoXCgVpbWFnZQoFaW1hZ2USAXkiBENvbnYSAWdaHwoFaW1hZ2USFgoUCAESEAoCCAEKAggB"
@@ -37,7 +39,12 @@ class OnnxRuntimeBackend:
             # It prints its provider errors to stdout, which is for results.
             with contextlib.redirect_stdout(sys.stderr):
                 source = graph if isinstance(graph, bytes) else str(graph)
-                self._session = library.InferenceSession(source, options, providers=providers)
+                self._session = library.InferenceSession(
+                    source,
+                    options,
+                    providers=providers,
+                    disabled_optimizers=_SLOWER_ON_A_CPU if name == "cpu" else None,
+                )
         except Exception as error:  # Its errors have no base class of their own.
             raise PstnError(f"ONNX Runtime cannot load the graph: {error}. Run pstn-doctor.") from None
         if name == "cuda" and _CUDA not in self._session.get_providers():

@@ -3,12 +3,18 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from examples.drawn_moths import SPECIES, Species, draw_photo, draw_sheet, draw_specimen, place
+from pstn.calibration.centres import fit_centres
 from pstn.runtime import Classifier
 from pstn.runtime.unknown import Centres
 from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.photos import load_photos
+from pstn.train.data.split import Collection
+from pstn.train.evaluation.scoring import answer_test_set, with_strangeness
+from pstn.train.model.network import Head
 from tests.helpers import call, records
 
 
@@ -40,14 +46,24 @@ def test_an_unknown_record_has_a_null_label_and_its_candidates(calibrated_bundle
     assert ": unknown" in call("pstn-infer", *flags).stdout
 
 
-def test_keep_sets_the_share_that_is_named(calibrated_bundle, photos, tmp_path):
-    path, unknown = shutil.copy(calibrated_bundle.with_suffix(".pt"), tmp_path / "ours.pt"), {}
-    for keep in (0.2, 0.95, 1):
+def test_keep_sets_the_share_of_validation_views_that_is_named(calibrated_bundle, photos, tmp_path):
+    path = shutil.copy(calibrated_bundle.with_suffix(".pt"), tmp_path / "ours.pt")
+    for keep in (0.2, 0.8):
         call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", keep)
-        summary = json.loads(call("pstn-eval", path, "--data", photos, "--json", "--set", "roto_scaled").stdout)
-        unknown[keep] = summary.get("unknown", {}).get("roto_scaled")
-    assert unknown[0.2] > 0.5 > 0.1 > unknown[0.95]
-    assert unknown[1] is Checkpoint.load(path).centres is None
+        loaded = Checkpoint.load(path)
+        validation = load_photos(Collection.read(photos).select(loaded.split.validation), loaded.classes, 56)
+        answer = with_strangeness(loaded.eager(), loaded.centres)
+        views = [
+            answer_test_set(answer, validation, name, 1).strangeness for name in ("plain", "roto_scaled", "degraded")
+        ]
+        assert np.mean(np.less_equal(views, loaded.calibration.unknown_threshold)) == pytest.approx(keep, abs=0.04)
+    assert (
+        0
+        < json.loads(call("pstn-eval", path, "--data", photos, "--json", "--set", "loose").stdout)["unknown"]["loose"]
+        < 1
+    )
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", 1)
+    assert Checkpoint.load(path).calibration.unknown_threshold is Checkpoint.load(path).centres is None
     assert Image.open(tmp_path / "ours.reliability.png").width > 300
 
 
@@ -56,3 +72,12 @@ def test_a_masked_species_is_strange():
     at_first = np.zeros((1, 2), np.float32)
     assert centres.strangeness(at_first) == pytest.approx([0])
     assert centres.strangeness(at_first, np.array([False, True, True])) == pytest.approx([3])
+
+
+@pytest.mark.parametrize(("classes", "directions"), [(3, 64), (100, 100), (600, 256)])
+def test_centres_grow_no_faster_than_the_classes_and_still_tell_them_apart(classes, directions):
+    torch.manual_seed(0)
+    means, labels = torch.randn(classes, 300), torch.arange(classes).repeat(4)
+    centres = fit_centres(Head(300, classes, 0), [(means[labels] + 0.1 * torch.randn(len(labels), 300), labels)])
+    assert centres.centres.shape == (classes, directions)
+    assert 2 * centres.strangeness(means[:3].numpy()).max() < centres.strangeness(torch.randn(9, 300).numpy()).min()

@@ -1,0 +1,73 @@
+"""What users' programs may rely on. Add to these lists; never take anything out."""
+
+import inspect
+import json
+from dataclasses import fields
+from importlib import import_module
+
+import msgspec
+import pytest
+
+import pstn.runtime
+from pstn.train.choices import METHODS
+from pstn.train.recipe import Recipe
+from tests.helpers import call
+from tests.test_commands import COMMANDS
+
+FLAGS = {
+    "pstn-bench": "--backend --precision --repeats --max-batch --json",
+    "pstn-calibrate": "--checkpoint --data --keep",
+    "pstn-compare": "--data --out --fold",
+    "pstn-doctor": "--model",
+    "pstn-eval": "--data --fold --backend --precision --against --set --turns --answers --pictures --json",
+    "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace",
+    "pstn-infer": "--camera --model --crops --backend --precision --format --db --timezone --time-from --species "
+    "--region --min-size --save-frames --max-frames --resolution --interval --stall-seconds "
+    "--max-batch --workspace --build-engine",
+    "pstn-report": "--format --out --deployment",
+    "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume",
+}
+SETTINGS = """method samples seed backbone backbone_options weights input_size head_layers dropout localizer_reads
+pose_form posterior stages glimpses localizer_width token_grid scale_range stretch shear_range flip
+blur_or_sharpen degrade loose_boxes pose_jitter far_poses localizer_steps localizer_learning_rate
+probe_views probe_shrinkage refit epochs batch views_at_once trainable_blocks learning_rate
+weight_decay gradient_norm label_smoothing alignment_weight kl_weight kl_cycles validation_share"""
+METHOD_NAMES = (
+    "vanilla augmented stn head-stn polar log-polar diffeo pstn-gamma pstn-gauss token-gamma token-gauss equivariant"
+)
+
+
+def missing(promised, present):
+    return set(promised.split()) - set(present)
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_flags(command):
+    parameters = import_module(COMMANDS[command]).main.params
+    assert not missing(FLAGS[command], (flag for parameter in parameters for flag in parameter.opts))
+
+
+def test_recipes():
+    assert not missing(SETTINGS, (field.name for field in msgspec.structs.fields(Recipe)))
+    assert not missing(METHOD_NAMES, METHODS)
+
+
+def test_python(bundle):
+    assert not missing("Candidate Classifier Prediction PstnError", pstn.runtime.__all__)
+    assert [field.name for field in fields(pstn.runtime.Prediction)][:4] == ["label", "confidence", "top", "angle"]
+    assert [field.name for field in fields(pstn.runtime.Candidate)][:2] == ["label", "probability"]
+    assert list(inspect.signature(pstn.runtime.Classifier).parameters)[:3] == ["bundle", "backend", "precision"]
+    with pstn.runtime.Classifier(bundle, max_batch=1, workspace_mb=1) as opened:
+        assert not missing("classify outputs close classes input_size backend precision max_batch", dir(opened))
+
+
+def test_json_keys(calibrated_bundle, photos):
+    """Those of records and reports are held by test_stored_files.py, and pstn-bench's by test_bench.py."""
+    manifest = json.loads((calibrated_bundle / "manifest.json").read_text())
+    assert not missing("format classes input_size samples seed calibration hashes parity provenance", manifest)
+    flags = ("--data", photos, "--json", "--turns", 1, "--against", calibrated_bundle.with_suffix(".pt"))
+    summary = json.loads(call("pstn-eval", calibrated_bundle, *flags).stdout)
+    assert not missing("top1 top1_interval top5 calibration_error per_species confused unknown angle_follows", summary)
+    assert not missing("trials photos unreadable backend precision against", summary)
+    assert not missing("plain roto_scaled sheared degraded loose", summary["top1"])
+    assert not missing("top1_difference equal_labels largest_gap largest_pose_gap ties limit fault", summary["against"])

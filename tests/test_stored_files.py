@@ -1,0 +1,57 @@
+"""What users stored with a release opens, whole, in this one."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from pstn.train.checkpoint import Checkpoint
+from tests.helpers import ROOT, call, records
+
+STORED = ROOT / "tests" / "format_1"
+ANSWERS = json.loads((STORED / "answers.json").read_text())
+FLAGS = ("--model", "equivariant.pstn", "--timezone", "Europe/Copenhagen", "--format", "jsonl", "frames")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+
+
+def assert_holds(found, stored):
+    """Keys may have been added."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(found[key], value)
+    elif isinstance(stored, list):
+        for pair in zip(found, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert found == (pytest.approx(stored, abs=0.011) if isinstance(stored, float) else stored)
+
+
+@pytest.mark.parametrize("name", ANSWERS["checkpoints"])
+def test_a_checkpoint_gives_its_stored_answers(name):
+    checkpoint = Checkpoint.load(STORED / name)
+    found = checkpoint.eager()(checkpoint.images[::3])
+    for output, stored in ANSWERS["checkpoints"][name].items():
+        np.testing.assert_allclose(found[output], stored, atol=1e-4)
+
+
+def test_a_bundle_gives_its_stored_records():
+    assert_holds(records(call("pstn-infer", *FLAGS).stdout), ANSWERS["records"])
+
+
+def test_a_checkpoint_exports_again_and_continues_its_database():
+    call("pstn-export", "--checkpoint", "equivariant.pt", "--precision", "fp32")
+    assert_holds(records(call("pstn-infer", *FLAGS, "--db", "night.sqlite").stdout), ANSWERS["records"][2:])
+
+
+def test_a_database_gives_its_stored_report(tmp_path):
+    call("pstn-report", "night.sqlite", "--format", "csv", "--out", tmp_path / "now.csv")
+    paths = (tmp_path / "now.csv", STORED / "visits.csv")
+    now, stored = (list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())) for path in paths)
+    assert len(stored) == 2
+    assert_holds(now, stored)
