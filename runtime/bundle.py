@@ -80,9 +80,12 @@ class Bundle:
         text = read_text(path / MANIFEST)
         try:
             refuse_newer_format(f"Bundle {path}", msgspec.json.decode(text, type=_Versioned).format, FORMAT)
-            return cls(path, msgspec.json.decode(text, type=Manifest))
+            bundle = cls(path, msgspec.json.decode(text, type=Manifest))
         except (msgspec.DecodeError, RecursionError) as error:
             raise PstnError(f"{path / MANIFEST} is damaged ({error}). {_REMEDY}") from None
+        if not bundle.precisions:
+            raise PstnError(f"Bundle {path} holds no graph of its own. {_REMEDY}")
+        return bundle
 
     @property
     def precisions(self) -> list[str]:

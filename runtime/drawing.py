@@ -26,7 +26,7 @@ def save_drawn(frame: Frame, sightings: Sequence[Sighting], folder: Path) -> Non
         box, prediction = sighting.box, sighting.prediction
         left, top = box.x * image.width, box.y * image.height
         draw.rectangle((left, top, left + box.width * image.width, top + box.height * image.height), None, _COLOUR, 2)
-        text = f"{sighting.visit or ''} {prediction.label or 'unknown'} {prediction.confidence:.0%}".strip()
+        text = f"{sighting.visit or ''} {prediction}".strip()
         _, _, width, height = draw.textbbox((0, 0), text, font)
         corner = (max(0, min(left, image.width - width)), max(0, top - height - 2))
         draw.rectangle((*corner, corner[0] + width, corner[1] + height + 2), _COLOUR)

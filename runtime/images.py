@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"})
 MAX_PIXELS = 160_000_000
+MAX_IMAGE_BYTES = 1 << 30
 IMAGE_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
 
 # Pillow warns of damaged EXIF and of frames over 89 MP. The first is harmless, and we limit the second.
@@ -28,6 +29,8 @@ def read_image(path: Path) -> Pixels:
     """Decode a photo as a viewer shows it: H×W×3, RGB, turned as its EXIF says."""
     too_large = UnreadableInputError(f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
     try:
+        if path.stat().st_size > MAX_IMAGE_BYTES:
+            raise UnreadableInputError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GB for an image; compress it")
         # Pillow rather than cv2.imread, which returns a truncated JPEG as if it were whole.
         with Image.open(path, formats=IMAGE_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:

@@ -29,6 +29,10 @@ class Prediction:
     angle: float
     """Degrees counter-clockwise by which the specimen is turned from its canonical pose."""
 
+    def __str__(self) -> str:
+        """The confidence is the first candidate's, and beside "unknown" it would read as that of being unknown."""
+        return "unknown" if self.label is None else f"{self.label} {self.confidence:.0%}"
+
 
 class Reading(NamedTuple):
     """What the model says of one crop, or of a visit."""

@@ -87,8 +87,7 @@ def _as_csv(record: Record) -> str:
 def _as_text(record: Record) -> str:
     place = f"{record.source} #{record.frame}" if record.frame else record.source
     lines = [
-        f"{s.prediction.label or 'unknown'} {s.prediction.confidence:.0%}, turned {round(s.prediction.angle)}°"
-        + (f", visit {s.visit}" if s.visit else "")
+        f"{s.prediction}, turned {round(s.prediction.angle)}°" + (f", visit {s.visit}" if s.visit else "")
         for s in record.sightings
     ]
     lines = lines or [f"error: {record.error}" if record.error else "no insects"]

@@ -43,7 +43,7 @@ def test_an_unknown_record_has_a_null_label_and_its_candidates(calibrated_bundle
     flags = ("--model", calibrated_bundle, "--crops", tmp_path / "a.png")
     [detection] = records(call("pstn-infer", *flags, "--format", "jsonl").stdout)[0]["detections"]
     assert (detection["label"], len(detection["top"])) == (None, 5)
-    assert ": unknown" in call("pstn-infer", *flags).stdout
+    assert ": unknown, turned" in call("pstn-infer", *flags).stdout
 
 
 def test_keep_sets_the_share_of_validation_views_that_is_named(calibrated_bundle, photos, tmp_path):

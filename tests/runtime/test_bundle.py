@@ -12,12 +12,19 @@ def edit_manifest(bundle, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def point_outside(bundle):
+    outside = (bundle / "model.onnx").rename(bundle.parent / "model.onnx")
+    edit_manifest(bundle, hashes={"../model.onnx": files.sha256_of(outside)})
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda bundle: edit_manifest(bundle, format=2, classes=None), "format 2.*Upgrade"),
         (lambda bundle: edit_manifest(bundle, input_size="large"), "damaged.*input_size"),
         (lambda bundle: edit_manifest(bundle, classes=["a", "b"]), "2 classes"),
+        (point_outside, "holds no graph"),
+        (lambda bundle: (bundle / "manifest.json").write_text('{"a":' * 100_000), "damaged"),
         (lambda bundle: (bundle / "manifest.json").write_text("{"), "damaged"),
         (lambda bundle: (bundle / "manifest.json").unlink(), "has no manifest.json"),
         (lambda bundle: (bundle / "model.onnx").write_bytes(b"half"), "model.onnx is damaged"),

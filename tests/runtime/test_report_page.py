@@ -82,6 +82,13 @@ def test_the_filters(survey, open_page, tmp_path):
     assert names(page) == [MARKUP] * 2
 
 
+def test_an_unknown_does_not_pass_for_a_confident_record(survey, open_page, tmp_path):
+    page = open_page(changed(survey, tmp_path, "UPDATE visits SET confidence = 0.9, label = iif(id = 1, NULL, label)"))
+    assert (names(page)[0], page.locator(".card b").all_text_contents()[:2]) == ("Unknown", ["", "90%"])
+    page.fill("[name=confidence]", "50")
+    assert "Unknown" not in names(page)
+
+
 def test_a_moth_that_lay_on_its_side_is_shown_head_up(survey, open_page):
     source = open_page(survey).locator(".card img").first.get_attribute("src")
     picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2])))).astype(int)

@@ -30,7 +30,7 @@ function card(visit) {
     { className: "card", onclick: () => showCloseup(visit) },
     element("img", { src: visit.crop, alt: "" }),
     element("span", { className: visit.named ? "name" : "name unknown" }, names[visit.species]),
-    element("small", {}, element("span", {}, when), element("b", {}, `${visit.percent}%`)),
+    element("small", {}, element("span", {}, when), element("b", {}, visit.named ? `${visit.percent}%` : "")),
   );
 }
 
