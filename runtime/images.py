@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import io
 import logging
+import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -19,7 +22,7 @@ logger = logging.getLogger(__name__)
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"})
 MAX_PIXELS = 160_000_000
 MAX_IMAGE_BYTES = 1 << 30
-IMAGE_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
 
 # Pillow warns of damaged EXIF and of frames over 89 MP. The first is harmless, and we limit the second.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -27,22 +30,29 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 def read_image(path: Path) -> Pixels:
     """Decode a photo as a viewer shows it: H×W×3, RGB, turned as its EXIF says."""
+    with open_image(path) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(_to_srgb(image, path))
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Within the limits, and not yet decoded. Whatever fails in the block is taken for a fault of the file."""
     too_large = UnreadableInputError(f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
     try:
         if path.stat().st_size > MAX_IMAGE_BYTES:
             raise UnreadableInputError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GB for an image; compress it")
         # Pillow rather than cv2.imread, which returns a truncated JPEG as if it were whole.
-        with Image.open(path, formats=IMAGE_FORMATS) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return np.asarray(_to_srgb(image, path))
+            yield image
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         raise UnreadableInputError("not a JPEG, PNG, TIFF, WebP or BMP image; save it as one") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
         if isinstance(error, OSError) and error.strerror:
             raise UnreadableInputError(f"{error.strerror}; check the path and its permissions") from None
         raise UnreadableInputError(f"damaged image ({error}); copy it again from its source") from None

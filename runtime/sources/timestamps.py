@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import tzlocal
 from PIL import ExifTags, Image
 
-from pstn.runtime.errors import PstnError
-from pstn.runtime.images import IMAGE_FORMATS
+from pstn.runtime.errors import PstnError, UnreadableInputError
+from pstn.runtime.images import open_image
 
 logger = logging.getLogger(__name__)
 
@@ -105,8 +105,8 @@ def _name_time(name: str) -> datetime | None:
 
 def _exif_time(path: Path) -> datetime | None:
     # Reading the pixels reports a damaged file. A camera whose clock was never set writes zeros or blanks.
-    with suppress(OSError, ValueError, SyntaxError, TypeError, struct.error, Image.DecompressionBombError):
-        with Image.open(path, formats=IMAGE_FORMATS) as image:
+    with suppress(UnreadableInputError, ValueError):
+        with open_image(path) as image:
             # PNG's own getexif decodes the whole image first.
             tags = Image.Image.getexif(image).get_ifd(ExifTags.IFD.Exif)
         taken, fraction, offset = (

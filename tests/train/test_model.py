@@ -116,3 +116,11 @@ def test_the_probe_sees_through_noise_that_features_share():
         statistics.add(features[rows], labels[rows])
     statistics.fit(head, 1e-3)
     assert torch.equal(head(features).argmax(1), labels)
+
+
+@pytest.mark.parametrize("probe_views", [0, 1])
+def test_training_leaves_the_features_that_a_head_was_fitted_to(probe_views):
+    recipe = Recipe(method="augmented", backbone="test_resnet", weights="none", input_size=32, probe_views=probe_views)
+    model, views = Model(recipe, 3), torch.randn(4, 3, 32, 32)
+    fitted_to = model.backbone(views)
+    assert torch.equal(model.train().backbone(views), fitted_to) == bool(probe_views)

@@ -118,11 +118,14 @@ class Model(nn.Module):
             return self.localizer.draw_noise(count)
 
     def train(self, mode: bool = True) -> Model:
-        """Frozen parts stay in evaluation mode, or their batch statistics would drift."""
+        """Batch statistics stay as they are in frozen parts, and in a backbone to which the head was fitted."""
         super().train(mode)
         for module in self.modules():
             trainable = [parameter.requires_grad for parameter in module.parameters()]
             if trainable and not any(trainable):
+                module.eval()
+        for module in self.backbone.modules() if self.recipe.probe_views else ():
+            if getattr(module, "track_running_stats", False):
                 module.eval()
         return self
 
