@@ -38,7 +38,10 @@ def cost_of_a_quiet_frame(bundle: Path, folder: Path, scratch: Path) -> None:
     """Each frame is met twice, and the second time it holds nothing new."""
     cv2.setNumThreads(1)
     costs, memory, detector = defaultdict(list), Memory(), SheetDetector()
-    with Classifier(bundle) as classifier, open_for_run(scratch / "cost.sqlite", Setup("", "", (), None, "UTC")) as db:
+    with (
+        Classifier(bundle) as classifier,
+        open_for_run(scratch / "cost.sqlite", Setup("", "", (), None, "UTC", "")) as db,
+    ):
         namer, store = Namer(Bundle.open(bundle)), Store(db)
         for path, meeting in itertools.product(sorted(folder.iterdir()), range(2)):
             began = time.thread_time()

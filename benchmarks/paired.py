@@ -36,7 +36,7 @@ def difference(first: Outcomes, second: Outcomes) -> str:
 
 def main(ours: Path, theirs: Path | None = None) -> None:
     first = read(ours)
-    for name, outcomes in first.items():
+    for name, outcomes in first.items() if "plain" in first else ():
         if name != "plain":
             print(f"{name} against plain: {difference(outcomes, first['plain'])}")
     for name, outcomes in read(theirs).items() if theirs else ():

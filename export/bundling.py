@@ -21,7 +21,7 @@ from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle import CENTRES, GRAPHS, MANIFEST, REFERENCE, SPLIT, Manifest, Reference
 from pstn.runtime.errors import PstnError
 from pstn.runtime.files import replacing_folder, sha256_of
-from pstn.runtime.folders import is_clutter
+from pstn.runtime.folders import contents
 from pstn.runtime.settings import FLOAT_PRECISIONS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
@@ -110,6 +110,5 @@ def _refuse_to_replace_other_files(out: Path) -> None:
     if out.is_file():
         raise PstnError(f"{out} is a file, and a bundle is a folder. Choose another --out.")
     ours = {MANIFEST, REFERENCE, CENTRES, SPLIT, "engines", *GRAPHS.values()}
-    present = sorted(path.name for path in out.glob("*") if path.is_dir() or not is_clutter(path.name))
-    if others := [name for name in present if name not in ours]:
+    if others := [path.name for path in contents(out) if path.name not in ours]:
         raise PstnError(f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out.")

@@ -49,7 +49,8 @@ def main(
     click.echo(out)
     if trt:
         try:
-            for by_name in sorted(set(precisions) - {"fp32"}) or (None,):
+            # FP32 beside FP16 is the fall-back, which a node builds if it comes to that.
+            for by_name in sorted(set(precisions) - ({"fp32"} if "fp16" in precisions else set())) or (None,):
                 Classifier(out, "tensorrt", by_name, max_batch=max_batch, workspace_mb=workspace_mb).close()
         except PstnError as error:
             raise PstnError(f"{out} is written and usable, but has no engine. {error}") from None

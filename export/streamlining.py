@@ -32,7 +32,7 @@ class _Attention(nn.Module):
         joined, self.heads = attention.qkv, attention.num_heads
         self.query, self.key, self.value = (_third(joined, place) for place in range(3))
         for parameter in self.query.parameters():
-            parameter *= attention.scale
+            parameter.mul_(attention.scale)
         self.output = attention.proj
         self.register_buffer("offsets", offsets.flatten(0, 1))
 

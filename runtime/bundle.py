@@ -70,10 +70,9 @@ class Bundle:
     @classmethod
     def open(cls, path: Path) -> Bundle:
         if path.is_file():
-            raise PstnError(
-                f"{path} is a file, and a bundle is a folder. "
-                f"If it is a checkpoint, run pstn-export --checkpoint {path}."
-            )
+            remedy = f"If it is a checkpoint, run pstn-export --checkpoint {path}."
+            remedy = f"Name {path.parent}." if (path.parent / MANIFEST).exists() else remedy
+            raise PstnError(f"{path} is a file, and a bundle is a folder. {remedy}")
         if not (path / MANIFEST).is_file():
             cause = f"{path} has no {MANIFEST}" if path.exists() else f"{path} does not exist"
             raise PstnError(f"{cause}. Name a folder that pstn-export wrote.")

@@ -25,7 +25,9 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise PstnError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+        raise PstnError(
+            f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8, which Excel calls CSV UTF-8."
+        ) from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -36,6 +38,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     if not settings:
         raise PstnError(f"{path} sets nothing. Fill it in, or save it again.")
     return settings
+
+
+def real_path(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
 
 
 def sha256_of(path: Path) -> str:
@@ -62,7 +68,7 @@ def replacing_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder to fill. It becomes `path` only if the block ends without an error."""
-    path = path.resolve()
+    path = real_path(path)
     draft = _draft_beside(path)
     draft.mkdir()
     try:
@@ -80,6 +86,11 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         _flush(path.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def discard_output() -> None:
+    """After a broken pipe, of which Python would complain again while flushing at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _draft_beside(path: Path) -> Path:

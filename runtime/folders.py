@@ -6,13 +6,22 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _SYSTEM_NAMES = frozenset(
-    {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+    {".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 )
 
 
 def is_clutter(name: str) -> bool:
     """Whether an operating system, not a person, put this name in the folder."""
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def _is_system_file(name: str) -> bool:
+    return name.startswith("._") or name.lower() in _SYSTEM_NAMES
+
+
+def contents(folder: Path) -> list[Path]:
+    """What would be lost if the folder were replaced."""
+    return sorted(path for path in folder.glob("*") if path.is_dir() or not _is_system_file(path.name))
 
 
 def natural_order(name: str) -> list[str | int]:

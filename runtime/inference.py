@@ -17,6 +17,7 @@ from pstn.runtime.detection.base import WHOLE_FRAME, Box
 from pstn.runtime.detection.sheet import SheetDetector
 from pstn.runtime.drawing import save_drawn
 from pstn.runtime.errors import PstnError, Stopped
+from pstn.runtime.files import discard_output
 from pstn.runtime.images import fit_square
 from pstn.runtime.naming import Namer
 from pstn.runtime.night.database import Setup, open_for_run
@@ -30,6 +31,8 @@ from pstn.runtime.sources.timestamps import Timekeeper, named_zone
 from pstn.runtime.species import read_species
 
 logger = logging.getLogger(__name__)
+
+_SMALLEST_USUAL_FRAME = 600
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,11 @@ def run(job: Job) -> None:
             raise
         logger.info("Stopped.")  # A signal is how a camera's run ends.
         return
+    except BrokenPipeError:
+        if job.db or job.save_frames:
+            discard_output()
+            raise PstnError("The output's reader went away before the work was done. Run again without it.") from None
+        raise
     if unreadable and job.camera is None:
         raise PstnError(f"{unreadable} of the inputs could not be read; each is named above. The rest are done.")
 
@@ -94,7 +102,7 @@ def _observations(job: Job, resources: ExitStack) -> Iterator[Observation]:
         settings = CameraSettings(job.camera, job.resolution, job.interval, job.stall_seconds, zone)
         camera = resources.enter_context(closing(Camera(settings)))
     if job.db:
-        store = Store(resources.enter_context(open_for_run(job.db, _setup(bundle, species, zone))))
+        store = Store(resources.enter_context(open_for_run(job.db, _setup(job, bundle, species, zone))))
     classifier = resources.enter_context(job.classifier(bundle, job.backend))
     if not job.timezone and not job.crops:
         logger.info("Time zone: %s, which is this machine's. Pass --timezone if the trap's is another.", zone.key)
@@ -139,7 +147,8 @@ def _watch(
 def _deliver(observations: Iterable[Observation], job: Job) -> int:
     """Print each record, and return how many inputs were unreadable."""
     header, as_text = FORMATS[job.form]
-    unreadable, health, told_untimed = 0, set[str](), job.crops
+    unreadable, health = 0, set[str]()
+    told_untimed = told_small = job.crops
     sys.stdout.write(header)
     for seen in observations:
         frame = seen.frame
@@ -152,6 +161,9 @@ def _deliver(observations: Iterable[Observation], job: Job) -> int:
                 "%s has no time, in it or in its name. Such stills are taken to be %g s apart, and belong to no night.",
                 *(frame.source, UNTIMED_INTERVAL),
             )
+        if not told_small and frame.pixels is not None and max(frame.pixels.shape) < _SMALLEST_USUAL_FRAME:
+            told_small = True
+            logger.warning("%s is small for a trap frame. If each image is one specimen, pass --crops.", frame.source)
         if began := sorted(set(seen.health) - health):
             logger.warning("%s, frame %d: %s.", frame.source, frame.index, ", ".join(began))
         health = set(seen.health)
@@ -175,8 +187,9 @@ def _at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
             return
 
 
-def _setup(bundle: Bundle, species: tuple[str, ...] | None, zone: ZoneInfo) -> Setup:
+def _setup(job: Job, bundle: Bundle, species: tuple[str, ...] | None, zone: ZoneInfo) -> Setup:
     manifest, made = bundle.manifest, bundle.manifest.provenance
     model = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
     name = f"{printable(bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
-    return Setup(model, name, manifest.classes, species, zone.key)
+    flags = f"--region {','.join(map(str, job.region))} --min-size {job.min_size} --time-from {job.time_from}"
+    return Setup(model, name, manifest.classes, species, zone.key, flags)

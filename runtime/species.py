@@ -23,8 +23,9 @@ def read_species(path: Path, classes: Sequence[str]) -> tuple[str, ...]:
     """
     by_words = defaultdict(list)
     for name in classes:
-        by_words[_words(name)].append(name)
-    longest = max(map(len, by_words))
+        for words in {_words(name), _words(re.sub(r"\(.*\)\s*$", "", name))} - {()}:  # It may have its author too.
+            by_words[words].append(name)
+    longest = max(map(len, by_words), default=0)
     listed: set[str] = set()
     strangers = []
     for line in read_text(path).splitlines():
@@ -43,7 +44,10 @@ def read_species(path: Path, classes: Sequence[str]) -> tuple[str, ...]:
     if strangers:
         examples = "; ".join(strangers[:5])
         logger.warning("%d lines of %s name no class of the model, such as: %s", len(strangers), path, examples)
-    logger.info("The species list allows %d of %d classes.", len(listed), len(classes))
+    masked = [name for name in classes if name not in listed]
+    logger.info(
+        "The species list allows %d classes, and masks %d: %s", len(listed), len(masked), "; ".join(masked[:50])
+    )
     return tuple(name for name in classes if name in listed)
 
 

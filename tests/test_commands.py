@@ -6,7 +6,7 @@ from importlib.metadata import distribution
 
 import pytest
 
-from tests.helpers import call
+from tests.helpers import call, finish, start
 
 COMMANDS = {entry.name: entry.module for entry in distribution("pstn").entry_points}
 
@@ -32,6 +32,12 @@ def test_a_missing_extra_is_named():
     done = run_without(["onnx"], "pstn-export", "--checkpoint", "ours.pt")
     assert done.returncode == 1
     assert "pip install '.[export]'" in done.stderr
+
+
+def test_a_library_that_does_not_load_is_one_message(tmp_path):
+    (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: no such file')")
+    _, err = finish(start("pstn-infer", "a.jpg", env={"PYTHONPATH": str(tmp_path)}), 1)
+    assert "(libGL.so.1: no such file). Run pstn-doctor" in err
 
 
 def test_a_node_needs_no_torch(bundle, photos):

@@ -8,6 +8,7 @@ import click
 
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
+from pstn.runtime.files import real_path
 
 
 def _resolution(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -76,6 +77,8 @@ def main(paths: tuple[Path, ...], camera: str | None, build_engine: bool, **flag
         raise click.UsageError("--db keeps visits, and --crops has none. Leave one out; --format csv lists crops.")
     if camera is None and (flags["interval"] or flags["resolution"]):
         raise click.UsageError("--interval and --resolution are for --camera.")
+    if (drawn := flags["save_frames"]) and any(real_path(drawn).is_relative_to(real_path(path)) for path in paths):
+        raise click.UsageError("--save-frames is inside the input, and its pictures would be counted. Name another.")
 
     from pstn.runtime.inference import Job, provision, run
 

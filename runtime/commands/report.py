@@ -14,8 +14,7 @@ from pstn.runtime.commands.shell import command
     "--format",
     "form",
     type=click.Choice(["html", "csv", "camtrap-dp", "megadetector"]),
-    default="html",
-    help="One page to send, a row per visit, a Camtrap DP package, or JSON for review tools.",
+    help="One page to send, a row per visit, a data package, or JSON for review.  [default: by --out's suffix]",
 )
 @click.option("--out", type=options.PATH, required=True, help="The file to write; for camtrap-dp, the folder.")
 @click.option(
@@ -24,8 +23,9 @@ from pstn.runtime.commands.shell import command
     metavar="FILE.toml",
     help="Where the trap stood and who ran it, as in examples/deployment.toml. camtrap-dp needs it.",
 )
-def main(database: Path, form: str, out: Path, deployment: Path | None) -> None:
+def main(database: Path, form: str | None, out: Path, deployment: Path | None) -> None:
     """Report on the DATABASE that pstn-infer --db wrote, or is still writing."""
+    form = form or {".csv": "csv", ".json": "megadetector"}.get(out.suffix.lower(), "html")
     if form == "camtrap-dp" and deployment is None:
         raise click.UsageError(
             "camtrap-dp needs --deployment: a TOML file with id, latitude, longitude, project and contact, "

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -12,9 +11,11 @@ from typing import Any
 import click
 
 from pstn.runtime.errors import PstnError, Stopped
+from pstn.runtime.files import discard_output
 
 _EXTRAS = {
-    **dict.fromkeys(("cv2", "onnxruntime"), "cpu"),
+    # Not cv2: on a Jetson it must be the system's, as pstn-doctor explains.
+    "onnxruntime": "cpu",
     **dict.fromkeys(("onnx", "onnx_ir", "onnxscript"), "export"),
     **dict.fromkeys(
         ("torch", "torchvision", "timm", "lightning", "safetensors", "huggingface_hub", "matplotlib"), "train"
@@ -47,18 +48,17 @@ class _Command(click.Command):
         except PstnError as error:
             raise click.ClickException(str(error)) from None
         except BrokenPipeError:
-            # The reader has all it wants. Without this, Python complains again while flushing at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_output()  # The reader has all it wants.
             ctx.exit(0)
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(
-                f"{place}{error.strerror or error}. Check the path, its permissions and the free space."
-            ) from None
-        except ModuleNotFoundError as error:
+            # Only making a folder raises this here, where a file has its name.
+            cause = "Not a folder" if isinstance(error, FileExistsError) else error.strerror or error
+            raise click.ClickException(f"{place}{cause}. Check the path, its permissions and the free space.") from None
+        except ImportError as error:
             extra = _EXTRAS.get((error.name or "").partition(".")[0])
-            if extra is None:
-                raise
+            if extra is None or not isinstance(error, ModuleNotFoundError):
+                raise click.ClickException(f"A library does not load ({error}). Run pstn-doctor.") from None
             raise click.ClickException(
                 f"{error.name} is not installed. In pstn's folder, run: pip install '.[{extra}]'"
             ) from None

@@ -11,6 +11,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError, refuse_newer_format
+from pstn.runtime.files import real_path
 
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"pstn", "big")
@@ -74,6 +75,8 @@ class Setup(msgspec.Struct, frozen=True):
     species: tuple[str, ...] | None
     """The classes that the species list allowed."""
     timezone: str
+    flags: str
+    """Those that decide what is found in a frame, and its time."""
 
 
 @contextmanager
@@ -91,14 +94,20 @@ def open_for_report(path: Path) -> Iterator[tuple[sqlite3.Connection, Setup]]:
 @contextmanager
 def open_for_run(path: Path, setup: Setup) -> Iterator[sqlite3.Connection]:
     path.parent.mkdir(parents=True, exist_ok=True)
+    text = msgspec.json.encode(setup).decode()
     with _only_writer(path), _explained(path), closing(sqlite3.connect(path, _PATIENCE_SECONDS)) as db:
         db.execute("PRAGMA synchronous = FULL")
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             with db:
                 marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
                 db.executescript(f"BEGIN; {marks} {_SCHEMA}")
-                db.execute("INSERT INTO setup VALUES (?)", [msgspec.json.encode(setup).decode()])
-        _refuse_changes(_read_setup(db, path), setup, path)
+                db.execute("INSERT INTO setup VALUES (?)", [text])
+        stored = _read_setup(db, path)
+        if db.execute("SELECT 1 FROM frames").fetchone():
+            _refuse_changes(stored, setup, path)
+        else:  # A run that stored nothing binds no later one to its settings.
+            with db:
+                db.execute("UPDATE setup SET json = ?", [text])
         db.execute("PRAGMA journal_mode = WAL")
         try:
             yield db
@@ -126,6 +135,8 @@ def _refuse_changes(stored: Setup, now: Setup, path: Path) -> None:
         cause, remedy = "another species list" if stored.species else "no species list", "Repeat its --species"
     elif stored.timezone != now.timezone:
         cause, remedy = "another time zone", f"Pass --timezone {stored.timezone}"
+    elif stored.flags != now.flags:
+        cause, remedy = "other settings", f"Pass {stored.flags}"
     else:
         return
     raise PstnError(f"{path} was begun with {cause}. {remedy}, or start a new --db.")
@@ -134,7 +145,7 @@ def _refuse_changes(stored: Setup, now: Setup, path: Path) -> None:
 @contextmanager
 def _only_writer(path: Path) -> Iterator[None]:
     try:
-        held = FileLock(f"{path.resolve()}.lock").acquire(timeout=0)
+        held = FileLock(f"{real_path(path)}.lock").acquire(timeout=0)
     except Timeout:
         raise PstnError(f"Another pstn-infer is writing {path}. Stop it, or choose another --db.") from None
     with held:
@@ -148,6 +159,8 @@ def _explained(path: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         if "disk is full" in str(error) or "disk I/O" in str(error):
             remedy = "Every frame before this one is kept. Free some space, and run the same command again."
+        elif "malformed" in str(error):
+            remedy = "Copy it again, with any -wal file beside it, or run its frames into a new --db."
         else:
-            remedy = "Check that it is a pstn database, in a folder that you may write to, and not damaged."
+            remedy = "Check that it is a pstn database, in a folder that you may write to."
         raise PstnError(f"Database {path}: {error}. {remedy}") from None

@@ -23,6 +23,8 @@ class Evidence:
     """As it was when last classified."""
     strangeness: float = 0.0
     """The weighted sum."""
+    is_provisional: bool = False
+    """Taken from a faulty frame, and to be replaced at the first sound one."""
 
     def reading(self) -> Reading:
         pooled = np.frombuffer(self.pooled, "<f4")

@@ -12,6 +12,8 @@ import numpy as np
 from pstn.runtime.arrays import Pixels
 
 DARK, BLOWN_OUT, BLURRED, FROZEN, GAP = "dark", "blown_out", "blurred", "frozen", "gap"
+RECENT_INTERVALS = 16
+"""How many of them say what is usual for a trap."""
 
 _SAMPLES_ACROSS = 160
 _DARKEST_SHEET = 50

@@ -34,6 +34,8 @@ class Store:
         return memory
 
     def add(self, seen: Observation, memory: Memory) -> None:
+        if seen.frame.key is None and seen.frame.kind != "camera":
+            return  # A mistyped path is no part of the night.
         with self._db:
             frame_id = self._add_frame(seen)
             if frame_id is not None:

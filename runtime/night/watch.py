@@ -23,7 +23,6 @@ from pstn.runtime.sources.timestamps import night_of
 UNTIMED_INTERVAL = 10.0
 """The seconds taken to lie between stills that have no time."""
 _KEPT_CROP_SIDE = 256
-_RECENT_INTERVALS = 16
 
 
 @dataclass(frozen=True)
@@ -80,18 +79,19 @@ def observe(
         trust_absence=not faults,
     )
     evidence = {visit: memory.evidence.get(visit, Evidence()) for visit in linked.tracks}
+    clearly_seen = set() if faults else set(linked.visits) - linked.shared
+    evidence |= {visit: Evidence() for visit in clearly_seen if evidence[visit].is_provisional}
 
     due = [
         (visit, box, look)
         for visit, box, look in zip(linked.visits, boxes, looks, strict=True)
-        if not evidence[visit].pooled
-        or (not faults and visit not in linked.shared and has_changed(evidence[visit].picture, look.picture))
+        if not evidence[visit].pooled or (visit in clearly_seen and has_changed(evidence[visit].picture, look.picture))
     ]
     best_crops = {}
     readings = read_crops(classifier, namer, (cut_crop(pixels, box) for _, box, _ in due))
     for (visit, box, look), reading in zip(due, readings, strict=True):
         earlier = evidence[visit]
-        evidence[visit] = earlier.with_view(reading, box, look.picture)
+        evidence[visit] = replace(earlier.with_view(reading, box, look.picture), is_provisional=bool(faults))
         if evidence[visit].best_quality > earlier.best_quality:
             best_crops[visit] = _as_jpeg(cut_crop(pixels, box))
 
@@ -117,7 +117,7 @@ def _advance(before: Progress, frame: Frame, pixels: Pixels) -> tuple[Progress, 
     if night and night == before.night:
         if before.camera_lost or health.is_gap(interval, intervals):
             flags.append(health.GAP)
-        intervals = (*intervals, abs(interval))[-_RECENT_INTERVALS:]
+        intervals = (*intervals, abs(interval))[-health.RECENT_INTERVALS :]
     return Progress(before.next_visit, seconds, night, pixels.shape, fingerprint, intervals), flags
 
 

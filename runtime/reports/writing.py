@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-import os
+import re
 from pathlib import Path
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import replacing_file, replacing_folder
+from pstn.runtime.files import real_path, replacing_file, replacing_folder
+from pstn.runtime.folders import contents
 from pstn.runtime.night.database import open_for_report
 from pstn.runtime.reports import camtrap
 from pstn.runtime.reports.deployment import read_deployment
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _SINGLE_FILES = {"html": page_html, "csv": visits_csv, "megadetector": megadetector_json}
 _DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal", ".lock")
-_SQLITE_HEADER = b"SQLite format 3\0"
+_REPORT_START = re.compile(rb'<!doctype html>|(\xef\xbb\xbf)?visit,species,|\{\s*"info"')
 
 
 def write_report(database: Path, form: str, out: Path, deployment_file: Path | None = None) -> None:
@@ -28,8 +29,8 @@ def write_report(database: Path, form: str, out: Path, deployment_file: Path | N
     with open_for_report(database) as (db, setup):
         survey = Survey(db, setup, deployment)
         if form in _SINGLE_FILES:
-            _check_file(out, database, deployment_file)
-            with replacing_file(_real(out)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            _check_file(out, database)
+            with replacing_file(real_path(out)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(_SINGLE_FILES[form](survey))
         else:
             _check_folder(out)
@@ -38,17 +39,15 @@ def write_report(database: Path, form: str, out: Path, deployment_file: Path | N
     logger.info("Wrote %s.", out)
 
 
-def _check_file(out: Path, database: Path, deployment_file: Path | None) -> None:
-    if _real(out) in [Path(f"{_real(database)}{suffix}") for suffix in _DATABASE_SUFFIXES]:
+def _check_file(out: Path, database: Path) -> None:
+    if real_path(out) in [Path(f"{real_path(database)}{suffix}") for suffix in _DATABASE_SUFFIXES]:
         cause = "belongs to the database"
     elif not out.exists():
         return
     elif not out.is_file():
         cause = "is a folder" if out.is_dir() else "is not a regular file"
-    elif deployment_file and out.samefile(deployment_file):
-        cause = "is the deployment file"
-    elif _is_database(out):
-        cause = "is a database"
+    elif not _is_report(out):
+        cause = "exists, and is not a report"
     else:
         return
     raise PstnError(f"{out} {cause}. Give --out another file name.")
@@ -59,9 +58,9 @@ def _check_folder(out: Path) -> None:
         return
     if not out.is_dir():
         cause = "is a file"
-    elif strangers := sorted(p.name for p in out.iterdir() if p.name not in camtrap.FILES or not p.is_file()):
+    elif strangers := sorted(p.name for p in contents(out) if p.name not in camtrap.FILES or not p.is_file()):
         cause = f"holds other files, such as {strangers[0]}"
-    elif any(out.iterdir()) and not camtrap.is_ours(out):
+    elif contents(out) and not camtrap.is_ours(out):
         cause = "holds a package that pstn-report did not write"
     elif out.samefile("."):
         cause = "is the working folder"
@@ -70,10 +69,7 @@ def _check_folder(out: Path) -> None:
     raise PstnError(f"{out} {cause}, and the package would replace it whole. Give --out a new folder.")
 
 
-def _is_database(path: Path) -> bool:
+def _is_report(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
+        start = file.read(256)
+    return not start or bool(_REPORT_START.match(start))

@@ -24,4 +24,4 @@ class Frame:
     kind: Literal["image", "video", "camera"] = "image"
     frame_rate: float | None = None
     key: str | None = None
-    """Names its file in a way that survives moving the folder."""
+    """Names its file in a way that survives moving the folder. None from a camera, or where no file opened."""

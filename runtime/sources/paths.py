@@ -19,7 +19,7 @@ from pstn.runtime.sources.video import VIDEO_SUFFIXES, read_video
 
 logger = logging.getLogger(__name__)
 
-_KEY_BYTES = 1 << 16
+_KEY_BYTES, _KEY_SAMPLES = 1 << 16, 8
 
 
 def read_paths(paths: Iterable[Path], times: Timekeeper, known: dict[str, int] | None = None) -> Iterator[Frame]:
@@ -34,7 +34,7 @@ def read_paths(paths: Iterable[Path], times: Timekeeper, known: dict[str, int] |
             continue
         is_video = found.suffix.lower() in VIDEO_SUFFIXES
         try:
-            key = _content_key(found, with_size=not is_video)
+            key = _content_key(found, may_grow=is_video)
         except OSError as error:
             yield _failure(found, f"{error.strerror}; check the path and its permissions")
             continue
@@ -86,14 +86,19 @@ def _still(path: Path, start: Frame) -> Frame:
 
 
 def _failure(path: Path, error: str) -> Frame:
-    return Frame(str(path), error=error, key=hashlib.sha256(bytes(path)).hexdigest()[:32])
+    return Frame(str(path), error=error)
 
 
-def _content_key(path: Path, *, with_size: bool) -> str:
-    """From its name and first bytes, so that resuming need not read a season's files whole.
+def _content_key(path: Path, *, may_grow: bool) -> str:
+    """From its name and samples of its bytes, so that resuming need not read a season's files whole.
 
-    A video's size is left out, so that one which has grown is continued.
+    Only a video's start counts, so that one which has grown is continued.
     """
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size if with_size else 0
-        return hashlib.sha256(b"%s/%d/%s" % (os.fsencode(path.name), size, file.read(_KEY_BYTES))).hexdigest()[:32]
+        size = 0 if may_grow else os.fstat(file.fileno()).st_size
+        digest = hashlib.sha256(b"%s/%d/%s" % (os.fsencode(path.name), size, file.read(_KEY_BYTES)))
+        # Uncompressed frames have one size, and may all begin with the same black border.
+        for start in range(0, size, size // _KEY_SAMPLES + 1):
+            file.seek(start)
+            digest.update(file.read(_KEY_BYTES // _KEY_SAMPLES))
+    return digest.hexdigest()[:32]

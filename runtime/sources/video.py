@@ -15,7 +15,8 @@ from pstn.runtime.sources.frame import Frame
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".mjpeg", ".wmv"})
 
-# Some containers only estimate their length, from their duration.
+_WITH_EXACT_LENGTH = frozenset({".mp4", ".m4v", ".mov", ".avi"})
+# Other containers only estimate their length, from their duration.
 _LEAST_SHARE_OF_FRAMES = 0.9
 
 
@@ -30,6 +31,8 @@ def read_video(path: Path, start: Frame, skip: int = 0) -> Iterator[Frame]:
         start = replace(start, kind="video", frame_rate=rate if rate > 0 else None)
         if capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT) > MAX_PIXELS:
             yield replace(start, error=f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
+            return
+        if 0 < skip == promised and path.suffix.lower() in _WITH_EXACT_LENGTH:
             return
         while capture.grab():
             if index >= skip:

@@ -25,6 +25,8 @@ def time_bundle(
 ) -> tuple[list[Measurement], dict[str, str]]:
     """The measurements, and why each of the others could not be made."""
     bundle, results, skipped = Bundle.open(path), [], {}
+    for file in bundle.manifest.hashes:
+        bundle.verified(file)
     for name in BACKENDS[1:] if backend == "auto" else [backend]:
         for one in [precision] if precision else bundle.precisions:
             opener = partial(_opened, path, name, one, max_batch)

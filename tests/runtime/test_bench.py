@@ -29,3 +29,8 @@ def test_a_checkpoint_is_timed_in_pytorch(equivariant_checkpoint):
 def test_the_last_sampling_divides_the_stages():
     ops = [("Conv", 1), ("GridSample", 1), ("Conv", 1), ("GridSample", 2), ("MatMul", 5)]
     assert stage_shares(ops) == pytest.approx({"localizer": 0.3, "sampling": 0.2, "backbone": 0.5})
+
+
+def test_a_damaged_bundle_is_an_error(own_bundle):
+    (own_bundle / "model.onnx").write_bytes(b"half")
+    assert "model.onnx is damaged" in call("pstn-bench", own_bundle, status=1).stderr

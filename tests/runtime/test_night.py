@@ -10,6 +10,7 @@ import time
 from contextlib import closing
 from datetime import datetime
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -109,6 +110,7 @@ def test_a_database_is_not_continued_under_other_terms(night, flags, unbroken, b
         (("--model", bundle), "another model"),
         (("--timezone", "UTC"), "--timezone Europe/Copenhagen"),
         (("--species", tmp_path / "list.txt"), "no species list"),
+        (("--region", "0,0,0.5,1"), "Pass --region 0.0,0.0,1.0,1.0 --min-size 0.012 --time-from exif"),
     ]:
         assert message in call("pstn-infer", *flags, *change, "--db", unbroken, night, status=1).stderr
 
@@ -127,6 +129,54 @@ def test_a_foreign_or_newer_file_is_left_as_it_is(night, flags, unbroken, tmp_pa
     before = db.read_bytes()
     assert message in call("pstn-infer", *flags, "--db", db, night, status=1).stderr
     assert db.read_bytes() == before
+
+
+def test_an_answer_from_a_dark_frame_is_replaced(flags, tmp_path):
+    frame = scene(RED)
+    folder = save_frames(tmp_path / "frames", {"220000": frame // 5, "220010": frame})
+    dark, later = records(call("pstn-infer", *flags, folder).stdout)
+    [alone] = records(call("pstn-infer", *flags, folder / "20250701220010.png").stdout)
+    assert (dark["health"], len(dark["detections"])) == (["dark"], 1)
+    assert later["detections"] == alone["detections"] != dark["detections"]
+
+
+def test_uncompressed_frames_of_one_name_are_told_apart_and_a_mistyped_path_is_not_kept(flags, tmp_path):
+    for seed, name in enumerate("ab"):
+        (tmp_path / name).mkdir()
+        Image.fromarray(np.pad(scene(RED, seed=seed), ((60, 60), (0, 0), (0, 0)))).save(tmp_path / name / "1.bmp")
+    call("pstn-infer", *flags, "--db", tmp_path / "night.sqlite", *(tmp_path / name for name in "abc"), status=1)
+    assert query(tmp_path / "night.sqlite", "SELECT error FROM frames") == [(None,), (None,)]
+
+
+def test_mistakes_leave_the_count_right(flags, tmp_path):
+    folder, db = save_frames(tmp_path / "frames", {"220000": scene(RED)}), tmp_path / "night.sqlite"
+    (tmp_path / "loop").symlink_to("loop")
+    call("pstn-infer", *flags, "--db", tmp_path / "loop", folder, status=1)
+    call("pstn-infer", *flags, "--db", db, "--timezone", "UTC", tmp_path / "framse", status=1)
+    assert "inside the input" in call("pstn-infer", *flags, "--save-frames", folder / "drawn", folder, status=2).stderr
+    call("pstn-infer", *flags, "--db", db, folder)
+    assert query(db, "SELECT time FROM frames") == [("2025-07-01T22:00:00+02:00",)]
+    assert "Europe/Copenhagen" in query(db, "SELECT json FROM setup")[0][0]
+
+
+def test_a_photo_taken_for_a_frame_gets_a_hint(flags, photos):
+    assert call("pstn-infer", *flags, photos / "narrow_red").stderr.count("pass --crops") == 1
+
+
+def test_a_finished_video_is_not_decoded_again(night, flags, unbroken, monkeypatch):
+    class Undecodable:
+        def __init__(self, *source, opener=cv2.VideoCapture):
+            self.get, self.release = (capture := opener(*source)).get, capture.release
+
+    monkeypatch.setattr(cv2, "VideoCapture", Undecodable)
+    assert "Passed over 30" in call("pstn-infer", *flags, "--db", unbroken, *night.glob("*.avi")).stderr
+
+
+def test_a_closed_pipe_does_not_pass_for_a_whole_database(night, flags, tmp_path):
+    process = start("pstn-infer", *flags, "--db", tmp_path / "night.sqlite", night)
+    process.stdout.close()
+    assert process.stderr.read().endswith("before the work was done. Run again without it.\n")
+    assert process.wait() == 1
 
 
 def test_a_visit_is_classified_when_new_or_changed(flags, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import frictionless
 import jsonschema
@@ -102,10 +103,18 @@ def test_camtrap_dp_says_what_it_lacks(survey, equivariant_bundle, tmp_path):
 
 def test_a_report_replaces_only_a_report(survey, tmp_path):
     db = shutil.copy(survey, tmp_path / "night.sqlite")
-    for out in (db, survey):
-        assert "database" in call("pstn-report", db, "--out", out, status=1).stderr
-    assert db.read_bytes() == survey.read_bytes()
+    photo = shutil.copy(survey.parent / "frames" / "20250701220000.jpg", tmp_path)
+    for out in (db, survey, Path(photo)):
+        before = out.read_bytes()
+        assert "another file name" in call("pstn-report", db, "--out", out, status=1).stderr
+        assert out.read_bytes() == before
+    for name, start in {"a.csv": "visit,", "a.JSON": "{", "a.html": "<!"}.items():
+        for _ in range(2):
+            call("pstn-report", db, "--out", tmp_path / name)
+        assert (tmp_path / name).read_text(encoding="utf-8-sig").startswith(start)
+    assert "Not a folder" in call("pstn-report", db, "--out", tmp_path / "a.csv" / "b.html", status=1).stderr
     package(db, tmp_path / "dp")
+    (tmp_path / "dp" / ".DS_Store").touch()
     package(db, tmp_path / "dp")
     (tmp_path / "dp" / "notes.txt").write_text("mine")
     assert "notes.txt" in package(db, tmp_path / "dp", status=1).stderr

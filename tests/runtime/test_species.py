@@ -27,3 +27,8 @@ def test_a_misspelt_name_is_told_and_a_list_without_a_class_is_refused(tmp_path,
     assert "xestia c-nigram" in caplog.text
     with pytest.raises(PstnError, match="names none"):
         read_species(tmp_path / "list", ("aglia_tau", "arctia_caja"))
+
+
+def test_a_class_may_carry_its_author(tmp_path):
+    (tmp_path / "list").write_text("Aglia tau")
+    assert read_species(tmp_path / "list", ("Aglia tau (L., 1758)", "Arctia caja")) == ("Aglia tau (L., 1758)",)

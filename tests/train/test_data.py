@@ -103,12 +103,21 @@ def test_an_untidy_folder_loses_only_what_is_unusable(tmp_path, caplog):
     shutil.copy(red / "0.png", red / "copy.png")
     (red / "broken.jpg").write_text("not a photo")
     (red / "._0.png").write_text("a resource fork")
+    (red / "zero.jpg").touch()
+    (tmp_path / "stray.jpg").touch()
+    for name in ("0", "1"):
+        (tmp_path / "spotted_green" / name).mkdir()
+    for photo in list((tmp_path / "spotted_green").glob("*.png")):
+        photo.rename(photo.parent / str(int(photo.stem) % 2) / photo.name)
     (red / "loop").symlink_to(red)
     collection, split = split_of(tmp_path)
     assert "rare" in {photo.label for photo in collection.select(split.train)}
     loaded = load_photos(list(collection.photos.values()), [*SPECIES, "rare"], 32)
     assert (len(loaded), loaded.unreadable) == (15, 1)
-    assert all(name in caplog.text for name in ("empty", "copy.png", "broken.jpg"))
+    assert all(
+        name in caplog.text
+        for name in ("empty", "copy.png", "broken.jpg", "zero.jpg", "stray.jpg", "one class spotted_green")
+    )
 
 
 def test_a_training_view_is_mirrored_before_it_is_posed():

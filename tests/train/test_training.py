@@ -9,7 +9,7 @@ import torch
 
 from pstn.runtime import PstnError
 from pstn.train.checkpoint import Checkpoint
-from tests.helpers import SMALL_SWIN, call, finish, start, write_recipe
+from tests.helpers import SMALL_CONVNET, SMALL_SWIN, call, finish, start, write_recipe
 
 FROM_SCRATCH = SMALL_SWIN | {
     "localizer_steps": 0,
@@ -95,3 +95,16 @@ def test_an_unusable_checkpoint_is_refused(checkpoint, tmp_path, spoil, message)
     spoil(path)
     with pytest.raises(PstnError, match=message):
         Checkpoint.load(path)
+
+
+def test_a_class_without_a_readable_photo_is_left_out_and_an_untrained_localizer_is_told(photos, tmp_path):
+    data = shutil.copytree(photos, tmp_path / "photos")
+    (data / "garbled").mkdir()
+    (data / "garbled" / "1.jpg").write_bytes(b"no photo")
+    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"method": "stn", "probe_views": 1})
+    told = call("pstn-train", "--data", data, "--out", tmp_path / "ours.pt", "--recipe", recipe, status=1).stderr
+    assert "is usable, but 1 photos" in told
+    assert "No stage of this recipe trains the localizer" in told
+    assert Checkpoint.load(tmp_path / "ours.pt").classes == tuple(sorted(path.name for path in photos.iterdir()))
+    (data / "garbled" / "2.jpg").write_bytes(b"added later")
+    assert "1 photos are not in" in call("pstn-eval", tmp_path / "ours.pt", "--data", data, "--set", "plain").stderr

@@ -7,6 +7,7 @@ import click
 
 from pstn.runtime.commands.options import PATH
 from pstn.runtime.commands.shell import command
+from pstn.runtime.errors import PstnError
 from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED
 from pstn.train.choices import METHODS
 
@@ -38,6 +39,8 @@ def main(data: Path, out: Path, recipe: str, fold: int | None, resume: bool, **o
     from pstn.train.fitting.training import train
 
     with joined_team() as team:
-        best = train(chosen, Collection.read(data), out, team, fold=fold, resume=resume)
-    if best:
-        click.echo(f"{out}: epoch {best.epoch}, validation top-1 {best.validation_top1:.1%}")
+        outcome = train(chosen, Collection.read(data), out, team, fold=fold, resume=resume)
+    if outcome:
+        click.echo(f"{out}: epoch {outcome.best.epoch}, validation top-1 {outcome.best.validation_top1:.1%}")
+        if outcome.unreadable:
+            raise PstnError(f"{out} is usable, but {outcome.unreadable} photos, named above, could not be read.")

@@ -59,11 +59,17 @@ def _subfolders(root: Path) -> list[Path]:
 
 def _class_folders(root: Path, part: Part | None) -> list[Photo]:
     photos = []
+    if loose := [
+        path for path in root.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and not is_clutter(path.name)
+    ]:
+        logger.warning("%d photos, such as %s, are in no class folder, and are left out.", len(loose), min(loose))
     for folder in _subfolders(root):
         files = walk_files(folder, lambda error: logger.warning("Left out: %s", error))
         paths = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
         if not paths:
             logger.warning("%s holds no photos, and is left out.", folder)
+        if len(inner := {path.parent for path in paths}) > 1 and folder not in inner:
+            logger.warning("The %d folders in %s count as the one class %s.", len(inner), folder, folder.name)
         # macOS decomposes accents in names, and an archive may have left bytes that are not text.
         label = unicodedata.normalize("NFC", folder.name).encode(errors="replace").decode()
         photos += [Photo(path, label, part) for path in paths]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from pstn.runtime.arrays import Pixels
+from pstn.runtime.batching import batched
 from pstn.runtime.errors import PstnError, UnreadableInputError
 from pstn.runtime.images import fit_square, read_image
 from pstn.train.data.layouts import Photo
@@ -54,7 +55,9 @@ def load_photos(photos: Sequence[Photo], classes: Sequence[str], size: int) -> P
 
     labels = []
     with tempfile.TemporaryFile() as file, ThreadPoolExecutor(_DECODING_THREADS) as pool:
-        decoded = zip(known, pool.map(decode, known), strict=True)
+        # A few at a time, so that a slow or full disk does not leave them all waiting in memory.
+        images = (image for some in batched(known, 16 * _DECODING_THREADS) for image in pool.map(decode, some))
+        decoded = zip(known, images, strict=True)
         for photo, image in tqdm(decoded, "Reading photos", len(known), leave=False, disable=None):
             if image is not None:
                 file.write(image.tobytes())

@@ -41,6 +41,9 @@ class Collection:
         photos: dict[str, Photo] = {}
         for photo in find_photos(root):
             try:
+                if not photo.path.stat().st_size:
+                    logger.warning("%s is empty, and is left out.", photo.path)
+                    continue
                 digest = sha256_of(photo.path)[:16]
             except OSError as error:
                 logger.warning("%s is left out: %s.", photo.path, error.strerror)
@@ -116,6 +119,8 @@ def held_out_photos(collection: Collection, split: Split, part: Part, fold: int 
         photos = collection.select(stored)
         if missing := len(stored) - len(photos):
             logger.warning("%d of the model's %d %s photos are gone or changed.", missing, len(stored), part)
+        if added := len(collection.photos.keys() - {*split.train, *split.validation, *split.test}):
+            logger.warning("%d photos are not in the model's split, and are not used. Train again for them.", added)
     else:
         given, _ = collection.given_parts(fold)
         unusable = {*split.train, *(split.validation if part == "test" else split.test)}

@@ -10,11 +10,10 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import PurePath
 
-from pstn.runtime.night.health import GAP, is_gap
+from pstn.runtime.night.health import GAP, RECENT_INTERVALS, is_gap
 from pstn.runtime.reports.reading import StoredFrame
 
 SOUND, OUTAGE, UNREADABLE = "sound", "outage", "unreadable"
-_RECENT_INTERVALS = 16
 
 
 @dataclass(slots=True)
@@ -60,7 +59,7 @@ def efforts(frames_by_time: Iterable[StoredFrame]) -> list[Effort]:
 def _effort(night: date | None, frames: Iterable[StoredFrame]) -> Effort:
     effort = Effort(night)
     current: Stretch | None = None
-    intervals: deque[float] = deque(maxlen=_RECENT_INTERVALS)
+    intervals: deque[float] = deque(maxlen=RECENT_INTERVALS)
 
     def begin(state: str, start: datetime | None, note: str = "") -> Stretch:
         effort.stretches.append(Stretch(state, start, start, note=note))
