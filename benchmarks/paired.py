@@ -39,7 +39,8 @@ def main(ours: Path, theirs: Path | None = None) -> None:
     for name, outcomes in first.items() if "plain" in first else ():
         if name != "plain":
             print(f"{name} against plain: {difference(outcomes, first['plain'])}")
-    for name, outcomes in read(theirs).items() if theirs else ():
+    second = read(theirs) if theirs else {}
+    for name, outcomes in ((name, second[name]) for name in first if name in second):
         common = outcomes.keys() & first[name].keys()
         pair = ({trial: one[trial] for trial in common} for one in (first[name], outcomes))
         print(f"{name}, {len(common)} trials, against {theirs}: {difference(*pair)}")
