@@ -28,7 +28,7 @@ LEFT_OUT_SPECIES = 20
 # Model-labelled before any was scored: places among the sorted trap crops that are moths, or may be.
 MOTHS_OR_UNCLEAR = {0, 7, 14, 18, 33, 36, 38, 44, 45, 49, 56}
 LARGE = 0.04
-"""Of the frame's width. Nearly all insects above it in these frames are moths."""
+"""Of the frame's width. Most insects above it in these frames are moths."""
 
 
 def lay_out(collection: Collection, folder: Path) -> None:
