@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands at the usual size and at ten times that, with a tiny model.
 
-python -m benchmarks.scale
+python -m benchmarks.scale    # needs GNU time
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime, timedelta
@@ -33,13 +32,13 @@ Jobs = Iterator[tuple[str, str]]
 
 def cost(line: str) -> str:
     command, *words = line.split()
-    began = time.perf_counter()
-    with Path("log").open("w") as log:
-        run = subprocess.Popen([Path(sys.executable).with_name(command), *words], stdout=subprocess.DEVNULL, stderr=log)
-        _, status, usage = os.wait4(run.pid, 0)
-    if status:
-        sys.exit(f"{line} failed: {Path('log').read_text()[-2000:]}")
-    return f"{time.perf_counter() - began:.1f} s | {usage.ru_maxrss >> 10} MB"
+    # A direct child would inherit this process's peak memory as its own.
+    timed = ["time", "--format", "%e %M", str(Path(sys.executable).with_name(command)), *words]
+    run = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=False)
+    if run.returncode:
+        sys.exit(f"{line} failed: {run.stderr[-2000:]}")
+    seconds, kilobytes = run.stderr.split()[-2:]
+    return f"{float(seconds):.1f} s | {int(kilobytes) >> 10} MB"
 
 
 def training(classes: int) -> Jobs:
