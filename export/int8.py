@@ -11,7 +11,8 @@ from collections import Counter, defaultdict
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType, TensorsData
+from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
+from onnxruntime.quantization.calibrate import TensorsData
 
 from pstn.calibration.ranges import magnitudes
 from pstn.export.graph import BACKBONE_INPUT, backbone_nodes

@@ -8,7 +8,7 @@ cd "$scratch"
 git clone --quiet "$checkout" source
 cp -r source/tests/format_1/* .
 install() { "$python" -m venv "$1" && "$1/bin/pip" install --quiet --no-compile "$2"; }
-names_a_moth() { "$1/bin/pstn-infer" --model equivariant.pstn --timezone UTC --db "$1.sqlite" frames | grep -m 1 narrow_red; }
+names_a_moth() { "$1/bin/pstn-infer" --model equivariant.pstn --timezone UTC --db "$1.sqlite" frames | grep --count narrow_red; }
 
 install builder build
 builder/bin/python -m build --outdir dist source >/dev/null
@@ -24,7 +24,7 @@ if node/bin/python -c 'import torch' 2>/dev/null; then exit 1; fi
 install vino "$(echo dist/*.tar.gz)[openvino]"
 names_a_moth vino
 
-install workstation "pstn[train,export,cpu] @ git+file://$scratch/source"
+install workstation "pstn[train,export,cpu] @ git+file://localhost$scratch/source"
 PYTHONPATH=source workstation/bin/python -c \
     'from pathlib import Path; from examples.drawn_moths import draw_folder; draw_folder(Path("photos"), 10, 0)'
 workstation/bin/pstn-train --data photos --out new.pt --recipe source/examples/demo.toml --method augmented --epochs 1
