@@ -40,8 +40,8 @@ def test_a_library_that_does_not_load_is_one_message(tmp_path):
     assert "(libGL.so.1: no such file). Run pstn-doctor" in err
 
 
-def test_a_node_needs_no_torch(bundle, photos):
-    arguments = ("--model", bundle, "--crops", photos / "narrow_red" / "0.png")
+def test_a_node_needs_no_torch(equivariant_bundle, photos):
+    arguments = ("--model", equivariant_bundle, "--crops", photos / "narrow_red" / "0.png")
     done = run_without(["torch", "timm", "onnx", "lightning"], "pstn-infer", *arguments)
     assert done.returncode == 0, done.stderr
     assert "narrow_red" in done.stdout.partition(": ")[2]

@@ -17,9 +17,9 @@ def infer(bundle, *arguments, status=0):
     return records(call("pstn-infer", "--model", bundle, "--format", "jsonl", *arguments, status=status).stdout)
 
 
-def test_a_crop_gives_the_documented_record(bundle, photos):
+def test_a_crop_gives_the_documented_record(equivariant_bundle, photos):
     path = photos / "narrow_red" / "0.png"
-    result = call("pstn-infer", "--model", bundle, "--format", "jsonl", "--crops", "--backend", "cpu", path)
+    result = call("pstn-infer", "--model", equivariant_bundle, "--format", "jsonl", "--crops", "--backend", "cpu", path)
     [record] = records(result.stdout)
     [detection] = record["detections"]
     assert record.items() >= {"source": str(path), "frame": 0, "time": None, "error": None}.items()
@@ -71,10 +71,10 @@ def test_a_truncated_video_gives_what_it_has_and_an_error(bundle, tmp_path):
     assert "of 10 frames" in last["error"]
 
 
-def test_csv_keeps_a_name_as_text(bundle, photos, tmp_path, monkeypatch):
+def test_csv_keeps_a_name_as_text(equivariant_bundle, photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(photos / "narrow_red" / "0.png", '=1+1,"x".png')
-    out = call("pstn-infer", "--model", bundle, "--crops", "--format", "csv", '=1+1,"x".png').stdout
+    out = call("pstn-infer", "--model", equivariant_bundle, "--crops", "--format", "csv", '=1+1,"x".png').stdout
     [row] = csv.DictReader(io.StringIO(out))
     assert (row["source"], row["label"], row["width"]) == ('\'=1+1,"x".png', "narrow_red", "1.0")
 

@@ -32,7 +32,8 @@ def built(gpu):
     return [precision for precision, _, _ in gpu.builds]
 
 
-def test_first_use_builds_an_fp16_engine_and_later_use_finds_it(own_bundle, photos, stand_in_gpu):
+def test_first_use_builds_an_fp16_engine_and_later_use_finds_it(equivariant_bundle, photos, tmp_path, stand_in_gpu):
+    own_bundle = shutil.copytree(equivariant_bundle, tmp_path / "own.pstn")
     for _ in range(2):
         result = call("pstn-infer", "--model", own_bundle, "--crops", photos / "narrow_red" / "0.png")
         assert "Backend: tensorrt (Stand-in GPU, TensorRT 10.3.0), precision: fp16" in result.stderr
