@@ -16,8 +16,8 @@ from PIL import Image
 
 from pstn.runtime import Classifier
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from pstn.runtime.bundle import Bundle
-from pstn.runtime.images import fit_square
+from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.io.images import fit_square
 
 PHOTOS, CALLS, STARTS = 120, 80, 3
 

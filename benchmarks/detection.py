@@ -16,8 +16,8 @@ import cv2
 import msgspec
 
 from pstn.runtime.detection.base import Box, Detector
-from pstn.runtime.detection.sheet import SheetDetector
-from pstn.runtime.images import read_image
+from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.io.images import read_image
 
 REQUIRED_LENGTH = 0.015
 SEQUENCES = ("denmark-2s", "ami-irregular")

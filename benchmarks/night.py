@@ -21,15 +21,15 @@ import cv2
 
 from examples.drawn_night import Night
 from pstn.runtime import Classifier
-from pstn.runtime.bundle import Bundle
-from pstn.runtime.detection.sheet import SheetDetector
-from pstn.runtime.images import read_image
-from pstn.runtime.naming import Namer
-from pstn.runtime.night.database import Setup, open_for_run
-from pstn.runtime.night.store import Store
-from pstn.runtime.night.watch import Memory, observe
+from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.classification.naming import Namer
+from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.io.images import read_image
 from pstn.runtime.sources.paths import read_paths
 from pstn.runtime.sources.timestamps import Timekeeper
+from pstn.runtime.store.database import Setup, open_for_run
+from pstn.runtime.store.writing import Store
+from pstn.runtime.watch import Memory, observe
 
 START = datetime(2025, 7, 1, 21)
 

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.backends.open_vino import load_openvino
-from pstn.runtime.bundle import Bundle
+from pstn.runtime.bundle.bundle import Bundle
 from pstn.train.checkpoint import Checkpoint
 
 ROUNDS = 7

@@ -16,12 +16,12 @@ from torchmetrics.functional.classification import binary_auroc
 
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import Floats, Pixels
-from pstn.runtime.bundle import Bundle
-from pstn.runtime.classifier import read_crops
+from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.classification.classifier import read_crops
+from pstn.runtime.classification.naming import Namer
 from pstn.runtime.detection.crops import cut_crop
-from pstn.runtime.detection.sheet import SheetDetector
-from pstn.runtime.images import read_image
-from pstn.runtime.naming import Namer
+from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.io.images import read_image
 from pstn.train.data.split import Collection, make_split
 
 LEFT_OUT_SPECIES = 20
@@ -57,11 +57,11 @@ def report(data: Path, collection: Collection, bundle: Bundle) -> None:
     classifier, namer = Classifier(bundle.path), Namer(bundle)
     threshold = bundle.manifest.calibration.unknown_threshold or np.inf
 
-    def strangeness(crops: Iterable[Pixels]) -> Floats:
-        return np.array([reading.strangeness for reading in read_crops(classifier, namer, crops)], np.float32)
+    def novelty(crops: Iterable[Pixels]) -> Floats:
+        return np.array([reading.novelty for reading in read_crops(classifier, namer, crops)], np.float32)
 
     test = collection.select(make_split(collection, 0, 0.1, 0).test)
-    known = strangeness(read_image(photo.path) for photo in test if photo.label in classifier.classes)
+    known = novelty(read_image(photo.path) for photo in test if photo.label in classifier.classes)
     print(f"known species: {(known > threshold).mean():.1%} of {len(known)} unknown")
     crops = sorted((data / "trap-crops").iterdir())
     groups: dict[str, Iterable[Pixels]] = {
@@ -72,12 +72,12 @@ def report(data: Path, collection: Collection, bundle: Bundle) -> None:
         "bare sheet": bare_sheet(read_image(data / "frames" / "stills" / "empty-sheet.jpg")),
     }
     for name, images in groups.items():
-        if len(found := strangeness(images)):
+        if len(found := novelty(images)):
             scores = torch.tensor(np.concatenate([known, found]))
             area = binary_auroc(scores / scores.max(), torch.arange(len(scores)) >= len(known))
             print(f"{name}: {(found > threshold).mean():.1%} of {len(found)} unknown, AUROC {area:.3f}")
     for path in [*sorted((data / "frames" / "stills").iterdir()), max((data / "frames" / "denmark-2s").iterdir())]:
-        found = strangeness(large_insects(path))
+        found = novelty(large_insects(path))
         print(f"{path.parent.name}/{path.name}: {(found > threshold).sum()} of {len(found)} large insects unknown")
 
 

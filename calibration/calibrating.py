@@ -12,14 +12,14 @@ import torch
 
 from pstn.calibration.centres import fit_centres
 from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_temperature
-from pstn.runtime.bundle import Calibration
+from pstn.runtime.bundle.bundle import Calibration
+from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.errors import PstnError
-from pstn.runtime.unknown import Centres
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection, held_out_photos
 from pstn.train.evaluation.pictures import draw_reliability
-from pstn.train.evaluation.scoring import answer_test_set, answer_validation, with_strangeness
+from pstn.train.evaluation.scoring import answer_test_set, answer_validation, with_novelty
 from pstn.train.fitting.probe import view_features
 from pstn.train.model.eager import best_device
 from pstn.train.model.network import Model
@@ -38,7 +38,7 @@ def calibrate(path: Path, data: Path, keep: float, diagram: Path) -> Calibration
     photos = load_photos(held_out, checkpoint.classes, checkpoint.model.recipe.input_size)
     # They depend on the training photos alone, so those of an earlier calibration still hold.
     centres = (checkpoint.centres or _centres(eager.model, checkpoint, collection)) if keep < 1 else None
-    answer = with_strangeness(eager, centres)
+    answer = with_novelty(eager, centres)
     answers = answer_validation(answer, photos)
     temperature, threshold = fit_temperature(answers), None
     tempered = at_temperature(answers, temperature)
@@ -50,7 +50,7 @@ def calibrate(path: Path, data: Path, keep: float, diagram: Path) -> Calibration
     if centres:
         # Crops from a trap are poorer than photos, and the share to keep should hold for them too.
         degraded = answer_test_set(answer, photos, "degraded", 1)
-        threshold = float(np.quantile([*answers.strangeness, *degraded.strangeness], keep, method="higher"))
+        threshold = float(np.quantile([*answers.novelty, *degraded.novelty], keep, method="higher"))
     calibration = Calibration(temperature, threshold, keep)
     replace(checkpoint, calibration=calibration, centres=centres).save(path)
     draw_reliability({"before": answers, "after": tempered}, diagram)

@@ -1,4 +1,4 @@
-"""Where each class lies among the features, from which a crop's strangeness is measured."""
+"""Where each class lies among the features, from which a crop's novelty is measured."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from pstn.runtime.unknown import Centres
+from pstn.runtime.bundle.novelty import Centres
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.model.network import Head
 

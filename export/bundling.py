@@ -12,21 +12,21 @@ import msgspec
 import numpy as np
 import onnx
 
+from pstn.export.fp16 import largest_values, to_half
 from pstn.export.gate import BATCH_SIZES, pass_accuracy_gate, pass_gate, warn_if_uniform, without_ties
 from pstn.export.graph import trace_graph
-from pstn.export.half import largest_values, to_half
+from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
-from pstn.export.traps import refuse_traps
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle import CENTRES, GRAPHS, MANIFEST, REFERENCE, SPLIT, Manifest, Reference
+from pstn.runtime.bundle.bundle import CENTRES, GRAPHS, MANIFEST, REFERENCE, SPLIT, Manifest, Reference
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import replacing_folder, sha256_of
-from pstn.runtime.folders import contents
+from pstn.runtime.io.files import replacing_folder, sha256_of
+from pstn.runtime.io.folders import contents
 from pstn.runtime.settings import FLOAT_PRECISIONS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, held_out_photos
-from pstn.train.data.trials import upright_and_turned
+from pstn.train.data.test_views import upright_and_turned
 from pstn.train.model.network import DEFAULT_NOISE_SEED
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def export_bundle(
         for precision in dict.fromkeys(precisions):
             path = draft / GRAPHS[precision]
             onnx.save(_in_precision(graph, precision, images), path)
-            refuse_traps(path, samples_image=recipe.parts.canonicalizes)
+            check_graph(path, samples_image=recipe.parts.canonicalizes)
             parity[precision] = pass_gate(path, precision, eager, reference)
             if precision == "int8":
                 assert validation is not None

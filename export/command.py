@@ -42,7 +42,7 @@ def main(
         raise click.UsageError("--precision int8 is gated on the accuracy of validation photos. Pass --data.")
 
     from pstn.export.bundling import export_bundle
-    from pstn.runtime.classifier import Classifier
+    from pstn.runtime.classification.classifier import Classifier
 
     out = out or checkpoint.parent / f"{checkpoint.stem}.pstn"
     export_bundle(checkpoint, out, precisions or FLOAT_PRECISIONS, samples, seed, data)

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pstn.runtime.agreement import GEOMETRY_ONLY, LIMITS, run_at_sizes
 from pstn.runtime.arrays import Outputs, Pixels, select_outputs
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from pstn.runtime.bundle import Reference
+from pstn.runtime.bundle.bundle import Reference
+from pstn.runtime.bundle.parity import GEOMETRY_ONLY, LIMITS, run_at_sizes
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.data.photos import Photos
 from pstn.train.evaluation.parity import top1_fault

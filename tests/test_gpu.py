@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 from pstn.runtime import Classifier, PstnError
-from pstn.runtime.agreement import LIMITS, measure_gaps
 from pstn.runtime.arrays import select_outputs
 from pstn.runtime.backends.trt.gpu import Gpu
 from pstn.runtime.backends.trt.library import load_tensorrt
-from pstn.runtime.bundle import Bundle
+from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.parity import LIMITS, measure_gaps
 from tests.helpers import call
 
 pytestmark = pytest.mark.gpu

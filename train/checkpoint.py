@@ -12,10 +12,10 @@ import msgspec
 import torch
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle import Calibration
+from pstn.runtime.bundle.bundle import Calibration
+from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.errors import PstnError, refuse_newer_format
-from pstn.runtime.files import replacing_file
-from pstn.runtime.unknown import Centres
+from pstn.runtime.io.files import replacing_file
 from pstn.train.data.split import Split
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import DEFAULT_NOISE_SEED, Model

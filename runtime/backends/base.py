@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from pstn.runtime.agreement import Gaps, measure_gaps, run_at_sizes
 from pstn.runtime.arrays import Outputs, Pixels, select_outputs
-from pstn.runtime.bundle import Reference
+from pstn.runtime.bundle.bundle import Reference
+from pstn.runtime.bundle.parity import Gaps, measure_gaps, run_at_sizes
 from pstn.runtime.errors import WrongAnswersError
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pstn.runtime.backends.base import Backend, checked
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, try_provider
 from pstn.runtime.backends.open_vino import OpenVinoBackend
 from pstn.runtime.backends.trt.engines import open_engine
-from pstn.runtime.bundle import Bundle
+from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError, WrongAnswersError
 from pstn.runtime.settings import BACKENDS, Capacity
 

@@ -8,7 +8,7 @@ import click
 
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
-from pstn.runtime.files import real_path
+from pstn.runtime.io.files import real_path
 
 
 def _resolution(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -80,7 +80,7 @@ def main(paths: tuple[Path, ...], camera: str | None, build_engine: bool, **flag
     if (drawn := flags["save_frames"]) and any(real_path(drawn).is_relative_to(real_path(path)) for path in paths):
         raise click.UsageError("--save-frames is inside the input, and its pictures would be counted. Name another.")
 
-    from pstn.runtime.inference import Job, provision, run
+    from pstn.runtime.commands.inference import Job, provision, run
 
     job = Job(paths, camera, **flags)
     if build_engine:

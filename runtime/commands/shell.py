@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from pstn.runtime.errors import PstnError, Stopped
-from pstn.runtime.files import discard_output
+from pstn.runtime.io.files import discard_output
 
 _EXTRAS = {
     # Not cv2: on a Jetson it must be the system's, as pstn-doctor explains.

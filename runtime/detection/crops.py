@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box
-from pstn.runtime.images import pad_with_sheet
+from pstn.runtime.io.images import pad_with_sheet
 
 # Boxes hug the body and wings, and training photos leave room for the antennae.
 _MARGIN = 1.15

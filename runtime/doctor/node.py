@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
 
-from pstn.runtime.bundle import Bundle, default_bundle_path
+from pstn.runtime.bundle.bundle import Bundle, default_bundle_path
 from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.doctor.probes import PROBES, probe
 from pstn.runtime.errors import PstnError

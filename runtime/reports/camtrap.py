@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.records import csv_text
+from pstn.runtime.output.records import csv_text
 from pstn.runtime.reports.deployment import Deployment
 from pstn.runtime.reports.reading import StoredFrame, Survey, Visit, species_name, timestamp
 

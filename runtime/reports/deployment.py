@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import read_toml
+from pstn.runtime.io.files import read_toml
 
 _DESIGNS = ("opportunistic", "targeted", "experimental", "simpleRandom", "systematicRandom", "clusteredRandom")
 _READ_AS_MISSING = ("", "NA", "NaN", "nan")

@@ -13,11 +13,11 @@ from typing import Any
 
 import msgspec
 
+from pstn.runtime.classification.naming import Candidate
 from pstn.runtime.detection.base import Box
-from pstn.runtime.naming import Candidate
-from pstn.runtime.night.database import Setup
-from pstn.runtime.night.health import GAP
 from pstn.runtime.reports.deployment import Deployment
+from pstn.runtime.sources.health import GAP
+from pstn.runtime.store.database import Setup
 
 _BOX_DIGITS = 6
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pstn.runtime.records import csv_text
+from pstn.runtime.output.records import csv_text
 from pstn.runtime.reports.reading import Survey, Visit, species_name, timestamp
 
 _BYTE_ORDER_MARK = "\ufeff"

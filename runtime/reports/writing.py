@@ -7,15 +7,15 @@ import re
 from pathlib import Path
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import real_path, replacing_file, replacing_folder
-from pstn.runtime.folders import contents
-from pstn.runtime.night.database import open_for_report
+from pstn.runtime.io.files import real_path, replacing_file, replacing_folder
+from pstn.runtime.io.folders import contents
 from pstn.runtime.reports import camtrap
 from pstn.runtime.reports.deployment import read_deployment
 from pstn.runtime.reports.megadetector import megadetector_json
 from pstn.runtime.reports.page.rendering import page_html
 from pstn.runtime.reports.reading import Survey
 from pstn.runtime.reports.spreadsheet import visits_csv
+from pstn.runtime.store.database import open_for_report
 
 logger = logging.getLogger(__name__)
 

@@ -25,3 +25,7 @@ class Frame:
     frame_rate: float | None = None
     key: str | None = None
     """Names its file in a way that survives moving the folder. None from a camera, or where no file opened."""
+    faults: tuple[str, ...] = ()
+    """What the source knows to be wrong with the pixels: `health.DAMAGED`, `health.RESIZED`."""
+    jpeg: bytes | None = None
+    """The frame as a camera sent it, where that was a JPEG."""

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from pstn.runtime.errors import UnreadableInputError
-from pstn.runtime.folders import is_clutter, walk_files
-from pstn.runtime.images import IMAGE_SUFFIXES, read_image
+from pstn.runtime.io.folders import is_clutter, walk_files
+from pstn.runtime.io.images import IMAGE_SUFFIXES, read_image
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.sources.timestamps import Timekeeper
 from pstn.runtime.sources.video import VIDEO_SUFFIXES, read_video

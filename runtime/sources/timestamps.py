@@ -14,7 +14,7 @@ import tzlocal
 from PIL import ExifTags, Image
 
 from pstn.runtime.errors import PstnError, UnreadableInputError
-from pstn.runtime.images import open_image
+from pstn.runtime.io.images import open_image
 
 logger = logging.getLogger(__name__)
 

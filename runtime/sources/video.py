@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cv2
 
-from pstn.runtime.images import MAX_PIXELS
+from pstn.runtime.io.images import MAX_PIXELS
 from pstn.runtime.sources.capture import retrieve_rgb, silence_capture_logs
 from pstn.runtime.sources.frame import Frame
 

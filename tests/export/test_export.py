@@ -11,13 +11,13 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from pstn.export import bundling
+from pstn.export.fp16 import largest_values, to_half
 from pstn.export.gate import pass_gate
 from pstn.export.graph import trace_graph
-from pstn.export.half import largest_values, to_half
-from pstn.export.traps import find_traps
+from pstn.export.graph_checks import find_faults
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import pose_angle
-from pstn.runtime.bundle import Bundle, Calibration, Reference
+from pstn.runtime.bundle.bundle import Bundle, Calibration, Reference
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.checkpoint import Checkpoint
 from tests.helpers import ROOT, SMALL_SWIN, call, write_recipe
@@ -211,7 +211,7 @@ def halve_grid(model):
 )
 def test_each_trap_is_found(bundle, spoil, message):
     sound = onnx.load(bundle / "model.fp16.onnx")
-    assert not list(find_traps(sound, samples_image=True))
+    assert not list(find_faults(sound, samples_image=True))
     spoiled = copy.deepcopy(sound)
     spoil(spoiled)
-    assert message in "; ".join(find_traps(spoiled, samples_image=True))
+    assert message in "; ".join(find_faults(spoiled, samples_image=True))

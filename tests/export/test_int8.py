@@ -11,7 +11,7 @@ from pstn.export import bundling, int8
 from pstn.export.graph import BACKBONE_INPUT, ancestors, trace_graph
 from pstn.runtime import Classifier
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from pstn.runtime.bundle import Bundle
+from pstn.runtime.bundle.bundle import Bundle
 from pstn.train.checkpoint import Checkpoint
 from tests.helpers import call
 from tests.nvidia_builder import builder_for_a40

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from pstn.runtime.bundle import Bundle
+from pstn.runtime.bundle.bundle import Bundle
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.choices import METHODS
 from tests.helpers import call, write_recipe

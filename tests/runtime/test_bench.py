@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pstn.runtime.timing.profile import stage_shares
+from pstn.runtime.bench.profile import stage_shares
 from tests.helpers import call
 
 

@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from pstn.runtime import Classifier, PstnError, files
-from pstn.runtime.files import replacing_file, replacing_folder
+from pstn.runtime import Classifier, PstnError
+from pstn.runtime.io import files
+from pstn.runtime.io.files import replacing_file, replacing_folder
 
 
 def edit_manifest(bundle, **changes):

@@ -8,9 +8,9 @@ from pathlib import Path
 import cv2
 import pytest
 
-from pstn.runtime.sources import address
-from pstn.runtime.sources.address import open_capture, without_secrets
-from pstn.runtime.sources.camera import Camera, CameraSettings
+from pstn.runtime.sources.camera import address
+from pstn.runtime.sources.camera.address import open_capture, without_secrets
+from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from tests.helpers import finish, start
 from tests.runtime.scenes import LoopbackCamera, scene
 

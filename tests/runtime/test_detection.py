@@ -12,8 +12,8 @@ import pytest
 from benchmarks.detection import read_labels, tally
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box
-from pstn.runtime.detection.sheet import SheetDetector
-from pstn.runtime.images import read_image
+from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.io.images import read_image
 
 FRAMES = Path(__file__).parents[3] / "shared" / "data" / "frames"
 needs_frames = pytest.mark.skipif(not FRAMES.is_dir(), reason=f"no real frames at {FRAMES}")

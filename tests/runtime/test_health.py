@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from pstn.runtime.images import read_image
-from pstn.runtime.night.health import is_gap, picture_faults
+from pstn.runtime.io.images import read_image
+from pstn.runtime.sources.health import is_gap, picture_faults
 from tests.helpers import REAL_DATA, needs_real_data
 from tests.runtime.scenes import scene
 

@@ -4,11 +4,11 @@ import pytest
 from PIL import Image
 
 from examples.drawn_moths import draw_photo
-from pstn.runtime import images
 from pstn.runtime.detection.base import Box
 from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.errors import UnreadableInputError
-from pstn.runtime.images import fit_square, read_image
+from pstn.runtime.io import images
+from pstn.runtime.io.images import fit_square, read_image
 from tests.helpers import REAL_DATA, needs_real_data
 
 PHOTO = cv2.GaussianBlur(draw_photo("spotted_green", np.random.default_rng(0), 30), (0, 0), 1.5)[:, 8:88]

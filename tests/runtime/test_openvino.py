@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pstn.runtime import Classifier, PstnError
-from pstn.runtime.bundle import Bundle, Reference
-from pstn.runtime.files import sha256_of
+from pstn.runtime.bundle.bundle import Bundle, Reference
+from pstn.runtime.io.files import sha256_of
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

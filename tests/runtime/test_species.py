@@ -1,7 +1,7 @@
 import pytest
 
 from pstn.runtime import PstnError
-from pstn.runtime.species import read_species
+from pstn.runtime.classification.species import read_species
 
 CLASSES = ("noctua", "noctua_comes", "noctua_pronuba", "xestia_c-nigrum")
 

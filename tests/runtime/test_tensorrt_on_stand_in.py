@@ -13,7 +13,7 @@ import pytest
 from pstn.export import bundling
 from pstn.runtime import Classifier, PstnError
 from pstn.runtime.backends.selection import open_backend
-from pstn.runtime.bundle import Bundle
+from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.settings import Capacity
 from tests.helpers import STAND_IN_GPU, call, finish, start
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from examples.drawn_night import Night
+from pstn.runtime.classification.evidence import Evidence
+from pstn.runtime.classification.naming import Reading
 from pstn.runtime.detection.base import Box
-from pstn.runtime.detection.sheet import SheetDetector
-from pstn.runtime.naming import Reading
-from pstn.runtime.night.evidence import Evidence
-from pstn.runtime.night.looks import Look, has_changed, look_at
-from pstn.runtime.night.tracking import link
+from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.sources.paths import read_paths
 from pstn.runtime.sources.timestamps import Timekeeper
+from pstn.runtime.tracking.appearance import Look, has_changed, look_at
+from pstn.runtime.tracking.linking import link
 from tests.helpers import REAL_DATA, needs_real_data
 from tests.runtime.scenes import scene
 
@@ -111,5 +111,5 @@ def test_a_whole_view_outweighs_one_cut_by_the_edge():
     cut = Evidence().with_view(Reading(np.float32([0.9, 0.1]), 0, 7), Box(0, 0.5, 0.1, 0.1), b"")
     both = cut.with_view(Reading(np.float32([0.3, 0.7]), 0, 1), Box(0.2, 0.5, 0.1, 0.1), b"")
     assert both.reading().probabilities == pytest.approx([0.4, 0.6])
-    assert both.reading().strangeness == pytest.approx(2)
+    assert both.reading().novelty == pytest.approx(2)
     assert both.best_quality > cut.best_quality

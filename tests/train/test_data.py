@@ -11,7 +11,7 @@ from pstn.train.data.augmentation import TrainingViews
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.posing import show_in_pose
 from pstn.train.data.split import Collection, held_out_photos, make_split
-from pstn.train.data.trials import trials
+from pstn.train.data.test_views import trials
 from pstn.train.recipe import Recipe
 
 

@@ -12,9 +12,9 @@ from PIL import Image
 from examples.drawn_moths import SPECIES, draw_folder, draw_sheet, draw_specimen, place
 from pstn.export.gate import without_ties
 from pstn.runtime import Classifier
-from pstn.runtime.agreement import LIMITS
 from pstn.runtime.arrays import pose_angle
-from pstn.runtime.bundle import Reference
+from pstn.runtime.bundle.bundle import Reference
+from pstn.runtime.bundle.parity import LIMITS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection

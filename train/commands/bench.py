@@ -23,11 +23,11 @@ def main(model: Path, backend: str, precision: str | None, repeats: int, max_bat
     """Time MODEL, a bundle or a checkpoint, on each backend and precision that works on this node."""
     options.refuse_bundle_flags(model, backend=backend != "auto", precision=precision)
 
-    from pstn.runtime.timing.measuring import measure_in_new_process
-    from pstn.runtime.timing.survey import as_lines, time_bundle
+    from pstn.runtime.bench.measuring import measure_in_new_process
+    from pstn.runtime.bench.survey import as_lines, time_bundle
 
     if model.is_file():
-        from pstn.train.evaluation.subjects import timed_checkpoint
+        from pstn.train.evaluation.predictors import timed_checkpoint
 
         results, skipped = (
             [measure_in_new_process(partial(timed_checkpoint, model, max_batch), repeats)],

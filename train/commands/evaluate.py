@@ -8,7 +8,7 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import replacing_file
+from pstn.runtime.io.files import replacing_file
 from pstn.train.choices import ORBIT, TEST_SETS
 
 
@@ -42,30 +42,30 @@ def main(
     """Score MODEL, a checkpoint or a bundle, on photos that it has not seen."""
     options.refuse_bundle_flags(model, against=against, backend=backend != "auto", precision=precision)
 
-    from pstn.runtime.bundle import Bundle
+    from pstn.runtime.bundle.bundle import Bundle
     from pstn.train.evaluation.parity import compare, eager_twin
+    from pstn.train.evaluation.predictors import open_predictor
     from pstn.train.evaluation.scoring import answer_test_set
-    from pstn.train.evaluation.subjects import open_subject
     from pstn.train.evaluation.summary import as_csv, as_lines, summarize
 
     test_sets, parity = test_sets or TEST_SETS, None
-    with open_subject(model, backend, precision) as subject:
-        photos = subject.test_photos(data, fold)
+    with open_predictor(model, backend, precision) as predictor:
+        photos = predictor.test_photos(data, fold)
         if against:
-            answers, parity = compare(subject, eager_twin(against, Bundle.open(model)), photos, test_sets, turns)
+            answers, parity = compare(predictor, eager_twin(against, Bundle.open(model)), photos, test_sets, turns)
         else:
-            answers = {name: answer_test_set(subject.answer, photos, name, turns) for name in test_sets}
+            answers = {name: answer_test_set(predictor.answer, photos, name, turns) for name in test_sets}
         if pictures:
             from pstn.train.evaluation.pictures import draw_accuracy_by_angle, draw_poses
 
             pictures.mkdir(parents=True, exist_ok=True)
-            draw_poses(subject, photos, pictures / "poses.png")
+            draw_poses(predictor, photos, pictures / "poses.png")
             draw_accuracy_by_angle(answers, pictures / "accuracy-by-angle.png")
-    summary = summarize(subject, photos, answers, parity)
+    summary = summarize(predictor, photos, answers, parity)
     click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
     if answers_file:
         with replacing_file(answers_file) as draft:
-            draft.write_bytes(as_csv(subject.classes, answers).encode("utf-8-sig"))
+            draft.write_bytes(as_csv(predictor.classes, answers).encode("utf-8-sig"))
     if parity and parity.fault:
         raise PstnError(f"Parity failed: {parity.fault}. Export {against} again, or use --precision fp32.")
     if photos.unreadable:

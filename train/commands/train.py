@@ -35,7 +35,7 @@ def main(data: Path, out: Path, recipe: str, fold: int | None, resume: bool, **o
         logger.warning("%s draws no poses, so --samples is ignored.", chosen.method)
 
     from pstn.train.data.split import Collection
-    from pstn.train.fitting.team import joined_team
+    from pstn.train.fitting.distributed import joined_team
     from pstn.train.fitting.training import train
 
     with joined_team() as team:

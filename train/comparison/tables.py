@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pstn.runtime.records import csv_text
+from pstn.runtime.output.records import csv_text
 from pstn.train.comparison.plan import Group, Row, run_name
 from pstn.train.comparison.runs import PAPERS_SETS, Result
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from pstn.runtime.arrays import Floats, Pixels
-from pstn.runtime.images import fit_square
+from pstn.runtime.io.images import fit_square
 from pstn.train.data.degradation import LOOSEST_OFFSET, degrade, loose_box
 from pstn.train.data.photos import Photos
 from pstn.train.data.posing import pack_pose, show_in_pose

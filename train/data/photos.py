@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.batching import batched
 from pstn.runtime.errors import PstnError, UnreadableInputError
-from pstn.runtime.images import fit_square, read_image
+from pstn.runtime.io.batching import batched
+from pstn.runtime.io.images import fit_square, read_image
 from pstn.train.data.layouts import Photo
 
 logger = logging.getLogger(__name__)

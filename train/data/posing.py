@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pstn.runtime.arrays import Floats, Pixels
-from pstn.runtime.images import sheet_colour
+from pstn.runtime.io.images import sheet_colour
 from pstn.train.geometry import Pose
 
 

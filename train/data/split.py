@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import sha256_of
+from pstn.runtime.io.files import sha256_of
 from pstn.train.data.layouts import Part, Photo, find_photos
 
 logger = logging.getLogger(__name__)

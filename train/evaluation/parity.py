@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pstn.runtime.agreement import GEOMETRY_ONLY, INT8_TOP1_LIMIT, LIMITS, Gaps
-from pstn.runtime.bundle import Bundle
+from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.parity import GEOMETRY_ONLY, INT8_TOP1_LIMIT, LIMITS, Gaps
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos
+from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers, answers_of, trial_chunks
-from pstn.train.evaluation.subjects import Subject
 from pstn.train.model.eager import Eager, best_device
 
 
@@ -51,14 +51,14 @@ def eager_twin(path: Path, bundle: Bundle) -> Eager:
 
 
 def compare(
-    subject: Subject, eager: Eager, photos: Photos, test_sets: Sequence[str], turns: int
+    predictor: Predictor, eager: Eager, photos: Photos, test_sets: Sequence[str], turns: int
 ) -> tuple[dict[str, Answers], Parity]:
     """The bundle's answers by test set, and how they differ from PyTorch's."""
     answers, differences, equal, gaps, ties = {}, {}, [], [], 0
     for test_set in test_sets:
         ours, theirs = [], []
         for chunk, pixels in trial_chunks(photos, test_set, turns):
-            found, expected = subject.answer(pixels), eager(pixels)
+            found, expected = predictor.answer(pixels), eager(pixels)
             gap, tied = eager.gaps(pixels, expected, found)
             gaps.append(gap)
             ties += tied
@@ -68,9 +68,9 @@ def compare(
         differences[test_set] = answers[test_set].top1() - pytorch.top1()
         equal.append(answers[test_set].named() == pytorch.named())
     worst = Gaps(*np.max([(gap.pose, gap.features, gap.probabilities) for gap in gaps], axis=0).tolist())
-    limit, fault = None, worst.fault(LIMITS.get(subject.precision, GEOMETRY_ONLY))
-    if subject.precision in LIMITS:
-        limit = LIMITS[subject.precision].probabilities
+    limit, fault = None, worst.fault(LIMITS.get(predictor.precision, GEOMETRY_ONLY))
+    if predictor.precision in LIMITS:
+        limit = LIMITS[predictor.precision].probabilities
     else:
         fault = fault or top1_fault(-float(np.mean(list(differences.values()))))
     share = float(np.concatenate(equal).mean())

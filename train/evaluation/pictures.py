@@ -12,26 +12,26 @@ from matplotlib.figure import Figure
 from pstn.runtime.arrays import Outputs, pose_angle
 from pstn.train.choices import ORBIT
 from pstn.train.data.photos import Photos
-from pstn.train.data.trials import trials
+from pstn.train.data.test_views import trials
+from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers
 from pstn.train.evaluation.statistics import Reliability
-from pstn.train.evaluation.subjects import Subject
 from pstn.train.geometry import sample, square_grid
 
 _SPECIMENS = 8
 
 
-def draw_poses(subject: Subject, photos: Photos, path: Path) -> None:
+def draw_poses(predictor: Predictor, photos: Photos, path: Path) -> None:
     shown = np.linspace(0, len(photos) - 1, min(_SPECIMENS, len(photos))).astype(int)
     before = np.stack([trial.pixels for trial in trials(photos.pixels[shown], "loose", 1)])
-    outputs = subject.answer(before)
+    outputs = predictor.answer(before)
     images = torch.tensor(before).permute(0, 3, 1, 2).float()
-    after = sample(images, torch.tensor(outputs["pose"][:, :1]), square_grid(subject.input_size))
+    after = sample(images, torch.tensor(outputs["pose"][:, :1]), square_grid(predictor.input_size))
     figure = Figure((1.8 * len(shown), 5.8), layout="constrained")
     grid = figure.add_gridspec(3, len(shown))
     for column, photo in enumerate(shown):
         named = int(outputs["probabilities"][column].argmax())
-        titles = (subject.classes[photos.labels[photo]], f"→ {subject.classes[named]}")
+        titles = (predictor.classes[photos.labels[photo]], f"→ {predictor.classes[named]}")
         for row, picture in enumerate((before[column], after[column].permute(1, 2, 0).byte().numpy())):
             axes = figure.add_subplot(grid[row, column])
             axes.imshow(picture)

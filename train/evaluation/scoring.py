@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from pstn.runtime.arrays import Floats, Outputs, Pixels, pose_angle
-from pstn.runtime.batching import batched
-from pstn.runtime.unknown import Centres
+from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.io.batching import batched
 from pstn.train.data.photos import Photos
-from pstn.train.data.trials import Trial, trials
+from pstn.train.data.test_views import Trial, trials
 
 Answer = Callable[[Pixels], Outputs]
 """A checkpoint or a bundle: N×H×W×3 to its outputs."""
@@ -32,7 +32,7 @@ class Answers:
     """trials×classes"""
     angles: Floats
     """Degrees, as the model reports them."""
-    strangeness: Floats
+    novelty: Floats
     """0 where the model has no centres to measure it from."""
 
     @classmethod
@@ -53,10 +53,10 @@ class Answers:
         return float(-np.log(np.maximum(of_truth, 1e-30)).mean())
 
 
-def with_strangeness(answer: Answer, centres: Centres | None) -> Answer:
+def with_novelty(answer: Answer, centres: Centres | None) -> Answer:
     def extended(images: Pixels) -> Outputs:
         outputs = answer(images)
-        return outputs | {"strangeness": centres.strangeness(outputs["features"])} if centres else outputs
+        return outputs | {"novelty": centres.novelty(outputs["features"])} if centres else outputs
 
     return extended
 
@@ -70,11 +70,11 @@ def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[li
 
 def answers_of(chunk: list[Trial], photos: Photos, outputs: Outputs) -> Answers:
     shown, steps = np.array([(trial.photo, trial.step) for trial in chunk]).T
-    angles, strangeness = (
+    angles, novelty = (
         pose_angle(outputs["pose"][:, 0]),
-        outputs.get("strangeness", np.zeros(len(chunk), np.float32)),
+        outputs.get("novelty", np.zeros(len(chunk), np.float32)),
     )
-    return Answers(shown, steps, photos.labels[shown], outputs["probabilities"], angles, strangeness)
+    return Answers(shown, steps, photos.labels[shown], outputs["probabilities"], angles, novelty)
 
 
 def answer_test_set(answer: Answer, photos: Photos, test_set: str, turns: int) -> Answers:

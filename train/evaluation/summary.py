@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from pstn.runtime.records import csv_text
+from pstn.runtime.output.records import csv_text
 from pstn.train.choices import ORBIT
 from pstn.train.data.photos import Photos
 from pstn.train.evaluation.parity import Parity
+from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers
 from pstn.train.evaluation.statistics import (
     FOLLOWING_DEGREES,
@@ -21,13 +22,14 @@ from pstn.train.evaluation.statistics import (
     share_following,
     top5,
 )
-from pstn.train.evaluation.subjects import Subject
 
 _MOST_PAIRS, _MOST_PRINTED = 20, 5
 
 
-def summarize(subject: Subject, photos: Photos, answers: dict[str, Answers], parity: Parity | None) -> dict[str, Any]:
-    classes, pooled = subject.classes, Answers.join(list(answers.values()))
+def summarize(
+    predictor: Predictor, photos: Photos, answers: dict[str, Answers], parity: Parity | None
+) -> dict[str, Any]:
+    classes, pooled = predictor.classes, Answers.join(list(answers.values()))
     summary: dict[str, Any] = {
         "top1": {name: found.top1() for name, found in answers.items()},
         "top1_interval": {name: interval(per_photo(a.photos, a.correct())) for name, a in answers.items()},
@@ -41,11 +43,11 @@ def summarize(subject: Subject, photos: Photos, answers: dict[str, Answers], par
         "trials": {name: len(found.labels) for name, found in answers.items()},
         "photos": len(photos),
         "unreadable": photos.unreadable,
-        "backend": subject.backend,
-        "precision": subject.precision,
+        "backend": predictor.backend,
+        "precision": predictor.precision,
     }
-    if (threshold := subject.unknown_threshold) is not None:
-        summary["unknown"] = {name: float((found.strangeness > threshold).mean()) for name, found in answers.items()}
+    if (threshold := predictor.unknown_threshold) is not None:
+        summary["unknown"] = {name: float((found.novelty > threshold).mean()) for name, found in answers.items()}
     if "plain" in answers and any(found.angles.any() for found in answers.values()):
         # A shear turns an image too, so in that set the applied angle is not the one to follow.
         turned = {name: found for name, found in answers.items() if name not in ("plain", "sheared")}

@@ -25,9 +25,9 @@ from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import load_tensors, save_tensors
 from pstn.train.data.augmentation import TrainingViews, View
 from pstn.train.data.photos import Photos
+from pstn.train.fitting.distributed import Team
 from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import training_precision
-from pstn.train.fitting.team import Team
 from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import read_text, replacing_file
+from pstn.runtime.io.files import read_text, replacing_file
 from pstn.train.data.split import Split
 from pstn.train.recipe import Recipe
 

@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pstn.runtime.bundle import Calibration
+from pstn.runtime.bundle.bundle import Calibration
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, make_split
 from pstn.train.evaluation.scoring import answer_validation
+from pstn.train.fitting.distributed import Team
 from pstn.train.fitting.epochs import train_epochs
 from pstn.train.fitting.precision import training_precision
 from pstn.train.fitting.probe import prepare
 from pstn.train.fitting.run_folder import RunFolder, Score, last_epoch_path
-from pstn.train.fitting.team import Team
 from pstn.train.model.network import Model
 from pstn.train.recipe import Recipe
 

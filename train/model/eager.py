@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pstn.runtime.agreement import POSE_LIMIT, Gaps, measure_gaps
 from pstn.runtime.arrays import Floats, Outputs, Pixels, join_outputs
+from pstn.runtime.bundle.parity import POSE_LIMIT, Gaps, measure_gaps
 from pstn.train.model.network import Model
 
 

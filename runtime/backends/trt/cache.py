@@ -15,7 +15,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.files import replacing_file
+from pstn.runtime.io.files import replacing_file
 
 logger = logging.getLogger(__name__)
 

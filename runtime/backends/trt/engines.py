@@ -11,9 +11,9 @@ from pstn.runtime.backends.trt.building import EngineBuilder
 from pstn.runtime.backends.trt.cache import EngineSlot
 from pstn.runtime.backends.trt.gpu import Gpu
 from pstn.runtime.backends.trt.library import load_tensorrt
-from pstn.runtime.bundle import GRAPHS, Bundle
+from pstn.runtime.bundle.bundle import GRAPHS, Bundle
 from pstn.runtime.errors import WrongAnswersError
-from pstn.runtime.files import read_text
+from pstn.runtime.io.files import read_text
 from pstn.runtime.settings import Capacity
 
 logger = logging.getLogger(__name__)

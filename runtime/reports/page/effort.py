@@ -10,8 +10,8 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import PurePath
 
-from pstn.runtime.night.health import GAP, RECENT_INTERVALS, is_gap
 from pstn.runtime.reports.reading import StoredFrame
+from pstn.runtime.sources.health import GAP, RECENT_INTERVALS, is_gap
 
 SOUND, OUTAGE, UNREADABLE = "sound", "outage", "unreadable"
 

@@ -1,0 +1,96 @@
+"""Reading a written graph for what would build cleanly on a node, and then answer wrongly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto, helper
+
+from pstn.export.graph import BACKBONE_INPUT, ancestors, element_types
+from pstn.runtime.errors import PstnError
+
+_FORBIDDEN = {
+    "AffineGrid": "TensorRT does not support it",
+    **dict.fromkeys(("Attention", "MultiHeadAttention"), "fused attention has given wrong answers in TensorRT"),
+    **dict.fromkeys(("If", "Loop", "Scan"), "its subgraphs escape these checks"),
+    **dict.fromkeys(
+        (
+            "RandomNormal",
+            "RandomNormalLike",
+            "RandomUniform",
+            "RandomUniformLike",
+            "Bernoulli",
+            "Multinomial",
+        ),
+        "its noise is not frozen",
+    ),
+}
+_SAMPLING = {"mode": b"bilinear", "padding_mode": b"reflection", "align_corners": 0}
+_SAMPLING_DEFAULTS = {"mode": b"bilinear", "padding_mode": b"zeros", "align_corners": 0}
+
+
+def check_graph(path: Path, *, samples_image: bool) -> None:
+    found = list(find_faults(onnx.load(path, load_external_data=False), samples_image=samples_image))
+    if not found:
+        try:
+            onnx.checker.check_model(path, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            found.append(f"it is not valid ONNX ({error})")
+    if found:
+        raise PstnError(
+            f"{path.name} cannot be trusted on a node: {'; '.join(found[:5])}. "
+            "Export with the versions in constraints.txt, or train another backbone."
+        )
+
+
+def find_faults(model: onnx.ModelProto, *, samples_image: bool) -> Iterator[str]:
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    if opsets.get("") not in (17, 18):
+        yield f"its opset is {opsets.get('')}, where TensorRT may sample nearest-neighbour; it must be 17 or 18"
+    graph = model.graph
+    if any(tensor.data_location == TensorProto.EXTERNAL for tensor in graph.initializer):
+        yield "its weights are in another file"
+    yield from _interface_faults(graph)
+    yield from _op_faults(graph)
+    if samples_image and not any(node.op_type == "GridSample" for node in graph.node):
+        yield "it has no GridSample"
+    types = element_types(graph)
+    for position in sorted(ancestors(graph, BACKBONE_INPUT) | ancestors(graph, "pose")):
+        node = graph.node[position]
+        if any(types.get(name) == TensorProto.FLOAT16 for name in (*node.input, *node.output)):
+            yield f"{node.name} computes geometry in FP16"
+
+
+def _interface_faults(graph: onnx.GraphProto) -> Iterator[str]:
+    if [(value.name, value.type.tensor_type.elem_type) for value in graph.input] != [("image", TensorProto.UINT8)]:
+        yield "its one input must be `image`, in uint8"
+    for value in (*graph.input, *graph.output):
+        if value.type.tensor_type.shape.dim[0].HasField("dim_value"):
+            yield f"the batch size of `{value.name}` is frozen"
+    for value in graph.output:
+        if value.type.tensor_type.elem_type != TensorProto.FLOAT:
+            yield f"`{value.name}` is not float32"
+
+
+def _op_faults(graph: onnx.GraphProto) -> Iterator[str]:
+    types = element_types(graph)
+    producers = {name: node for node in graph.node for name in node.output}
+    for node in graph.node:
+        if node.op_type in _FORBIDDEN:
+            yield f"it has {node.op_type}, and {_FORBIDDEN[node.op_type]}"
+        elif node.domain not in ("", "ai.onnx"):
+            yield f"{node.domain}.{node.op_type} is not standard ONNX"
+        elif node.op_type not in ("Cast", "Shape") and any(types.get(n) == TensorProto.UINT8 for n in node.input):
+            yield f"{node.op_type} works on uint8, which TensorRT rejects"
+        elif node.op_type == "GridSample":
+            settings = _SAMPLING_DEFAULTS | {a.name: helper.get_attribute_value(a) for a in node.attribute}
+            if settings != _SAMPLING:
+                yield f"GridSample is not bilinear with reflection: {settings}"
+            if any(types.get(name) != TensorProto.FLOAT for name in node.input):
+                yield "GridSample's image and grid are not both FP32"
+        elif node.op_type == "ReduceMean" and types.get(node.input[0]) == TensorProto.FLOAT16:
+            source = producers.get(node.input[0])
+            if source is not None and source.op_type == "Pow":
+                yield "a normalization is split into Pow and ReduceMean, which overflows in FP16"

@@ -1,0 +1,69 @@
+"""Timing a bundle on every backend and in every precision that this node can run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from pstn.runtime.bench.measuring import PHOTO_SIDE, Measurement, Timed, measure_in_new_process
+from pstn.runtime.bench.profile import op_times, stage_shares
+from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.errors import PstnError
+from pstn.runtime.settings import BACKENDS
+
+logger = logging.getLogger(__name__)
+
+
+def time_bundle(
+    path: Path, backend: str, precision: str | None, max_batch: int, repeats: int
+) -> tuple[list[Measurement], dict[str, str]]:
+    """The measurements, and why each of the others could not be made."""
+    bundle, results, skipped = Bundle.open(path), [], {}
+    for file in bundle.manifest.hashes:
+        bundle.verified(file)
+    for name in BACKENDS[1:] if backend == "auto" else [backend]:
+        for one in [precision] if precision else bundle.precisions:
+            opener = partial(_opened, path, name, one, max_batch)
+            try:
+                # Any engine is built now, and is no part of the start-up that is measured.
+                with opener() as model:
+                    image = model.images[:1]
+                found = measure_in_new_process(opener, repeats)
+            except PstnError as error:
+                skipped[f"{name} in {one}"] = str(error)
+                continue
+            if name == "cpu":
+                shares = stage_shares(op_times(bundle.graph(one), one, image))
+                inside = {stage: share * found.stages_ms["model"] for stage, share in shares.items()}
+                found = replace(found, stages_ms=found.stages_ms | inside)
+            results.append(found)
+    if not results:
+        raise PstnError("Nothing could be timed." + "".join(f"\n  {name}: {why}" for name, why in skipped.items()))
+    return results, skipped
+
+
+@contextmanager
+def _opened(path: Path, backend: str, precision: str, max_batch: int) -> Iterator[Timed]:
+    with Classifier(path, backend, precision, max_batch=max_batch) as classifier:
+        yield Timed(backend, precision, classifier.outputs, Bundle.open(path).reference().images, max_batch)
+
+
+def as_lines(results: list[Measurement], skipped: dict[str, str]) -> Iterator[str]:
+    for found in results:
+        yield f"{found.backend} in {found.precision}"
+        yield "  latency     {median:.1f} ms median, {p95:.1f} ms at the 95th percentile".format_map(found.latency_ms)
+        yield "  insects/s   " + ", ".join(
+            f"{rate:.1f} in batches of {n}" for n, rate in found.insects_per_second.items()
+        )
+        yield f"  start-up    {found.start_up_seconds:.2f} s"
+        yield f"  memory      {found.peak_memory_mb:.0f} MB of the host's at the peak"
+        yield "  stages, ms  " + ", ".join(f"{stage} {took:.1f}" for stage, took in found.stages_ms.items())
+    yield f"Decoding is of a {PHOTO_SIDE} px JPEG. Stages after `model` are its parts."
+    for why, names in groupby(skipped, skipped.__getitem__):
+        yield f"Not timed, {', '.join(names)}: {why}"

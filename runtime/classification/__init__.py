@@ -1,0 +1,1 @@
+"""From crops to evidence, and the name that it supports."""

@@ -1,0 +1,55 @@
+"""Reading a list of the species that occur in a region."""
+
+from __future__ import annotations
+
+import logging
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from pstn.runtime.errors import PstnError
+from pstn.runtime.io.files import read_text
+
+logger = logging.getLogger(__name__)
+
+
+def read_species(path: Path, classes: Sequence[str]) -> tuple[str, ...]:
+    """The classes that a list names, in the model's order.
+
+    A line names a class if it holds that class's words, whatever their case and whatever stands around them.
+    So a spreadsheet's rows will do, and so will `Noctua pronuba (Linnaeus, 1758)`.
+    """
+    by_words = defaultdict(list)
+    for name in classes:
+        for words in {_words(name), _words(re.sub(r"\(.*\)\s*$", "", name))} - {()}:  # It may have its author too.
+            by_words[words].append(name)
+    longest = max(map(len, by_words), default=0)
+    listed: set[str] = set()
+    strangers = []
+    for line in read_text(path).splitlines():
+        words = _words(line.partition("#")[0])
+        found, start = [], 0
+        while start < len(words):
+            # The longest name wins, so that a species does not also name the class of its genus.
+            length = next((n for n in range(longest, 0, -1) if words[start : start + n] in by_words), 0)
+            found += by_words.get(words[start : start + length], [])
+            start += max(1, length)
+        listed.update(found)
+        if words and not found:
+            strangers.append(line.strip()[:60])
+    if not listed:
+        raise PstnError(f"{path} names none of the model's classes. List one per line, such as {classes[0]}.")
+    if strangers:
+        examples = "; ".join(strangers[:5])
+        logger.warning("%d lines of %s name no class of the model, such as: %s", len(strangers), path, examples)
+    masked = [name for name in classes if name not in listed]
+    logger.info(
+        "The species list allows %d classes, and masks %d: %s", len(listed), len(masked), "; ".join(masked[:50])
+    )
+    return tuple(name for name in classes if name in listed)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold()))

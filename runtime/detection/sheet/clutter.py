@@ -1,0 +1,100 @@
+"""Telling insects from the other things on a sheet: stains, shadows, screws, scale bars."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from pstn.runtime.detection.sheet.contrast import Contrast
+from pstn.runtime.detection.sheet.outlines import Outline, fill, solidity, thickness, upper_level
+from pstn.runtime.detection.sheet.planes import Plane
+
+_SLIVER = 7
+_SOFTEST_EDGE = 16
+_LONGEST_CHEQUER_PERIOD = 16
+# A small faint mark is nearly always a stain, and a broad one with sharp edges a pale moth.
+_THICKNESSES = (10, 18)
+_CONTRASTS_NEEDED = (25, 12)
+
+
+def clearness(outline: Outline, contrast: Contrast) -> float:
+    """Up to 1 as its contrast exceeds what a stain of that size might have; 0 if it does not."""
+    if is_soft(outline, contrast):
+        return 0.0
+    x, y = outline[0]
+    needed = max(np.interp(thickness(outline), _THICKNESSES, _CONTRASTS_NEEDED), 1.3 * contrast.faintest[y, x])
+    return max(0.0, 1 - (float(needed) / max(upper_level(outline, contrast.smooth, 0.65), 1)) ** 2)
+
+
+def is_soft(outline: Outline, contrast: Contrast) -> bool:
+    """Without a sharp edge anywhere: a stain that has soaked in, or a shadow."""
+    # The outline's own pixels count apart, since they are a small share of a large plain wing.
+    border = contrast.edges[outline[:, 1], outline[:, 0]]
+    if 2 * np.count_nonzero(border >= _SOFTEST_EDGE) > len(border):
+        return False
+    return upper_level(outline, contrast.edges, 0.9) < _SOFTEST_EDGE
+
+
+def is_hardware(outline: Outline, contrast: Contrast) -> bool:
+    return _is_screw(outline, contrast.smooth) or _is_straight_edged(outline) or is_scale_bar(outline, contrast)
+
+
+def is_sliver(outline: Outline, shape: tuple[int, ...]) -> bool:
+    """A thin strip along the frame's edge: a burnt-in time, or the end of something outside."""
+    left, top, width, height = cv2.boundingRect(outline)
+    reach_from_side = min(left + width, shape[1] - left)
+    reach_from_end = min(top + height, shape[0] - top)
+    return any(
+        reach <= _SLIVER or (reach <= 2 * _SLIVER and along > 1.5 * reach)
+        for reach, along in ((reach_from_side, height), (reach_from_end, width))
+    )
+
+
+def _is_screw(outline: Outline, contrast: Plane) -> bool:
+    """A true circle, or what the frame's edge leaves of one, with a glint or a socket at its centre."""
+    height, width = contrast.shape
+    if solidity(outline) < 0.9:
+        return False
+    x, y = outline.T.astype(np.float64)
+    free = (x > 0) & (y > 0) & (x < width - 1) & (y < height - 1)
+    x, y = x[free], y[free]
+    if len(x) < 20:
+        return False
+    terms = np.stack([2 * x, 2 * y, np.ones_like(x)], axis=1)
+    centre_x, centre_y, _ = np.linalg.lstsq(terms, x * x + y * y, rcond=None)[0]
+    radii = np.hypot(x - centre_x, y - centre_y)
+    radius = float(radii.mean())
+    if radii.std() > 0.3 + 0.02 * radius:
+        return False
+    window, mask = fill(outline)
+    rows, columns = np.nonzero(mask)
+    distance = np.hypot(columns + window[1].start - centre_x, rows + window[0].start - centre_y) / radius
+    levels = contrast[window][rows, columns]
+    middle, ring = levels[distance < 0.35], levels[(distance > 0.5) & (distance < 0.85)]
+    return bool(middle.size and ring.size and middle.mean() < 0.85 * ring.mean())
+
+
+def is_scale_bar(outline: Outline, contrast: Contrast) -> bool:
+    """A chequered strip: one period repeats along it more evenly than any wing pattern."""
+    (x, y), (long, short), degrees = cv2.minAreaRect(outline)
+    if long < short:
+        long, short, degrees = short, long, degrees + 90
+    if long < max(20, 1.5 * short):
+        return False
+    shift = np.array([[0, 0, long / 2 - x], [0, 0, short / 2 - y]])
+    to_strip = cv2.getRotationMatrix2D((x, y), degrees, 1) + shift
+    strip = cv2.warpAffine(contrast.sharp, to_strip, (round(long) + 1, round(short) + 1)).astype(np.float32)
+    power = (np.abs(np.fft.rfft(strip)) ** 2).sum(0)
+    # A row of insects repeats too, but more slowly.
+    fewest_cycles = max(4, int(long / _LONGEST_CHEQUER_PERIOD))
+    peak = float((power[fewest_cycles:-1] + power[fewest_cycles + 1 :]).max())
+    return peak > 0.3 * float(power[1:].sum()) and peak > 0.03 * float(power[0])
+
+
+def _is_straight_edged(outline: Outline) -> bool:
+    """A label or the rim of a tray: a filled rectangle, or a strip too long for its width."""
+    _, sides, _ = cv2.minAreaRect(outline)
+    short, long = sorted(sides)
+    if long > max(40, 7 * short):
+        return True
+    return short >= 10 and cv2.contourArea(outline) > 0.92 * short * long

@@ -1,0 +1,1 @@
+"""Files, folders and images: what every stage reads and writes with."""

@@ -1,0 +1,110 @@
+"""The one way from a file to the model's pixels, shared by training and inference."""
+
+from __future__ import annotations
+
+import io
+import logging
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pi_heif
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.errors import UnreadableInputError
+
+logger = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".heic", ".heif", ".hif"}
+)
+MAX_PIXELS = 160_000_000
+MAX_IMAGE_BYTES = 1 << 30
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "HEIF")
+
+pi_heif.register_heif_opener(thumbnails=False)
+
+# Pillow warns of damaged EXIF and of frames over 89 MP. The first is harmless, and we limit the second.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def read_image(path: Path) -> Pixels:
+    """Decode a photo as a viewer shows it: H×W×3, RGB, turned as its EXIF says."""
+    with open_image(path) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(_to_srgb(image, path))
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Within the limits, and not yet decoded. Whatever fails in the block is taken for a fault of the file."""
+    too_large = UnreadableInputError(f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
+    try:
+        if path.stat().st_size > MAX_IMAGE_BYTES:
+            raise UnreadableInputError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GB for an image; compress it")
+        # Pillow rather than cv2.imread, which returns a truncated JPEG as if it were whole.
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise UnreadableInputError("not a JPEG, PNG, TIFF, WebP, BMP or HEIC image; save it as one") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise UnreadableInputError(f"{error.strerror}; check the path and its permissions") from None
+        raise UnreadableInputError(f"damaged image ({error}); copy it again from its source") from None
+
+
+def _to_srgb(image: Image.Image, path: Path) -> Image.Image:
+    if image.mode.startswith("I"):
+        # convert() would clip 16-bit grey to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        raise UnreadableInputError("floating-point pixels have no agreed range; save it with 8 or 16 bits")
+    embedded = image.info.get("icc_profile")
+    if image.has_transparency_data:
+        sheet = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(sheet, image.convert("RGBA")).convert("RGB")
+    if embedded and image.mode in ("RGB", "CMYK"):
+        try:
+            profile = ImageCms.ImageCmsProfile(io.BytesIO(embedded))
+            describes_pixels = profile.profile.xcolor_space.strip() == image.mode
+            if describes_pixels and "sRGB" not in (profile.profile.profile_description or ""):
+                srgb = ImageCms.createProfile("sRGB")
+                image = ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
+        except (OSError, ImageCms.PyCMSError):
+            logger.warning("%s has a damaged colour profile, and is read without it.", path)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def fit_square(image: Pixels, size: int) -> Pixels:
+    """H×W×3 to size×size×3. The short side is padded, since stretching would change the specimen's angle."""
+    height, width = image.shape[:2]
+    factor = size / max(height, width)
+    new_height, new_width = max(1, round(height * factor)), max(1, round(width * factor))
+    interpolation = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
+    resized = np.asarray(cv2.resize(image, (new_width, new_height), interpolation=interpolation), np.uint8)
+    if new_height == new_width:
+        return resized
+    return pad_with_sheet(resized, size, top=(size - new_height) // 2, left=(size - new_width) // 2)
+
+
+def pad_with_sheet(image: Pixels, side: int, top: int, left: int) -> Pixels:
+    """Lay H×W×3 on a side×side square that has the colour of its sheet."""
+    square = np.tile(sheet_colour(image), (side, side, 1))
+    square[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return square
+
+
+def sheet_colour(image: Pixels) -> Pixels:
+    """The median colour of the border of H×W×3."""
+    border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+    return np.asarray(np.median(border, axis=0), np.uint8)

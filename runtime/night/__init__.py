@@ -1,1 +1,0 @@
-"""A night at the trap: detections linked into visits, and kept."""

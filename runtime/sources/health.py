@@ -1,0 +1,67 @@
+"""Signs that a frame cannot be trusted, so that a dead lamp does not read as a night without moths."""
+
+from __future__ import annotations
+
+import statistics
+import zlib
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from pstn.runtime.arrays import Pixels
+
+DARK, BLOWN_OUT, BLURRED, FROZEN, GAP = "dark", "blown_out", "blurred", "frozen", "gap"
+DAMAGED, RESIZED = "damaged", "resized"
+RECENT_INTERVALS = 16
+"""How many of them say what is usual for a trap."""
+
+_SAMPLES_ACROSS = 160
+_DARKEST_SHEET = 50
+_CLIPPED, _MOST_CLIPPED = 250, 0.4
+_FOCUS_WIDTH = 640
+_LEAST_EDGE, _LEAST_SHARPNESS = 40, 0.6
+_SHORTEST_GAP_SECONDS, _GAP_IN_INTERVALS = 120.0, 3.0
+
+
+def fingerprint(frame: Pixels) -> int:
+    """Equal for two frames only if the camera is repeating itself: a live sensor's noise changes it."""
+    return zlib.crc32(_sampled(frame).tobytes())
+
+
+def picture_faults(frame: Pixels) -> list[str]:
+    grey = cv2.cvtColor(_sampled(frame), cv2.COLOR_RGB2GRAY)
+    # The sheet may fill only a part of the frame, so its brightness is that of the brightest part.
+    if np.percentile(grey, 90) < _DARKEST_SHEET:
+        return [DARK]
+    if (grey >= _CLIPPED).mean() > _MOST_CLIPPED:
+        return [BLOWN_OUT]
+    return [BLURRED] if sharpness(frame) < _LEAST_SHARPNESS else []
+
+
+def sharpness(frame: Pixels) -> float:
+    """The largest step between near pixels, as a share of that between pixels four times as far apart.
+
+    A bare sheet has no edge to judge by, and counts as sharp.
+    """
+    height, width = frame.shape[:2]
+    # Cameras burn crisp banners into the top and the bottom, whatever the lens does.
+    middle = frame[height // 10 : height - height // 10]
+    factor = min(1, _FOCUS_WIDTH / width)
+    small = cv2.resize(middle, (round(width * factor), max(1, round(len(middle) * factor))))
+    grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    near, far = (
+        int(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8)).max()) for side in (3, 9)
+    )
+    return near / far if far >= _LEAST_EDGE else 1.0
+
+
+def is_gap(interval: float, recent: Sequence[float]) -> bool:
+    """Whether the time since the last frame is far beyond what this trap usually takes."""
+    usual = statistics.quantiles(recent, n=4)[2] if len(recent) > 1 else max(recent, default=interval)
+    return interval > max(_SHORTEST_GAP_SECONDS, _GAP_IN_INTERVALS * usual)
+
+
+def _sampled(frame: Pixels) -> Pixels:
+    step = max(1, frame.shape[1] // _SAMPLES_ACROSS)
+    return np.ascontiguousarray(frame[::step, ::step])

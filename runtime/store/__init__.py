@@ -1,0 +1,1 @@
+"""The database. All of the project's SQL is here."""

@@ -1,0 +1,1 @@
+"""Linking detections into visits. Nothing here knows a classifier."""

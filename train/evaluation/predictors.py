@@ -1,0 +1,59 @@
+"""A checkpoint or a bundle, as one thing to be scored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from pstn.runtime.bench.measuring import Timed
+from pstn.runtime.bundle.bundle import SPLIT, Bundle
+from pstn.runtime.classification.classifier import Classifier
+from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.photos import Photos, load_photos
+from pstn.train.data.split import Collection, Split, held_out_photos
+from pstn.train.evaluation.scoring import Answer, with_novelty
+from pstn.train.model.eager import best_device
+
+
+@dataclass(frozen=True)
+class Predictor:
+    answer: Answer
+    classes: tuple[str, ...]
+    input_size: int
+    split: Split
+    backend: str
+    precision: str
+    unknown_threshold: float | None
+
+    def test_photos(self, data: Path, fold: int | None) -> Photos:
+        held_out = held_out_photos(Collection.read(data), self.split, "test", fold)
+        return load_photos(held_out, self.classes, self.input_size)
+
+
+@contextmanager
+def open_predictor(path: Path, backend: str = "auto", precision: str | None = None) -> Iterator[Predictor]:
+    if path.is_dir():
+        bundle = Bundle.open(path)
+        split = msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split)
+        threshold = bundle.manifest.calibration.unknown_threshold
+        with Classifier(path, backend, precision) as opened:
+            answer = with_novelty(opened.outputs, bundle.centres())
+            yield Predictor(
+                answer, opened.classes, opened.input_size, split, opened.backend, opened.precision, threshold
+            )
+    else:
+        checkpoint = Checkpoint.load(path)
+        size, threshold = checkpoint.model.to(best_device()).recipe.input_size, checkpoint.calibration.unknown_threshold
+        answer = with_novelty(checkpoint.eager(), checkpoint.centres)
+        yield Predictor(answer, checkpoint.classes, size, checkpoint.split, "pytorch", "fp32", threshold)
+
+
+@contextmanager
+def timed_checkpoint(path: Path, max_batch: int) -> Iterator[Timed]:
+    checkpoint = Checkpoint.load(path)
+    checkpoint.model.to(best_device())
+    yield Timed("pytorch", "fp32", checkpoint.eager(), checkpoint.images, max_batch)
