@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import copy
+import hashlib
+import io
 import pickle
+import zipfile
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +27,8 @@ from pstn.train.recipe import Recipe
 
 FORMAT = 1
 _KIND = "pstn-checkpoint"
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_ZIP_FOLDER_BIT = 0x10
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class Checkpoint:
     calibration: Calibration
     centres: Centres | None = None
     """There if the calibration has a threshold for "unknown"."""
+    sha256: str = ""
+    """Of the bytes that `load` read, even if the file has been replaced since. Empty if it was not loaded."""
 
     def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
         """The model under the noise that export draws for these arguments."""
@@ -67,7 +75,8 @@ class Checkpoint:
         remedy = "Name a file that pstn-train wrote, or copy it again."
         if not path.is_file():
             raise PstnError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. {remedy}")
-        stored = load_tensors(path, remedy)
+        content = _read_archive(path, remedy)
+        stored = _unpickle(content, path, remedy)
         if not isinstance(stored, dict) or stored.get("kind") != _KIND:
             raise PstnError(f"{path} is not a pstn checkpoint. {remedy}")
         try:
@@ -78,9 +87,8 @@ class Checkpoint:
             split = msgspec.convert(stored["split"], Split)
             calibration = msgspec.convert(stored["calibration"], Calibration)
             arrays = {name: tensor.numpy() for name, tensor in (stored.get("centres") or {}).items()}
-            return cls(
-                model, classes, split, stored["images"].numpy(), calibration, Centres(**arrays) if arrays else None
-            )
+            centres, sha256 = Centres(**arrays) if arrays else None, hashlib.sha256(content).hexdigest()
+            return cls(model, classes, split, stored["images"].numpy(), calibration, centres, sha256)
         except (KeyError, TypeError, AttributeError, RuntimeError, msgspec.ValidationError) as error:
             raise PstnError(f"Checkpoint {path} is damaged ({str(error)[:300]}). {remedy}") from None
 
@@ -95,8 +103,31 @@ def save_tensors(stored: object, path: Path) -> None:
 
 
 def load_tensors(path: Path, remedy: str) -> Any:
-    with path.open("rb") as file:
-        try:
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
-            raise PstnError(f"{path} is damaged, or holds more than tensors and plain values. {remedy}") from None
+    """Read what `save_tensors` wrote. A damaged file is refused, with `remedy` in the message."""
+    return _unpickle(_read_archive(path, remedy), path, remedy)
+
+
+def _read_archive(path: Path, remedy: str) -> bytes:
+    """Read a zip archive and check each member's CRC, which torch writes but never checks."""
+    with path.open("rb", buffering=0) as file:
+        if file.read(len(_ZIP_SIGNATURE)) != _ZIP_SIGNATURE:
+            raise PstnError(f"{path} is damaged, or is not a pstn checkpoint. {remedy}")
+        file.seek(0)
+        content = file.readall()
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            # No CRC covers the folder bit, and torch reads a member that has it as uninitialized memory.
+            folders = (member.filename for member in archive.infolist() if member.external_attr & _ZIP_FOLDER_BIT)
+            damaged = archive.testzip() or next(folders, None)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError, OverflowError) as error:
+        raise PstnError(f"{path} is damaged ({str(error)[:200]}). {remedy}") from None
+    if damaged:
+        raise PstnError(f"{path} is damaged ({damaged} fails the archive's CRC check). {remedy}")
+    return content
+
+
+def _unpickle(content: bytes, path: Path, remedy: str) -> Any:
+    try:
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
+        raise PstnError(f"{path} is damaged, or holds more than tensors and plain values. {remedy}") from None
