@@ -18,10 +18,10 @@ from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection, held_out_photos
+from pstn.train.device import best_device
 from pstn.train.evaluation.pictures import draw_reliability
 from pstn.train.evaluation.scoring import answer_test_set, answer_validation, with_novelty
 from pstn.train.fitting.probe import view_features
-from pstn.train.model.eager import best_device
 from pstn.train.model.network import Model
 
 logger = logging.getLogger(__name__)

@@ -18,11 +18,11 @@ from pstn.train.checkpoint import Checkpoint
 from pstn.train.comparison.plan import Plan, Row, run_name
 from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection, held_out_photos
+from pstn.train.device import best_device
 from pstn.train.evaluation.scoring import answer_test_set
 from pstn.train.evaluation.statistics import per_photo
 from pstn.train.fitting.distributed import Team
 from pstn.train.fitting.training import train
-from pstn.train.model.eager import best_device
 from pstn.train.recipe import Recipe
 
 logger = logging.getLogger(__name__)

@@ -13,9 +13,10 @@ from pstn.runtime.bundle.parity import GEOMETRY_ONLY, INT8_TOP1_LIMIT, LIMITS, G
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos
+from pstn.train.device import best_device
 from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers, answers_of, trial_chunks
-from pstn.train.model.eager import Eager, best_device
+from pstn.train.model.eager import Eager
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from pstn.runtime.classification.classifier import Classifier
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, Split, held_out_photos
+from pstn.train.device import best_device
 from pstn.train.evaluation.scoring import Answer, with_novelty
-from pstn.train.model.eager import best_device
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from torch import distributed, nn
 
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
 from pstn.runtime.errors import PstnError
+from pstn.train.device import best_device
 from pstn.train.evaluation.scoring import Answer
-from pstn.train.model.eager import best_device
 
 _PATIENCE = timedelta(hours=24)
 """The others wait while the first does the warm-up and the probe."""

@@ -70,10 +70,6 @@ def _differ(poses: Floats, others: Floats) -> NDArray[np.bool_]:
     return np.asarray(np.abs(poses - others).max((1, 2, 3)) > POSE_LIMIT)
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """On Ampere, FP32 otherwise means a 10-bit mantissa."""
