@@ -1,0 +1,33 @@
+"""The doctor's findings about V4L2 cameras."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pstn.runtime.doctor.finding import Finding
+from pstn.runtime.sources.camera.v4l2 import Node, node_paths, read_node, why_unusable
+
+
+def cameras(folder: Path) -> Iterator[Finding]:
+    """One finding for each video node in `folder`. A node that cannot capture names the one that can."""
+    paths = node_paths(folder)
+    nodes: list[Node] = []
+    for path in paths:
+        if not os.access(path, os.R_OK | os.W_OK):
+            yield Finding("Camera", "fault", f"No access to {path}. Run `sudo usermod -aG video $USER`, and log in.")
+            continue
+        try:
+            nodes.append(read_node(path))
+        except OSError as error:
+            text = f"{path} does not answer as a V4L2 device ({error.strerror}). Plug its camera in again."
+            yield Finding("Camera", "fault", text)
+    for node in nodes:
+        # A note, since every sound USB camera has such a node.
+        if reason := why_unusable(node, nodes):
+            yield Finding("Camera", "note", reason)
+        else:
+            yield Finding("Camera", "ok", f"{node.path}: {node.name} on {node.port}, {' '.join(node.formats[:8])}")
+    if not paths:
+        yield Finding("Camera", "note", "No V4L2 device. Plug one in, or give --camera a URL or a pipeline.")
