@@ -1,4 +1,4 @@
-"""What videos and cameras share of OpenCV's capture."""
+"""Helpers for OpenCV's VideoCapture, which videos and cameras both use."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pstn.runtime.arrays import Pixels
 
 
 def silence_capture_logs() -> None:
-    """OpenCV and FFmpeg print the address that failed, password and all."""
+    """Turn off the logs of OpenCV and its FFmpeg, which print a failing address with its password."""
     os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
     library: Any = cv2
     # OpenCV moved this function in 4.13.

@@ -3,6 +3,7 @@
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -29,22 +30,41 @@ def write_video(path, frames, fps=1):
     return path
 
 
+def as_jpeg(frame):
+    return cv2.imencode(".jpg", frame[..., ::-1])[1].tobytes()
+
+
+def with_a_hole(jpeg):
+    """The JPEG without 3 KB from its middle, as when a USB transfer is lost."""
+    return jpeg[: len(jpeg) // 2] + jpeg[len(jpeg) // 2 + 3000 :]
+
+
+def first(frames, wanted, within=600):
+    """Read a camera's frames or records until one is wanted."""
+    found = next(filter(wanted, islice(frames, within)), None)
+    assert found is not None, f"none of {within} frames is the wanted one"
+    return found
+
+
 class LoopbackCamera:
-    """Serves `frame` as MJPEG while `state` is "live". It may also be "stalled" or "dropped"."""
+    """Serves `frame` as MJPEG while `state` is "live". It may also be "stalled" or "dropped".
+
+    `encode` makes the bytes that are sent, so a test can damage them. A `status` other than 200 refuses clients.
+    """
 
     def __init__(self, frame):
-        self.frame, self.state = frame, "live"
+        self.frame, self.state, self.encode, self.status = frame, "live", as_jpeg, 200
         camera = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                self.send_response(200)
+                self.send_response(camera.status)
                 self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
                 self.end_headers()
                 try:
                     while camera.state != "dropped":
                         if camera.state == "live":
-                            jpeg = cv2.imencode(".jpg", camera.frame[..., ::-1])[1].tobytes()
+                            jpeg = camera.encode(camera.frame)
                             head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
                             self.wfile.write(head.encode() + jpeg + b"\r\n")
                         time.sleep(0.04)

@@ -1,18 +1,26 @@
+"""Cameras over HTTP, and their addresses. test_rtsp.py, test_v4l2.py and test_gstreamer.py have the other kinds."""
+
 import json
 import signal
-import time
+import socket
+import threading
+import traceback
 from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import Path
+from types import SimpleNamespace
 
-import cv2
+import numpy as np
 import pytest
 
-from pstn.runtime.sources.camera import address
-from pstn.runtime.sources.camera.address import open_capture, without_secrets
+from pstn.runtime.errors import PstnError, UnreadableInputError
+from pstn.runtime.sources.camera import connection, live
+from pstn.runtime.sources.camera.address import escaped_url, without_secrets
+from pstn.runtime.sources.camera.decoding import decode_jpeg
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
-from tests.helpers import finish, start
-from tests.runtime.scenes import LoopbackCamera, scene
+from pstn.runtime.sources.health import DAMAGED, RESIZED
+from tests.helpers import REAL_DATA, finish, needs_real_data, start
+from tests.runtime.scenes import LoopbackCamera, as_jpeg, first, scene, with_a_hole
 
 RED_MOTH = scene(("narrow_red", 320, 240, 0))
 
@@ -36,10 +44,110 @@ def test_a_slow_reader_gets_the_newest_frame():
     with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url))) as camera:
         frames = camera.frames()
         assert next(frames).pixels.mean() > 150
-        time.sleep(0.5)
-        served.frame = RED_MOTH // 4
-        time.sleep(1.5)
+        sent = threading.Semaphore(0)
+        served.encode = lambda frame: sent.release() or as_jpeg(frame)
+        for served.frame in (RED_MOTH, RED_MOTH // 4):
+            assert all(sent.acquire(timeout=60) for _ in range(25))
         assert next(frames).pixels.mean() < 100
+
+
+def test_a_frame_has_the_bytes_that_were_sent_and_their_colours():
+    with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url))) as camera:
+        frame = next(camera.frames())
+    assert (frame.jpeg, frame.faults) == (as_jpeg(RED_MOTH), ())
+    assert np.abs(frame.pixels.astype(int) - RED_MOTH).mean() < 3
+
+
+def test_damaged_frames_are_flagged_and_the_sound_ones_after_them_are_not():
+    with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url))) as camera:
+        frames, sound = camera.frames(), as_jpeg(RED_MOTH)
+        served.encode = lambda _: with_a_hole(sound)
+        assert first(frames, lambda frame: frame.jpeg != sound).faults == (DAMAGED,)
+        served.encode = as_jpeg
+        assert first(frames, lambda frame: frame.jpeg == sound).faults == ()
+
+
+def passes_for_sound(jpeg):
+    try:
+        return not decode_jpeg(jpeg).damaged
+    except UnreadableInputError:
+        return False
+
+
+DAMAGES = {
+    "cut short": lambda jpeg, at: jpeg[:at],
+    "cut short, with its end": lambda jpeg, at: jpeg[:at] + jpeg[-2:],
+    "cut short, in a buffer of zeros": lambda jpeg, at: jpeg[:at].ljust(4 * len(jpeg), b"\0"),
+    "a lost transfer": lambda jpeg, at: jpeg[:at] + jpeg[at + 3000 : -2] + jpeg[-2:],
+    "a small lost transfer": lambda jpeg, at: jpeg[:at] + jpeg[at + 188 :],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_missing_data_is_found_wherever_it_was(damage):
+    jpeg = as_jpeg(RED_MOTH)
+    assert passes_for_sound(jpeg)
+    places = range(1000, len(jpeg) - 1000, len(jpeg) // 15)
+    assert [at for at in places if passes_for_sound(DAMAGES[damage](jpeg, at))] == []
+
+
+def test_the_habits_of_usb_cameras_are_not_damage():
+    jpeg = as_jpeg(RED_MOTH)
+    without_tables = jpeg[: jpeg.index(b"\xff\xc4")] + jpeg[jpeg.index(b"\xff\xda") :]
+    for habit in (without_tables, jpeg + bytes(500), jpeg[:-2] + bytes(7) + jpeg[-2:]):
+        picture = decode_jpeg(habit)
+        assert not picture.damaged
+        assert np.array_equal(picture.pixels, decode_jpeg(jpeg).pixels)
+
+
+@needs_real_data
+def test_real_frames_are_not_taken_for_damaged():
+    frames = REAL_DATA / "frames"
+    paths = [frames / "unusable" / "truncated.jpg", *(frames / "more-traps").iterdir()]
+    assert [decode_jpeg(path.read_bytes()).damaged for path in paths] == [True] + [False] * 6
+
+
+def test_a_camera_whose_frames_cannot_be_decoded_is_an_outage(monkeypatch, caplog):
+    with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url, stall_seconds=2))) as camera:
+        monkeypatch.setattr(connection, "KEYFRAME_SECONDS", 0)
+        served.encode = lambda frame: as_jpeg(frame)[:100]
+        assert "no picture that can be decoded" in first(camera.frames(), lambda frame: frame.error).error
+    assert caplog.text.count("too damaged to decode") == 1
+
+
+@pytest.mark.parametrize("during_an_outage", [False, True])
+def test_a_new_resolution_is_kept_said_and_flagged_once(caplog, during_an_outage):
+    with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url))) as camera:
+        frames = camera.frames()
+        if during_an_outage:
+            served.state = "dropped"
+            first(frames, lambda frame: frame.error)
+        served.frame, served.state = RED_MOTH[:240, :400], "live"
+        changed, following = first(frames, lambda frame: frame.faults), next(frames)
+    assert (changed.pixels.shape, changed.faults) == ((240, 400, 3), (RESIZED,))
+    assert (following.pixels.shape, following.faults) == ((240, 400, 3), ())
+    assert "changed from 640x480 to 400x240" in caplog.text
+
+
+def test_each_cause_of_an_outage_is_logged_once(monkeypatch, caplog):
+    with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url))) as camera:
+        frames, statuses = camera.frames(), iter([404, 404, 403, 404, 200])
+        served.state = "dropped"
+        assert "stopped sending" in first(frames, lambda frame: frame.error).error
+        served.state = "live"
+        monkeypatch.setattr(live, "time", SimpleNamespace(sleep=lambda _: setattr(served, "status", next(statuses))))
+        assert next(frames).error is None
+    assert [caplog.text.count(cause) for cause in ("no stream at that path", "refuses the user")] == [1, 1]
+
+
+def test_a_refused_connection_fails_at_the_first_try_and_shows_no_password(caplog):
+    caplog.set_level("DEBUG")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"rtsp://trap:hunter2@127.0.0.1:{unused.getsockname()[1]}/live"
+        with pytest.raises(PstnError, match="connection is refused") as refusal:
+            Camera(CameraSettings(url))
+    assert "hunter2" not in "".join(traceback.format_exception(refusal.value)) + caplog.text
 
 
 @pytest.mark.skipif(Path("/dev/video0").exists(), reason="this machine has a camera")
@@ -63,6 +171,8 @@ def test_a_stream_that_never_opens_is_one_message_without_its_password(bundle):
     [
         "rtsp://admin:hunter2@camera/live",
         "rtsp://admin:p@ss/w hunter2@camera/live",
+        "admin:hunter2!@camera/live",
+        "rtsp:/admin:hunter2@camera/live",
         "rtsp://admin:key=hunter2@camera/live",
         "rtsp://admin:hunter2key=x@camera/live",
         "http://camera/video?user=admin&pwd=hunter2&size=3",
@@ -82,30 +192,22 @@ def test_the_rest_of_an_address_is_shown():
     )
 
 
-class StandInV4l2:
-    """Stands in for a USB camera, whose driver clamps a request to its modes and has large ones in MJPG only."""
-
-    def __init__(self, *_):
-        self.values = {cv2.CAP_PROP_FOURCC: cv2.VideoWriter_fourcc(*"YUYV")}
-
-    def isOpened(self):  # noqa: N802
-        return True
-
-    def set(self, name, value):
-        compressed = self.values[cv2.CAP_PROP_FOURCC] == cv2.VideoWriter_fourcc(*"MJPG")
-        largest = {cv2.CAP_PROP_FRAME_WIDTH: (640, 3840), cv2.CAP_PROP_FRAME_HEIGHT: (480, 2160)}
-        self.values[name] = min(value, largest[name][compressed]) if name in largest else value
-
-    def get(self, name):
-        return float(self.values[name])
-
-
 @pytest.mark.parametrize(
-    ("asked", "logged"),
-    [(None, "3840x2160 in MJPG"), ((1280, 720), "1280x720"), ((8000, 6000), "no 8000x6000 mode")],
+    ("typed", "sent"),
+    [
+        ("rtsp://admin:a/b#c?d@camera:554/live", "rtsp://admin:a%2Fb%23c%3Fd@camera:554/live"),
+        ("rtsp://admin:a@b 5%@camera/live", "rtsp://admin:a%40b%205%25@camera/live"),
+        ("rtsp://admin:a%2Fb@[::1]:554/live", "rtsp://admin:a%2Fb@[::1]:554/live"),
+        ("http://camera:80/video?user=a@b.org&pwd=c#d", "http://camera:80/video?user=a@b.org&pwd=c%23d"),
+        ("http://camera/video@2x", "http://camera/video@2x"),
+    ],
 )
-def test_a_device_is_asked_for_its_largest_mjpg_mode(monkeypatch, caplog, asked, logged):
-    monkeypatch.setattr(address.cv2, "VideoCapture", StandInV4l2)
-    caplog.set_level("INFO", "pstn")
-    open_capture("/dev/null", asked, 1)
-    assert logged in caplog.text
+def test_a_password_is_escaped_and_nothing_else(typed, sent):
+    assert escaped_url(typed) == sent
+
+
+@pytest.mark.parametrize("password", ["12/hunter2", "12#hunter2", "a@b/hunter2", "12/a=hunter2"])
+def test_a_url_that_reads_in_two_ways_is_refused_with_how_to_write_it(password):
+    with pytest.raises(PstnError, match="/ as %2F") as refusal:
+        escaped_url(f"rtsp://admin:{password}@camera/live")
+    assert "hunter2" not in str(refusal.value)

@@ -1,27 +1,25 @@
-"""A live camera: always its newest frame."""
+"""A live camera: its newest frames, through outages."""
 
 from __future__ import annotations
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone, tzinfo
+from functools import partial
+from importlib.util import find_spec
 
-import cv2
-
-from pstn.runtime.arrays import Pixels
 from pstn.runtime.errors import PstnError
-from pstn.runtime.sources.camera.address import open_capture, without_secrets
-from pstn.runtime.sources.capture import retrieve_rgb
+from pstn.runtime.sources import health
+from pstn.runtime.sources.camera.address import is_url, without_secrets
+from pstn.runtime.sources.camera.base import Capture, Picture
+from pstn.runtime.sources.camera.connection import OPENING_SECONDS, Connection
 from pstn.runtime.sources.frame import Frame
 
 logger = logging.getLogger(__name__)
 
-OPENING_SECONDS = 8.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
-_CLOSING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,106 +33,80 @@ class CameraSettings:
 
 
 class Camera:
-    """Raises if the camera does not open. Once it has, a stall or a drop is reported and reconnected."""
+    """Raises if the camera gives no first picture. After that, a stall or a drop is reported and reconnected."""
 
     def __init__(self, settings: CameraSettings) -> None:
         self._settings, self._name = settings, without_secrets(settings.address)
-        self._connection = _Connection(settings)
+        self._connect = partial(Connection, self._name, _opener(settings), settings.stall_seconds)
+        self._connection = self._connect()
         try:
-            self._connection.wait(OPENING_SECONDS)
+            self._size = _size(self._connection.take(interval=0)[0])
         except BaseException:
             self.close()
             raise
 
     def frames(self) -> Iterator[Frame]:
+        """Yield frames without end. An outage gives one frame with an error, and each new cause of it is logged."""
         index, pause = 0, 0.0
+        causes: set[str] = set()
         while True:
             try:
-                pixels, taken = self._connection.take()
+                picture, taken = self._connection.take(self._settings.interval)
             except PstnError as error:
+                now = datetime.now(self._settings.zone)
                 self._connection.close()
-                if not pause:
-                    now = datetime.now(self._settings.zone)
+                if not causes:
                     yield Frame(self._name, index, None, f"{error} Reconnecting.", now, "clock", "camera")
                     index += 1
+                elif str(error) not in causes:
+                    logger.warning("%s Still reconnecting.", error)
+                causes.add(str(error))
                 pause = min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
                 time.sleep(pause)
-                self._connection = _Connection(self._settings)
+                self._connection = self._connect()
                 continue
-            if pause:
+            if causes:
                 logger.info("Camera %s is back.", self._name)
-            yield Frame(self._name, index, pixels, None, taken, "clock", "camera")
-            index, pause = index + 1, 0.0
+            yield self._frame(index, picture, taken.astimezone(self._settings.zone))
+            index, pause, causes = index + 1, 0.0, set()
 
     def close(self) -> None:
         self._connection.close()
 
+    def _frame(self, index: int, picture: Picture, taken: datetime) -> Frame:
+        faults = [health.DAMAGED] if picture.damaged else []
+        if _size(picture) != self._size:
+            logger.warning("Camera %s changed from %dx%d to %dx%d.", self._name, *self._size, *_size(picture))
+            self._size = _size(picture)
+            faults.append(health.RESIZED)
+        return Frame(
+            self._name, index, picture.pixels, None, taken, "clock", "camera", faults=tuple(faults), jpeg=picture.jpeg
+        )
 
-class _Connection:
-    """A thread that keeps draining one capture, whose own queue would serve stale frames."""
 
-    def __init__(self, settings: CameraSettings) -> None:
-        self._settings, self._name = settings, without_secrets(settings.address)
-        self._changed = threading.Condition()
-        self._newest: tuple[Pixels, datetime] | None = None
-        self._newest_at = self._due = 0.0
-        self._heard_at = time.monotonic()
-        self._failure: PstnError | None = None
-        self._closing = False
-        # A daemon, because a read from a hung USB camera may never return.
-        self._thread = threading.Thread(target=self._run, name="pstn-camera", daemon=True)
-        self._thread.start()
+def _size(picture: Picture) -> tuple[int, int]:
+    return picture.pixels.shape[1], picture.pixels.shape[0]
 
-    def wait(self, patience: float) -> tuple[Pixels, datetime]:
-        with self._changed:
-            while self._newest is None:
-                if self._failure:
-                    raise self._failure
-                left = self._heard_at + patience - time.monotonic()
-                if left <= 0:
-                    raise PstnError(
-                        f"Camera {self._name} gave no frame for {patience:g} s. Check its cable or network."
-                    )
-                self._changed.wait(left)
-            return self._newest
 
-    def take(self) -> tuple[Pixels, datetime]:
-        with self._changed:
-            newest = self.wait(max(self._settings.stall_seconds, 0 if self._newest_at else OPENING_SECONDS))
-            self._newest, self._due = None, self._newest_at + self._settings.interval
-            return newest
+def _opener(settings: CameraSettings) -> Callable[[], Capture]:
+    """Choose between a stream, a GStreamer pipeline and a device."""
+    if find_spec("av") is None:
+        raise PstnError("Reading a camera needs PyAV, which is not installed. Run `pip install av`.")
+    # Imported here, so that a run on files does not load a second FFmpeg.
+    from pstn.runtime.sources.camera.device import Device
+    from pstn.runtime.sources.camera.gstreamer import converts_every_frame, open_pipeline
+    from pstn.runtime.sources.camera.stream import StreamCapture
 
-    def close(self) -> None:
-        self._closing = True
-        self._thread.join(_CLOSING_SECONDS)
-
-    def _run(self) -> None:
-        failure = PstnError(f"Camera {self._name} stopped sending frames. Check its cable or network.")
-        try:
-            timeout = max(self._settings.stall_seconds, OPENING_SECONDS)
-            capture = open_capture(self._settings.address, self._settings.resolution, timeout)
-            try:
-                self._drain(capture)
-            finally:
-                capture.release()
-        except PstnError as error:
-            failure = error
-        except cv2.error:
-            pass  # Its text may quote the address, with the password.
-        with self._changed:
-            self._failure = failure
-            self._changed.notify()
-
-    def _drain(self, capture: cv2.VideoCapture) -> None:
-        while not self._closing and capture.grab():
-            now = time.monotonic()
-            # Frames that are not due are left undecoded, which spares a battery.
-            if now >= self._due:
-                taken, pixels = datetime.now(self._settings.zone), retrieve_rgb(capture)
-                if pixels is None:
-                    continue
-                with self._changed:
-                    if now >= self._due:
-                        self._newest, self._newest_at = (pixels, taken), now
-                        self._changed.notify()
-            self._heard_at = now
+    address = settings.address
+    if not is_url(address) and "!" not in address:
+        return Device(address, settings.resolution).open
+    if settings.resolution:
+        logger.warning("--resolution is for V4L2 devices. A stream or a pipeline sets its own.")
+    if is_url(address):
+        return partial(StreamCapture, address, max(settings.stall_seconds, OPENING_SECONDS))
+    if settings.interval >= 1 and converts_every_frame(address):
+        logger.warning(
+            "This pipeline converts frames that --interval then drops. "
+            "To spare the CPU, put `videorate drop-only=true max-rate=1` before its converters."
+        )
+    return partial(open_pipeline, address)

@@ -51,10 +51,10 @@ def node_paths(folder: Path) -> list[Path]:
     return sorted(folder.glob("video[0-9]*"), key=lambda path: (len(path.name), path.name))
 
 
-def read_nodes(folder: Path) -> list[Node]:
-    """The folder's nodes that answer."""
+def read_nodes(folder: Path, *first: Path) -> list[Node]:
+    """Those that answer, of the paths `first` and the folder's video nodes."""
     nodes = []
-    for path in node_paths(folder):
+    for path in dict.fromkeys([*first, *node_paths(folder)]):
         with suppress(OSError):
             nodes.append(read_node(path))
     return nodes

@@ -1,0 +1,84 @@
+"""A network camera, over RTSP or HTTP."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import av
+import av.logging
+
+from pstn.runtime.errors import PstnError
+from pstn.runtime.sources.camera.address import HOW_TO_ESCAPE, escaped_url, without_secrets
+from pstn.runtime.sources.camera.base import Decode
+from pstn.runtime.sources.camera.decoding import VideoDecoder, decode_jpeg
+
+_OPTIONS = {
+    "rtsp_flags": "prefer_tcp",
+    "allowed_media_types": "video",
+    # FFmpeg notices a missing RTP packet only in this queue, which TCP does not have unless asked.
+    "reorder_queue_size": "2",
+}
+# FFmpeg would study several seconds of the stream, or many frames of a slow one, before it gives the first.
+_QUICK_START = {"probesize": "32", "analyzeduration": "1", "fpsprobesize": "0"}
+_LOST_PACKETS = ("RTP: missed", "bad cseq")
+
+
+class StreamCapture:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._name = without_secrets(url)
+        # Only FFmpeg's log tells of lost packets.
+        av.logging.set_level(av.logging.WARNING)
+        av.logging.set_skip_repeated(False)
+        options = _OPTIONS | (_QUICK_START if url.startswith(("rtsp", "http")) else {})
+        try:
+            with av.logging.Capture() as log:
+                self._container = av.open(
+                    escaped_url(url), container_options=options, timeout=timeout, metadata_errors="replace"
+                )
+        except av.FFmpegError as error:
+            # Not chained: the error quotes the URL.
+            raise PstnError(f"Camera {self._name} does not open: {_explained(error)}") from None
+        self._lost = _tells_of_loss(log)
+        videos = [stream for stream in self._container.streams.video if stream.codec_context]
+        if not videos:
+            self.release()
+            raise PstnError(f"Camera {self._name} sends no video that can be decoded. Set it to H.264 or MJPEG.")
+        codec = videos[0].codec_context
+        self._decoder = None if codec.name == "mjpeg" else VideoDecoder(codec.name, codec.extradata)
+        self._packets = (packet for packet in self._container.demux(videos[0]) if packet.size)
+        self._decode_jpeg: Decode = lambda: None
+
+    def grab(self) -> bool:
+        try:
+            with av.logging.Capture() as log:
+                packet = next(self._packets)
+        except (StopIteration, av.FFmpegError):
+            return False
+        if self._decoder:
+            self._decoder.add(packet, damaged=self._lost or _tells_of_loss(log) or packet.is_corrupt)
+        else:
+            self._decode_jpeg = partial(decode_jpeg, bytes(packet))
+        self._lost = False
+        return True
+
+    def retrieve(self) -> Decode:
+        return self._decoder.newest if self._decoder else self._decode_jpeg
+
+    def release(self) -> None:
+        self._container.close()
+
+
+def _tells_of_loss(log: list[tuple[int, str, str]]) -> bool:
+    return any(sign in message for _, _, message in log for sign in _LOST_PACKETS)
+
+
+def _explained(error: av.FFmpegError) -> str:
+    if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
+        return f"it refuses the user or the password. {HOW_TO_ESCAPE}"
+    if isinstance(error, av.HTTPNotFoundError):
+        return "it has no stream at that path. Look the path up in the camera's manual."
+    if isinstance(error, ConnectionRefusedError):
+        return "the connection is refused. Check the port, and that the camera's streaming is turned on."
+    if isinstance(error, av.ExitError | TimeoutError):
+        return "it does not answer. Check its power and the network, or raise --stall-seconds."
+    return f"{error.strerror}. Check the URL and the network."
