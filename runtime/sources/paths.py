@@ -8,6 +8,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from pstn.runtime.errors import UnreadableInputError
@@ -15,7 +16,7 @@ from pstn.runtime.io.folders import is_clutter, walk_files
 from pstn.runtime.io.images import IMAGE_SUFFIXES, read_image
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.sources.timestamps import Timekeeper
-from pstn.runtime.sources.video import VIDEO_SUFFIXES, read_video
+from pstn.runtime.sources.video import VIDEO_SUFFIXES, Video
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def read_paths(paths: Iterable[Path], times: Timekeeper, known: dict[str, int] |
         time, time_source = times.of_video(found) if is_video else times.of_image(found)
         start, skip = Frame(str(found), time=time, time_source=time_source, key=key), (known or {}).get(key, 0)
         repeated += skip
-        for frame in read_video(found, start, skip) if is_video else [] if skip else [_still(found, start)]:
+        for frame in _video(found, start, skip) if is_video else [] if skip else [_still(found, start)]:
             if known is not None and frame.error is None:
                 known[key] = frame.index + 1
             yield frame
@@ -76,6 +77,19 @@ def _files_in(folder: Path) -> Iterator[Path | Frame]:
         yield _failure(Path(failure.filename), f"{failure.strerror}; check the folder's permissions")
     if empty and not failures:
         yield _failure(folder, "the folder holds no image or video; check the path")
+
+
+def _video(path: Path, start: Frame, skip: int) -> Iterator[Frame]:
+    start, count = replace(start, kind="video"), skip
+    try:
+        video = Video.open(path)
+        start = replace(start, frame_rate=video.frame_rate)
+        for index, seconds, pixels in video.frames(skip):
+            time = start.time and datetime.fromtimestamp(start.time.timestamp() + seconds, start.time.tzinfo)
+            yield replace(start, index=index, pixels=pixels, time=time)
+            count = index + 1
+    except UnreadableInputError as error:
+        yield replace(start, index=count, error=str(error))
 
 
 def _still(path: Path, start: Frame) -> Frame:

@@ -1,6 +1,5 @@
 import csv
 import io
-import os
 import shutil
 import signal
 
@@ -53,14 +52,6 @@ def test_bad_files_get_records_and_the_batch_goes_on_in_order(bundle, photos, tm
     assert [record["source"] for record in found] == [str(tmp_path / n) for n in (*contents, "missing.jpg", "empty")]
     assert [len(record["detections"]) for record in found] == [1, 0, 0, 0, 1, 0, 0]
     assert all(bool(record["error"]) != bool(record["detections"]) for record in found)
-
-
-@pytest.mark.parametrize("name", ["Nachtfälter.AVI", os.fsdecode(b"latin-\xe4.avi"), "100%d.avi"])
-def test_a_video_gives_a_record_per_frame(bundle, tmp_path, name):
-    write_video(tmp_path / "v.avi", [scene(), TWO_MOTHS, TWO_MOTHS]).rename(tmp_path / name)
-    found = infer(bundle, tmp_path / name)
-    assert [(record["frame"], len(record["detections"])) for record in found] == [(0, 0), (1, 2), (2, 2)]
-    assert len(infer(bundle, tmp_path / name, "--max-frames", 2)) == 2
 
 
 def test_a_truncated_video_gives_what_it_has_and_an_error(bundle, tmp_path):

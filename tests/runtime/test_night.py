@@ -10,7 +10,6 @@ import time
 from contextlib import closing
 from datetime import datetime
 
-import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -164,11 +163,8 @@ def test_a_photo_taken_for_a_frame_gets_a_hint(flags, photos):
 
 
 def test_a_finished_video_is_not_decoded_again(night, flags, unbroken, monkeypatch):
-    class Undecodable:
-        def __init__(self, *source, opener=cv2.VideoCapture):
-            self.get, self.release = (capture := opener(*source)).get, capture.release
-
-    monkeypatch.setattr(cv2, "VideoCapture", Undecodable)
+    monkeypatch.delattr("pstn.runtime.sources.video.retrieve_rgb")
+    monkeypatch.setattr("pstn.runtime.sources.video._MOST_FAILURES_IN_A_ROW", 0)
     assert "Passed over 30" in call("pstn-infer", *flags, "--db", unbroken, *night.glob("*.avi")).stderr
 
 
