@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import Pixels
+from pstn.runtime.backends.onnx_runtime import load_onnx_runtime
 from pstn.runtime.backends.open_vino import load_openvino
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.train.checkpoint import Checkpoint
@@ -49,7 +49,7 @@ def in_pytorch(module: Callable[[Tensor], Tensor], device: str, dtype: torch.dty
 
 
 def in_onnx_runtime(graph: Path, provider: str) -> Callable[[Pixels], Any]:
-    session = onnxruntime.InferenceSession(graph, providers=[provider])
+    session = load_onnx_runtime("cpu").InferenceSession(graph, providers=[provider])
     if provider not in session.get_providers():
         sys.exit(f"{provider} did not start.")
     return lambda images: session.run(None, {"image": images})[0]

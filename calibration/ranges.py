@@ -7,11 +7,10 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from pstn.runtime.arrays import Floats, Pixels
-from pstn.runtime.backends.onnx_runtime import session_options
+from pstn.runtime.backends.onnx_runtime import load_onnx_runtime, session_options
 
 
 def magnitudes(
@@ -32,13 +31,14 @@ def magnitudes(
             reduced = [f"{name}/rows", "rows"] if name in by_channel else [f"{name}/abs"]
             graph.node.append(helper.make_node("ReduceMax", reduced, [f"{name}/max"], keepdims=0))
             graph.output.append(helper.make_tensor_value_info(f"{name}/max", TensorProto.FLOAT, None))
+    onnxruntime = load_onnx_runtime("cpu")
     options = session_options(onnxruntime)
     # In the default order every reduction comes last, and all activations wait for it: 15 GB for Swin-B.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(probed.SerializeToString(), options, ["CPUExecutionProvider"])
     for image in images:
-        for output, value in zip(graph.output, session.run(None, {"image": image[None]}), strict=True):
+        for output, value in zip(graph.output, session.run(None, {graph.input[0].name: image[None]}), strict=True):
             name = output.name.removesuffix("/max")
             largest[name] = np.maximum(largest.get(name, value), value)
     return largest

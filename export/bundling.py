@@ -12,13 +12,16 @@ import msgspec
 import numpy as np
 import onnx
 
+from pstn.export.doubtful import with_doubtful_images
 from pstn.export.fp16 import largest_values, to_half
-from pstn.export.gate import BATCH_SIZES, pass_accuracy_gate, pass_gate, warn_if_uniform, without_ties
+from pstn.export.gate import BATCH_SIZES, pass_accuracy_gate, pass_gate, warn_if_uninformative, without_ties
 from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle.bundle import CENTRES, GRAPHS, MANIFEST, REFERENCE, SPLIT, Manifest, Reference
+from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, REFERENCE, SPLIT
+from pstn.runtime.bundle.graph import Reference
+from pstn.runtime.bundle.manifest import MANIFEST, Manifest, write_manifest
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import replacing_folder, sha256_of
 from pstn.runtime.io.folders import contents
@@ -52,8 +55,8 @@ def export_bundle(
         held_out = held_out_photos(Collection.read(data), checkpoint.split, "validation")
         validation = load_photos(held_out, checkpoint.classes, recipe.input_size)
     images = _gate_images(checkpoint, validation)
-    reference = Reference(images, eager(images))
-    warn_if_uniform(reference)
+    reference = with_doubtful_images(eager, Reference(images, eager(images)))
+    warn_if_uninformative(reference)
     logger.info("Tracing %s with %s, S = %d.", recipe.method, recipe.backbone, len(eager.noise))
     graph = trace_graph(eager)
     with replacing_folder(out) as draft:
@@ -81,13 +84,12 @@ def export_bundle(
             provenance={
                 "method": recipe.method,
                 "backbone": recipe.backbone,
-                "checkpoint_sha256": sha256_of(source),
+                "checkpoint_sha256": checkpoint.sha256,
                 "exported": datetime.now(timezone.utc).isoformat(timespec="seconds"),
                 **{package: version(package) for package in ("pstn", "torch", "timm", "onnx")},
             },
         )
-        (draft / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    return manifest
+        return write_manifest(draft, manifest)
 
 
 def _in_precision(graph: onnx.ModelProto, precision: str, images: Pixels) -> onnx.ModelProto:
@@ -109,6 +111,6 @@ def _gate_images(checkpoint: Checkpoint, validation: Photos | None) -> Pixels:
 def _refuse_to_replace_other_files(out: Path) -> None:
     if out.is_file():
         raise PstnError(f"{out} is a file, and a bundle is a folder. Choose another --out.")
-    ours = {MANIFEST, REFERENCE, CENTRES, SPLIT, "engines", *GRAPHS.values()}
+    ours = {MANIFEST, REFERENCE, CENTRES, SPLIT, ENGINES, *GRAPHS.values()}
     if others := [path.name for path in contents(out) if path.name not in ours]:
         raise PstnError(f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out.")

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pstn.runtime.arrays import Outputs, Pixels, select_outputs
+from pstn.export.doubtful import in_doubt
+from pstn.runtime.arrays import Outputs, Pixels
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from pstn.runtime.bundle.bundle import Reference
-from pstn.runtime.bundle.parity import GEOMETRY_ONLY, LIMITS, run_at_sizes
+from pstn.runtime.bundle.comparison import refuse_other_outputs, run_at_sizes
+from pstn.runtime.bundle.graph import Reference
+from pstn.runtime.bundle.parity import GEOMETRY_ONLY, LIMITS
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.data.photos import Photos
 from pstn.train.evaluation.parity import top1_fault
@@ -26,32 +28,36 @@ BATCH_SIZES = (1, 2, 3, 5)
 
 
 def pass_gate(graph: Path, precision: str, eager: Eager, reference: Reference) -> dict[str, float]:
-    """The gaps, for the manifest. Raises where one is beyond its limit."""
+    """Compare a graph with PyTorch, and return the gaps for the manifest. Raise if one is beyond its limit."""
     found = run_at_sizes(OnnxRuntimeBackend(graph, precision).run, reference.images, BATCH_SIZES)
-    gaps, ties = eager.gaps(reference.images, reference.outputs, found)
-    if fault := gaps.fault(LIMITS.get(precision, GEOMETRY_ONLY)):
+    try:
+        refuse_other_outputs(reference.outputs, found)
+        gaps, ties = eager.gaps(reference.images, reference.outputs, found)
+        if fault := gaps.fault(LIMITS.get(precision, GEOMETRY_ONLY)):
+            raise WrongAnswersError(fault)
+    except WrongAnswersError as error:
         remedy = "Export with --precision fp32" if precision != "fp32" else "Use the versions in constraints.txt"
-        raise WrongAnswersError(f"Parity failed in {precision}: {fault}. No bundle was written. {remedy}.")
-    count = len(reference.images)
+        raise WrongAnswersError(f"Parity failed in {precision}: {error}. No bundle was written. {remedy}.") from None
+    count, doubtful = len(reference.images), int(in_doubt(reference).sum())
     tie_note = f", {ties} tied poses" if "posterior" in found else ""
-    logger.info("Parity in %s over %d images: %s%s.", precision, count, gaps, tie_note)
+    logger.info("Parity in %s over %d images, %d in doubt: %s%s.", precision, count, doubtful, gaps, tie_note)
     limit = {"limit": LIMITS[precision].probabilities} if precision in LIMITS else {}
-    return asdict(gaps) | limit | {"images": count, "ties": ties}
+    return asdict(gaps) | limit | {"images": count, "doubtful": doubtful, "ties": ties}
 
 
 def pass_accuracy_gate(graph: Path, eager: Eager, validation: Photos) -> dict[str, float]:
     """INT8's gate: top-1 over the validation photos, upright and turned, before and after."""
     head, top1 = eager.model.held_out_head, []
 
-    def on_unseen_terms(answer: Answer, images: Pixels) -> Outputs:
-        """A refitted head has learned these photos, and would name them rightly through much damage."""
+    def with_held_out_head(answer: Answer, images: Pixels) -> Outputs:
+        """Use the head that has not seen these photos. A refitted one names them rightly through much damage."""
         outputs = answer(images)
         if head is not None:
             outputs["probabilities"] = head(torch.tensor(outputs["features"])).softmax(1).detach().numpy()
         return outputs
 
     for answer in (eager, OnnxRuntimeBackend(graph, "int8").run):
-        top1.append(answer_validation(partial(on_unseen_terms, answer), validation).top1())
+        top1.append(answer_validation(partial(with_held_out_head, answer), validation).top1())
     views = 2 * len(validation)
     if fault := top1_fault(top1[0] - top1[1]):
         raise WrongAnswersError(
@@ -62,17 +68,20 @@ def pass_accuracy_gate(graph: Path, eager: Eager, validation: Photos) -> dict[st
 
 
 def without_ties(eager: Eager, reference: Reference) -> Reference:
-    """What a node checks its engine on. It has no PyTorch with which to settle a tie."""
+    """Leave out the images whose pose is nearly tied. A node has no PyTorch with which to settle a tie."""
     clear = ~eager.near_ties(reference.images)
     if not clear.any():
         logger.warning("Every reference image has tied poses, so a node may refuse a sound engine. Train longer.")
         return reference
-    return Reference(reference.images[clear], select_outputs(reference.outputs, clear))
+    return reference.select(np.flatnonzero(clear).tolist())
 
 
-def warn_if_uniform(reference: Reference) -> None:
+def warn_if_uninformative(reference: Reference) -> None:
+    """Warn where the probabilities would pass the gate in almost any graph."""
     probabilities = reference.outputs["probabilities"]
     classes = probabilities.shape[1]
     # Either no class stands out, or every image gets the same answer.
     if probabilities.max() < 1.5 / classes or np.ptp(probabilities, axis=0).max() < LIMITS["fp16"].probabilities:
         logger.warning("This model's answers are nearly uniform, so parity says little about it. Train it longer.")
+    elif not in_doubt(reference).any():
+        logger.warning("No image was found on which this model is in doubt. Judge parity by the gap in features.")

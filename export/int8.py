@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
-from onnxruntime.quantization.calibrate import TensorsData
+from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType  # noqa: TID251
+from onnxruntime.quantization.calibrate import TensorsData  # noqa: TID251
 
 from pstn.calibration.ranges import magnitudes
 from pstn.export.graph import BACKBONE_INPUT, backbone_nodes

@@ -1,4 +1,4 @@
-"""What a backend is, and the check that any but the gate's own must pass before it answers."""
+"""What a backend is, and the check that each must pass before it answers."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from pstn.runtime.arrays import Outputs, Pixels, select_outputs
-from pstn.runtime.bundle.bundle import Reference
-from pstn.runtime.bundle.parity import Gaps, measure_gaps, run_at_sizes
-from pstn.runtime.errors import WrongAnswersError
+from pstn.runtime.arrays import Outputs, Pixels
+from pstn.runtime.bundle.comparison import describe_gaps, first_fault, output_gaps, refuse_other_outputs, run_at_sizes
+from pstn.runtime.bundle.graph import Graph
+from pstn.runtime.errors import BackendUnavailableError, WrongAnswersError
 
 logger = logging.getLogger(__name__)
 
@@ -21,21 +21,31 @@ class Backend(Protocol):
     device: str
 
     def run(self, images: Pixels) -> Outputs:
-        """N×H×W×3 at the graph's size, to arrays that the caller owns."""
+        """Answer N×H×W×3 at the graph's size. The caller owns the arrays that come back."""
 
     def close(self) -> None: ...
 
 
-def checked(backend: Backend, reference: Reference, limits: Gaps, max_batch: int) -> Backend:
-    """Hand the backend on if it reproduces PyTorch's answers, in full batches and singly. Else close it."""
+class BuildFailedError(BackendUnavailableError):
+    """A backend cannot build or load one graph. It may manage another precision."""
+
+
+def checked(backend: Backend, graph: Graph, max_batch: int, images: int | None = None) -> Backend:
+    """Return the backend if it reproduces PyTorch's answers, in full batches and singly. Else close it and raise.
+
+    With `images`, only that many of the reference images are used, spread evenly over them.
+    """
+    stored = len(graph.reference.images)
+    count = max(images or stored, max_batch + 1)
+    reference = graph.reference.select(np.linspace(0, stored - 1, count).round().tolist())
     try:
-        rows = np.arange(max(len(reference.images), max_batch + 1)) % len(reference.images)
-        found = run_at_sizes(backend.run, reference.images[rows], [max_batch, 1, (max_batch + 1) // 2])
-        gaps = measure_gaps(select_outputs(reference.outputs, rows), found)
-        if fault := gaps.fault(limits):
+        found = run_at_sizes(backend.run, reference.images, [max_batch, 1, (max_batch + 1) // 2])
+        refuse_other_outputs(reference.outputs, found)
+        gaps = output_gaps(reference.outputs, found, graph.limits)
+        if fault := first_fault(gaps, graph.limits):
             raise WrongAnswersError(fault)
     except BaseException:
         backend.close()
         raise
-    logger.info("%s in %s reproduces the reference answers: %s.", backend.name, backend.precision, gaps)
+    logger.info("%s in %s reproduces the reference answers: %s.", backend.name, backend.precision, describe_gaps(gaps))
     return backend

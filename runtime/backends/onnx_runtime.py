@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from pstn.runtime.arrays import Outputs, Pixels
+from pstn.runtime.backends.base import BuildFailedError
+from pstn.runtime.backends.usage_reporting import disable_usage_reporting
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -26,8 +28,16 @@ _ONE_CONVOLUTION = base64.b64decode(
 
 
 class OnnxRuntimeBackend:
-    def __init__(self, graph: Path | bytes, precision: str, name: str = "cpu", *, profile: Path | None = None) -> None:
-        """`profile` is the start of a file's name, which is written on closing."""
+    def __init__(
+        self,
+        graph: Path | bytes,
+        precision: str,
+        name: str = "cpu",
+        *,
+        input_name: str | None = None,
+        profile: Path | None = None,
+    ) -> None:
+        """`input_name` defaults to the graph's first. A profile is written on closing, with `profile` as its prefix."""
         library = load_onnx_runtime(name)
         self.name, self.precision, self.device = name, precision, f"ONNX Runtime {library.__version__}"
         options = session_options(library)
@@ -46,18 +56,19 @@ class OnnxRuntimeBackend:
                     disabled_optimizers=_SLOWER_ON_A_CPU if name == "cpu" else None,
                 )
         except Exception as error:  # Its errors have no base class of their own.
-            raise PstnError(f"ONNX Runtime cannot load the graph: {error}. Run pstn-doctor.") from None
+            raise BuildFailedError(f"ONNX Runtime cannot load the graph: {error}. Run pstn-doctor.") from None
         if name == "cuda" and _CUDA not in self._session.get_providers():
             raise BackendUnavailableError(
                 "ONNX Runtime could not start its CUDA provider, and would have used the CPU. "
                 "Check the NVIDIA driver, CUDA and cuDNN with pstn-doctor."
             )
         self._session.disable_fallback()
+        self._input = input_name or self._session.get_inputs()[0].name
         self._names = [output.name for output in self._session.get_outputs()]
 
     def run(self, images: Pixels) -> Outputs:
         try:
-            return dict(zip(self._names, self._session.run(self._names, {"image": images}), strict=True))
+            return dict(zip(self._names, self._session.run(self._names, {self._input: images}), strict=True))
         except Exception as error:
             raise PstnError(
                 f"ONNX Runtime failed on a batch of {len(images)}: {error}. If memory ran out, lower --max-batch."
@@ -77,7 +88,10 @@ def session_options(library: Any) -> Any:
 
 
 def try_provider(backend: str) -> None:
-    """A provider is listed whether or not it works, and CUDA's looks for cuDNN only at its first convolution."""
+    """Run one convolution, to find out whether a provider works.
+
+    A provider is listed even if it does not work, and CUDA's looks for cuDNN only at its first convolution.
+    """
     opened = OnnxRuntimeBackend(_ONE_CONVOLUTION, "fp32", backend)
     try:
         opened.run(np.ones((1, 1, 1, 1), np.float32))
@@ -89,13 +103,18 @@ def try_provider(backend: str) -> None:
 
 
 def load_onnx_runtime(backend: str) -> Any:
+    """Import ONNX Runtime with its usage reporting off. For `cuda`, it must have that provider."""
     extra = "gpu" if backend == "cuda" else "cpu"
+    disable_usage_reporting()
     try:
-        import onnxruntime
+        import onnxruntime  # noqa: TID251
     except ModuleNotFoundError:
-        raise NotInstalledError(f"ONNX Runtime is not installed; pstn's `{extra}` extra has it.") from None
+        raise NotInstalledError(
+            f"ONNX Runtime is not installed; pstn's `{extra}` extra has it. On a Jetson, run ./install.sh jetson."
+        ) from None
     except ImportError as error:
         raise BackendUnavailableError(f"ONNX Runtime does not load ({error}). Run pstn-doctor.") from None
+    onnxruntime.disable_telemetry_events()  # For a program that imported it before pstn.
     if backend == "cuda":
         if _CUDA not in onnxruntime.get_available_providers():
             raise NotInstalledError(

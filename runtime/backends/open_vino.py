@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-from pathlib import Path
 from typing import Any
 
 from pstn.runtime.arrays import Outputs, Pixels
+from pstn.runtime.backends.base import BuildFailedError
+from pstn.runtime.backends.usage_reporting import disable_usage_reporting
+from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
 
 # Left alone, it computes in bf16 wherever the CPU can, the geometry too.
@@ -16,18 +17,18 @@ _SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 class OpenVinoBackend:
     name = "openvino"
 
-    def __init__(self, graph: Path, precision: str) -> None:
+    def __init__(self, graph: Graph) -> None:
         library = load_openvino()
-        self.precision, self.device = precision, f"OpenVINO {library.__version__.partition('-')[0]}"
+        self.precision, self.device = graph.precision, f"OpenVINO {library.__version__.partition('-')[0]}"
         try:
-            compiled = library.Core().compile_model(graph, "CPU", _SETTINGS)
+            compiled = library.Core().compile_model(graph.path, "CPU", _SETTINGS)
         except RuntimeError as error:
-            raise PstnError(f"OpenVINO cannot compile the graph: {error}. Use --backend cpu.") from None
-        self._request = compiled.create_infer_request()
+            raise BuildFailedError(f"OpenVINO cannot compile the graph: {error}. Use --backend cpu.") from None
+        self._input, self._request = graph.input_name, compiled.create_infer_request()
 
     def run(self, images: Pixels) -> Outputs:
         try:
-            return {port.any_name: values for port, values in self._request.infer({"image": images}).items()}
+            return {port.any_name: values for port, values in self._request.infer({self._input: images}).items()}
         except RuntimeError as error:
             raise PstnError(
                 f"OpenVINO failed on a batch of {len(images)}: {error}. If memory ran out, lower --max-batch."
@@ -38,8 +39,7 @@ class OpenVinoBackend:
 
 
 def load_openvino() -> Any:
-    # Importing it reports to its maker over the network, unless this package is missing.
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    disable_usage_reporting()
     try:
         import openvino
     except ModuleNotFoundError:

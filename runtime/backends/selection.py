@@ -1,43 +1,48 @@
-"""Choosing a backend and a precision, and saying so whenever it is not the first choice."""
+"""Choosing a backend and a precision, with a warning whenever it is not the first choice."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable
 
-from pstn.runtime.backends.base import Backend, checked
-from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, try_provider
-from pstn.runtime.backends.open_vino import OpenVinoBackend
+from pstn.runtime.backends.base import Backend, BuildFailedError, checked
+from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, load_onnx_runtime, try_provider
+from pstn.runtime.backends.open_vino import OpenVinoBackend, load_openvino
 from pstn.runtime.backends.trt.engines import open_engine
-from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.graph import GraphSource
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError, WrongAnswersError
 from pstn.runtime.settings import BACKENDS, Capacity
 
 logger = logging.getLogger(__name__)
 
+_IMAGES_CHECKED_ON_CPU = 5
+"""Export's gate ran all of them through ONNX Runtime, and a large model takes seconds for each on a CPU."""
 
-def _open_cuda(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
+
+def _open_cuda(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
     try_provider("cuda")
     if precision == "int8":
         raise BackendUnavailableError("The CUDA provider has no fast INT8. Use --backend tensorrt or cpu for it.")
-    return _self_checked(OnnxRuntimeBackend(bundle.graph(precision), precision, "cuda"), bundle, capacity)
+    graph = source.describe(precision)
+    backend = OnnxRuntimeBackend(graph.path, precision, "cuda", input_name=graph.input_name)
+    return checked(backend, graph, capacity.max_batch)
 
 
-def _open_openvino(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
-    return _self_checked(OpenVinoBackend(bundle.graph(precision), precision), bundle, capacity)
+def _open_cpu(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
+    load_onnx_runtime("cpu")
+    graph = source.describe(precision)
+    backend = OnnxRuntimeBackend(graph.path, precision, input_name=graph.input_name)
+    return checked(backend, graph, min(capacity.max_batch, _IMAGES_CHECKED_ON_CPU - 1), _IMAGES_CHECKED_ON_CPU)
 
 
-def _self_checked(backend: Backend, bundle: Bundle, capacity: Capacity) -> Backend:
-    return checked(backend, bundle.reference(), bundle.limits(backend.precision), capacity.max_batch)
-
-
-def _open_cpu(bundle: Bundle, precision: str, _: Capacity) -> Backend:
-    """Export's gate has run this very file on this backend."""
-    return OnnxRuntimeBackend(bundle.graph(precision), precision)
+def _open_openvino(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
+    load_openvino()
+    graph = source.describe(precision)
+    return checked(OpenVinoBackend(graph), graph, capacity.max_batch)
 
 
 # In the order that `auto` tries them, each with its precisions in order of preference.
-_OPENERS: dict[str, tuple[Callable[[Bundle, str, Capacity], Backend], tuple[str, ...]]] = {
+_OPENERS: dict[str, tuple[Callable[[GraphSource, str, Capacity], Backend], tuple[str, ...]]] = {
     "tensorrt": (open_engine, ("fp16", "fp32")),
     "cuda": (_open_cuda, ("fp16", "fp32")),
     "cpu": (_open_cpu, ("fp32", "fp16")),
@@ -45,15 +50,16 @@ _OPENERS: dict[str, tuple[Callable[[Bundle, str, Capacity], Backend], tuple[str,
 }
 
 
-def open_backend(bundle: Bundle, name: str, precision: str | None, capacity: Capacity) -> Backend:
+def open_backend(source: GraphSource, name: str, precision: str | None, capacity: Capacity) -> Backend:
+    """Open a backend that has reproduced the reference answers. Without `precision`, take the best that works."""
     if name not in BACKENDS:
         raise PstnError(f"There is no backend {name!r}. Choose from {', '.join(BACKENDS)}.")
     if name != "auto":
-        return _open_in_best_precision(bundle, name, precision, capacity)
+        return _open_in_best_precision(source, name, precision, capacity)
     reasons = []
     for candidate in _OPENERS:
         try:
-            return _open_in_best_precision(bundle, candidate, precision, capacity)
+            return _open_in_best_precision(source, candidate, precision, capacity)
         except BackendUnavailableError as error:
             reasons.append(f"\n  {candidate}: {error}")
             if not isinstance(error, NotInstalledError):
@@ -61,18 +67,21 @@ def open_backend(bundle: Bundle, name: str, precision: str | None, capacity: Cap
     raise BackendUnavailableError("No backend works on this node." + "".join(reasons))
 
 
-def _open_in_best_precision(bundle: Bundle, name: str, asked: str | None, capacity: Capacity) -> Backend:
+def _open_in_best_precision(source: GraphSource, name: str, asked: str | None, capacity: Capacity) -> Backend:
     opener, preferred = _OPENERS[name]
-    *first, last = [asked] if asked else [p for p in preferred if p in bundle.precisions] or ["int8"]
+    *first, last = [asked] if asked else [p for p in preferred if p in source.precisions] or ["int8"]
     for precision in first:
         try:
-            return opener(bundle, precision, capacity)
+            return opener(source, precision, capacity)
         except WrongAnswersError as error:
             logger.warning("%s in %s GIVES WRONG ANSWERS here: %s. Trying %s.", name, precision, error, last)
+        except BuildFailedError as error:
+            logger.warning("%s in %s does not build here: %s Trying %s.", name, precision, error, last)
     try:
-        return opener(bundle, last, capacity)
+        return opener(source, last, capacity)
     except WrongAnswersError as error:
-        remedy = "--precision fp32" if last != "fp32" else "another --backend, or another version of it"
+        untried = last != "fp32" and "fp32" not in first
+        remedy = "--precision fp32" if untried else "another --backend, or another version of it"
         raise WrongAnswersError(
             f"Refusing {name} in {last}, which gives wrong answers: {error}. Try {remedy}."
         ) from None

@@ -2,68 +2,35 @@
 
 from __future__ import annotations
 
+import hashlib
+import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
 import numpy as np
 
-from pstn.runtime.arrays import Outputs, Pixels
+from pstn.runtime.bundle.graph import Graph, Reference
+from pstn.runtime.bundle.manifest import COPY_AGAIN, MANIFEST, Manifest, read_manifest
+from pstn.runtime.bundle.manifest import Calibration as Calibration
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.parity import LIMITS, Gaps, int8_limits
-from pstn.runtime.errors import PstnError, refuse_newer_format
-from pstn.runtime.io.files import read_text, sha256_of
+from pstn.runtime.errors import PstnError
+from pstn.runtime.io.files import sha256_of
 
-FORMAT = 1
-MANIFEST = "manifest.json"
+INPUT = "image"
 REFERENCE = "reference.npz"
 CENTRES = "centres.npz"
 SPLIT = "split.json"
+ENGINES = "engines"
 GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx", "int8": "model.int8.onnx"}
-_REMEDY = "Copy the bundle again, or export it anew with pstn-export."
-
-
-class Calibration(msgspec.Struct, frozen=True):
-    temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
-    unknown_threshold: float | None = None
-    """The novelty above which a crop is unknown."""
-    keep: float = 1.0
-    """The share of validation views that were within it."""
-
-
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
-    input_size: Annotated[int, msgspec.Meta(ge=16, le=1024)]
-    samples: int
-    seed: int
-    calibration: Calibration
-    hashes: dict[str, str]
-    """SHA-256 by file name."""
-    parity: dict[str, dict[str, float]]
-    """The gate's figures by precision."""
-    provenance: dict[str, str]
-
-
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-@dataclass(frozen=True)
-class Reference:
-    """Real images, N×H×W×3, with what PyTorch answered for them."""
-
-    images: Pixels
-    outputs: Outputs
-
-    def save(self, path: Path) -> None:
-        np.savez_compressed(path, image=self.images, **self.outputs)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """An opened bundle. As a `GraphSource`, it describes its classifier."""
+
     path: Path
     manifest: Manifest
 
@@ -76,27 +43,25 @@ class Bundle:
         if not (path / MANIFEST).is_file():
             cause = f"{path} has no {MANIFEST}" if path.exists() else f"{path} does not exist"
             raise PstnError(f"{cause}. Name a folder that pstn-export wrote.")
-        text = read_text(path / MANIFEST)
-        try:
-            refuse_newer_format(f"Bundle {path}", msgspec.json.decode(text, type=_Versioned).format, FORMAT)
-            bundle = cls(path, msgspec.json.decode(text, type=Manifest))
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise PstnError(f"{path / MANIFEST} is damaged ({error}). {_REMEDY}") from None
+        bundle = cls(path, read_manifest(path))
         if not bundle.precisions:
-            raise PstnError(f"Bundle {path} holds no graph of its own. {_REMEDY}")
+            raise PstnError(f"Bundle {path} holds no graph of its own. {COPY_AGAIN}")
         return bundle
 
     @property
     def precisions(self) -> list[str]:
         return [precision for precision, name in GRAPHS.items() if name in self.manifest.hashes]
 
+    def describe(self, precision: str) -> Graph:
+        """The classifier's graph in one precision, as a backend takes it."""
+        path, limits = self.graph(precision), self.limits(precision).as_limits()
+        sha256 = self.manifest.hashes[path.name]
+        return Graph(path, sha256, precision, INPUT, self.reference(), limits, self.path / ENGINES)
+
     def verified(self, name: str) -> Path:
-        """The path of one of the bundle's files, once it is known to be as it was exported."""
-        path = self.path / name
-        if Path(name).name != name or not path.is_file():
-            raise PstnError(f"Bundle {self.path} lacks {name}. {_REMEDY}")
-        if sha256_of(path) != self.manifest.hashes.get(name):
-            raise PstnError(f"{path} is damaged: its hash is not the manifest's. {_REMEDY}")
+        """The path of one of the bundle's files, after checking its hash."""
+        path = self._existing(name)
+        self._check_hash(path, sha256_of(path))
         return path
 
     def graph(self, precision: str) -> Path:
@@ -112,19 +77,39 @@ class Bundle:
         return LIMITS[precision] if precision in LIMITS else int8_limits(self.manifest.parity.get(precision, {}))
 
     def reference(self) -> Reference:
+        """The reference answers. Their shapes are checked against the manifest, which may have no checksum."""
         arrays = self._arrays(REFERENCE)
-        return Reference(arrays.pop("image"), arrays)
+        reference = Reference(arrays.pop(INPUT), arrays)
+        listed = (len(self.manifest.classes), self.manifest.input_size)
+        if (found := (arrays["probabilities"].shape[1], reference.images.shape[1])) != listed:
+            raise PstnError(
+                f"{self.path / MANIFEST} lists {listed[0]} classes at {listed[1]} px, "
+                f"and the graph has {found[0]} at {found[1]} px. {COPY_AGAIN}"
+            )
+        return reference
 
     def centres(self) -> Centres | None:
         return None if self.manifest.calibration.unknown_threshold is None else Centres(**self._arrays(CENTRES))
 
     def _arrays(self, name: str) -> dict[str, Any]:
-        with np.load(self.verified(name), allow_pickle=False) as stored:
+        # The bytes that are hashed are the ones loaded, even if an export replaces the bundle meanwhile.
+        content = self._existing(name).read_bytes()
+        self._check_hash(self.path / name, hashlib.sha256(content).hexdigest())
+        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
             return dict(stored)
+
+    def _existing(self, name: str) -> Path:
+        if Path(name).name != name or not (self.path / name).is_file():
+            raise PstnError(f"Bundle {self.path} lacks {name}. {COPY_AGAIN}")
+        return self.path / name
+
+    def _check_hash(self, path: Path, found: str) -> None:
+        if found != self.manifest.hashes.get(path.name):
+            raise PstnError(f"{path} is damaged: its hash is not the manifest's. {COPY_AGAIN}")
 
 
 def default_bundle_path() -> Path:
-    """The bundle that a command means when it is not given one."""
+    """The bundle to use when none is named: $PSTN_MODEL, or the only one in the working folder."""
     if named := os.environ.get("PSTN_MODEL"):
         return Path(named)
     found = sorted(path for path in Path().glob("*.pstn") if not path.name.startswith("."))

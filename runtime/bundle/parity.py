@@ -1,15 +1,14 @@
-"""How far a graph's or an engine's outputs may lie from PyTorch's. Export's gate and a node share it."""
+"""How far the classifier's outputs may lie from PyTorch's. Export's gate and a node use the same limits."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from pstn.runtime.arrays import Floats, Outputs, Pixels, join_outputs
-from pstn.runtime.errors import WrongAnswersError
+from pstn.runtime.arrays import Outputs
+from pstn.runtime.bundle.comparison import Limit, Limits, describe_gaps, first_fault, output_gaps
 
 # The geometry is FP32 in every graph, so it has one limit: a tenth of a pixel at 224 px.
 POSE_LIMIT = 1e-3
@@ -19,29 +18,28 @@ INT8_TOP1_LIMIT = 0.01
 
 @dataclass(frozen=True)
 class Gaps:
-    """The largest differences from PyTorch. NaN where an output was not finite."""
+    """The largest differences from PyTorch, or the limits for them. NaN where an output was not finite."""
 
     pose: float
+    """Also of the posterior over the angle, where there is one."""
     features: float
     """As a share of the largest feature."""
     probabilities: float
 
+    def as_limits(self) -> Limits:
+        return {
+            "pose": Limit(self.pose, "the localizer"),
+            "posterior": Limit(self.pose, "the localizer"),
+            "probabilities": Limit(self.probabilities, "the sampling or backbone"),
+            "features": Limit(self.features, "the sampling or backbone", relative=True),
+        }
+
     def fault(self, limits: Gaps) -> str | None:
-        """The first stage that is beyond its limit, in words."""
-        stages = (
-            ("the localizer", "pose", self.pose, limits.pose),
-            ("the sampling or backbone", "probability", self.probabilities, limits.probabilities),
-            ("the sampling or backbone", "features", self.features, limits.features),
-        )
-        for stage, output, gap, limit in stages:
-            if not np.isfinite(gap):
-                return f"{stage} gives non-finite {output}"
-            if gap > limit:
-                return f"{stage} differs from PyTorch, by {gap:.1e} in {output} where the limit is {limit:.2g}"
-        return None
+        """Describe the first stage that is beyond its limit."""
+        return first_fault(asdict(self), limits.as_limits())
 
     def __str__(self) -> str:
-        return f"largest gap {self.probabilities:.1e} in probability, {self.pose:.1e} in pose"
+        return describe_gaps({"probability": self.probabilities, "features": self.features, "pose": self.pose})
 
 
 LIMITS = {"fp32": Gaps(POSE_LIMIT, 1e-3, 1e-4), "fp16": Gaps(POSE_LIMIT, 5e-2, 1e-2)}
@@ -50,43 +48,20 @@ GEOMETRY_ONLY = Gaps(POSE_LIMIT, math.inf, math.inf)
 
 
 def int8_limits(at_export: dict[str, float]) -> Gaps:
-    """A node has no labels. Its engine may round otherwise, but not much worse, than the graph that passed the gate."""
-    half = LIMITS["fp16"]
+    """A node's limits for INT8: twice the gaps of the graph that passed the gate, since a node has no labels.
+
+    The limit in probability stays below 1, or a confident wrong name would pass.
+    """
+    half, probabilities = LIMITS["fp16"], at_export.get("probabilities", 0)
     return Gaps(
         POSE_LIMIT,
         max(half.features, 2 * at_export.get("features", 0)),
-        max(half.probabilities, 2 * at_export.get("probabilities", 0)),
+        max(half.probabilities, min(2 * probabilities, (1 + probabilities) / 2)),
     )
 
 
 def measure_gaps(expected: Outputs, found: Outputs) -> Gaps:
-    for name, values in expected.items():
-        if name not in found or found[name].shape != values.shape:
-            shape = found[name].shape if name in found else "missing"
-            raise WrongAnswersError(f"output `{name}` is {shape} where PyTorch's is {values.shape}")
-
-    def gap(name: str) -> float:
-        return _largest(found[name] - expected[name]) if name in expected else 0.0
-
-    return Gaps(
-        pose=float(np.max([gap("pose"), gap("posterior")])),
-        features=gap("features") / max(_largest(expected["features"]), 1e-12),
-        probabilities=gap("probabilities"),
-    )
-
-
-def run_at_sizes(run: Callable[[Pixels], Outputs], images: Pixels, sizes: Iterable[int]) -> Outputs:
-    """Answer each image once, in batches that take the given sizes in turn."""
-    return join_outputs([run(batch) for batch in _batches(images, list(sizes))])
-
-
-def _batches(images: Pixels, sizes: list[int]) -> Iterator[Pixels]:
-    while len(images):
-        for size in sizes:
-            if len(images):
-                yield images[:size]
-                images = images[size:]
-
-
-def _largest(values: Floats) -> float:
-    return float(np.abs(values).max())
+    """Compare every output in `expected`. One that the classifier is not known to have is an error."""
+    gaps = output_gaps(expected, found, GEOMETRY_ONLY.as_limits())
+    pose = float(np.max([gaps.get("pose", 0.0), gaps.get("posterior", 0.0)]))
+    return Gaps(pose, gaps["features"], gaps["probabilities"])

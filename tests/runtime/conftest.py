@@ -1,10 +1,11 @@
-import json
 import shutil
 import sys
 
+import msgspec
 import pytest
 from PIL import Image
 
+from pstn.runtime.bundle.manifest import read_manifest, write_manifest
 from tests.helpers import STAND_IN_GPU, call
 from tests.runtime.scenes import AWKWARD_NAMES, FORMULA, MARKUP, scene, write_video
 
@@ -29,9 +30,9 @@ def survey(equivariant_bundle, tmp_path_factory):
     """The database of two short nights and a video, from a model with awkward class names."""
     folder = tmp_path_factory.mktemp("survey")
     bundle = shutil.copytree(equivariant_bundle, folder / "<i>odd.pstn")
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    manifest["classes"] = [AWKWARD_NAMES.get(name, name) for name in manifest["classes"]]
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    manifest = read_manifest(bundle)
+    classes = tuple(AWKWARD_NAMES.get(name, name) for name in manifest.classes)
+    write_manifest(bundle, msgspec.structs.replace(manifest, classes=classes))
     red, green, brown = ("narrow_red", 150, 150, 90), ("streaked_green", 450, 300, 0), ("banded_brown", 300, 445, 0)
     frames = {
         "20250701220000": scene(red, seed=0),

@@ -2,11 +2,12 @@
 
 import sys
 
-import onnxruntime
 import pytest
 
 from pstn.runtime import Classifier, PstnError
+from pstn.runtime.backends.onnx_runtime import load_onnx_runtime
 
+onnxruntime = load_onnx_runtime("cpu")
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 

@@ -1,13 +1,11 @@
-import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from pstn.runtime import Classifier, PstnError
-from pstn.runtime.bundle.bundle import Bundle, Reference
-from pstn.runtime.io.files import sha256_of
+from pstn.runtime import Classifier
+from pstn.runtime.bundle.bundle import Bundle
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -23,16 +21,6 @@ def test_it_answers_as_onnx_runtime_does_in_arrays_of_their_own(bundle, precisio
 def test_it_passes_the_self_check_in_int8(calibrated_bundle):
     with Classifier(calibrated_bundle, "openvino", "int8") as classifier:
         assert (classifier.backend, classifier.precision) == ("openvino", "int8")
-
-
-def test_it_is_refused_where_it_differs_from_the_reference(own_bundle):
-    reference = Bundle.open(own_bundle).reference()
-    Reference(reference.images[..., ::-1], reference.outputs).save(own_bundle / "reference.npz")
-    manifest = json.loads((own_bundle / "manifest.json").read_text())
-    manifest["hashes"]["reference.npz"] = sha256_of(own_bundle / "reference.npz")
-    (own_bundle / "manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(PstnError, match="Refusing openvino"):
-        Classifier(own_bundle, "openvino")
 
 
 def test_its_usage_reporting_is_never_loaded():

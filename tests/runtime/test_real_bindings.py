@@ -82,6 +82,9 @@ def test_the_stand_ins_tensorrt_names_are_real(version):
 def test_the_stand_ins_pycuda_names_are_real():
     with tarfile.open(BINDINGS / "pycuda-2026.1.tar.gz") as archive:
         source = archive.extractfile("pycuda-2026.1/src/wrapper/wrap_cudadrv.cpp").read().decode()
-    exposed = r'(?:\bdef|staticmethod|add_property|>\s*\w*)\s*\(\s*"(\w+)"|(?:DEF_SIMPLE_\w+|DECLARE_EXC)\((\w+)'
+    exposed = (
+        r'(?:\bdef|\bvalue|staticmethod|add_property|>\s*\w*)\s*\(\s*"(\w+)"'
+        r"|(?:DEF_SIMPLE_\w+|DECLARE_EXC)\((\w+)"
+    )
     real = {first or second for first, second in re.findall(exposed, source)}
     assert {name.rpartition(".")[2] for name in [*pycuda_names(), "invented"]} - real == {"invented"}

@@ -72,6 +72,42 @@ def test_each_profile_gpu_and_version_has_its_own_engine(own_bundle, stand_in_gp
     assert stand_in_gpu.timings_given == [b"", b"timings", b"", b""]
 
 
+def test_orins_of_one_name_have_their_own_engines_and_timings(own_bundle, stand_in_gpu):
+    stand_in_gpu.name = "Orin"
+    nano_4gb, nano_8gb, agx = (4, 3 << 30), (8, 7 << 30), (16, 61 << 30)
+    for stand_in_gpu.multiprocessors, stand_in_gpu.memory_bytes in [nano_4gb, nano_8gb, agx, (8, 15 << 30)] * 2:
+        provision(own_bundle)
+    assert len(engines(own_bundle)) == 4
+    assert stand_in_gpu.timings_given == [b""] * 4
+
+
+def test_a_failed_fp16_build_gives_way_to_fp32_loudly_and_is_tried_again_only_with_another_workspace(
+    own_bundle, stand_in_gpu
+):
+    stand_in_gpu.faults = {"no fp16 kernel"}
+    for flags in [(), (), ("--workspace", 2048)]:
+        result = provision(own_bundle, *flags)
+        assert "Warning: tensorrt in fp16 does not build here" in result.stderr
+        assert "Could not find any implementation" in result.stderr
+        assert result.stdout == "Ready: tensorrt in fp32\n"
+    assert built(stand_in_gpu) == ["fp16", "fp32", "fp16"]
+    assert "delete" in provision(own_bundle, "--precision", "fp16", status=1).stderr
+
+
+def test_a_lack_of_memory_in_a_build_is_not_remembered(own_bundle, stand_in_gpu):
+    stand_in_gpu.faults = {"out of memory in build"}
+    provision(own_bundle, status=1)
+    stand_in_gpu.faults = set()
+    assert provision(own_bundle).stdout == "Ready: tensorrt in fp16\n"
+
+
+def test_auto_says_why_it_takes_the_cpu_when_no_engine_builds(own_bundle, stand_in_gpu, caplog):
+    stand_in_gpu.faults = {"no fp16 kernel", "no fp32 kernel"}
+    with Classifier(own_bundle) as classifier:
+        assert (classifier.backend, classifier.precision) == ("cpu", "fp32")
+    assert "Not using the tensorrt backend: TensorRT could not build" in caplog.text
+
+
 def test_the_engine_of_another_model_is_not_used(own_bundle, equivariant_bundle, stand_in_gpu, tmp_path):
     provision(own_bundle)
     other = shutil.copytree(equivariant_bundle, tmp_path / "other.pstn")

@@ -12,6 +12,8 @@ class MisuseError(BaseException):
 class State:
     name: str = "Stand-in GPU"
     capability: tuple = (8, 7)
+    multiprocessors: int = 8
+    memory_bytes: int = 8 << 30
     chip: str = "first"
     """What engines are bound to. Unlike the name, no call reveals it."""
     faults: set = field(default_factory=set)

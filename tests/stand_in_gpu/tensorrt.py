@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from stand_in_device import gpu as _gpu
+
+from pstn.runtime.backends import onnx_runtime
 
 __version__ = "10.3.0"
 
@@ -16,6 +17,7 @@ NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", ["
 
 
 def _session(graph):
+    onnxruntime = onnx_runtime.load_onnx_runtime("cpu")
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
@@ -80,11 +82,11 @@ class OnnxParser:
 
 
 class IOptimizationProfile:
-    __slots__ = ("_largest",)
+    __slots__ = ("_input", "_largest")
 
     def set_shape(self, input, min, opt, max):
-        _gpu.require(input == "image" and 1 == min[0] <= opt[0] <= max[0], "the profile is invalid")
-        self._largest = max[0]
+        _gpu.require(1 == min[0] <= opt[0] <= max[0], "the profile is invalid")
+        self._input, self._largest = input, max[0]
 
 
 class ITimingCache:
@@ -136,6 +138,7 @@ class Builder:
     def build_serialized_network(self, network, config):
         _gpu.require_context()
         _gpu.require(not config._tf32, "TF32 is on")
+        _gpu.require(config._profile._input == network.get_input(0).name, "the profile is not the input's")
         precision = "fp16" if b"/fp16" in network._graph else "fp32"
         _gpu.builds.append((precision, config._profile._largest, config._workspace))
         config.progress_monitor.phase_start("Building engine", None, 1)
@@ -146,6 +149,9 @@ class Builder:
         config.progress_monitor.phase_finish("Building engine")
         if "out of memory in build" in _gpu.faults:
             self._logger.log(ILogger.Severity.ERROR, "Error Code 2: OutOfMemory")
+            return None
+        if f"no {precision} kernel" in _gpu.faults:
+            self._logger.log(ILogger.Severity.ERROR, "Error Code 10: Could not find any implementation for node")
             return None
         header = {
             "chip": _gpu.chip,
@@ -213,14 +219,18 @@ class IExecutionContext:
         _gpu.require_context()
         _gpu.require(self._batch > 0, "the input shape is unset")
         _gpu.require(self._addresses.keys() == self._engine._shapes.keys(), "an address is unset")
-        shape, session = self.get_tensor_shape("image"), self._engine._session
+        session = self._engine._session
+        [name] = (value.name for value in session.get_inputs())
+        shape = self.get_tensor_shape(name)
+
+        first = session.get_outputs()[0].name
 
         def compute():
-            image = _gpu.bytes_at(self._addresses["image"], int(np.prod(shape))).reshape(shape)
-            for output, values in zip(session.get_outputs(), session.run(None, {"image": image}), strict=True):
-                if output.name == "probabilities" and self._engine._header["wrong"]:
+            image = _gpu.bytes_at(self._addresses[name], int(np.prod(shape))).reshape(shape)
+            for output, values in zip(session.get_outputs(), session.run(None, {name: image}), strict=True):
+                if output.name == first and self._engine._header["wrong"]:
                     values = np.roll(values, 1, axis=1)
-                if output.name == "probabilities" and "overflow" in _gpu.faults:
+                if output.name == first and "overflow" in _gpu.faults:
                     values = values * np.nan
                 _gpu.bytes_at(self._addresses[output.name], values.nbytes)[:] = values.reshape(-1).view(np.uint8)
 

@@ -6,26 +6,25 @@ import contextlib
 import math
 from typing import Any
 
-import numpy as np
-
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
+from pstn.runtime.backends.base import BuildFailedError
 from pstn.runtime.backends.trt.gpu import OUT_OF_MEMORY_REMEDY, Gpu
-from pstn.runtime.backends.trt.library import start, take_errors
+from pstn.runtime.backends.trt.library import is_out_of_memory, start, take_errors
+from pstn.runtime.bundle.comparison import refuse_other_outputs
+from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import PstnError
 
-_INPUT = "image"
 
-
-class UnloadableEngineError(PstnError):
-    """TensorRT refuses these bytes, as it does an engine from another GPU."""
+class UnloadableEngineError(BuildFailedError):
+    """TensorRT cannot load an engine, such as one that was built on another GPU."""
 
 
 class TensorRTBackend:
     name = "tensorrt"
 
-    def __init__(self, trt: Any, gpu: Gpu, engine: bytes, precision: str, max_batch: int) -> None:
-        self.precision, self.device = precision, f"{gpu.name}, TensorRT {trt.__version__}"
-        self._trt, self._gpu, self._max_batch = trt, gpu, max_batch
+    def __init__(self, trt: Any, gpu: Gpu, engine: bytes, graph: Graph, max_batch: int) -> None:
+        self.precision, self.device = graph.precision, f"{gpu.name}, TensorRT {trt.__version__}"
+        self._trt, self._gpu, self._max_batch, self._input = trt, gpu, max_batch, graph.input_name
         # By tensor, with a row for each image of the largest batch. The host's are pinned arrays.
         self._on_host: dict[str, Any] = {}
         self._on_device: dict[str, Any] = {}
@@ -36,7 +35,7 @@ class TensorRTBackend:
         try:
             with gpu.current():
                 self._load(engine)
-                self._allocate()
+                self._allocate(graph)
         except BaseException:
             self.close()
             raise
@@ -68,35 +67,36 @@ class TensorRTBackend:
         self._engine = self._runtime.deserialize_cuda_engine(engine)
         if self._engine is None:
             reason = take_errors(self._trt)
-            if "outofmemory" in reason.lower().replace(" ", ""):
+            if is_out_of_memory(reason):
                 raise PstnError(f"{self._gpu.name} is out of memory ({reason}). {OUT_OF_MEMORY_REMEDY}")
             raise UnloadableEngineError(f"TensorRT cannot load the engine ({reason}). Run pstn-doctor.")
         self._execution = self._engine.create_execution_context()
         if self._execution is None:
             raise PstnError(f"TensorRT cannot start the engine ({take_errors(self._trt)}). {OUT_OF_MEMORY_REMEDY}")
 
-    def _allocate(self) -> None:
-        cuda = self._gpu.cuda
+    def _allocate(self, graph: Graph) -> None:
+        cuda, reference = self._gpu.cuda, graph.reference
+        names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
+        refuse_other_outputs(reference.outputs, set(names) - {self._input})
         self._stream = cuda.Stream()
-        largest = (self._max_batch, *tuple(self._engine.get_tensor_shape(_INPUT))[1:])
-        self._require(self._execution.set_input_shape(_INPUT, largest), "take the largest batch")
-        for index in range(self._engine.num_io_tensors):
-            name = self._engine.get_tensor_name(index)
-            # The types are the bundle format's. trt.nptype would need a numpy that JetPack may lack.
-            dtype = np.uint8 if name == _INPUT else np.float32
+        largest = (self._max_batch, *reference.images.shape[1:])
+        self._require(self._execution.set_input_shape(self._input, largest), "take the largest batch")
+        for name in names:
+            # The types are the reference's. trt.nptype would need a numpy that JetPack may lack.
+            dtype = (reference.images if name == self._input else reference.outputs[name]).dtype
             shape = tuple(self._execution.get_tensor_shape(name))
-            self._on_device[name] = cuda.mem_alloc(math.prod(shape) * np.dtype(dtype).itemsize)
+            self._on_device[name] = cuda.mem_alloc(math.prod(shape) * dtype.itemsize)
             self._on_host[name] = cuda.pagelocked_empty(shape, dtype)
             self._require(self._execution.set_tensor_address(name, int(self._on_device[name])), f"bind {name}")
 
     def _run_once(self, images: Pixels) -> Outputs:
         cuda, stream, count = self._gpu.cuda, self._stream, len(images)
         used = {name: host[:count] for name, host in self._on_host.items()}
-        image = used.pop(_INPUT)
-        self._require(self._execution.set_input_shape(_INPUT, images.shape), f"take the shape {images.shape}")
+        image = used.pop(self._input)
+        self._require(self._execution.set_input_shape(self._input, images.shape), f"take the shape {images.shape}")
         image[:] = images
         try:
-            cuda.memcpy_htod_async(self._on_device[_INPUT], image, stream)
+            cuda.memcpy_htod_async(self._on_device[self._input], image, stream)
             self._require(self._execution.execute_async_v3(stream.handle), "run")
             for name, host in used.items():
                 cuda.memcpy_dtoh_async(host, self._on_device[name], stream)

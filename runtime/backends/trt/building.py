@@ -11,14 +11,23 @@ from typing import Any
 
 from tqdm import tqdm
 
+from pstn.runtime.backends.base import BuildFailedError
 from pstn.runtime.backends.trt.gpu import OUT_OF_MEMORY_REMEDY
-from pstn.runtime.backends.trt.library import shared_logger, start, take_errors
-from pstn.runtime.errors import PstnError
+from pstn.runtime.backends.trt.library import is_out_of_memory, shared_logger, start, take_errors
 from pstn.runtime.settings import Capacity
+
+_REMEDY = "Export again with this pstn, or use another --backend or backbone."
+
+
+class BuildOutOfMemoryError(BuildFailedError):
+    """A build ran out of memory, which the next one may not."""
 
 
 class EngineBuilder:
-    """The network is strongly typed: its precision is the graph's own, which is all that TensorRT 11 offers."""
+    """Parses a graph and builds its engine.
+
+    The network is strongly typed: its precision is the graph's own, which is all that TensorRT 11 offers.
+    """
 
     def __init__(self, trt: Any, graph: Path, capacity: Capacity) -> None:
         self._trt, self._graph = trt, graph
@@ -28,7 +37,7 @@ class EngineBuilder:
         self._parser = trt.OnnxParser(self.network, shared_logger(trt))
         if not self._parser.parse_from_file(str(graph)):
             errors = "; ".join(str(self._parser.get_error(index)) for index in range(self._parser.num_errors))
-            raise PstnError(f"TensorRT cannot parse {graph}: {errors}. Use --backend cuda, or another backbone.")
+            raise BuildFailedError(f"TensorRT cannot parse {graph}: {errors}. {_REMEDY}")
         self.config = self._builder.create_builder_config()
         # TF32 has a 10-bit mantissa, which would spoil the geometry of an FP16 graph too.
         self.config.clear_flag(trt.BuilderFlag.TF32)
@@ -40,7 +49,7 @@ class EngineBuilder:
         self.config.add_optimization_profile(profile)
 
     def build(self, timings: bytes = b"") -> tuple[bytes, bytes]:
-        """The engine, and the timing cache with what this build added to it."""
+        """Return the engine, and the timing cache with what this build added to it."""
         cache = self.config.create_timing_cache(timings)
         if cache is None or not self.config.set_timing_cache(cache, ignore_mismatch=False):
             take_errors(self._trt)  # A damaged or foreign cache only costs time.
@@ -50,7 +59,11 @@ class EngineBuilder:
             self.config.progress_monitor = self._monitor = _monitor(self._trt, bar, interrupted)
             engine = self._builder.build_serialized_network(self.network, self.config)
         if engine is None:
-            raise PstnError(f"TensorRT could not build {self._graph}: {take_errors(self._trt)}. {OUT_OF_MEMORY_REMEDY}")
+            reason = take_errors(self._trt)
+            failure = f"TensorRT could not build {self._graph}: {reason}."
+            if is_out_of_memory(reason):
+                raise BuildOutOfMemoryError(f"{failure} {OUT_OF_MEMORY_REMEDY}")
+            raise BuildFailedError(f"{failure} Raise --workspace if it names that. {_REMEDY}")
         return bytes(engine), bytes(cache.serialize())
 
 
@@ -71,7 +84,10 @@ def _monitor(trt: Any, bar: tqdm[Any], interrupted: Callable[[], bool]) -> Any:
 
 @contextmanager
 def _signals_deferred() -> Iterator[Callable[[], bool]]:
-    """A handler that raised inside one of TensorRT's callbacks would be swallowed, so it runs afterwards."""
+    """Hold back Ctrl-C and SIGTERM until the block ends, and yield a test for whether one came.
+
+    TensorRT would swallow an exception that a handler raised inside one of its callbacks.
+    """
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, lambda got, _: received.append(got)) for number in numbers}

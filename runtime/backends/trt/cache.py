@@ -14,22 +14,23 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock, Timeout
 
+from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.files import read_text, replacing_file
 
 logger = logging.getLogger(__name__)
 
 
 class EngineSlot:
-    """The place of one engine: one graph, precision and batch profile, on one GPU and TensorRT version.
+    """The cache's entry for one graph, precision and batch profile, on one GPU and TensorRT version.
 
     An engine's name ends in its own hash, so that a single rename publishes both.
     """
 
-    def __init__(self, bundle: Path, graph_hash: str, precision: str, max_batch: int, node: str) -> None:
+    def __init__(self, graph: Graph, max_batch: int, node: str) -> None:
         node = re.sub(r"[^\w.]+", "_", f"{node} {platform.machine()}")
-        self._stem = f"{precision}-{graph_hash[:16]}-batch{max_batch}-{node}"
-        self._folders = [bundle / "engines", platformdirs.user_cache_path("pstn") / "engines"]
+        self._stem = f"{graph.precision}-{graph.sha256[:16]}-batch{max_batch}-{node}"
+        self._folders = [graph.engines, platformdirs.user_cache_path("pstn") / "engines"]
         self._timings = f"{node}.timings"
 
     def read(self) -> bytes | None:
@@ -59,18 +60,19 @@ class EngineSlot:
         path = self._writable() / self._timings
         return path.read_bytes() if path.exists() else b""
 
-    def reject(self, reason: str) -> None:
-        """Remember a wrong engine, or each start of an unattended node would spend minutes building it again."""
+    def note_failure(self, suffix: str, reason: str) -> None:
+        """Record why there is no engine, so that an unattended node does not spend minutes on it at each start."""
         self.discard()
-        with replacing_file(self.rejection_path()) as draft:
+        with replacing_file(self._writable() / f"{self._stem}.{suffix}") as draft:
             draft.write_text(reason, encoding="utf-8")
 
-    def rejection_path(self) -> Path:
-        return self._writable() / f"{self._stem}.rejected"
+    def earlier_failure(self, suffix: str) -> str | None:
+        path = self._writable() / f"{self._stem}.{suffix}"
+        return f"{read_text(path)} (found before; delete {path} to build it again)" if path.exists() else None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One builder at a time. The system drops the lock of a process that is killed."""
+        """Let one process build at a time. The system drops the lock of a process that is killed."""
         lock = FileLock(self._writable() / f"{self._stem}.lock")
         try:
             lock.acquire(timeout=0)

@@ -5,29 +5,28 @@ from __future__ import annotations
 import logging
 import time
 
-from pstn.runtime.backends.base import Backend, checked
+from pstn.runtime.backends.base import Backend, BuildFailedError, checked
 from pstn.runtime.backends.trt.backend import TensorRTBackend, UnloadableEngineError
-from pstn.runtime.backends.trt.building import EngineBuilder
+from pstn.runtime.backends.trt.building import BuildOutOfMemoryError, EngineBuilder
 from pstn.runtime.backends.trt.cache import EngineSlot
 from pstn.runtime.backends.trt.gpu import Gpu
 from pstn.runtime.backends.trt.library import load_tensorrt
-from pstn.runtime.bundle.bundle import GRAPHS, Bundle
+from pstn.runtime.bundle.graph import GraphSource
 from pstn.runtime.errors import WrongAnswersError
-from pstn.runtime.io.files import read_text
 from pstn.runtime.settings import Capacity
 
 logger = logging.getLogger(__name__)
 
 
-def open_engine(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
+def open_engine(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
     trt, gpu = load_tensorrt(), Gpu()
-    graph, reference = bundle.graph(precision), bundle.reference()
-    node = "{} sm{}{} trt{}".format(gpu.name, *gpu.capability, trt.__version__)
-    slot = EngineSlot(bundle.path, bundle.manifest.hashes[GRAPHS[precision]], precision, capacity.max_batch, node)
+    graph = source.describe(precision)
+    slot = EngineSlot(graph, capacity.max_batch, f"{gpu.model} trt{trt.__version__}")
+    # A build that failed may succeed with another --workspace.
+    rejected, unbuilt = "rejected", f"workspace{capacity.workspace_mb}.unbuilt"
 
     def start(engine: bytes) -> Backend:
-        backend = TensorRTBackend(trt, gpu, engine, precision, capacity.max_batch)
-        return checked(backend, reference, bundle.limits(precision), capacity.max_batch)
+        return checked(TensorRTBackend(trt, gpu, engine, graph, capacity.max_batch), graph, capacity.max_batch)
 
     def start_cached(engine: bytes | None) -> Backend | None:
         try:
@@ -43,16 +42,23 @@ def open_engine(bundle: Bundle, precision: str, capacity: Capacity) -> Backend:
         # Another process may have built it while this one waited.
         if (latest := slot.read()) != cached and (backend := start_cached(latest)):
             return backend
-        if (rejection := slot.rejection_path()).exists():
-            raise WrongAnswersError(f"{read_text(rejection)} (found before; delete {rejection} to build it again)")
+        if reason := slot.earlier_failure(rejected):
+            raise WrongAnswersError(reason)
+        if reason := slot.earlier_failure(unbuilt):
+            raise BuildFailedError(f"{reason}.")
         logger.info("Building the %s engine for %s. This happens once, and may take minutes.", precision, gpu.name)
         began = time.monotonic()
-        with gpu.current():
-            engine, timings = EngineBuilder(trt, graph, capacity).build(slot.timings())
         try:
+            with gpu.current():
+                engine, timings = EngineBuilder(trt, graph.path, capacity).build(slot.timings())
             backend = start(engine)
         except WrongAnswersError as error:
-            slot.reject(str(error))
+            slot.note_failure(rejected, str(error))
+            raise
+        except BuildFailedError as error:
+            # Only where FP32 can take over. A node that has no engine should try again at each start.
+            if precision == "fp16" and "fp32" in source.precisions and not isinstance(error, BuildOutOfMemoryError):
+                slot.note_failure(unbuilt, str(error))
             raise
         try:
             path = slot.write(engine, timings)

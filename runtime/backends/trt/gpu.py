@@ -20,10 +20,21 @@ class Gpu:
         device = self.cuda.Device(0)
         self.name: str = device.name()
         self.capability: tuple[int, int] = device.compute_capability()
+        self.multiprocessors: int = device.get_attribute(self.cuda.device_attribute.MULTIPROCESSOR_COUNT)
+        self.memory_gb: int = round(device.total_memory() / 2**30)
+
+    @property
+    def model(self) -> str:
+        """What tells this GPU from others. Every Orin, from the Nano to the AGX, has the same name and capability."""
+        major, minor = self.capability
+        return f"{self.name} sm{major}{minor} {self.multiprocessors}sms {self.memory_gb}gb"
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Contexts belong to threads, and one left on a thread's stack aborts the process at exit."""
+        """Make the GPU's context current on this thread for the block, and turn CUDA's errors into ours.
+
+        Contexts belong to threads, and one left on a thread's stack aborts the process at exit.
+        """
         try:
             _primary_context(self.cuda).push()
             try:
@@ -51,7 +62,7 @@ def _load_driver() -> Any:
     try:
         import pycuda.driver as cuda
     except ModuleNotFoundError:
-        raise NotInstalledError("pycuda is not installed; pstn's `trt` and `jetson` extras have it.") from None
+        raise NotInstalledError("pycuda is not installed. Run ./install.sh jetson, or ./install.sh server.") from None
     except ImportError as error:
         raise BackendUnavailableError(no_driver.format(error)) from None
     try:

@@ -1,4 +1,4 @@
-"""Loading TensorRT, and keeping what it has to say."""
+"""Loading TensorRT, and collecting its error messages."""
 
 from __future__ import annotations
 
@@ -53,13 +53,13 @@ def shared_logger(trt: Any) -> Any:
 
 
 def start(trt: Any, factory: Any) -> Any:
-    """A `trt.Builder` or a `trt.Runtime`. Where CUDA does not start, pybind11 raises a TypeError for its null."""
+    """Create a `trt.Builder` or a `trt.Runtime`. Where CUDA does not start, the bindings raise a TypeError."""
     try:
         return factory(shared_logger(trt))
     except TypeError:
         raise BackendUnavailableError(
             f"TensorRT cannot start CUDA ({take_errors(trt)}). Update the driver; with one for CUDA 12, "
-            "install tensorrt-cu12 in place of tensorrt."
+            "install tensorrt-cu12 in place of tensorrt, as ./install.sh does."
         ) from None
 
 
@@ -69,3 +69,7 @@ def take_errors(trt: Any) -> str:
     text = "; ".join(errors) or "it gave no reason"
     errors.clear()
     return text
+
+
+def is_out_of_memory(errors: str) -> bool:
+    return "outofmemory" in errors.lower().replace(" ", "")

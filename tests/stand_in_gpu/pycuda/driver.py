@@ -1,9 +1,12 @@
 """A stand-in for pycuda.driver. Work on a stream happens only when the stream is synchronized."""
 
+import enum
 import threading
 
 import numpy as np
 from stand_in_device import gpu as _gpu
+
+device_attribute = enum.IntEnum("device_attribute", ["MULTIPROCESSOR_COUNT"])
 
 
 class Error(Exception):
@@ -55,6 +58,12 @@ class Device:
 
     def compute_capability(self):
         return _gpu.capability
+
+    def get_attribute(self, attribute):
+        return {device_attribute.MULTIPROCESSOR_COUNT: _gpu.multiprocessors}[attribute]
+
+    def total_memory(self):
+        return _gpu.memory_bytes
 
     def retain_primary_context(self):
         _gpu.retained += 1

@@ -1,0 +1,11 @@
+"""Keeping the inference libraries from reporting to their makers over the network."""
+
+import os
+import sys
+
+
+def disable_usage_reporting() -> None:
+    """Call this before ONNX Runtime or OpenVINO is imported: both decide at that moment."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # OpenVINO reports unless this package is missing.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]

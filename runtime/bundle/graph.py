@@ -1,0 +1,53 @@
+"""The description of one graph, which is all that a backend knows of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from pstn.runtime.arrays import Outputs, Pixels, select_outputs
+from pstn.runtime.bundle.comparison import Limits
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Images at a graph's input size, N×H×W×3, with what PyTorch answered for them."""
+
+    images: Pixels
+    outputs: Outputs
+
+    def select(self, rows: Sequence[int]) -> Reference:
+        indices = np.asarray(rows, np.intp)
+        return Reference(self.images[indices], select_outputs(self.outputs, indices))
+
+    def save(self, path: Path) -> None:
+        np.savez_compressed(path, image=self.images, **self.outputs)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An ONNX file with one input, in which the input and every output have a row per image."""
+
+    path: Path
+    sha256: str
+    precision: str
+    input_name: str
+    reference: Reference
+    """It also gives the shape and type of the input and of each output."""
+    limits: Limits
+    """How far each output may be from the reference."""
+    engines: Path
+    """The folder in which its engines are cached."""
+
+
+class GraphSource(Protocol):
+    """One model in one or more precisions."""
+
+    @property
+    def precisions(self) -> Sequence[str]: ...
+
+    def describe(self, precision: str) -> Graph: ...
