@@ -12,6 +12,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from pstn.export.streamlining import streamline
+from pstn.runtime.bundle.bundle import INPUT
 from pstn.runtime.errors import PstnError
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import Trace
@@ -57,7 +58,7 @@ def trace_graph(eager: Eager) -> onnx.ModelProto:
             program = torch.onnx.export(
                 frozen,
                 (example,),
-                input_names=["image"],
+                input_names=[INPUT],
                 output_names=list(frozen(example)),
                 dynamic_shapes=({0: torch.export.Dim("N")},),
                 opset_version=OPSET,
@@ -71,11 +72,22 @@ def trace_graph(eager: Eager) -> onnx.ModelProto:
     # The exporter records stack traces, which hold the paths of the machine that ran it.
     ClearMetadataAndDocStringPass()(program.model)
     model: onnx.ModelProto = program.model_proto
+    _read_input_by_one_cast(model.graph)
     # The backbone's two ends were outputs only so that they would be given names.
     for marker in [output for output in model.graph.output if output.name in (BACKBONE_INPUT, BACKBONE_OUTPUT)]:
         model.graph.value_info.append(marker)
         model.graph.output.remove(marker)
     return model
+
+
+def _read_input_by_one_cast(graph: onnx.GraphProto) -> None:
+    """Let Shape nodes read the input after its cast. TensorRT can refuse any other reader of a uint8 input."""
+    cast = copy.deepcopy(next(node for node in graph.node if node.op_type == "Cast" and node.input[0] == INPUT))
+    graph.node.remove(cast)
+    graph.node.insert(0, cast)
+    for node in graph.node:
+        if node.op_type == "Shape" and node.input[0] == INPUT:
+            node.input[0] = cast.output[0]
 
 
 def ancestors(graph: onnx.GraphProto, value: str) -> set[int]:

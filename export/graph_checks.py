@@ -1,4 +1,4 @@
-"""Reading a written graph for what would build cleanly on a node, and then answer wrongly."""
+"""Checks on a written graph for what a node would refuse, or would build cleanly and then answer wrongly."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _FORBIDDEN = {
         "its noise is not frozen",
     ),
 }
+_NEWEST_IR_VERSION = 10
 _SAMPLING = {"mode": b"bilinear", "padding_mode": b"reflection", "align_corners": 0}
 _SAMPLING_DEFAULTS = {"mode": b"bilinear", "padding_mode": b"zeros", "align_corners": 0}
 
@@ -49,6 +50,8 @@ def find_faults(model: onnx.ModelProto, *, samples_image: bool) -> Iterator[str]
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     if opsets.get("") not in (17, 18):
         yield f"its opset is {opsets.get('')}, where TensorRT may sample nearest-neighbour; it must be 17 or 18"
+    if model.ir_version > _NEWEST_IR_VERSION:
+        yield f"its IR version is {model.ir_version}, and a Jetson's ONNX Runtime reads up to {_NEWEST_IR_VERSION}"
     graph = model.graph
     if any(tensor.data_location == TensorProto.EXTERNAL for tensor in graph.initializer):
         yield "its weights are in another file"
@@ -82,8 +85,8 @@ def _op_faults(graph: onnx.GraphProto) -> Iterator[str]:
             yield f"it has {node.op_type}, and {_FORBIDDEN[node.op_type]}"
         elif node.domain not in ("", "ai.onnx"):
             yield f"{node.domain}.{node.op_type} is not standard ONNX"
-        elif node.op_type not in ("Cast", "Shape") and any(types.get(n) == TensorProto.UINT8 for n in node.input):
-            yield f"{node.op_type} works on uint8, which TensorRT rejects"
+        elif node.op_type != "Cast" and any(types.get(n) == TensorProto.UINT8 for n in node.input):
+            yield f"{node.op_type} works on uint8, which TensorRT allows only into a Cast"
         elif node.op_type == "GridSample":
             settings = _SAMPLING_DEFAULTS | {a.name: helper.get_attribute_value(a) for a in node.attribute}
             if settings != _SAMPLING:

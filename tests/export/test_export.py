@@ -1,8 +1,11 @@
 import copy
+import hashlib
 import json
+import re
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,13 +14,15 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from pstn.export import bundling
+from pstn.export.doubtful import in_doubt, with_doubtful_images
 from pstn.export.fp16 import largest_values, to_half
 from pstn.export.gate import pass_gate
 from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import find_faults
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import pose_angle
-from pstn.runtime.bundle.bundle import Bundle, Calibration, Reference
+from pstn.runtime.bundle.bundle import Bundle, Calibration
+from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.checkpoint import Checkpoint
 from tests.helpers import ROOT, SMALL_SWIN, call, write_recipe
@@ -99,6 +104,56 @@ def test_a_failing_export_leaves_the_earlier_bundle(checkpoint, bundle, own_bund
     assert "Parity failed" in call("pstn-export", "--checkpoint", checkpoint, "--out", own_bundle, status=1).stderr
     assert {path: path.read_bytes() for path in own_bundle.iterdir()} == before
     assert list(own_bundle.parent.iterdir()) == [own_bundle]
+
+
+def test_the_gate_fails_on_an_output_that_pytorch_lacks(checkpoint, bundle, tmp_path):
+    model = onnx.load(bundle / "model.onnx")
+    add(model, "Neg", "features")
+    model.graph.output.append(helper.make_tensor_value_info("extra", TensorProto.FLOAT, None))
+    onnx.save(model, tmp_path / "more.onnx")
+    with pytest.raises(WrongAnswersError, match="`extra` has no reference answer"):
+        pass_gate(tmp_path / "more.onnx", "fp32", Checkpoint.load(checkpoint).eager(), Bundle.open(bundle).reference())
+
+
+def test_images_in_doubt_reveal_a_wrong_head_that_saturated_photos_hide(calibrated_bundle):
+    loaded = Checkpoint.load(calibrated_bundle.with_suffix(".pt"))
+    sure = replace(loaded.eager(), temperature=0.05)
+    wrong = replace(sure, model=copy.deepcopy(sure.model))
+    with torch.no_grad():
+        wrong.model.head.linear.bias += torch.linspace(0, 0.1, len(loaded.classes))
+    photos = Reference(loaded.images, sure(loaded.images))
+    both = with_doubtful_images(sure, photos)
+    assert (in_doubt(photos).sum(), in_doubt(both).sum()) == (0, 4)
+    np.testing.assert_allclose(sure(both.images)["probabilities"], both.outputs["probabilities"], atol=1e-4)
+    hidden, revealed = (wrong.gaps(one.images, one.outputs, wrong(one.images))[0] for one in (photos, both))
+    assert hidden.probabilities < 1e-4 < 1e-2 < revealed.probabilities
+
+
+def test_a_node_is_checked_on_images_in_doubt(calibrated_bundle):
+    bundle = Bundle.open(calibrated_bundle)
+    assert in_doubt(bundle.reference()).sum() >= 4
+    assert bundle.manifest.parity["int8"]["probabilities"] > 1e-3
+
+
+def test_the_hash_is_that_of_the_checkpoint_that_was_loaded(checkpoint, bundle, tmp_path, monkeypatch):
+    def trace_while_training_writes(_):
+        path.write_bytes(b"the next epoch")
+        return onnx.load(bundle / "model.onnx")
+
+    path = Path(shutil.copy(checkpoint, tmp_path))
+    monkeypatch.setattr(bundling, "trace_graph", trace_while_training_writes)
+    log = call("pstn-export", "--checkpoint", path, "--precision", "fp32").stderr
+    made = Bundle.open(path.with_suffix(".pstn")).manifest.provenance
+    assert made["checkpoint_sha256"] == hashlib.sha256(checkpoint.read_bytes()).hexdigest()
+    assert re.search(r"in doubt: largest gap \S+ in probability, \S+ in features", log)
+
+
+def test_a_checkpoint_with_a_flipped_bit_is_not_exported(checkpoint, tmp_path):
+    content = bytearray(checkpoint.read_bytes())
+    content[content.index(Checkpoint.load(checkpoint).model.head.linear.weight.detach().numpy().tobytes()) + 3] ^= 1
+    (tmp_path / "ours.pt").write_bytes(content)
+    assert "CRC" in call("pstn-export", "--checkpoint", tmp_path / "ours.pt", status=1).stderr
+    assert not (tmp_path / "ours.pstn").exists()
 
 
 def test_a_folder_of_other_files_is_not_replaced(checkpoint, tmp_path):
@@ -193,7 +248,9 @@ def halve_grid(model):
         (lambda model: add(model, "AffineGrid", "pose"), "AffineGrid"),
         (lambda model: add(model, "RandomNormalLike", "pose"), "not frozen"),
         (lambda model: add(model, "Attention", "pose"), "fused attention"),
-        (lambda model: add(model, "Transpose", "image"), "works on uint8"),
+        (lambda model: add(model, "Transpose", "image"), "Transpose works on uint8"),
+        (lambda model: add(model, "Shape", "image"), "Shape works on uint8"),
+        (lambda model: setattr(model, "ir_version", 11), "IR version is 11"),
         (lambda model: set_sampling(model, "padding_mode", b"reflect"), "not bilinear with reflection"),
         (lambda model: set_sampling(model, "mode", b"linear"), "not bilinear with reflection"),
         (lambda model: setattr(first(model, "GridSample"), "op_type", "Add"), "no GridSample"),
@@ -209,7 +266,7 @@ def halve_grid(model):
         (halve_grid, "geometry in FP16"),
     ],
 )
-def test_each_trap_is_found(bundle, spoil, message):
+def test_each_fault_of_a_graph_is_found(bundle, spoil, message):
     sound = onnx.load(bundle / "model.fp16.onnx")
     assert not list(find_faults(sound, samples_image=True))
     spoiled = copy.deepcopy(sound)
