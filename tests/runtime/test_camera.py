@@ -7,6 +7,7 @@ import threading
 import traceback
 from contextlib import closing
 from datetime import datetime, timezone
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +19,7 @@ from pstn.runtime.sources.camera import connection, live
 from pstn.runtime.sources.camera.address import escaped_url, without_secrets
 from pstn.runtime.sources.camera.decoding import decode_jpeg
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
+from pstn.runtime.sources.camera.seams import SeamFinder
 from pstn.runtime.sources.health import DAMAGED, RESIZED
 from tests.helpers import REAL_DATA, finish, needs_real_data, start
 from tests.runtime.scenes import LoopbackCamera, as_jpeg, first, scene, with_a_hole
@@ -67,11 +69,16 @@ def test_damaged_frames_are_flagged_and_the_sound_ones_after_them_are_not():
         assert first(frames, lambda frame: frame.jpeg == sound).faults == ()
 
 
-def passes_for_sound(jpeg):
+def passes_unnoticed(jpeg, sound):
+    """Whether a JPEG that follows a sound one is taken for sound too, though it looks different."""
     try:
-        return not decode_jpeg(jpeg).damaged
+        picture = decode_jpeg(jpeg)
     except UnreadableInputError:
         return False
+    seams = SeamFinder()
+    seams.has_new_seam(sound)
+    differs = (np.abs(picture.pixels.astype(int) - sound) > 30).mean() > 0.01
+    return differs and not picture.damaged and not seams.has_new_seam(picture.pixels)
 
 
 DAMAGES = {
@@ -80,15 +87,26 @@ DAMAGES = {
     "cut short, in a buffer of zeros": lambda jpeg, at: jpeg[:at].ljust(4 * len(jpeg), b"\0"),
     "a lost transfer": lambda jpeg, at: jpeg[:at] + jpeg[at + 3000 : -2] + jpeg[-2:],
     "a small lost transfer": lambda jpeg, at: jpeg[:at] + jpeg[at + 188 :],
+    "overwritten": lambda jpeg, at: jpeg[:at] + jpeg[-900:-880] + jpeg[at + 20 :],
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_missing_data_is_found_wherever_it_was(damage):
+def test_damage_is_found_wherever_it_was(damage):
     jpeg = as_jpeg(RED_MOTH)
-    assert passes_for_sound(jpeg)
+    sound = decode_jpeg(jpeg).pixels
+    assert passes_unnoticed(as_jpeg(RED_MOTH // 2), sound)
     places = range(1000, len(jpeg) - 1000, len(jpeg) // 15)
-    assert [at for at in places if passes_for_sound(DAMAGES[damage](jpeg, at))] == []
+    assert [at for at in places if passes_unnoticed(DAMAGES[damage](jpeg, at), sound)] == []
+
+
+def test_a_step_between_blocks_is_damage_until_it_has_stayed_for_three_frames():
+    with_a_banner = RED_MOTH.copy()
+    with_a_banner[:32] = 0
+    with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url))) as camera:
+        frames, served.frame = camera.frames(), with_a_banner
+        changed = first(frames, lambda frame: frame.jpeg == as_jpeg(with_a_banner))
+        assert [frame.faults for frame in (changed, *islice(frames, 4))] == [(DAMAGED,)] * 3 + [()] * 2
 
 
 def test_the_habits_of_usb_cameras_are_not_damage():
@@ -105,6 +123,9 @@ def test_real_frames_are_not_taken_for_damaged():
     frames = REAL_DATA / "frames"
     paths = [frames / "unusable" / "truncated.jpg", *(frames / "more-traps").iterdir()]
     assert [decode_jpeg(path.read_bytes()).damaged for path in paths] == [True] + [False] * 6
+    seams = SeamFinder()
+    night = sorted((frames / "ami-irregular").iterdir())[:8]
+    assert not any(seams.has_new_seam(decode_jpeg(path.read_bytes()).pixels) for path in night)
 
 
 def test_a_camera_whose_frames_cannot_be_decoded_is_an_outage(monkeypatch, caplog):

@@ -26,8 +26,8 @@ _CLOSING_SECONDS = 1.0
 class Connection:
     """Drains a capture on a thread and keeps its newest frame. The capture's own queue would serve stale ones."""
 
-    def __init__(self, name: str, open_capture: Callable[[], Capture], stall_seconds: float) -> None:
-        self._name, self._open_capture, self._stall_seconds = name, open_capture, stall_seconds
+    def __init__(self, name: str, stall_seconds: float, open_capture: Callable[[], Capture], remedy: str) -> None:
+        self._name, self._stall_seconds, self._open_capture, self._remedy = name, stall_seconds, open_capture, remedy
         self._changed = threading.Condition()
         self._newest: tuple[Decode, datetime, float] | None = None
         self._due = 0.0
@@ -54,7 +54,7 @@ class Connection:
             if arrival - first_arrival > patience:
                 raise PstnError(
                     f"Camera {self._name} sent data for {patience:g} s, but no picture that can be decoded. "
-                    "Shorten its keyframe interval, or check its cable or network."
+                    f"{self._remedy} If its keyframes are that rare, make them more frequent."
                 )
 
     def close(self) -> None:
@@ -71,7 +71,7 @@ class Connection:
                 if left <= 0:
                     raise PstnError(
                         f"Camera {self._name} gave no frame for {patience:g} s. "
-                        "Check its cable or network. If it is that slow, raise --stall-seconds."
+                        f"{self._remedy} If it is that slow, raise --stall-seconds."
                     )
                 self._changed.wait(left)
             newest, self._newest = self._newest, None
@@ -87,7 +87,7 @@ class Connection:
             return None
 
     def _run(self) -> None:
-        failure = PstnError(f"Camera {self._name} stopped sending frames. Check its cable or network.")
+        failure = PstnError(f"Camera {self._name} stopped sending frames. {self._remedy}")
         try:
             # OpenCV's errors may quote the address, with the password.
             with suppress(cv2.error):

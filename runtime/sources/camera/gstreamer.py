@@ -9,6 +9,8 @@ from pstn.runtime.sources.camera.address import without_secrets
 from pstn.runtime.sources.camera.opencv import OpenCvCapture
 from pstn.runtime.sources.capture import has_gstreamer, silence_capture_logs
 
+REMEDY = "Try the pipeline with gst-launch-1.0. It must end in `video/x-raw,format=BGR ! appsink`."
+
 
 def open_pipeline(pipeline: str) -> OpenCvCapture:
     if not has_gstreamer():
@@ -16,10 +18,7 @@ def open_pipeline(pipeline: str) -> OpenCvCapture:
     silence_capture_logs()
     capture = cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER)
     if not capture.isOpened():
-        raise PstnError(
-            f"Camera {without_secrets(pipeline)} does not open. "
-            "Try the pipeline with gst-launch-1.0. It must end in `video/x-raw,format=BGR ! appsink`."
-        )
+        raise PstnError(f"Camera {without_secrets(pipeline)} does not open. {REMEDY}")
     return OpenCvCapture(capture)
 
 

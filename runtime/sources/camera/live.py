@@ -13,8 +13,9 @@ from importlib.util import find_spec
 from pstn.runtime.errors import PstnError
 from pstn.runtime.sources import health
 from pstn.runtime.sources.camera.address import is_url, without_secrets
-from pstn.runtime.sources.camera.base import Capture, Picture
+from pstn.runtime.sources.camera.base import Picture
 from pstn.runtime.sources.camera.connection import OPENING_SECONDS, Connection
+from pstn.runtime.sources.camera.seams import SeamFinder
 from pstn.runtime.sources.frame import Frame
 
 logger = logging.getLogger(__name__)
@@ -37,13 +38,16 @@ class Camera:
 
     def __init__(self, settings: CameraSettings) -> None:
         self._settings, self._name = settings, without_secrets(settings.address)
-        self._connect = partial(Connection, self._name, _opener(settings), settings.stall_seconds)
+        self._connect = _connector(settings)
+        self._seams = SeamFinder()
         self._connection = self._connect()
         try:
-            self._size = _size(self._connection.take(interval=0)[0])
+            first, _ = self._connection.take(interval=0)
         except BaseException:
             self.close()
             raise
+        self._size = _size(first)
+        self._seams.has_new_seam(first.pixels)
 
     def frames(self) -> Iterator[Frame]:
         """Yield frames without end. An outage gives one frame with an error, and each new cause of it is logged."""
@@ -74,7 +78,8 @@ class Camera:
         self._connection.close()
 
     def _frame(self, index: int, picture: Picture, taken: datetime) -> Frame:
-        faults = [health.DAMAGED] if picture.damaged else []
+        damaged = picture.damaged or (picture.jpeg is not None and self._seams.has_new_seam(picture.pixels))
+        faults = [health.DAMAGED] if damaged else []
         if _size(picture) != self._size:
             logger.warning("Camera %s changed from %dx%d to %dx%d.", self._name, *self._size, *_size(picture))
             self._size = _size(picture)
@@ -88,25 +93,28 @@ def _size(picture: Picture) -> tuple[int, int]:
     return picture.pixels.shape[1], picture.pixels.shape[0]
 
 
-def _opener(settings: CameraSettings) -> Callable[[], Capture]:
-    """Choose between a stream, a GStreamer pipeline and a device."""
+def _connector(settings: CameraSettings) -> Callable[[], Connection]:
+    """Choose between a device, a stream and a GStreamer pipeline, and return what connects to it."""
     if find_spec("av") is None:
         raise PstnError("Reading a camera needs PyAV, which is not installed. Run `pip install av`.")
     # Imported here, so that a run on files does not load a second FFmpeg.
+    from pstn.runtime.sources.camera import gstreamer
     from pstn.runtime.sources.camera.device import Device
-    from pstn.runtime.sources.camera.gstreamer import converts_every_frame, open_pipeline
     from pstn.runtime.sources.camera.stream import StreamCapture
 
     address = settings.address
+    connect = partial(Connection, without_secrets(address), settings.stall_seconds)
     if not is_url(address) and "!" not in address:
-        return Device(address, settings.resolution).open
+        return partial(connect, Device(address, settings.resolution).open, "Check its cable.")
     if settings.resolution:
         logger.warning("--resolution is for V4L2 devices. A stream or a pipeline sets its own.")
     if is_url(address):
-        return partial(StreamCapture, address, max(settings.stall_seconds, OPENING_SECONDS))
-    if settings.interval >= 1 and converts_every_frame(address):
+        # Longer than the connection's own patience, so that silence always gets the same message.
+        timeout = max(settings.stall_seconds, OPENING_SECONDS) + 1
+        return partial(connect, partial(StreamCapture, address, timeout), "Check its power and the network.")
+    if settings.interval >= 1 and gstreamer.converts_every_frame(address):
         logger.warning(
             "This pipeline converts frames that --interval then drops. "
             "To spare the CPU, put `videorate drop-only=true max-rate=1` before its converters."
         )
-    return partial(open_pipeline, address)
+    return partial(connect, partial(gstreamer.open_pipeline, address), gstreamer.REMEDY)

@@ -1,0 +1,71 @@
+"""Runs the video and camera tests on each OpenCV that pstn claims, in small environments without torch.
+
+Usage, in the main environment: python -m tests.opencv_versions [VERSION]...
+
+The environments are kept in build/opencv. `system` is Debian's python3-opencv, which has GStreamer as JetPack's does.
+Needs: apt install python3-opencv python3-venv gstreamer1.0-plugins-good ffmpeg
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+# Wheels before 4.10.0.84 were built against numpy 1.
+REQUIREMENTS = {
+    "4.6": ["opencv-python==4.6.0.66", "numpy<2"],
+    "4.8": ["opencv-python==4.8.0.76", "numpy<2", "av==17.1.0"],  # The PyAV that JetPack 6's Python gets.
+    "4.11": ["opencv-python==4.11.0.86"],
+    "newest": ["opencv-python"],
+    "system": ["numpy<2"],
+}
+TESTS = [f"tests/runtime/test_{name}.py" for name in ("video", "camera", "v4l2")]
+GSTREAMER_TESTS = ["tests/runtime/test_gstreamer.py"]
+
+
+def environment(version):
+    """Make or update the environment of one version, and return its folder."""
+    folder = ROOT / "build" / "opencv" / version
+    wanted = [*REQUIREMENTS[version], "onnxruntime", "pytest"]
+    stamp, description = folder / "installed", f"{wanted}\n{(ROOT / 'pyproject.toml').read_text()}"
+    if not stamp.exists() or stamp.read_text() != description:
+        system = version == "system"
+        python, options = ("/usr/bin/python3", ["--system-site-packages"]) if system else (sys.executable, [])
+        _run(python, "-m", "venv", "--clear", "--without-pip", *options, folder)
+        _install(folder, "--editable", ROOT, *wanted)
+        stamp.write_text(description)
+    elif version == "newest":
+        _install(folder, "--upgrade", *REQUIREMENTS[version])
+    return folder
+
+
+def main(versions):
+    if unknown := set(versions) - set(REQUIREMENTS):
+        return f"No such version: {', '.join(unknown)}. Choose from {', '.join(REQUIREMENTS)}."
+    failed = []
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.setdefault("PSTN_TEST_MODELS", scratch)
+        # Only this environment can train. Setting the tests up, without running them, makes their models.
+        _run(sys.executable, "-m", "pytest", "-qq", "--setup-only", *TESTS, *GSTREAMER_TESTS, stdout=subprocess.DEVNULL)
+        for version in versions:
+            python = environment(version) / "bin" / "python"
+            _run(python, "-c", "import cv2, numpy; print('OpenCV', cv2.__version__, 'with numpy', numpy.__version__)")
+            tests = GSTREAMER_TESTS if version == "system" else TESTS
+            if subprocess.run([python, "-m", "pytest", "-q", *tests], cwd=ROOT).returncode:
+                failed.append(version)
+    return f"Tests failed on OpenCV {', '.join(failed)}." if failed else None
+
+
+def _install(folder, *arguments):
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--python", folder / "bin" / "python"]
+    _run(*pip, "install", "--quiet", "--no-compile", *arguments)
+
+
+def _run(*command, **options):
+    subprocess.run(command, cwd=ROOT, check=True, **options)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or list(REQUIREMENTS)))
