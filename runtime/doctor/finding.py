@@ -8,6 +8,6 @@ from typing import Literal
 class Finding:
     subject: str
     status: Literal["ok", "note", "fault"]
-    """A note is something absent that this node may not need."""
+    """A note is worth knowing but stops nothing, such as an absent library that this node may not need."""
     text: str
     """For a fault, its cause and then its remedy."""

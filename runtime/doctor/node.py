@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 from collections.abc import Iterator
 from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
 
 from pstn.runtime.bundle.bundle import Bundle, default_bundle_path
+from pstn.runtime.doctor.cameras import cameras
 from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.doctor.probes import PROBES, probe
+from pstn.runtime.doctor.pycuda_build import pycuda_build
 from pstn.runtime.errors import PstnError
 
 # The members of each family install the same files, and so overwrite each other.
 _FAMILIES = (
     r"onnxruntime(-gpu|-openvino|-directml)?",
     r"opencv(-contrib)?-python(-headless)?",
-    r"tensorrt-cu\d+",
+    *(rf"{name}-cu\d+" for name in ("tensorrt", "nvidia-cudnn", "nvidia-nccl", "nvidia-cusparselt", "nvidia-nvshmem")),
 )
 _DRIVER_FILES = (Path("/etc/nv_tegra_release"), Path("/proc/driver/nvidia/version"))
 _LEAST_FREE_GB = 2
@@ -33,6 +35,8 @@ def examine(model: Path | None) -> Iterator[Finding]:
             if finding.status == "ok":
                 working.add(finding.subject)
             yield finding
+    if not find_spec("pycuda"):
+        yield pycuda_build(needed=find_spec("tensorrt") is not None)
     yield _backends(working, has_driver=driver.status == "ok")
     yield from _clashes()
     yield from cameras(Path("/dev"))
@@ -52,11 +56,9 @@ def _backends(working: set[str], *, has_driver: bool) -> Finding:
     needs["openvino"] = {"OpenVINO"}
     usable = [backend for backend, parts in needs.items() if parts <= working]
     if not usable:
-        return Finding("Backends", "fault", "None works. Install pstn's `cpu`, `trt` or `jetson` extra.")
+        return Finding("Backends", "fault", "None works. Run ./install.sh with jetson, server or cpu.")
     if has_driver and not {"tensorrt", "cuda"}.intersection(usable):
-        return Finding(
-            "Backends", "note", "Only the CPU, beside an NVIDIA driver. Install the `trt` or `jetson` extra."
-        )
+        return Finding("Backends", "note", "Only the CPU, beside an NVIDIA driver. Run ./install.sh jetson or server.")
     return Finding("Backends", "ok", ", ".join(usable))
 
 
@@ -65,21 +67,10 @@ def _clashes() -> Iterator[Finding]:
     families = [sorted(name for name in installed if re.fullmatch(family, name)) for family in _FAMILIES]
     clashing = [names for names in families if len(names) > 1]
     for names in clashing:
-        remedy = f"Run `pip uninstall {' '.join(names)}`, and install one of them again."
+        remedy = f"Run `pip uninstall {' '.join(names)}`, and install one of them again, as ./install.sh does."
         yield Finding("Packages", "fault", f"{' and '.join(names)} overwrite each other. {remedy}")
     if not clashing:
         yield Finding("Packages", "ok", "none clash")
-
-
-def cameras(folder: Path) -> Iterator[Finding]:
-    devices = sorted(folder.glob("video*"))
-    for device in devices:
-        if os.access(device, os.R_OK | os.W_OK):
-            yield Finding("Camera", "ok", str(device))
-        else:
-            yield Finding("Camera", "fault", f"No access to {device}. Run `sudo usermod -aG video $USER`, and log in.")
-    if not devices:
-        yield Finding("Camera", "note", "No V4L2 device. Plug one in, or give --camera a URL or a pipeline.")
 
 
 def _disk() -> Finding:
@@ -98,6 +89,10 @@ def _bundle(model: Path | None) -> Finding:
         bundle = Bundle.open(path)
         for name in bundle.manifest.hashes:
             bundle.verified(name)
+        bundle.reference()
     except PstnError as error:
         return Finding("Bundle", "fault", str(error))
-    return Finding("Bundle", "ok", f"{path}: {' and '.join(bundle.precisions)}, every hash matches")
+    text = f"{path}: {' and '.join(bundle.precisions)}, every hash matches"
+    if bundle.manifest.checksum is None:
+        return Finding("Bundle", "note", f"{text}. Its class names have no checksum: export it again to get one.")
+    return Finding("Bundle", "ok", text)

@@ -1,4 +1,4 @@
-"""Questions that load native libraries. Each is asked in a process of its own, since a broken one may crash."""
+"""Checks that load native libraries. Each runs in a process of its own, since a broken library may crash."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _opencv() -> Iterator[Finding]:
         import cv2
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cv2":
-            text = "Not installed. Install pstn's `cpu` extra; on a Jetson, use a --system-site-packages venv."
+            text = "Not installed. Run ./install.sh, which on a Jetson uses JetPack's own."
         elif "libGL" in str(error) or "libgthread" in str(error):
             text = f"Does not load ({error}). Run `apt install libgl1 libglib2.0-0`."
         else:
@@ -57,7 +57,9 @@ def _pycuda() -> Iterator[Finding]:
         free, total = gpu.cuda.mem_get_info()
     yield Finding("pycuda", "ok", f"driver for CUDA {gpu.cuda.get_driver_version() // 1000}")
     capability = "{}.{}".format(*gpu.capability)
-    yield Finding("GPU", "ok", f"{gpu.name}, SM {capability}, {free >> 20} of {total >> 20} MB free")
+    yield Finding(
+        "GPU", "ok", f"{gpu.name}, SM {capability}, {gpu.multiprocessors} SMs, {free >> 20} of {total >> 20} MB free"
+    )
 
 
 def _provider(backend: str) -> Iterator[Finding]:

@@ -1,10 +1,15 @@
 import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
-from pstn.runtime.doctor.node import cameras
+from pstn.runtime.doctor import node
+from pstn.runtime.doctor.cameras import cameras
 from pstn.runtime.doctor.probes import probe
-from tests.helpers import STAND_IN_GPU, call
+from pstn.runtime.doctor.pycuda_build import pycuda_build
+from tests.helpers import ROOT, STAND_IN_GPU, call
 
 
 def test_a_sound_node_has_no_fault(bundle, monkeypatch):
@@ -45,6 +50,50 @@ def test_a_tensorrt_that_the_driver_cannot_run_is_a_fault(tmp_path, monkeypatch)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(STAND_IN_GPU)]))
     [finding] = probe("TensorRT")
     assert (finding.status, "tensorrt-cu12" in finding.text) == ("fault", True)
+
+
+@pytest.fixture
+def stand_in_toolkit(tmp_path, monkeypatch):
+    """Empty files in the places where a CUDA toolkit has those that pycuda's build needs."""
+    if not shutil.which("g++") or Path("/usr/include/cuda.h").exists():
+        pytest.skip("needs g++, and no CUDA toolkit in the system's own folders")
+    for name in ("bin/nvcc", "include/cuda.h", "include/cudaProfiler.h", "include/curand.h"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch(0o755)
+    (tmp_path / "lib64" / "stubs").mkdir(parents=True)
+    for name in ("lib64/stubs/libcuda.so", "lib64/libcurand.so"):
+        subprocess.run(["g++", "-shared", "-x", "c++", os.devnull, "-o", tmp_path / name], check=True)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    for name in ("CXX", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path
+
+
+def test_what_pycudas_build_lacks_is_named(stand_in_toolkit, monkeypatch):
+    assert pycuda_build(needed=True).status == "ok"
+    (stand_in_toolkit / "include" / "curand.h").unlink()
+    (stand_in_toolkit / "lib64" / "libcurand.so").unlink()
+    finding = pycuda_build(needed=True)
+    assert finding.status == "fault"
+    assert finding.text.startswith("It lacks curand.h, libcurand.so. Install the CUDA toolkit")
+    monkeypatch.setenv("PATH", str(stand_in_toolkit / "bin"))
+    assert pycuda_build(needed=False).text == "It lacks g++. Run `sudo apt install build-essential`."
+    (stand_in_toolkit / "bin" / "nvcc").unlink()
+    assert "nvcc on PATH" in pycuda_build(needed=False).text
+
+
+def test_the_doctor_checks_pycudas_build_and_two_cudnns_and_a_bundle_without_a_checksum(tmp_path, monkeypatch):
+    for name in ("nvidia_cudnn_cu12", "nvidia_cudnn_cu13"):
+        (tmp_path / f"{name}-9.dist-info").mkdir()
+        (tmp_path / f"{name}-9.dist-info" / "METADATA").write_text(f"Name: {name}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(node, "PROBES", {})
+    monkeypatch.setattr(node, "find_spec", lambda name: None if name == "pycuda" else name)
+    found = {one.subject: one for one in node.examine(ROOT / "tests" / "format_1" / "equivariant.pstn")}
+    assert [found[subject].status for subject in ("pycuda's build", "Packages", "Bundle")] == ["fault", "fault", "note"]
+    assert "nvidia-cudnn-cu12 and nvidia-cudnn-cu13 overwrite each other" in found["Packages"].text
+    assert "no checksum" in found["Bundle"].text
 
 
 def test_a_camera_without_permission_is_a_fault(tmp_path, monkeypatch):

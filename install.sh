@@ -1,0 +1,83 @@
+#!/bin/sh
+# Installs pstn from this clone into a virtual environment. docs/deployment.md says what each kind of node needs first.
+set -eu
+
+usage="Usage: ./install.sh KIND [FOLDER]
+  jetson    a Jetson with JetPack 6.1 or later
+  server    runs bundles on an NVIDIA GPU
+  trainer   a server that also trains and exports
+  cpu       runs bundles without a GPU
+FOLDER defaults to ~/pstn. Set PYTHON to use another Python than python3."
+
+fail() { echo "Error: $1" >&2; exit 1; }
+
+case $#:${1-} in
+    [12]:jetson | [12]:server | [12]:trainer | [12]:cpu) ;;
+    1:-h | 1:--help) echo "$usage"; exit 0 ;;
+    *) echo "$usage" >&2; exit 2 ;;
+esac
+kind=$1 folder=${2-$HOME/pstn} python=${PYTHON-python3} source=$(cd "$(dirname "$0")" && pwd)
+PATH=$PATH:/usr/local/cuda/bin  # pycuda's build finds the CUDA toolkit by its nvcc.
+
+"$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+    fail "$python is not Python 3.10 or later. Set PYTHON to one that is. A Jetson needs JetPack 6.1 or later."
+if [ -e "$folder" ] && [ ! -e "$folder/pyvenv.cfg" ] && [ -n "$(ls -A "$folder")" ]; then
+    fail "$folder holds other files than a virtual environment. Name another: ./install.sh $kind ~/pstn-env"
+fi
+
+limits=$(mktemp)
+trap 'rm -f "$limits"' EXIT
+pip_install() { "$folder/bin/python" -m pip install --constraint "$limits" "$@"; }
+
+make_environment() {
+    "$python" -m venv "$@" "$folder" || fail "No virtual environment was made. Run: sudo apt install python3-venv"
+    pip_install --upgrade pip  # JetPack's own lets the system's old setuptools into pycuda's build.
+}
+
+check_pycuda_can_build() {
+    "$folder/bin/python" -m pstn.runtime.doctor.pycuda_build || fail "pstn is installed, but cannot use the GPU yet."
+}
+
+install_on_jetson() {
+    numpy=$("$python" -c 'import cv2, numpy; print(numpy.__version__)') ||
+        fail "JetPack's OpenCV does not load in $python. Run \`sudo apt install nvidia-jetpack\`, and remove any numpy that pip installed."
+    echo "numpy==$numpy" >"$limits"  # JetPack's OpenCV is built against it.
+    make_environment --system-site-packages
+    pip_install "$source"
+    # The backend that is left if TensorRT fails. 1.18.1 asks for numpy 1.21.6, and runs on JetPack's 1.21.5.
+    case $numpy in
+        1.*) pip_install --no-deps onnxruntime==1.18.1 ;;
+        *) pip_install onnxruntime ;;
+    esac
+    check_pycuda_can_build
+    pip_install "${source}[jetson]"
+}
+
+# torch and ONNX Runtime each bring a cuDNN, into the same folder. So both must be built for the same CUDA.
+install_on_server() {
+    driver=$(nvidia-smi --id=0 --query-gpu=driver_version --format=csv,noheader) ||
+        fail "nvidia-smi finds no GPU. Install NVIDIA's driver, or run: ./install.sh cpu"
+    [ "${driver%%.*}" -ge 525 ] || fail "NVIDIA's driver $driver is too old for CUDA 12. Install 525 or later."
+    # ONNX Runtime for CUDA 13 needs Python 3.11. A newer driver runs CUDA 12 too.
+    if [ "${driver%%.*}" -ge 580 ] && "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        tensorrt=trt
+        { cat "$source/constraints.txt"; echo 'onnxruntime-gpu>=1.27'; } >"$limits"
+    else
+        tensorrt=trt-cu12
+        printf '%s\n' 'torch<2.11' 'onnxruntime-gpu<1.27' >"$limits"
+    fi
+    make_environment
+    pip_install "$source"
+    check_pycuda_can_build
+    pip_install "${source}[$1,$tensorrt]"
+}
+
+case $kind in
+    jetson) install_on_jetson ;;
+    server) install_on_server gpu ;;
+    trainer) install_on_server train,export,gpu ;;
+    cpu) make_environment; pip_install "${source}[cpu]" ;;
+esac
+
+"$folder/bin/pstn-infer" --version
+echo "Installed. Next, run: . $folder/bin/activate && pstn-doctor"

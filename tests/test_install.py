@@ -1,0 +1,97 @@
+"""The quick checks of installing. tests/node/ runs the real installs."""
+
+import os
+import subprocess
+import sys
+import venv
+import zipfile
+
+import msgspec
+import pytest
+
+from tests.helpers import ROOT
+from tests.installing import copy_of_the_clone, install_with_stand_ins
+from tests.runtime.test_real_bindings import BINDINGS, needs_bindings
+
+EXTRAS = msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]["optional-dependencies"]
+
+
+@pytest.fixture
+def jetpacks_pip(tmp_path):
+    """Installs a clone with pip 22.0.2, from beside setuptools 59.6 in a folder that it fails to hide from builds."""
+    if sys.version_info >= (3, 12):
+        pytest.skip("pip 22.0.2 needs Python 3.11 or older")
+    venv.create(tmp_path / "venv")
+    environment = {"PATH": os.environ["PATH"], "PIP_CONFIG_FILE": os.devnull}
+    outside, [packages] = tmp_path / "system-packages", tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "system.pth").write_text(f"import sys; sys.path += {{{str(outside)!r}}} - set(sys.path)")
+    for wheel in (BINDINGS / "old").glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(outside)
+    clone = copy_of_the_clone(tmp_path / "clone")
+
+    def install(*flags):
+        offline = ("--no-deps", "--no-index", "--no-compile", "--no-cache-dir", "--find-links", BINDINGS / "new")
+        command = [tmp_path / "venv" / "bin" / "python", "-m", "pip", "install", *offline, *flags, clone]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    return install
+
+
+@needs_bindings
+def test_jetpacks_pip_installs_pstn(jetpacks_pip, tmp_path):
+    done = jetpacks_pip()
+    assert "Successfully installed pstn-" in done.stdout, done.stdout + done.stderr
+    assert (tmp_path / "venv" / "bin" / "pstn-infer").exists()
+    assert list(tmp_path.glob("venv/lib/*/site-packages/pstn/runtime/backends/trt/engines.py"))
+
+
+@needs_bindings
+def test_with_only_an_old_setuptools_it_fails_with_the_remedy(jetpacks_pip):
+    done = jetpacks_pip("--no-build-isolation")
+    assert done.returncode
+    assert "pstn needs setuptools 77 or later to build. Run ./install.sh" in done.stderr
+
+
+@needs_bindings
+def test_without_our_backend_that_pip_installs_nothing(jetpacks_pip, tmp_path):
+    """Else the two tests above would not meet the fault."""
+    (tmp_path / "clone" / "build_backend.py").write_text("from setuptools.build_meta import *")
+    assert "Successfully installed UNKNOWN-0.0.0" in jetpacks_pip().stdout
+
+
+@pytest.mark.parametrize(
+    ("kind", "driver", "python", "extras", "limit"),
+    [
+        ("trainer", "570.124.06", (3, 11), "train export gpu trt-cu12", "torch<2.11\nonnxruntime-gpu<1.27"),
+        ("trainer", "580.65.06", (3, 10), "train export gpu trt-cu12", "torch<2.11\nonnxruntime-gpu<1.27"),
+        ("trainer", "580.65.06", (3, 11), "train export gpu trt", "onnxruntime-gpu>=1.27"),
+        ("server", "535.54.03", (3, 12), "gpu trt-cu12", "onnxruntime-gpu<1.27"),
+        ("cpu", None, (3, 10), "cpu", ""),
+    ],
+)
+def test_the_script_chooses_by_driver_and_python(tmp_path, kind, driver, python, extras, limit):
+    chosen, constraints, _ = install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python)
+    assert chosen == extras.split()
+    assert set(chosen) <= EXTRAS.keys()
+    assert limit in constraints
+
+
+@pytest.mark.parametrize(
+    ("kind", "driver", "python", "message"),
+    [
+        ("server", None, (3, 11), "nvidia-smi finds no GPU"),
+        ("server", "470.57.02", (3, 11), "driver 470.57.02 is too old"),
+        ("jetson", None, (3, 8), "JetPack 6.1 or later"),
+    ],
+)
+def test_the_script_refuses_before_it_makes_anything(tmp_path, kind, driver, python, message):
+    assert message in install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python, status=1)[2]
+    assert not (tmp_path / "pstn").exists()
+
+
+def test_the_script_leaves_a_folder_of_other_files_alone(tmp_path):
+    (tmp_path / "pstn").mkdir()
+    (tmp_path / "pstn" / "thesis.txt").touch()
+    assert "holds other files" in install_with_stand_ins(tmp_path, "cpu", driver=None, status=1)[2]
+    assert [path.name for path in (tmp_path / "pstn").iterdir()] == ["thesis.txt"]
