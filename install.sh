@@ -60,22 +60,22 @@ install_on_server() {
     [ "${driver%%.*}" -ge 525 ] || fail "NVIDIA's driver $driver is too old for CUDA 12. Install 525 or later."
     # ONNX Runtime for CUDA 13 needs Python 3.11. A newer driver runs CUDA 12 too.
     if [ "${driver%%.*}" -ge 580 ] && "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-        tensorrt=trt
-        { cat "$source/constraints.txt"; echo 'onnxruntime-gpu>=1.27'; } >"$limits"
+        cuda=
+        cp "$source/constraints.txt" "$limits"
     else
-        tensorrt=trt-cu12
-        printf '%s\n' 'torch<2.11' 'onnxruntime-gpu<1.27' >"$limits"
+        cuda=-cu12
     fi
+    extras=gpu$cuda,trt$cuda
+    [ "$kind" = server ] || extras=train$cuda,export,$extras
     make_environment
     pip_install "$source"
     check_pycuda_can_build
-    pip_install "${source}[$1,$tensorrt]"
+    pip_install "${source}[$extras]"
 }
 
 case $kind in
     jetson) install_on_jetson ;;
-    server) install_on_server gpu ;;
-    trainer) install_on_server train,export,gpu ;;
+    server | trainer) install_on_server ;;
     cpu) make_environment; pip_install "${source}[cpu]" ;;
 esac
 

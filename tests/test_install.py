@@ -61,20 +61,26 @@ def test_without_our_backend_that_pip_installs_nothing(jetpacks_pip, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "driver", "python", "extras", "limit"),
+    ("kind", "driver", "python", "extras"),
     [
-        ("trainer", "570.124.06", (3, 11), "train export gpu trt-cu12", "torch<2.11\nonnxruntime-gpu<1.27"),
-        ("trainer", "580.65.06", (3, 10), "train export gpu trt-cu12", "torch<2.11\nonnxruntime-gpu<1.27"),
-        ("trainer", "580.65.06", (3, 11), "train export gpu trt", "onnxruntime-gpu>=1.27"),
-        ("server", "535.54.03", (3, 12), "gpu trt-cu12", "onnxruntime-gpu<1.27"),
-        ("cpu", None, (3, 10), "cpu", ""),
+        ("trainer", "570.124.06", (3, 11), "train-cu12 export gpu-cu12 trt-cu12"),
+        ("trainer", "580.65.06", (3, 10), "train-cu12 export gpu-cu12 trt-cu12"),
+        ("trainer", "580.65.06", (3, 11), "train export gpu trt"),
+        ("server", "535.54.03", (3, 12), "gpu-cu12 trt-cu12"),
+        ("cpu", None, (3, 10), "cpu"),
     ],
 )
-def test_the_script_chooses_by_driver_and_python(tmp_path, kind, driver, python, extras, limit):
-    chosen, constraints, _ = install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python)
+def test_the_script_chooses_by_driver_and_python(tmp_path, kind, driver, python, extras):
+    chosen, _, _ = install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python)
     assert chosen == extras.split()
     assert set(chosen) <= EXTRAS.keys()
-    assert limit in constraints
+
+
+def test_the_extras_for_cuda_12_train_with_the_same_packages():
+    default, older = (
+        [line for line in EXTRAS[name] if not line.startswith("torch>")] for name in ("train", "train-cu12")
+    )
+    assert default == older
 
 
 @pytest.mark.parametrize(

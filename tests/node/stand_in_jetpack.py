@@ -16,9 +16,9 @@ PROGRAMS = {
     "aarch64-linux-gnu-g++": "the Debian package g++-aarch64-linux-gnu",
     "micromamba": "micromamba, for conda-forge's arm64 Python and CUDA headers",
 }
-PIP, SETUPTOOLS, NUMPY, OPENCV = "22.0.2", "59.6.0", "1.21.5", "4.8.1"
+PIP, SETUPTOOLS, NUMPY, OPENCV = "22.0.2", "59.6.0", "1.21.5", "4.8.0"
 _SYSTEM_PACKAGES = (
-    *(f"pip=={PIP}", f"setuptools=={SETUPTOOLS}", f"numpy=={NUMPY}", f"opencv-python-headless=={OPENCV}.78"),
+    *(f"pip=={PIP}", f"setuptools=={SETUPTOOLS}", f"numpy=={NUMPY}", f"opencv-python-headless=={OPENCV}.76"),
     *("packaging==21.3", "pillow==9.0.1", "pyparsing==2.4.7", "wheel==0.37.1"),
 )
 _CUDA_PACKAGES = ("cuda-cudart-dev_linux-64", "cuda-driver-dev_linux-64", "cuda-crt-dev_linux-64")
@@ -51,6 +51,7 @@ def _make_python(prefix):
     foreign = ("--platform", "manylinux2014_aarch64", "--python-version", "3.10", "--only-binary", ":all:")
     foreign += ("--ignore-requires-python", "--no-compile")
     _pip("install", *foreign, "--target", library / "site-packages", *_SYSTEM_PACKAGES)
+    shutil.rmtree(library / "site-packages" / "cv2" / "typing")  # PyPI's type hints do not import on numpy 1.21.
     # A new virtual environment starts with the system's pip and setuptools.
     ensurepip = library / "ensurepip" / "__init__.py"
     _pip("download", "--dest", ensurepip.with_name("_bundled"), f"pip=={PIP}", f"setuptools=={SETUPTOOLS}")

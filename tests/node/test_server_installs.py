@@ -21,7 +21,7 @@ def cuda_packages(tmp_path_factory):
 
     def resolve(extras, constraints, python):
         (folder / "constraints.txt").write_text(constraints)
-        command = [folder / "bin" / "uv", "pip", "compile", ROOT / "pyproject.toml", "--native-tls", "--no-annotate"]
+        command = [folder / "bin" / "uv", "pip", "compile", ROOT / "pyproject.toml", "--system-certs", "--no-annotate"]
         command += ["--python-version", "{}.{}".format(*python), "--python-platform", "x86_64-manylinux_2_35"]
         command += ["--constraint", folder / "constraints.txt", "--cache-dir", ROOT / "build" / "uv"]
         command += [f"--extra={extra}" for extra in extras if not extra.startswith("trt")]
