@@ -1,35 +1,30 @@
-"""What following a night costs and how well it counts. Times are CPU time on one thread, in JPEG decodes.
+"""What following a night costs. Times are CPU time on one thread.
 
 python -m benchmarks.night BUNDLE FOLDER_OF_4K_FRAMES
 """
 
 from __future__ import annotations
 
-import itertools
 import json
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from datetime import datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import cv2
+from PIL import Image
 
 from examples.drawn_night import Night
-from pstn.runtime import Classifier
-from pstn.runtime.bundle.bundle import Bundle
-from pstn.runtime.classification.naming import Namer
-from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime import Pipeline
 from pstn.runtime.io.images import read_image
-from pstn.runtime.sources.paths import read_paths
-from pstn.runtime.sources.timestamps import Timekeeper
-from pstn.runtime.store.database import Setup, open_for_run
-from pstn.runtime.store.writing import Store
-from pstn.runtime.watch import Memory, observe
+from pstn.runtime.sources.card import Card
+from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.history import History
 
 START = datetime(2025, 7, 1, 21)
 
@@ -37,47 +32,27 @@ START = datetime(2025, 7, 1, 21)
 def cost_of_a_quiet_frame(bundle: Path, folder: Path, scratch: Path) -> None:
     """Each frame is met twice, and the second time it holds nothing new."""
     cv2.setNumThreads(1)
-    costs, memory, detector = defaultdict(list), Memory(), SheetDetector()
-    with (
-        Classifier(bundle) as classifier,
-        open_for_run(scratch / "cost.sqlite", Setup("", "", (), None, "UTC", "")) as db,
-    ):
-        namer, store = Namer(Bundle.open(bundle)), Store(db)
-        for path, meeting in itertools.product(sorted(folder.iterdir()), range(2)):
+    ratios = []
+    with Pipeline(bundle, timezone="UTC", db=scratch / "cost.sqlite") as pipeline:
+        for index, path in enumerate(sorted(folder.iterdir())):
+            pipeline.process(read_image(path), START + timedelta(seconds=2 * index))
             began = time.thread_time()
-            read_image(path)
+            pixels = read_image(path)
             decoded = time.thread_time()
-            [frame] = read_paths([path], Timekeeper(ZoneInfo("UTC")))
-            assert frame.pixels is not None
-            read = time.thread_time()
-            seen = observe(frame, detector.detect(frame.pixels), memory, classifier, namer)
-            tracked = time.thread_time()
-            if meeting and not seen.classified:
-                store.add(seen, memory)
-                costs["detection and tracking"].append((tracked - read) / (decoded - began))
-                costs["whole frame, stored"].append((time.thread_time() - decoded) / (decoded - began))
-    for name, ratios in costs.items():
-        print(f"{name}: {statistics.median(ratios):.2f} decodes")
+            pipeline.process(pixels, START + timedelta(seconds=2 * index + 1))
+            ratios.append((time.thread_time() - began) / (decoded - began))
+    print(f"a quiet frame, decoded and stored: {statistics.median(ratios):.2f} decodes")
 
 
-def count_and_memory(bundle: Path, scratch: Path) -> None:
+def memory(bundle: Path, scratch: Path) -> None:
     """A drawn night of 1,000 frames, shown ten times over under later names."""
     night, folder = Night(seed=7), scratch / "frames"
     drawn = sorted(night.save(folder, 1000, START, seconds=10).iterdir())
     for index in range(1000, 10_000):
         (folder / f"{START + timedelta(seconds=10 * index):%Y%m%d%H%M%S}.jpg").hardlink_to(drawn[index % 1000])
-    command = [
-        Path(sys.executable).with_name("pstn-infer"),
-        "--model",
-        bundle,
-        "--db",
-        scratch / "night.sqlite",
-        folder,
-    ]
-    visits = set()
-    with subprocess.Popen(
-        [*map(str, command), "--format", "jsonl", "--timezone", "UTC"], stdout=subprocess.PIPE
-    ) as run:
+    flags = ["--model", bundle, "--db", scratch / "night.sqlite", "--format", "jsonl", "--timezone", "UTC"]
+    command, visits = [Path(sys.executable).with_name("pstn-infer"), *flags, folder], set()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as run:
         assert run.stdout is not None
         for count, line in enumerate(run.stdout, 1):
             visits |= {detection["visit"] for detection in json.loads(line)["detections"]}
@@ -88,7 +63,24 @@ def count_and_memory(bundle: Path, scratch: Path) -> None:
                 print(f"after {count} frames: {int(status.split('VmRSS:')[1].split()[0]) >> 10} MB")
 
 
+def time_to_order(scratch: Path) -> None:
+    """Plan cards of two traps, with a folder for each night and names in no order."""
+    Image.new("RGB", (640, 8)).save(sample := scratch / "sample.jpg")
+    content, card, written = sample.read_bytes(), scratch / "card", 0
+    for files in (10_000, 100_000):
+        for index in range(written, files):
+            taken = START + timedelta(days=index // 1000, seconds=30 * (index % 1000 // 2))
+            (folder := card / ("north", "south")[index % 2] / f"{index // 1000}").mkdir(parents=True, exist_ok=True)
+            (folder / f"{random.randrange(10**6)}-{taken:%Y%m%d%H%M%S}.jpg").write_bytes(content + b"%d" % index)
+        written, began = files, time.thread_time()
+        plan = Card.plan([card], Timekeeper(ZoneInfo("UTC")), History())
+        next(plan.frames())
+        traps = len({file.trap for file in plan.files})
+        print(f"{len(plan.files)} files of {traps} traps ordered in {time.thread_time() - began:.1f} s")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         cost_of_a_quiet_frame(Path(sys.argv[1]), Path(sys.argv[2]), Path(temporary))
-        count_and_memory(Path(sys.argv[1]), Path(temporary))
+        time_to_order(Path(temporary))
+        memory(Path(sys.argv[1]), Path(temporary))

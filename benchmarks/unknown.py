@@ -17,8 +17,6 @@ from torchmetrics.functional.classification import binary_auroc
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.bundle.bundle import Bundle
-from pstn.runtime.classification.classifier import read_crops
-from pstn.runtime.classification.naming import Namer
 from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.io.images import read_image
@@ -54,11 +52,11 @@ def large_insects(path: Path) -> list[Pixels]:
 
 
 def report(data: Path, collection: Collection, bundle: Bundle) -> None:
-    classifier, namer = Classifier(bundle.path), Namer(bundle)
+    classifier = Classifier(bundle.path)
     threshold = bundle.manifest.calibration.unknown_threshold or np.inf
 
     def novelty(crops: Iterable[Pixels]) -> Floats:
-        return np.array([reading.novelty for reading in read_crops(classifier, namer, crops)], np.float32)
+        return np.array([reading.novelty for reading in classifier.read(crops)], np.float32)
 
     test = collection.select(make_split(collection, 0, 0.1, 0).test)
     known = novelty(read_image(photo.path) for photo in test if photo.label in classifier.classes)

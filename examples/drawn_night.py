@@ -39,7 +39,7 @@ class Night:
 
     def frames(self, count: int) -> Iterator[Pixels]:
         random = np.random.default_rng(self.seed)
-        cloth = draw_sheet(HEIGHT, WIDTH, random)
+        cloth = draw_sheet(HEIGHT, WIDTH, random).clip(0, 253)  # Room for the noise.
         moths: list[_Moth] = []
         for index in range(count):
             moths = [moth for moth in moths if moth.leaves > index]

@@ -1,5 +1,6 @@
 """Everything that runs on a node. It needs no torch."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from pstn.runtime.errors import PstnError
@@ -7,14 +8,35 @@ from pstn.runtime.errors import PstnError
 if TYPE_CHECKING:
     from pstn.runtime.classification.classifier import Classifier
     from pstn.runtime.classification.naming import Candidate, Prediction
+    from pstn.runtime.output.records import NamedDetection, Record
+    from pstn.runtime.pipeline import Pipeline
+    from pstn.runtime.reports.visits import Visit, read_visits
 
-__all__ = ["Candidate", "Classifier", "Prediction", "PstnError"]
+__all__ = [
+    "Candidate",
+    "Classifier",
+    "NamedDetection",
+    "Pipeline",
+    "Prediction",
+    "PstnError",
+    "Record",
+    "Visit",
+    "read_visits",
+]
+_HOMES = {
+    "Candidate": "classification.naming",
+    "Classifier": "classification.classifier",
+    "NamedDetection": "output.records",
+    "Pipeline": "pipeline",
+    "Prediction": "classification.naming",
+    "Record": "output.records",
+    "Visit": "reports.visits",
+    "read_visits": "reports.visits",
+}
 
 
 def __getattr__(name: str) -> object:
     # Loaded on demand, so that --help and pstn-doctor still work where OpenCV does not.
-    if name in __all__:
-        from pstn.runtime.classification import classifier, naming
-
-        return getattr(classifier if name == "Classifier" else naming, name)
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

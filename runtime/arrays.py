@@ -7,6 +7,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from pstn.runtime.errors import PstnError
+
 Pixels: TypeAlias = "NDArray[np.uint8]"
 """RGB: H×W×3 for one image, N×H×W×3 for a batch."""
 
@@ -28,3 +30,14 @@ def pose_angle(pose: Floats) -> Floats:
     """Degrees counter-clockwise of the rotation nearest to each sampling matrix: …×2×3 to …."""
     sine, cosine = pose[..., 0, 1] - pose[..., 1, 0], pose[..., 0, 0] + pose[..., 1, 1]
     return np.asarray(np.degrees(np.arctan2(sine, cosine)), np.float32)
+
+
+def checked_pixels(image: object, what: str, wanted: str) -> Pixels:
+    """Return a caller's image if it is uint8 RGB of H×W×3. Else say what came, and what was `wanted`."""
+    if not isinstance(image, np.ndarray):
+        came = type(image).__name__
+    elif image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
+        came = f"{image.dtype} of shape {image.shape}"
+    else:
+        return image
+    raise PstnError(f"{what} is {came}. Pass {wanted}.")

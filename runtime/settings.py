@@ -1,5 +1,6 @@
-"""What a user chooses about running a model. Light to import, since --help needs it."""
+"""What a user chooses about a run. Light to import, since --help needs it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 BACKENDS = ("auto", "tensorrt", "cuda", "cpu", "openvino")
@@ -8,6 +9,9 @@ PRECISIONS = (*FLOAT_PRECISIONS, "int8")
 MAX_BATCH = 256
 MAX_SAMPLES = 64
 MAX_SEED = 2**32 - 1
+TIME_SOURCES = ("exif", "filename")
+VIDEO_CLOCKS = ("auto", "utc", "local")
+MAX_TRAP_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -16,3 +20,11 @@ class Capacity:
 
     max_batch: int = 4
     workspace_mb: int = 1024
+
+
+def is_region(sides: Sequence[float]) -> bool:
+    """Whether these are x, y, width and height, as fractions that lie within the frame."""
+    if len(sides) != 4:
+        return False
+    x, y, width, height = sides
+    return x >= 0 and y >= 0 and 0 < width <= 1.0001 - x and 0 < height <= 1.0001 - y

@@ -18,13 +18,13 @@ FLAGS = {
     "pstn-bench": "--backend --precision --repeats --max-batch --json",
     "pstn-calibrate": "--checkpoint --data --keep",
     "pstn-compare": "--data --out --fold",
-    "pstn-doctor": "--model",
+    "pstn-doctor": "--model --db --json",
     "pstn-eval": "--data --fold --backend --precision --against --set --turns --answers --pictures --json",
     "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace",
     "pstn-infer": "--camera --model --crops --backend --precision --format --db --timezone --time-from --species "
     "--region --min-size --save-frames --max-frames --resolution --interval --stall-seconds "
-    "--max-batch --workspace --build-engine",
-    "pstn-report": "--format --out --deployment",
+    "--max-batch --workspace --build-engine --trap --exclude --reidentify --video-clock --keep-frames --keep-frames-gb",
+    "pstn-report": "--format --out --deployment --skip-damaged",
     "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume",
 }
 SETTINGS = """method samples seed backbone backbone_options weights input_size head_layers dropout localizer_reads
@@ -32,6 +32,8 @@ pose_form posterior stages glimpses localizer_width token_grid scale_range stret
 blur_or_sharpen degrade loose_boxes pose_jitter far_poses localizer_steps localizer_learning_rate
 probe_views probe_shrinkage refit epochs batch views_at_once trainable_blocks learning_rate
 weight_decay gradient_norm label_smoothing alignment_weight kl_weight kl_cycles validation_share"""
+PIPELINE_ARGUMENTS = """bundle timezone db trap species region min_size time_from video_clock save_frames
+backend precision max_batch workspace_mb"""
 METHOD_NAMES = (
     "vanilla augmented stn head-stn polar log-polar diffeo pstn-gamma pstn-gauss token-gamma token-gauss equivariant"
 )
@@ -54,6 +56,9 @@ def test_recipes():
 
 def test_python(bundle):
     assert not missing("Candidate Classifier Prediction PstnError", pstn.runtime.__all__)
+    assert not missing("NamedDetection Pipeline Record Visit read_visits", pstn.runtime.__all__)
+    assert not missing("run watch process reidentify close", dir(pstn.runtime.Pipeline))
+    assert not missing(PIPELINE_ARGUMENTS, inspect.signature(pstn.runtime.Pipeline).parameters)
     assert [field.name for field in fields(pstn.runtime.Prediction)][:4] == ["label", "confidence", "top", "angle"]
     assert [field.name for field in fields(pstn.runtime.Candidate)][:2] == ["label", "probability"]
     assert list(inspect.signature(pstn.runtime.Classifier).parameters)[:3] == ["bundle", "backend", "precision"]

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pstn.runtime.arrays import Outputs, Pixels, join_outputs
+from pstn.runtime.arrays import Outputs, Pixels, checked_pixels, join_outputs
 from pstn.runtime.backends.base import Backend
 from pstn.runtime.backends.selection import open_backend
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.classification.naming import Namer, Prediction, Reading
+from pstn.runtime.classification.species import allowed_classes
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.batching import batched
 from pstn.runtime.io.images import fit_square
@@ -27,8 +28,10 @@ logger = logging.getLogger(__name__)
 class Classifier:
     """Opens a bundle on the best backend of this node, and names crops. Any thread may call it.
 
-    with Classifier("ours.pstn") as classifier:
-        [prediction] = classifier.classify([rgb_array])
+        with Classifier("ours.pstn", species=["Noctua pronuba", "Noctua comes"]) as classifier:
+            [prediction] = classifier.classify([rgb_array])
+
+    `species` has the names that occur in the region, or is the path of a list of them. No other is ever given.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class Classifier:
         backend: str = "auto",
         precision: str | None = None,
         *,
+        species: Iterable[str] | str | os.PathLike[str] | None = None,
         max_batch: int = Capacity.max_batch,
         workspace_mb: int = Capacity.workspace_mb,
     ) -> None:
@@ -46,7 +50,8 @@ class Classifier:
         self.classes = opened.manifest.classes
         self.input_size = opened.manifest.input_size
         self.max_batch = max_batch
-        self._namer = Namer(opened)
+        self.species = None if species is None else allowed_classes(species, self.classes)
+        self._namer = Namer(opened, self.species)
         self._lock = threading.Lock()
         self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
         # Also when the last reference goes, and at exit, when a GPU must be released in order.
@@ -57,13 +62,22 @@ class Classifier:
 
     def classify(self, crops: Iterable[Pixels]) -> list[Prediction]:
         """Name each crop: a uint8 RGB array, H×W×3, of any size."""
-        return [self._namer.name(reading) for reading in read_crops(self, self._namer, crops)]
+        return [self.name(reading) for reading in self.read(crops)]
+
+    def read(self, crops: Iterable[Pixels]) -> Iterator[Reading]:
+        """Yield the evidence in each crop, which may be pooled before it is named."""
+        for batch in batched(crops, self.max_batch):
+            yield from self._namer.readings(self.outputs(batch))
+
+    def name(self, reading: Reading) -> Prediction:
+        return self._namer.name(reading)
 
     def outputs(self, crops: Iterable[Pixels]) -> Outputs:
         """The graph's outputs for one or more crops: `probabilities` N×classes, `pose` N×K×2×3, `features` N×D."""
         parts = []
         for batch in batched(crops, self.max_batch):
-            images = np.stack([fit_square(_checked(crop), self.input_size) for crop in batch])
+            checked = (checked_pixels(crop, "A crop", "a list of uint8 RGB arrays, each H×W×3") for crop in batch)
+            images = np.stack([fit_square(crop, self.input_size) for crop in checked])
             with self._lock:
                 if not self._release.alive:
                     raise PstnError("This Classifier is closed. Open a new one.")
@@ -92,18 +106,3 @@ class Classifier:
 def _close_when_idle(backend: Backend, lock: threading.Lock) -> None:
     with lock:
         backend.close()
-
-
-def read_crops(classifier: Classifier, namer: Namer, crops: Iterable[Pixels]) -> Iterator[Reading]:
-    for batch in batched(crops, classifier.max_batch):
-        yield from namer.readings(classifier.outputs(batch))
-
-
-def _checked(crop: object) -> Pixels:
-    if not isinstance(crop, np.ndarray):
-        came = type(crop).__name__
-    elif crop.dtype != np.uint8 or crop.ndim != 3 or crop.shape[2] != 3 or crop.size == 0:
-        came = f"{crop.dtype} of shape {crop.shape}"
-    else:
-        return crop
-    raise PstnError(f"A crop is {came}. Pass a list of uint8 RGB arrays, each H×W×3.")

@@ -7,38 +7,44 @@ from dataclasses import dataclass
 import numpy as np
 
 from pstn.runtime.classification.naming import Reading
-from pstn.runtime.detection.base import Box
 
-_EDGE = 0.002
-_WEIGHT_WHEN_CUT = 0.2
+# Views of a sharp insect differ this much by chance. Beyond it, worth falls steeply.
+_AS_SHARP, _STEEPNESS = 0.8, 6
+_SUPERSEDING = 20
+
+
+def focus_weight(sharpness: float, sharpest: float) -> float:
+    """From 0 to 1: what blur leaves of a view's worth. Blur can make a model surer, and wrong."""
+    return min(1.0, sharpness / (_AS_SHARP * sharpest)) ** _STEEPNESS if sharpness and sharpest else 1.0
 
 
 @dataclass(frozen=True)
 class Evidence:
     pooled: bytes = b""
     """The weighted sum of the probabilities, as float32."""
-    best_quality: float = -1.0
-    angle: float = 0.0
-    picture: bytes = b""
-    """As it was when last classified."""
-    strangeness: float = 0.0
+    novelty: float = 0.0
     """The weighted sum."""
-    is_provisional: bool = False
-    """Taken from a faulty frame, and to be replaced at the first sound one."""
+    angle: float = 0.0
+    """Of the latest view."""
+    best_worth: float = 0.0
+    sharpest: float = 0.0
 
     def reading(self) -> Reading:
         pooled = np.frombuffer(self.pooled, "<f4")
         weight = float(pooled.sum())
-        return Reading(np.asarray(pooled / weight, np.float32), self.angle, self.strangeness / weight)
+        return Reading(np.asarray(pooled / weight, np.float32), self.angle, self.novelty / weight)
 
-    def with_view(self, view: Reading, box: Box, picture: bytes) -> Evidence:
-        """A mean rather than a product, since views of one resting moth are far from independent."""
-        is_cut = min(box.x, box.y, 1 - box.x - box.width, 1 - box.y - box.height) < _EDGE
-        weight = _WEIGHT_WHEN_CUT if is_cut else 1.0
-        weighted = view.probabilities * weight
-        pooled = weighted + np.frombuffer(self.pooled, "<f4") if self.pooled else weighted
-        quality, strangeness = (
-            max(self.best_quality, float(weighted.max())),
-            self.strangeness + weight * view.novelty,
+    def with_view(self, view: Reading, worth: float, sharpness: float) -> Evidence:
+        """Add a view to the mean. A product would be too sure, since views of one moth are far from independent.
+
+        A view that is far better than all before it replaces them.
+        """
+        sharpest = max(self.sharpest, sharpness)
+        weight, kept = max(1e-6, worth * focus_weight(sharpness, sharpest)), focus_weight(self.sharpest, sharpest)
+        if weight >= _SUPERSEDING * kept * self.best_worth:
+            kept = 0.0
+        pooled = view.probabilities * weight + (kept * np.frombuffer(self.pooled, "<f4") if kept else 0)
+        novelty = kept * self.novelty + weight * view.novelty
+        return Evidence(
+            pooled.astype("<f4").tobytes(), novelty, view.angle, max(kept * self.best_worth, weight), sharpest
         )
-        return Evidence(pooled.astype("<f4").tobytes(), quality, view.angle, picture, strangeness)

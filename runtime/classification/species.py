@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pstn.runtime.errors import PstnError
@@ -15,20 +16,29 @@ from pstn.runtime.io.files import read_text
 logger = logging.getLogger(__name__)
 
 
-def read_species(path: Path, classes: Sequence[str]) -> tuple[str, ...]:
-    """The classes that a list names, in the model's order.
+def allowed_classes(species: Iterable[str] | str | os.PathLike[str], classes: Sequence[str]) -> tuple[str, ...]:
+    """The classes that some names, or the lines of a file, allow. They are in the model's order."""
+    if not isinstance(species, str | os.PathLike):
+        return _named_classes(map(str, species), classes, "`species`")
+    if not (path := Path(species)).exists():
+        raise PstnError(f"There is no species list {path}. Check the path; in Python, names go in a list.")
+    return _named_classes(read_text(path).splitlines(), classes, str(path))
 
-    A line names a class if it holds that class's words, whatever their case and whatever stands around them.
+
+def _named_classes(lines: Iterable[str], classes: Sequence[str], origin: str) -> tuple[str, ...]:
+    """A line names a class if it holds that class's words, whatever their case and whatever stands around them.
+
     So a spreadsheet's rows will do, and so will `Noctua pronuba (Linnaeus, 1758)`.
     """
     by_words = defaultdict(list)
     for name in classes:
-        for words in {_words(name), _words(re.sub(r"\(.*\)\s*$", "", name))} - {()}:  # It may have its author too.
+        plain = re.sub(r"\(.*\)\s*$", "", name)  # It may have its author too.
+        for words in {_words(name), _words(plain), *_members(plain)} - {()}:
             by_words[words].append(name)
     longest = max(map(len, by_words), default=0)
     listed: set[str] = set()
     strangers = []
-    for line in read_text(path).splitlines():
+    for line in lines:
         words = _words(line.partition("#")[0])
         found, start = [], 0
         while start < len(words):
@@ -40,15 +50,23 @@ def read_species(path: Path, classes: Sequence[str]) -> tuple[str, ...]:
         if words and not found:
             strangers.append(line.strip()[:60])
     if not listed:
-        raise PstnError(f"{path} names none of the model's classes. List one per line, such as {classes[0]}.")
+        raise PstnError(f"{origin} names none of the model's classes. List one per line, such as {classes[0]}.")
     if strangers:
         examples = "; ".join(strangers[:5])
-        logger.warning("%d lines of %s name no class of the model, such as: %s", len(strangers), path, examples)
+        logger.warning("%d lines of %s name no class of the model, such as: %s", len(strangers), origin, examples)
     masked = [name for name in classes if name not in listed]
     logger.info(
         "The species list allows %d classes, and masks %d: %s", len(listed), len(masked), "; ".join(masked[:50])
     )
     return tuple(name for name in classes if name in listed)
+
+
+def _members(name: str) -> list[tuple[str, ...]]:
+    """The species of a joined class, such as `noctua_janthina_-_janthe` or `Mesapamea secalis/didyma`."""
+    first, *others = map(_words, re.split(r"[_ ]+-[_ ]+|/", name))
+    if len(first) < 2 or not others:
+        return []
+    return [first, *(other if other[:1] == first[:1] else (first[0], *other) for other in others if other)]
 
 
 def _words(text: str) -> tuple[str, ...]:

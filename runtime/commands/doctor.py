@@ -11,13 +11,31 @@ from pstn.runtime.errors import PstnError
 
 @command
 @options.model
-def main(model: Path | None) -> None:
+@click.option("--db", type=options.PATH, help="Only say whether a run is recording into this database.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for monitoring.")
+def main(model: Path | None, db: Path | None, as_json: bool) -> None:
     """Examine this node, and give the remedy for each fault."""
-    from pstn.runtime.doctor.node import examine
+    import msgspec
 
-    faults = 0
-    for finding in examine(model):
-        click.echo(f"{finding.status:<6}{finding.subject:<19}{finding.text}")
-        faults += finding.status == "fault"
+    if db and model:
+        raise click.UsageError("--db asks only whether the node is recording. Leave out --model.")
+    if db:
+        from pstn.runtime.doctor.recording import examine_recording
+
+        findings, more = examine_recording(db)
+    else:
+        from pstn.runtime.doctor.node import examine
+
+        findings, more = examine(model), {}
+    seen = []
+    for finding in findings:
+        seen.append(finding)
+        if not as_json:
+            click.echo(f"{finding.status:<6}{finding.subject:<19}{finding.text}")
+    faults = [finding for finding in seen if finding.status == "fault"]
+    if as_json:
+        click.echo(msgspec.json.encode({"ok": not faults, "findings": seen, **more}))
+    if faults and db:
+        raise PstnError(faults[0].text)
     if faults:
-        raise PstnError(f"Faults found: {faults}. Each line above that starts with `fault` gives its remedy.")
+        raise PstnError(f"Faults found: {len(faults)}. Each finding marked `fault` gives its remedy.")

@@ -1,6 +1,7 @@
 """pstn-infer"""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.io.files import real_path
+from pstn.runtime.settings import TIME_SOURCES, VIDEO_CLOCKS, is_region
 
 
 def _resolution(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -20,12 +22,9 @@ def _resolution(_: click.Context, __: click.Parameter, text: str | None) -> tupl
 
 
 def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ...]:
-    try:
-        x, y, width, height = map(float, text.split(","))
-        if x >= 0 and y >= 0 and 0 < width <= 1.0001 - x and 0 < height <= 1.0001 - y:
-            return x, y, width, height
-    except ValueError:
-        pass
+    with suppress(ValueError):
+        if is_region(sides := tuple(map(float, text.split(",")))):
+            return sides
     raise click.BadParameter("give four fractions of the frame that lie within it, as in 0.1,0,0.8,0.9.")
 
 
@@ -38,8 +37,19 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
 @options.precision
 @click.option("--format", "form", type=click.Choice(["text", "jsonl", "csv"]), default="text")
 @click.option("--db", type=options.PATH, help="Keep the night in this SQLite file. The same command continues it.")
-@click.option("--timezone", metavar="ZONE", help="The trap's, such as Europe/Copenhagen.  [default: this machine's]")
-@click.option("--time-from", type=click.Choice(["exif", "filename"]), default="exif", help="Where a photo has both.")
+@click.option("--reidentify", is_flag=True, help="Name the visits in --db again, with this model and species list.")
+@click.option("--trap", metavar="NAME", help="All frames are of this trap.  [default: the stored one, or the folder's]")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out the files and folders that match.")
+@click.option(
+    "--timezone", metavar="ZONE", help="Such as Europe/Copenhagen.  [default: the stored one, or this machine's]"
+)
+@click.option("--time-from", type=click.Choice(TIME_SOURCES), default="exif", help="Where a photo has both.")
+@click.option(
+    "--video-clock",
+    type=click.Choice(VIDEO_CLOCKS),
+    default="auto",
+    help="What the time inside a video is. auto is UTC, unless photos beside it show otherwise.",
+)
 @click.option("--species", type=options.PATH, help="A list of the species in the region. Others are never named.")
 @click.option("--region", callback=_region, default="0,0,1,1", metavar="X,Y,W,H", help="The sheet, in fractions.")
 @click.option(
@@ -50,6 +60,19 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
     help="The shortest insect, as a fraction of the frame's width.",
 )
 @click.option("--save-frames", type=options.PATH, metavar="DIR", help="Save frames with boxes and names drawn.")
+@click.option(
+    "--keep-frames",
+    type=options.PATH,
+    metavar="DIR",
+    help="Keep a camera's untouched frames in which an insect arrived.",
+)
+@click.option(
+    "--keep-frames-gb",
+    type=click.FloatRange(0, 10**6, min_open=True),
+    callback=options.number,
+    default=10.0,
+    help="The most that --keep-frames may hold.",
+)
 @click.option("--max-frames", type=click.IntRange(1, 10**12), help="Stop after this many frames.")
 @click.option("--resolution", callback=_resolution, metavar="WxH", help="Of a V4L2 camera.  [default: its largest]")
 @click.option(
@@ -69,21 +92,29 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
 @options.max_batch
 @options.workspace
 @click.option("--build-engine", is_flag=True, help="Build and check this node's engine, and exit.")
-def main(paths: tuple[Path, ...], camera: str | None, build_engine: bool, **flags: Any) -> None:
+def main(paths: tuple[Path, ...], camera: str | None, build_engine: bool, reidentify: bool, **flags: Any) -> None:
     """Name the moths in images, folders, videos or a camera's frames."""
-    if [bool(paths), camera is not None, build_engine].count(True) != 1:
-        raise click.UsageError("Give exactly one of PATH..., --camera and --build-engine.")
+    if [bool(paths), camera is not None, build_engine, reidentify].count(True) != 1:
+        raise click.UsageError("Give exactly one of PATH..., --camera, --reidentify and --build-engine.")
+    if reidentify and not flags["db"]:
+        raise click.UsageError("--reidentify needs --db: the database whose visits are to be named again.")
+    if flags["crops"] and (flags["trap"] or flags["keep_frames"]):
+        raise click.UsageError("--trap and --keep-frames are for a trap's frames. Leave them out with --crops.")
+    if not paths and flags["exclude"]:
+        raise click.UsageError("--exclude is for PATH.")
     if flags["crops"] and flags["db"]:
         raise click.UsageError("--db keeps visits, and --crops has none. Leave one out; --format csv lists crops.")
-    if camera is None and (flags["interval"] or flags["resolution"]):
-        raise click.UsageError("--interval and --resolution are for --camera.")
+    if camera is None and (flags["interval"] or flags["resolution"] or flags["keep_frames"]):
+        raise click.UsageError("--interval, --resolution and --keep-frames are for --camera.")
     if (drawn := flags["save_frames"]) and any(real_path(drawn).is_relative_to(real_path(path)) for path in paths):
         raise click.UsageError("--save-frames is inside the input, and its pictures would be counted. Name another.")
 
-    from pstn.runtime.commands.inference import Job, provision, run
+    from pstn.runtime.commands import inference
 
-    job = Job(paths, camera, **flags)
+    job = inference.Job(paths, camera, **flags)
     if build_engine:
-        click.echo(provision(job))
+        click.echo(inference.provision(job))
+    elif reidentify:
+        click.echo(inference.reidentify(job))
     else:
-        run(job)
+        inference.run(job)

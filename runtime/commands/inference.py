@@ -1,38 +1,32 @@
-"""One run of pstn-infer: source, classifier, database and output put together."""
+"""One run of pstn-infer: from its flags to the pipeline, and from records to lines and warnings."""
 
 from __future__ import annotations
 
 import logging
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
-from pstn.runtime.bundle.bundle import Bundle, default_bundle_path
-from pstn.runtime.classification.classifier import Classifier, read_crops
-from pstn.runtime.classification.naming import Namer
-from pstn.runtime.classification.species import read_species
-from pstn.runtime.detection.base import WHOLE_FRAME, Box
-from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.bundle.bundle import default_bundle_path
+from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.commands.systemd import notifying
+from pstn.runtime.detection.base import WHOLE_FRAME
 from pstn.runtime.errors import PstnError, Stopped
 from pstn.runtime.io.batching import batched, one_ahead
 from pstn.runtime.io.files import discard_output
 from pstn.runtime.io.images import fit_square
 from pstn.runtime.output.drawing import save_drawn
-from pstn.runtime.output.records import FORMATS, Record, Sighting, printable
+from pstn.runtime.output.lines import LossyPrinter, print_at_once
+from pstn.runtime.output.records import FORMATS, NamedDetection, Record
+from pstn.runtime.pipeline import Pipeline
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
-from pstn.runtime.sources.frame import Frame
-from pstn.runtime.sources.paths import read_paths
-from pstn.runtime.sources.timestamps import Timekeeper, named_zone
-from pstn.runtime.store.database import Setup, open_for_run
-from pstn.runtime.store.writing import Store
-from pstn.runtime.watch import UNTIMED_INTERVAL, Memory, Observation, observe
+from pstn.runtime.sources.card import frames_as_given
+from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.frame import at_most
+from pstn.runtime.sources.timestamps import named_zone
 
 logger = logging.getLogger(__name__)
-
-_SMALLEST_USUAL_FRAME = 600
 
 
 @dataclass(frozen=True)
@@ -47,12 +41,17 @@ class Job:
     precision: str | None
     form: str
     db: Path | None
+    trap: str | None
     timezone: str | None
     time_from: str
+    video_clock: str
+    exclude: tuple[str, ...]
     species: Path | None
     region: tuple[float, float, float, float]
     min_size: float
     save_frames: Path | None
+    keep_frames: Path | None
+    keep_frames_gb: float
     max_frames: int | None
     resolution: tuple[int, int] | None
     interval: float
@@ -60,25 +59,41 @@ class Job:
     max_batch: int
     workspace_mb: int
 
-    def bundle(self) -> Bundle:
-        return Bundle.open(self.model or default_bundle_path())
-
-    def classifier(self, bundle: Bundle, backend: str) -> Classifier:
+    def classifier(self, backend: str) -> Classifier:
         return Classifier(
-            bundle.path, backend, self.precision, max_batch=self.max_batch, workspace_mb=self.workspace_mb
+            *(self.model or default_bundle_path(), backend, self.precision),
+            species=self.species,
+            max_batch=self.max_batch,
+            workspace_mb=self.workspace_mb,
         )
+
+    def pipeline(self) -> Pipeline:
+        names = """timezone db trap species region min_size time_from video_clock save_frames
+                   backend precision max_batch workspace_mb"""
+        return Pipeline(self.model or default_bundle_path(), **{name: getattr(self, name) for name in names.split()})
 
 
 def provision(job: Job) -> str:
-    """Opening a classifier builds and checks its engine. A node being provisioned must not settle for its CPU."""
-    with job.classifier(job.bundle(), "tensorrt" if job.backend == "auto" else job.backend) as classifier:
+    """Build and check the engine. `auto` means TensorRT here, so that a broken GPU is an error."""
+    with job.classifier("tensorrt" if job.backend == "auto" else job.backend) as classifier:
         return f"Ready: {classifier.backend} in {classifier.precision}"
+
+
+def reidentify(job: Job) -> str:
+    if job.db is None or not job.db.is_file():
+        raise PstnError(f"There is no database {job.db}. Name the file that pstn-infer --db wrote.")
+    with job.pipeline() as pipeline:
+        done = pipeline.reidentify()
+    summary = f"Named {done.visits} visits again, and {done.changed} of them changed."
+    if done.unreadable:
+        raise PstnError(f"{summary} {done.unreadable} have damaged crops; copy the database again for those.")
+    return summary if done.visits else "Every visit has its name from this model and species list already."
 
 
 def run(job: Job) -> None:
     try:
         with ExitStack() as resources:
-            unreadable = _deliver(_observations(job, resources), job)
+            unreadable = _deliver(*(_crops if job.crops else _frames)(job, resources), job.form)
     except Stopped:
         if job.camera is None:
             raise
@@ -93,103 +108,64 @@ def run(job: Job) -> None:
         raise PstnError(f"{unreadable} of the inputs could not be read; each is named above. The rest are done.")
 
 
-def _observations(job: Job, resources: ExitStack) -> Iterator[Observation]:
-    """Opens all that may fail quickly before the classifier, whose engine may take minutes to build."""
-    bundle, zone = job.bundle(), named_zone(job.timezone)
-    species = read_species(job.species, bundle.manifest.classes) if job.species else None
-    camera = store = None
-    if job.camera is not None:
+def _frames(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[[str], None]]:
+    """The records of a trap's frames, and what prints them."""
+    pipeline = resources.enter_context(job.pipeline())
+    pulse = pipeline._pulse
+    resources.enter_context(notifying(pulse))
+    if job.camera is None:
+        records = pipeline.run(*job.paths, exclude=job.exclude, max_frames=job.max_frames)
+    else:
+        names = "interval resolution stall_seconds keep_frames keep_frames_gb max_frames"
+        records = pipeline.watch(job.camera, **{name: getattr(job, name) for name in names.split()})
+    resources.enter_context(closing(records))
+    if job.camera is None or job.db is None:
+        return records, print_at_once
+    printer = LossyPrinter(lambda lost: setattr(pulse.beat, "lost_lines", lost))
+    return records, resources.enter_context(closing(printer)).print
+
+
+def _crops(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[[str], None]]:
+    """The records of images that each show one specimen, in the order given, and what prints them."""
+    zone = named_zone(job.timezone)
+    if job.camera is None:
+        frames = frames_as_given(job.paths, Timekeeper(zone, job.time_from, job.video_clock), job.exclude)
+    else:
         settings = CameraSettings(job.camera, job.resolution, job.interval, job.stall_seconds, zone)
-        camera = resources.enter_context(closing(Camera(settings)))
-    if job.db:
-        store = Store(resources.enter_context(open_for_run(job.db, _setup(job, bundle, species, zone))))
-    classifier = resources.enter_context(job.classifier(bundle, job.backend))
-    if not job.timezone and not job.crops:
-        logger.info("Time zone: %s, which is this machine's. Pass --timezone if the trap's is another.", zone.key)
-    times = Timekeeper(zone, prefer_name=job.time_from == "filename")
-    frames = camera.frames() if camera else read_paths(job.paths, times, store.known_frames() if store else None)
-    frames, namer = _at_most(frames, job.max_frames), Namer(bundle, species)
-    if job.crops:
-        return _name_crops(frames, namer, classifier, live=camera is not None)
-    return _watch(
-        frames, namer, classifier, SheetDetector(Box(*job.region), job.min_size), store, live=camera is not None
-    )
+        frames = resources.enter_context(closing(Camera(settings))).frames()
+    classifier = resources.enter_context(job.classifier(job.backend))
 
-
-def _name_crops(frames: Iterable[Frame], namer: Namer, classifier: Classifier, *, live: bool) -> Iterator[Observation]:
-    # Reduced at once, so that a batch of large photos is never held whole.
-    small = (f if f.pixels is None else replace(f, pixels=fit_square(f.pixels, classifier.input_size)) for f in frames)
-    # A camera decodes on a thread of its own, and a frame held ready would be stale.
-    for batch in batched(small, 1) if live else one_ahead(batched(small, classifier.max_batch)):
-        readings = read_crops(classifier, namer, (frame.pixels for frame in batch if frame.pixels is not None))
-        for frame in batch:
-            sightings = () if frame.pixels is None else (Sighting(WHOLE_FRAME, namer.name(next(readings))),)
-            yield Observation(frame, sightings=sightings)
-
-
-def _watch(
-    frames: Iterable[Frame],
-    namer: Namer,
-    classifier: Classifier,
-    detector: SheetDetector,
-    store: Store | None,
-    *,
-    live: bool,
-) -> Iterator[Observation]:
-    memory = store.memory() if store else Memory()
-    for frame in frames if live else one_ahead(frames):
-        seen = observe(frame, [] if frame.pixels is None else detector.detect(frame.pixels), memory, classifier, namer)
-        if store:
-            store.add(seen, memory)
-        yield seen
-
-
-def _deliver(observations: Iterable[Observation], job: Job) -> int:
-    """Print each record, and return how many inputs were unreadable."""
-    header, as_text = FORMATS[job.form]
-    unreadable, health = 0, set[str]()
-    told_untimed = told_small = job.crops
-    sys.stdout.write(header)
-    for seen in observations:
-        frame = seen.frame
-        if frame.error:
-            unreadable += 1
-            logger.warning("%s: %s", frame.source, frame.error)
-        elif not frame.time and not told_untimed:
-            told_untimed = True
-            logger.warning(
-                "%s has no time, in it or in its name. Such stills are taken to be %g s apart, and belong to no night.",
-                *(frame.source, UNTIMED_INTERVAL),
-            )
-        if not told_small and frame.pixels is not None and max(frame.pixels.shape) < _SMALLEST_USUAL_FRAME:
-            told_small = True
-            logger.warning("%s is small for a trap frame. If each image is one specimen, pass --crops.", frame.source)
-        if began := sorted(set(seen.health) - health):
-            logger.warning("%s, frame %d: %s.", frame.source, frame.index, ", ".join(began))
-        health = set(seen.health)
-        if job.save_frames:
-            save_drawn(frame, seen.sightings, job.save_frames)
-        record = Record(
-            frame.source, frame.index, frame.time, frame.error, seen.sightings, frame.time_source, seen.health
+    def named() -> Iterator[Record]:
+        # Reduced at once, so that a batch of large photos is never held whole.
+        small = (
+            frame if frame.pixels is None else replace(frame, pixels=fit_square(frame.pixels, classifier.input_size))
+            for frame in at_most(frames, job.max_frames)
         )
-        sys.stdout.write(as_text(record))
-        sys.stdout.flush()
+        # A camera decodes on a thread of its own, and a frame held ready would be stale.
+        for batch in batched(small, 1) if job.camera else one_ahead(batched(small, classifier.max_batch)):
+            names = iter(classifier.classify(frame.pixels for frame in batch if frame.pixels is not None))
+            for frame in batch:
+                found = [] if frame.pixels is None else [NamedDetection.of(WHOLE_FRAME, None, next(names))]
+                if job.save_frames:
+                    save_drawn(frame, found, job.save_frames)
+                yield Record.of(frame, found, frame.faults)
+
+    return named(), print_at_once
+
+
+def _deliver(records: Iterable[Record], print_text: Callable[[str], None], form: str) -> int:
+    """Print each record, warn of errors and of each fault as it begins, and return how many inputs were unreadable."""
+    header, as_text = FORMATS[form]
+    unreadable, health = 0, set[str]()
+    for record in records:
+        if record.error:
+            unreadable += 1
+            logger.warning("%s: %s", record.source, record.error)
+        if began := sorted(set(record.health) - health):
+            logger.warning("%s, frame %d: %s.", record.source, record.frame, ", ".join(began))
+        health = set(record.health)
+        print_text(header + as_text(record))
+        header = ""
+    if header:
+        print_text(header)
     return unreadable
-
-
-def _at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
-    """A camera's outage is a record, but no frame."""
-    count = 0
-    for frame in frames:
-        yield frame
-        count += frame.error is None or frame.kind != "camera"
-        if count == limit:
-            return
-
-
-def _setup(job: Job, bundle: Bundle, species: tuple[str, ...] | None, zone: ZoneInfo) -> Setup:
-    manifest, made = bundle.manifest, bundle.manifest.provenance
-    model = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
-    name = f"{printable(bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
-    flags = f"--region {','.join(map(str, job.region))} --min-size {job.min_size} --time-from {job.time_from}"
-    return Setup(model, name, manifest.classes, species, zone.key, flags)

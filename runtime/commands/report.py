@@ -21,9 +21,10 @@ from pstn.runtime.commands.shell import command
     "--deployment",
     type=options.PATH,
     metavar="FILE.toml",
-    help="Where the trap stood and who ran it, as in examples/deployment.toml. camtrap-dp needs it.",
+    help="Where the traps stood and who ran them, as in examples/deployment.toml. camtrap-dp needs it.",
 )
-def main(database: Path, form: str | None, out: Path, deployment: Path | None) -> None:
+@click.option("--skip-damaged", is_flag=True, help="Report what is sound of a damaged database, and say what is not.")
+def main(database: Path, form: str | None, out: Path, deployment: Path | None, skip_damaged: bool) -> None:
     """Report on the DATABASE that pstn-infer --db wrote, or is still writing."""
     form = form or {".csv": "csv", ".json": "megadetector"}.get(out.suffix.lower(), "html")
     if form == "camtrap-dp" and deployment is None:
@@ -34,4 +35,4 @@ def main(database: Path, form: str | None, out: Path, deployment: Path | None) -
 
     from pstn.runtime.reports.writing import write_report
 
-    write_report(database, form, out, deployment)
+    write_report(database, form, out, deployment, skip_damaged=skip_damaged)

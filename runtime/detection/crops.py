@@ -20,3 +20,9 @@ def cut_crop(frame: Pixels, box: Box) -> Pixels:
     if inside.shape[:2] == (side, side):
         return inside.copy()
     return pad_with_sheet(inside, side, top=max(0, -top), left=max(0, -left))
+
+
+def crop_box(box: Box, aspect: float) -> Box:
+    """Where `cut_crop` cuts, in a frame whose height is `aspect` times its width."""
+    side = _MARGIN * max(box.width, box.height * aspect)
+    return Box(box.x + (box.width - side) / 2, box.y + (box.height - side / aspect) / 2, side, side / aspect)

@@ -40,6 +40,11 @@ def read_toml(path: Path) -> dict[str, Any]:
     return settings
 
 
+def printable(name: str) -> str:
+    """Escape the bytes of a file's name that are not text."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
 

@@ -9,24 +9,24 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from pstn.runtime.io.files import replacing_file
-from pstn.runtime.output.records import Sighting
+from pstn.runtime.output.records import NamedDetection
 from pstn.runtime.sources.frame import Frame
 
 _WIDEST = 1920
 _COLOUR = (0, 70, 200)
 
 
-def save_drawn(frame: Frame, sightings: Sequence[Sighting], folder: Path) -> None:
+def save_drawn(frame: Frame, detections: Sequence[NamedDetection], folder: Path) -> None:
     if frame.pixels is None:
         return
     image = Image.fromarray(frame.pixels)
     image.thumbnail((_WIDEST, _WIDEST))
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(max(11, image.width // 110))
-    for sighting in sightings:
-        box, prediction = sighting.box, sighting.prediction
+    for found in detections:
+        box = found.box
         left, top = box.x * image.width, box.y * image.height
         draw.rectangle((left, top, left + box.width * image.width, top + box.height * image.height), None, _COLOUR, 2)
-        text = f"{sighting.visit or ''} {prediction}".strip()
+        text = f"{found.visit or ''} {found}".strip()
         _, _, width, height = draw.textbbox((0, 0), text, font)
         corner = (max(0, min(left, image.width - width)), max(0, top - height - 2))
         draw.rectangle((*corner, corner[0] + width, corner[1] + height + 2), _COLOUR)
@@ -36,8 +36,8 @@ def save_drawn(frame: Frame, sightings: Sequence[Sighting], folder: Path) -> Non
 
 
 def _file_name(frame: Frame) -> str:
-    """The key tells apart files of one name from different folders."""
+    """Add a part of the key, which tells apart files of one name from different folders."""
     if frame.key is None:
         return f"camera-{frame.time:%Y%m%dT%H%M%S.%f%z}.jpg"
     stem = re.sub(r"[^\w.-]", "_", Path(frame.source).stem)[:50]
-    return f"{stem}-{frame.key[:6]}" + (f"-{frame.index:06d}" if frame.kind == "video" else "") + ".jpg"
+    return f"{stem}-{frame.key[1:7]}" + (f"-{frame.index:06d}" if frame.kind == "video" else "") + ".jpg"

@@ -9,35 +9,50 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from pstn.runtime.classification.naming import Prediction
+from pstn.runtime.classification.naming import Candidate, Prediction
 from pstn.runtime.detection.base import Box
+from pstn.runtime.sources.frame import Frame
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """A detection with its name."""
+class NamedDetection:
+    """A detection with its visit, and the name that the visit has so far."""
 
     box: Box
-    prediction: Prediction
-    visit: int | None = None
-    score: float = 1.0
-    """The detector's."""
+    """Fractions of the frame: x, y, width, height."""
+    visit: int | None
+    label: str | None
+    """The species, or None for unknown."""
+    confidence: float
+    top: tuple[Candidate, ...]
+    angle: float
+
+    @classmethod
+    def of(cls, box: Box, visit: int | None, name: Prediction) -> NamedDetection:
+        return cls(box, visit, name.label, name.confidence, name.top, name.angle)
+
+    def __str__(self) -> str:
+        return str(Prediction(self.label, self.confidence, self.top, self.angle))
 
 
 @dataclass(frozen=True)
 class Record:
+    """One image or frame. Its attributes are the keys of `pstn-infer --format jsonl`."""
+
     source: str
+    trap: str | None
     frame: int
     time: datetime | None
-    error: str | None = None
-    sightings: tuple[Sighting, ...] = ()
-    time_source: str | None = None
-    health: tuple[str, ...] = ()
+    error: str | None
+    detections: tuple[NamedDetection, ...]
+    time_source: str | None
+    health: tuple[str, ...]
 
-
-def printable(name: str) -> str:
-    """A file's name may hold bytes that are not text."""
-    return name.encode(errors="backslashreplace").decode()
+    @classmethod
+    def of(cls, frame: Frame, detections: Iterable[NamedDetection] = (), health: tuple[str, ...] = ()) -> Record:
+        return cls(
+            frame.source, frame.trap, frame.index, frame.time, frame.error, tuple(detections), frame.time_source, health
+        )
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
@@ -58,16 +73,22 @@ def _time(record: Record) -> str | None:
 def _as_jsonl(record: Record) -> str:
     detections = [
         {
-            "box": [round(side, 6) for side in sighting.box],
-            "visit": sighting.visit,
-            "label": sighting.prediction.label,
-            "confidence": round(sighting.prediction.confidence, 6),
-            "top": [{"label": c.label, "probability": round(c.probability, 6)} for c in sighting.prediction.top],
-            "angle": round(sighting.prediction.angle, 2),
+            "box": [round(side, 6) for side in found.box],
+            "visit": found.visit,
+            "label": found.label,
+            "confidence": round(found.confidence, 6),
+            "top": [{"label": c.label, "probability": round(c.probability, 6)} for c in found.top],
+            "angle": round(found.angle, 2),
         }
-        for sighting in record.sightings
+        for found in record.detections
     ]
-    fields = {"source": record.source, "frame": record.frame, "time": _time(record), "error": record.error}
+    fields = {
+        "source": record.source,
+        "trap": record.trap,
+        "frame": record.frame,
+        "time": _time(record),
+        "error": record.error,
+    }
     return (
         json.dumps(fields | {"detections": detections, "time_source": record.time_source, "health": record.health})
         + "\n"
@@ -77,25 +98,23 @@ def _as_jsonl(record: Record) -> str:
 def _as_csv(record: Record) -> str:
     """A row per detection. A frame without any has one row too, so that it is seen to have been read."""
     rows = [
-        [s.visit, s.prediction.label, round(s.prediction.confidence, 6), round(s.prediction.angle, 2)]
-        + [round(side, 6) for side in s.box]
-        for s in record.sightings
+        [s.visit, s.label, round(s.confidence, 6), round(s.angle, 2)] + [round(side, 6) for side in s.box]
+        for s in record.detections
     ]
-    return csv_text([record.source, record.frame, _time(record), record.error, *row] for row in rows or [[None] * 8])
+    return csv_text(
+        [record.source, record.frame, _time(record), record.error, *row, record.trap] for row in rows or [[None] * 8]
+    )
 
 
 def _as_text(record: Record) -> str:
     place = f"{record.source} #{record.frame}" if record.frame else record.source
-    lines = [
-        f"{s.prediction}, turned {round(s.prediction.angle)}°" + (f", visit {s.visit}" if s.visit else "")
-        for s in record.sightings
-    ]
+    lines = [f"{s}, turned {round(s.angle)}°" + (f", visit {s.visit}" if s.visit else "") for s in record.detections]
     lines = lines or [f"error: {record.error}" if record.error else "no insects"]
     # A name may hold control characters, which a terminal would obey.
     return "".join("".join(c if c.isprintable() else "?" for c in f"{place}: {line}") + "\n" for line in lines)
 
 
-_COLUMNS = ("source", "frame", "time", "error", "visit", "label", "confidence", "angle", *Box._fields)
+_COLUMNS = ("source", "frame", "time", "error", "visit", "label", "confidence", "angle", *Box._fields, "trap")
 
 FORMATS: dict[str, tuple[str, Callable[[Record], str]]] = {
     "text": ("", _as_text),

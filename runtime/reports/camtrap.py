@@ -6,6 +6,8 @@ import json
 import logging
 import mimetypes
 import re
+import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,8 +19,11 @@ import msgspec
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.output.records import csv_text
-from pstn.runtime.reports.deployment import Deployment
-from pstn.runtime.reports.reading import StoredFrame, Survey, Visit, species_name, timestamp
+from pstn.runtime.reports.deployment import Deployment, Deployments
+from pstn.runtime.reports.effort import Effort, efforts
+from pstn.runtime.reports.names import species_name, timestamp
+from pstn.runtime.sources import health
+from pstn.runtime.store.survey import StoredFrame, StoredVisit, Survey
 
 logger = logging.getLogger(__name__)
 
@@ -46,25 +51,30 @@ _MEDIA_TYPES = mimetypes.MimeTypes().types_map[True]
 
 @dataclass(frozen=True)
 class _Coverage:
+    """Of the frames that have a time."""
+
     start: datetime
     end: datetime
-    shared_folders: int
-    """How many leading folders all files have in common."""
+    nights: list[Effort]
+
+    @classmethod
+    def of(cls, nights: list[Effort]) -> _Coverage:
+        times = [time for night in nights for time in (night.first, night.last) if time]
+        return cls(min(times), max(times), nights)
 
 
-def write_package(survey: Survey, folder: Path) -> None:
-    trap = survey.deployment
-    if trap is None:
-        raise PstnError("Camtrap DP needs to know where the trap stood. Pass --deployment.")
-    coverage = _coverage(survey)
+def write_package(survey: Survey, deployments: Deployments, folder: Path) -> None:
+    traps = _timed_nights(efforts(survey))
+    deployments, shared = {trap: deployments[trap] for trap in traps}, _shared_folders(survey)
     tables = {
-        "deployments": [_deployment(trap, coverage)],
-        "media": (_medium(frames, coverage) for frames in _media(survey)),
+        "deployments": (_deployment(trap, deployments[trap], _Coverage.of(nights)) for trap, nights in traps.items()),
+        "media": (_medium(frames, shared) for frames in _media(survey)),
         "observations": _observations(survey),
     }
     for name, rows in tables.items():
-        _write_table(folder / f"{name}.csv", _COLUMNS[name].split(), rows, trap)
-    descriptor = json.dumps(_descriptor(survey, trap, coverage), indent=2, ensure_ascii=False)
+        _write_table(folder / f"{name}.csv", _COLUMNS[name].split(), rows, deployments)
+    whole = _Coverage.of([night for nights in traps.values() for night in nights])
+    descriptor = json.dumps(_descriptor(survey, list(deployments.values()), whole), indent=2, ensure_ascii=False)
     (folder / _DESCRIPTOR).write_text(descriptor + "\n", encoding="utf-8")
 
 
@@ -75,34 +85,38 @@ def is_ours(folder: Path) -> bool:
         return False
 
 
-def _write_table(path: Path, columns: list[str], rows: Iterable[Row], trap: Deployment) -> None:
-    blank: Row = dict.fromkeys(columns) | {"deploymentID": trap.id}
+def _write_table(path: Path, columns: list[str], rows: Iterable[Row], deployments: Deployments) -> None:
+    """Each row has its `trap`, which becomes its deploymentID."""
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(csv_text([columns]))
-        file.writelines(csv_text([(blank | row).values()]) for row in rows)
+        for row in rows:
+            row["deploymentID"] = deployments[str(row["trap"])].id
+            file.write(csv_text([map(row.get, columns)]))
 
 
-def _coverage(survey: Survey) -> _Coverage:
-    start = end = None
-    shared: Sequence[str] | None = None
-    untimed = 0
-    for frame in survey.frames_by_time():
-        if frame.error:
-            continue
-        if not frame.time:
-            untimed += 1
-            continue
-        start, end = start or frame.time, frame.time
-        folders = _parts(frame)[:-1]
-        shared = folders if shared is None else commonprefix([list(shared), folders])  # noqa: RUF071 - of lists
+def _timed_nights(nights: list[Effort]) -> dict[str, list[Effort]]:
+    by_trap = defaultdict(list)
+    for night in nights:
+        if night.first:
+            by_trap[night.trap].append(night)
+    untimed = sum(night.frames for night in nights if not night.night)
     remedy = "Put the time in each file's name, as in 20240831-231500.jpg, and run pstn-infer with a new --db."
-    if not start or not end:
+    if not by_trap:
         if untimed:
             raise PstnError(f"Camtrap DP needs times, and no frame has one. {remedy}")
         raise PstnError("The database has no readable frame, and Camtrap DP needs one. Run pstn-infer --db first.")
     if untimed:
         logger.warning("Left out %d frames that have no time, and their visits. %s", untimed, remedy)
-    return _Coverage(start, end, len(shared or ()))
+    return by_trap
+
+
+def _shared_folders(survey: Survey) -> int:
+    """How many leading folders all files have in common."""
+    shared: Sequence[str] | None = None
+    for first, *_ in _media(survey):
+        folders = _parts(first)[:-1]
+        shared = folders if shared is None else commonprefix([list(shared), folders])  # noqa: RUF071 - of lists
+    return len(shared or ())
 
 
 def _parts(frame: StoredFrame) -> list[str]:
@@ -115,8 +129,11 @@ def _media(survey: Survey) -> Iterator[list[StoredFrame]]:
             yield usable
 
 
-def _deployment(trap: Deployment, coverage: _Coverage) -> Row:
+def _deployment(name: str, trap: Deployment, coverage: _Coverage) -> Row:
+    hours = sum(night.watched_seconds for night in coverage.nights) / 3600
     return {
+        "trap": name,
+        "timestampIssues": "true" if any(night.flagged[health.CLOCK] for night in coverage.nights) else None,
         "locationName": trap.location,
         "latitude": trap.latitude,
         "longitude": trap.longitude,
@@ -126,19 +143,21 @@ def _deployment(trap: Deployment, coverage: _Coverage) -> Row:
         "cameraModel": trap.camera_model,
         "baitUse": "true",
         "habitat": trap.habitat,
-        "deploymentTags": "bait:light",
+        "deploymentTags": f"bait:light | trap:{name} | nights:{len(coverage.nights)} | hoursWatched:{hours:.3f}",
         "deploymentComments": trap.comments,
     }
 
 
-def _medium(frames: list[StoredFrame], coverage: _Coverage) -> Row:
+def _medium(frames: list[StoredFrame], shared_folders: int) -> Row:
     first = frames[0]
-    path = PurePosixPath("media", *_parts(first)[coverage.shared_folders :])
+    path = PurePosixPath("media", *_parts(first)[shared_folders:])
     family = "video" if first.kind == "video" else "image"
     media_type = _MEDIA_TYPES.get(path.suffix.lower(), "")
-    notes = sorted({fault for frame in frames for fault in frame.faults})
-    notes += ["follows a gap"] * first.follows_gap + ["live frame, not kept"] * (first.kind == "camera")
+    notes = sorted({fault for frame in frames for fault in frame.health} - {health.GAP})
+    notes += ["follows a gap"] * (health.GAP in first.health)
+    notes += ["live frame, not kept"] * (first.kind == "camera" and not first.kept)
     return {
+        "trap": first.trap,
         "mediaID": _media_id(first),
         "captureMethod": "timeLapse",
         "timestamp": timestamp(first.time),
@@ -158,7 +177,7 @@ def _media_id(first: StoredFrame) -> str:
 def _observations(survey: Survey) -> Iterator[Row]:
     for visit in survey.visits.values():
         if visit.first:
-            yield _naming(survey, visit) | {
+            yield _naming(visit) | {
                 "observationID": f"visit-{visit.id}",
                 "observationLevel": "event",
                 "eventStart": timestamp(visit.first),
@@ -168,7 +187,7 @@ def _observations(survey: Survey) -> Iterator[Row]:
         for frame in frames:
             time = timestamp(frame.time)
             for found in survey.detections(frame):
-                yield _naming(survey, found.visit) | {
+                yield _naming(found.visit) | {
                     "observationID": f"visit-{found.visit.id}-frame-{frame.id}",
                     "observationLevel": "media",
                     "mediaID": _media_id(frames[0]),
@@ -179,29 +198,38 @@ def _observations(survey: Survey) -> Iterator[Row]:
                 }
 
 
-def _naming(survey: Survey, visit: Visit) -> Row:
+def _naming(visit: StoredVisit) -> Row:
     return {
+        "trap": visit.trap,
         "eventID": f"visit-{visit.id}",
         "observationType": "animal" if visit.label else "unknown",
         "scientificName": visit.label and species_name(visit.label),
         "count": 1,
-        "classificationMethod": "machine",
-        "classifiedBy": survey.setup.model_name,
-        "classificationProbability": round(visit.confidence, 4) if visit.label else None,
+        "classificationMethod": "human" if visit.by_person else "machine",
+        "classifiedBy": visit.named_by,
+        "classificationProbability": round(visit.confidence, 4) if visit.label and not visit.by_person else None,
     }
 
 
-def _descriptor(survey: Survey, trap: Deployment, coverage: _Coverage) -> Row:
+def _descriptor(survey: Survey, traps: list[Deployment], coverage: _Coverage) -> Row:
+    trap = traps[0]  # The project's fields are the same in each.
+    if not trap.data_license:
+        logger.warning("GBIF takes no package without licences. Set data_license and media_license in --deployment.")
+    holder = {"title": trap.rights_holder or trap.organization or trap.contact, "role": "rightsHolder"}
+    identity = "|".join([trap.project, *sorted(f"{one.id}|{one.latitude}|{one.longitude}" for one in traps)])
     contact = {"title": trap.contact, "role": "contact", "email": trap.email, "organization": trap.organization}
     names = {species_name(visit.label) for visit in survey.visits.values() if visit.label and visit.first}
     licenses = [{"name": trap.data_license, "scope": "data"}, {"name": trap.media_license, "scope": "media"}]
     return {
         "profile": f"{_STANDARD}/camtrap-dp-profile.json",
+        "id": trap.package_id or str(uuid.uuid5(uuid.NAMESPACE_OID, identity)),
         # Not the clock's time, so that one database always gives the same package.
         "created": timestamp(coverage.end),
-        "title": f"{trap.project}: {trap.location or trap.id}",
-        "description": "Visits to a light trap. The names are a model's, and have not been verified.",
-        "contributors": [{key: value for key, value in contact.items() if value}],
+        "title": f"{trap.project}: {trap.location or trap.id}" if len(traps) == 1 else trap.project,
+        "description": " ".join(
+            ["Visits to a light trap. Names that a machine gave are not verified.", *survey.warnings]
+        ),
+        "contributors": [{key: value for key, value in contact.items() if value}, holder],
         "sources": [{"title": "pstn", "version": version("pstn")}],
         **({"licenses": licenses} if trap.data_license else {}),
         "project": {
@@ -211,7 +239,7 @@ def _descriptor(survey: Survey, trap: Deployment, coverage: _Coverage) -> Row:
             "individualAnimals": False,
             "observationLevel": ["event", "media"],
         },
-        "spatial": {"type": "Point", "coordinates": [trap.longitude, trap.latitude]},
+        "spatial": _spatial(traps),
         "temporal": {"start": coverage.start.date().isoformat(), "end": coverage.end.date().isoformat()},
         "taxonomic": [{"scientificName": name} for name in sorted(names)],
         "resources": [
@@ -227,3 +255,12 @@ def _descriptor(survey: Survey, trap: Deployment, coverage: _Coverage) -> Row:
             for table in _COLUMNS
         ],
     }
+
+
+def _spatial(traps: list[Deployment]) -> Row:
+    points = [[trap.longitude, trap.latitude] for trap in traps]
+    return (
+        {"type": "MultiPoint", "coordinates": points}
+        if len(points) > 1
+        else {"type": "Point", "coordinates": points[0]}
+    )

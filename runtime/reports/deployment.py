@@ -1,10 +1,11 @@
-"""Where a trap stood and who ran it: what a database cannot know."""
+"""Where traps stood and who ran them: what a database cannot know."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -36,6 +37,8 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     sampling_design: str = "opportunistic"
     data_license: str = ""
     media_license: str = ""
+    rights_holder: str = ""
+    package_id: str = ""
 
     def __post_init__(self) -> None:
         for name in ("id", "project", "contact"):
@@ -52,10 +55,53 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
                 raise ValueError(f"`{name}` must be an identifier without spaces, such as CC-BY-4.0")
 
 
-def read_deployment(path: Path) -> Deployment:
+Deployments = dict[str, Deployment]
+"""By trap."""
+_OF_ONE_TRAP = (
+    "id",
+    "latitude",
+    "longitude",
+    "location",
+    "coordinate_uncertainty",
+    "habitat",
+    "camera_model",
+    "comments",
+)
+_PLACE = ("id", "latitude", "longitude", "location")
+
+
+def read_deployments(path: Path, traps: Sequence[str]) -> Deployments:
+    """The file's own fields describe a lone trap. Several need a `[[trap]]` table each, since each has its place."""
     if not path.is_file():
         raise PstnError(f"There is no deployment file {path}. Copy examples/deployment.toml, and fill it in.")
+    shared, where = read_toml(path), ""
     try:
-        return msgspec.convert(read_toml(path), Deployment)
-    except msgspec.ValidationError as error:
-        raise PstnError(f"Deployment {path}: {error}. docs/reports.md lists the fields.") from None
+        tables = _by_name(msgspec.convert(shared.pop("trap", []), list[dict[str, Any]]))
+        if not tables and len(traps) <= 1:
+            return dict.fromkeys(traps, msgspec.convert(shared, Deployment))
+        shared = {name: value for name, value in shared.items() if name not in _PLACE}
+        deployments = {}
+        for trap in traps:
+            if trap not in tables:
+                raise PstnError(
+                    f"Deployment {path} does not say where the trap {trap} stood. For each of {', '.join(traps)}, "
+                    "add a [[trap]] table with its name, latitude and longitude."
+                )
+            where = f", trap {trap}"
+            deployments[trap] = msgspec.convert(shared | {"id": trap} | tables[trap], Deployment)
+        if len({deployment.id for deployment in deployments.values()}) < len(deployments):
+            raise ValueError("another trap has its `id`")
+    except (msgspec.ValidationError, ValueError) as error:
+        raise PstnError(f"Deployment {path}{where}: {error}. docs/reports.md lists the fields.") from None
+    return deployments
+
+
+def _by_name(tables: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    named = {}
+    for table in tables:
+        if not (name := str(table.pop("name", "")).strip()) or name in named:
+            raise ValueError("each [[trap]] needs a `name` of its own")
+        if strangers := sorted(set(table) - set(_OF_ONE_TRAP)):
+            raise ValueError(f"`{strangers[0]}` is no field of a [[trap]]; the project's fields go above the first one")
+        named[name] = table
+    return named

@@ -6,17 +6,21 @@ import json
 import logging
 from collections.abc import Iterator
 
-from pstn.runtime.reports.reading import StoredDetection, StoredFrame, Survey
+from pstn.runtime.reports.deployment import Deployments
+from pstn.runtime.store.survey import StoredDetection, StoredFrame, Survey
 
 logger = logging.getLogger(__name__)
 
 _ANIMAL = "1"
 
 
-def megadetector_json(survey: Survey) -> Iterator[str]:
-    categories = {label: str(number) for number, label in enumerate(survey.setup.classes)}
+def megadetector_json(survey: Survey, _: Deployments) -> Iterator[str]:
+    labels = [label for model in survey.models for label in model.classes]
+    labels += [visit.label for visit in survey.visits.values() if visit.label]
+    categories = {label: str(number) for number, label in enumerate(dict.fromkeys(labels))}
+    classifier = "; ".join(dict.fromkeys(model.name for model in survey.models))
     head = {
-        "info": {"format_version": "1.6", "detector": "pstn", "classifier": survey.setup.model_name},
+        "info": {"format_version": "1.6", "detector": "pstn", "classifier": classifier},
         "detection_categories": {_ANIMAL: "animal"},
         "classification_categories": {number: label for label, number in categories.items()},
     }
@@ -25,7 +29,7 @@ def megadetector_json(survey: Survey) -> Iterator[str]:
     for frames in survey.files():
         # An outage is no file that a reviewer could open.
         if not (frames[0].kind == "camera" and frames[0].error):
-            yield separator + json.dumps(_image(survey, frames, categories))
+            yield separator + json.dumps(_image(survey, frames, categories) | {"trap": frames[0].trap})
             separator = ",\n  "
     yield "\n ]\n}\n"
 
@@ -33,7 +37,11 @@ def megadetector_json(survey: Survey) -> Iterator[str]:
 def _image(survey: Survey, frames: list[StoredFrame], categories: dict[str, str]) -> dict[str, object]:
     file, read = frames[-1].file, [frame for frame in frames if not frame.error]
     if not read:
-        return {"file": file, "failure": frames[-1].error, "detections": None}
+        # The format asks these of every video, and its validator refuses a negative rate.
+        video: dict[str, object] = (
+            {"frame_rate": frames[-1].frame_rate or 0, "frames_processed": []} if frames[-1].kind == "video" else {}
+        )
+        return {"file": file, "failure": frames[-1].error, "detections": None, **video}
     if read[0].kind != "video":
         return {"file": file, "detections": [_detection(found, categories) for found in survey.detections(read[0])]}
     if frames[-1].error:
@@ -41,7 +49,7 @@ def _image(survey: Survey, frames: list[StoredFrame], categories: dict[str, str]
         logger.warning("%s: %s. The frames that were read are reported.", file, frames[-1].error)
     return {
         "file": file,
-        "frame_rate": read[0].frame_rate,
+        "frame_rate": read[0].frame_rate or 0,
         "frames_processed": [frame.position for frame in read],
         "detections": [
             _detection(found, categories) | {"frame_number": frame.position}
@@ -54,6 +62,9 @@ def _image(survey: Survey, frames: list[StoredFrame], categories: dict[str, str]
 def _detection(found: StoredDetection, categories: dict[str, str]) -> dict[str, object]:
     fields: dict[str, object] = {"category": _ANIMAL, "conf": round(found.score, 4), "bbox": list(found.box)}
     # A review tool would show an unknown's nearest candidate as its name.
-    if found.visit.label:
-        fields["classifications"] = [[categories[c.label], round(c.probability, 4)] for c in found.visit.top]
+    if label := found.visit.label:
+        top = [(candidate.label, candidate.probability) for candidate in found.visit.top]
+        is_corrected = not top or top[0][0] != label or not all(name in categories for name, _ in top)
+        names = [(label, found.visit.confidence)] if is_corrected else top
+        fields["classifications"] = [[categories[name], round(probability, 4)] for name, probability in names]
     return fields

@@ -10,32 +10,38 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import real_path, replacing_file, replacing_folder
 from pstn.runtime.io.folders import contents
 from pstn.runtime.reports import camtrap
-from pstn.runtime.reports.deployment import read_deployment
+from pstn.runtime.reports.deployment import read_deployments
 from pstn.runtime.reports.megadetector import megadetector_json
 from pstn.runtime.reports.page.rendering import page_html
-from pstn.runtime.reports.reading import Survey
-from pstn.runtime.reports.spreadsheet import visits_csv
-from pstn.runtime.store.database import open_for_report
+from pstn.runtime.reports.visits import HEADERS, visits_csv
+from pstn.runtime.store.survey import open_survey
 
 logger = logging.getLogger(__name__)
 
 _SINGLE_FILES = {"html": page_html, "csv": visits_csv, "megadetector": megadetector_json}
 _DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal", ".lock")
-_REPORT_START = re.compile(rb'<!doctype html>|(\xef\xbb\xbf)?visit,species,|\{\s*"info"')
+# The security policy is the mark of pages from before they named their generator.
+_OUR_PAGE = re.compile(
+    r'<!doctype html>.*(<meta name="generator" content="pstn">'
+    r"""|content="default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'">)""",
+    re.DOTALL,
+)
+_OUR_JSON = re.compile(r'\{\n "info": \{\n  "format_version": "[\d.]+",\n  "detector": "pstn",')
 
 
-def write_report(database: Path, form: str, out: Path, deployment_file: Path | None = None) -> None:
-    deployment = read_deployment(deployment_file) if deployment_file else None
-    with open_for_report(database) as (db, setup):
-        survey = Survey(db, setup, deployment)
+def write_report(
+    database: Path, form: str, out: Path, deployment_file: Path | None = None, *, skip_damaged: bool = False
+) -> None:
+    with open_survey(database, skip_damaged=skip_damaged) as survey:
+        deployments = read_deployments(deployment_file, list(survey.traps)) if deployment_file else {}
         if form in _SINGLE_FILES:
             _check_file(out, database)
             with replacing_file(real_path(out)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(_SINGLE_FILES[form](survey))
+                file.writelines(_SINGLE_FILES[form](survey, deployments))
         else:
             _check_folder(out)
             with replacing_folder(out) as draft:
-                camtrap.write_package(survey, draft)
+                camtrap.write_package(survey, deployments, draft)
     logger.info("Wrote %s.", out)
 
 
@@ -47,7 +53,7 @@ def _check_file(out: Path, database: Path) -> None:
     elif not out.is_file():
         cause = "is a folder" if out.is_dir() else "is not a regular file"
     elif not _is_report(out):
-        cause = "exists, and is not a report"
+        cause = "exists, and pstn-report did not write it"
     else:
         return
     raise PstnError(f"{out} {cause}. Give --out another file name.")
@@ -70,6 +76,6 @@ def _check_folder(out: Path) -> None:
 
 
 def _is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(256)
-    return not start or bool(_REPORT_START.match(start))
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        start = file.read(1024)
+    return not start or start.partition("\n")[0] in HEADERS or bool(_OUR_PAGE.match(start) or _OUR_JSON.match(start))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Literal
 
 from pstn.runtime.arrays import Pixels
+from pstn.runtime.sources.timestamps import night_of
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,27 @@ class Frame:
     kind: Literal["image", "video", "camera"] = "image"
     frame_rate: float | None = None
     key: str | None = None
-    """Names its file in a way that survives moving the folder. None from a camera, or where no file opened."""
+    """Names its file by content, so that it may be moved or renamed. None from a camera, or where no file opened."""
     faults: tuple[str, ...] = ()
-    """What the source knows to be wrong with the pixels: `health.DAMAGED`, `health.RESIZED`."""
+    """The health flags that only the source can know: `damaged`, `resized` and `clock`."""
     jpeg: bytes | None = None
     """The frame as a camera sent it, where that was a JPEG."""
+    trap: str | None = None
+    """None for a path that leads to no file."""
+    near: datetime | None = None
+    """For an unreadable file without a time: that of the file beside it."""
+
+    @property
+    def night(self) -> date | None:
+        time = self.time or self.near
+        return night_of(time) if time else None
+
+
+def at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
+    """Yield up to `limit` frames. A camera's outage records do not count."""
+    count = 0
+    for frame in frames:
+        yield frame
+        count += frame.error is None or frame.kind != "camera"
+        if count == limit:
+            return

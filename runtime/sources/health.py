@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import zlib
 from collections.abc import Sequence
+from datetime import datetime
 
 import cv2
 import numpy as np
@@ -12,7 +13,11 @@ import numpy as np
 from pstn.runtime.arrays import Pixels
 
 DARK, BLOWN_OUT, BLURRED, FROZEN, GAP = "dark", "blown_out", "blurred", "frozen", "gap"
-DAMAGED, RESIZED = "damaged", "resized"
+DAMAGED, RESIZED, CLOCK = "damaged", "resized", "clock"
+BLINDING = frozenset({DARK, BLOWN_OUT, BLURRED, DAMAGED})
+"""In such a frame an insect may go unseen."""
+LONGEST_GAP_SECONDS = 2 * 3600.0
+"""A longer pause is a gap at any trap, and nothing after it is taken for what was there before."""
 RECENT_INTERVALS = 16
 """How many of them say what is usual for a trap."""
 
@@ -56,10 +61,15 @@ def sharpness(frame: Pixels) -> float:
     return near / far if far >= _LEAST_EDGE else 1.0
 
 
+def is_unset_clock(time: datetime) -> bool:
+    """Whether this is where clocks start that nobody has set: in 1970, 1980 or 2000."""
+    return time.year <= 2000
+
+
 def is_gap(interval: float, recent: Sequence[float]) -> bool:
     """Whether the time since the last frame is far beyond what this trap usually takes."""
     usual = statistics.quantiles(recent, n=4)[2] if len(recent) > 1 else max(recent, default=interval)
-    return interval > max(_SHORTEST_GAP_SECONDS, _GAP_IN_INTERVALS * usual)
+    return interval > min(max(_SHORTEST_GAP_SECONDS, _GAP_IN_INTERVALS * usual), LONGEST_GAP_SECONDS)
 
 
 def _sampled(frame: Pixels) -> Pixels:

@@ -1,10 +1,12 @@
-"""night.sqlite: its tables, and opening it for a run or for a report."""
+"""Opening night.sqlite for a run or for a report, and explaining what goes wrong with it."""
 
 from __future__ import annotations
 
+import logging
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
@@ -12,155 +14,177 @@ from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import real_path
+from pstn.runtime.store.integrity import check_rows, check_structure, remove_damaged_rows
+from pstn.runtime.store.migration import create_tables, migrate
+from pstn.runtime.store.rows import DamagedError
+from pstn.runtime.store.schema import APPLICATION_ID, FORMAT
 
-FORMAT = 1
-_APPLICATION_ID = int.from_bytes(b"pstn", "big")
+logger = logging.getLogger(__name__)
+
 _PATIENCE_SECONDS = 60
 
-_SCHEMA = """
-CREATE TABLE setup (
-    json TEXT NOT NULL
-);
-CREATE TABLE frames (
-    id INTEGER PRIMARY KEY,     -- in the order of reading
-    key TEXT UNIQUE,            -- by which a later run knows it; NULL from a camera
-    kind TEXT NOT NULL,         -- image, video or camera
-    source TEXT NOT NULL,       -- the path as it was given, or the camera without its password
-    position INTEGER NOT NULL,  -- in its video, or in one run of its camera
-    frame_rate REAL,            -- of a video
-    time TEXT,                  -- ISO 8601 with the zone's offset
-    seconds REAL,               -- the same since 1970, to sort and subtract by
-    time_source TEXT,           -- exif, filename, video or clock
-    night TEXT,                 -- the date of the noon before
-    width INTEGER,
-    height INTEGER,
-    health TEXT NOT NULL,       -- space-separated: dark blown_out blurred frozen gap
-    error TEXT                  -- why it could not be read, or why the camera was lost
-);
-CREATE TABLE visits (
-    id INTEGER PRIMARY KEY,
-    label TEXT,                 -- NULL for unknown
-    confidence REAL NOT NULL,
-    top TEXT NOT NULL,          -- JSON: [{"label", "probability"}], best first
-    crop_frame INTEGER NOT NULL REFERENCES frames,
-    crop_angle REAL NOT NULL,   -- degrees counter-clockwise from upright
-    crop BLOB NOT NULL          -- a square JPEG, as the insect lay
-);
-CREATE TABLE detections (
-    frame INTEGER NOT NULL REFERENCES frames,
-    visit INTEGER NOT NULL REFERENCES visits,
-    x REAL NOT NULL, y REAL NOT NULL, width REAL NOT NULL, height REAL NOT NULL,
-    score REAL NOT NULL,        -- the detector's
-    angle REAL NOT NULL,
-    PRIMARY KEY (frame, visit)
-) WITHOUT ROWID;
-CREATE INDEX detections_by_visit ON detections (visit);
-CREATE TABLE progress (         -- what a run needs in order to continue, as MessagePack
-    kind TEXT NOT NULL,         -- watch; or track or evidence, of a visit that is still open
-    visit INTEGER NOT NULL,
-    state BLOB NOT NULL,
-    PRIMARY KEY (kind, visit)
-);
-"""
+
+def connect(path: Path, options: str = "mode=rwc", *, patience: float = _PATIENCE_SECONDS) -> sqlite3.Connection:
+    uri = f"{real_path(path).as_uri()}?{options}"
+    db = sqlite3.connect(uri, patience, isolation_level=None, check_same_thread=False, uri=True)
+    db.text_factory = _text
+    return db
 
 
-class Setup(msgspec.Struct, frozen=True):
-    """What must stay the same for a database's records to be comparable."""
-
-    model: str
-    """Names the weights and the noise, whatever the bundle's path or precision."""
-    model_name: str
-    """For people: the bundle's folder, method and backbone."""
-    classes: tuple[str, ...]
-    species: tuple[str, ...] | None
-    """The classes that the species list allowed."""
-    timezone: str
-    flags: str
-    """Those that decide what is found in a frame, and its time."""
+def _text(stored: bytes) -> str:
+    """Damaged text is for the row's checksum to name."""
+    return stored.decode(errors="replace")
 
 
 @contextmanager
-def open_for_report(path: Path) -> Iterator[tuple[sqlite3.Connection, Setup]]:
-    """One consistent view, even while a run writes."""
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        yield
+
+
+@contextmanager
+def open_for_run(path: Path) -> Iterator[sqlite3.Connection]:
+    """Create the database or bring it up to date, as its only writer."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as resources:
+        resources.enter_context(_only_writer(path))
+        with explained(path):
+            db = resources.enter_context(closing(connect(path, patience=2)))
+            db.execute("PRAGMA synchronous = FULL")
+            is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
+            version = FORMAT if is_new else _format_of(db, path)
+            _switch_to_wal(db, path)
+            if is_new or version < FORMAT:
+                with transaction(db):
+                    (create_tables if is_new else migrate)(db)
+                db.execute("PRAGMA wal_checkpoint")
+            if version < FORMAT:
+                logger.info("Brought %s from format %d to %d. An older pstn cannot open it.", path, version, FORMAT)
+        yield db
+
+
+def _switch_to_wal(db: sqlite3.Connection, path: Path) -> None:
+    """The database stays in WAL mode for good, in which no reader can hold up a writer."""
+    try:
+        db.execute("PRAGMA journal_mode = WAL")
+    except sqlite3.OperationalError as error:
+        if "locked" not in str(error):
+            raise
+        logger.warning("Waiting for another program to finish reading %s, which is of format 1.", path)
+    db.execute(f"PRAGMA busy_timeout = {1000 * _PATIENCE_SECONDS}")
+    db.execute("PRAGMA journal_mode = WAL")
+
+
+@contextmanager
+def open_as_it_is(path: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
+    """One consistent view and its format, even while a run writes. The file is never changed."""
     if not path.is_file():
         raise PstnError(f"There is no database {path}. Name the file that pstn-infer --db wrote.")
-    uri = f"{path.resolve().as_uri()}?mode=rw"  # It may have to recover the log of a run that was killed.
-    with _explained(path), closing(sqlite3.connect(uri, _PATIENCE_SECONDS, isolation_level=None, uri=True)) as db:
+    real = real_path(path)
+    if Path(f"{real}-journal").exists():
+        options = "mode=rw"  # It must undo a transaction that was cut short.
+    elif has_log(path):
+        options = "mode=ro"
+    else:  # Only a connection that may write clears away the two files that reading in WAL mode makes.
+        options = "mode=rw" if os.access(real, os.W_OK) and os.access(real.parent, os.W_OK) else "immutable=1"
+    with explained(path), closing(connect(path, options)) as db:
         db.execute("PRAGMA query_only = ON")
         db.execute("BEGIN")
-        yield db, _read_setup(db, path)
+        yield db, _format_of(db, path)
 
 
 @contextmanager
-def open_for_run(path: Path, setup: Setup) -> Iterator[sqlite3.Connection]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    text = msgspec.json.encode(setup).decode()
-    with _only_writer(path), _explained(path), closing(sqlite3.connect(path, _PATIENCE_SECONDS)) as db:
-        db.execute("PRAGMA synchronous = FULL")
+def open_for_report(path: Path, *, skip_damaged: bool = False) -> Iterator[tuple[sqlite3.Connection, list[str]]]:
+    """A checked view in the present format, and what a reader of the report must be warned of.
+
+    An older or a damaged file is worked on in a temporary copy.
+    """
+    with ExitStack() as resources, explained(path):
+        lacks_log, warnings = not has_log(path), []
+        original = resources.enter_context(ExitStack())
+        db, version = original.enter_context(open_as_it_is(path))
+        check_structure(db)
+        # Format 1 left WAL mode at the end of each run.
+        was_open = _was_being_written(db) if version > 1 else db.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
+        if version < FORMAT or skip_damaged:
+            copy = resources.enter_context(closing(sqlite3.connect("", isolation_level=None)))
+            copy.text_factory = _text
+            db.backup(copy)
+            original.close()
+            db = copy
+            with transaction(db):
+                warnings += migrate(db, skip_damaged=skip_damaged) if version < FORMAT else remove_damaged_rows(db)
+        else:
+            check_rows(db)
+        if lacks_log and was_open:
+            warnings.append(
+                f"{path.name} is incomplete: a run had it open, and its -wal file is not beside it, so its last frames "
+                "may be missing. Copy both files, or copy it once the run has stopped."
+            )
+        yield db, warnings
+
+
+def _was_being_written(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM heartbeat WHERE json LIKE '%\"ended\":null%'").fetchone())
+
+
+def has_log(path: Path) -> bool:
+    log = Path(f"{real_path(path)}-wal")
+    return log.exists() and log.stat().st_size > 0
+
+
+def _format_of(db: sqlite3.Connection, path: Path) -> int:
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            with db:
-                marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
-                db.executescript(f"BEGIN; {marks} {_SCHEMA}")
-                db.execute("INSERT INTO setup VALUES (?)", [text])
-        stored = _read_setup(db, path)
-        if db.execute("SELECT 1 FROM frames").fetchone():
-            _refuse_changes(stored, setup, path)
-        else:  # A run that stored nothing binds no later one to its settings.
-            with db:
-                db.execute("UPDATE setup SET json = ?", [text])
-        db.execute("PRAGMA journal_mode = WAL")
-        try:
-            yield db
-        finally:
-            # Back to one file that can be copied, or read from a read-only disk. An open report prevents it.
-            with suppress(sqlite3.Error):
-                db.execute("PRAGMA busy_timeout = 0")
-                db.execute("PRAGMA journal_mode = DELETE")
-
-
-def _read_setup(db: sqlite3.Connection, path: Path) -> Setup:
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise PstnError(f"{path} is empty. If it is a copy, copy it again, with any -wal file beside it.")
         raise PstnError(f"{path} is not a pstn database. Name another file.")
-    refuse_newer_format(f"Database {path}", db.execute("PRAGMA user_version").fetchone()[0], FORMAT)
-    try:
-        return msgspec.json.decode(db.execute("SELECT json FROM setup").fetchone()[0], type=Setup)
-    except (msgspec.DecodeError, TypeError) as error:
-        raise sqlite3.DatabaseError(f"its setup is unreadable: {error}") from None
+    version = int(db.execute("PRAGMA user_version").fetchone()[0])
+    refuse_newer_format(f"Database {path}", version, FORMAT)
+    return version
 
 
-def _refuse_changes(stored: Setup, now: Setup, path: Path) -> None:
-    if stored.model != now.model:
-        cause, remedy = f"another model, {stored.model_name}", "Pass that --model"
-    elif stored.species != now.species:
-        cause, remedy = "another species list" if stored.species else "no species list", "Repeat its --species"
-    elif stored.timezone != now.timezone:
-        cause, remedy = "another time zone", f"Pass --timezone {stored.timezone}"
-    elif stored.flags != now.flags:
-        cause, remedy = "other settings", f"Pass {stored.flags}"
-    else:
-        return
-    raise PstnError(f"{path} was begun with {cause}. {remedy}, or start a new --db.")
+def _lock_of(path: Path) -> FileLock:
+    return FileLock(f"{real_path(path)}.lock", thread_local=False)
 
 
 @contextmanager
 def _only_writer(path: Path) -> Iterator[None]:
     try:
-        held = FileLock(f"{real_path(path)}.lock").acquire(timeout=0)
+        held = _lock_of(path).acquire(timeout=0.5)  # pstn-doctor takes it for a moment.
     except Timeout:
         raise PstnError(f"Another pstn-infer is writing {path}. Stop it, or choose another --db.") from None
     with held:
         yield
 
 
+def has_writer(path: Path) -> bool | None:
+    """Whether a run has the database now. None if this user may not ask."""
+    try:
+        with _lock_of(path).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return None
+
+
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors into a cause and a remedy."""
     try:
         yield
-    except sqlite3.Error as error:
-        if "disk is full" in str(error) or "disk I/O" in str(error):
+    except (sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError) as error:
+        cause = str(error)
+        if "disk is full" in cause or "disk I/O" in cause:
             remedy = "Every frame before this one is kept. Free some space, and run the same command again."
-        elif "malformed" in str(error):
-            remedy = "Copy it again, with any -wal file beside it, or run its frames into a new --db."
-        else:
+        elif "locked" in cause:
+            remedy = "Another program, such as a database browser or an older pstn-report, has it open. Close that."
+        elif any(words in cause for words in ("not a database", "unable to open", "readonly", "read-only")):
             remedy = "Check that it is a pstn database, in a folder that you may write to."
-        raise PstnError(f"Database {path}: {error}. {remedy}") from None
+        else:
+            remedy = "Copy it again, with any -wal file beside it, or run its frames into a new --db."
+            if isinstance(error, DamagedError) and "structure" not in cause:
+                remedy += " `pstn-report --skip-damaged` reports the rest."
+            raise PstnError(f"Database {path} is damaged: {cause}. {remedy}") from None
+        raise PstnError(f"Database {path}: {cause}. {remedy}") from None

@@ -7,6 +7,7 @@ from PIL import Image
 
 from pstn.runtime.bundle.manifest import read_manifest, write_manifest
 from tests.helpers import STAND_IN_GPU, call
+from tests.runtime.cards import Recording
 from tests.runtime.scenes import AWKWARD_NAMES, FORMULA, MARKUP, scene, write_video
 
 
@@ -52,3 +53,14 @@ def survey(equivariant_bundle, tmp_path_factory):
     (folder / "species.txt").write_text(f"{MARKUP}\n{FORMULA}\nbanded_brown\n", encoding="utf-8")
     call("pstn-infer", *flags, "--species", folder / "species.txt", folder / "frames", status=1)
     return folder / "night.sqlite"
+
+
+@pytest.fixture
+def recording(equivariant_bundle, tmp_path):
+    return Recording(equivariant_bundle, tmp_path / "night.sqlite")
+
+
+@pytest.fixture
+def card(tmp_path):
+    (tmp_path / "card").mkdir()
+    return tmp_path / "card"

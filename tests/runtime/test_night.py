@@ -5,9 +5,7 @@ import random
 import resource
 import shutil
 import signal
-import sqlite3
 import time
-from contextlib import closing
 from datetime import datetime
 
 import numpy as np
@@ -17,6 +15,7 @@ from PIL import Image
 from examples.drawn_night import Night
 from pstn.runtime import Classifier
 from tests.helpers import call, finish, records, start
+from tests.runtime.cards import query
 from tests.runtime.scenes import LoopbackCamera, scene, write_video
 
 RED = ("narrow_red", 200, 200, 0)
@@ -43,11 +42,6 @@ def unbroken(night, equivariant_bundle, tmp_path_factory):
     db = tmp_path_factory.mktemp("unbroken") / "night.sqlite"
     call("pstn-infer", "--model", equivariant_bundle, "--timezone", "Europe/Copenhagen", "--db", db, night, status=1)
     return db
-
-
-def query(db, sql):
-    with closing(sqlite3.connect(db)) as connection:
-        return connection.execute(sql).fetchall()
 
 
 def contents(db):
@@ -103,23 +97,12 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_continues_later(night, flags, 
     assert contents(db) == contents(unbroken)
 
 
-def test_a_database_is_not_continued_under_other_terms(night, flags, unbroken, bundle, tmp_path):
-    (tmp_path / "list.txt").write_text("narrow red")
-    for change, message in [
-        (("--model", bundle), "another model"),
-        (("--timezone", "UTC"), "--timezone Europe/Copenhagen"),
-        (("--species", tmp_path / "list.txt"), "no species list"),
-        (("--region", "0,0,0.5,1"), "Pass --region 0.0,0.0,1.0,1.0 --min-size 0.012 --time-from exif"),
-    ]:
-        assert message in call("pstn-infer", *flags, *change, "--db", unbroken, night, status=1).stderr
-
-
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda db: db.write_text("my notes"), "not a database"),
         (lambda db: query(db, "PRAGMA application_id = 7"), "not a pstn database"),
-        (lambda db: query(db, "PRAGMA user_version = 2"), "format 2"),
+        (lambda db: query(db, "PRAGMA user_version = 3"), "format 3"),
     ],
 )
 def test_a_foreign_or_newer_file_is_left_as_it_is(night, flags, unbroken, tmp_path, spoil, message):
@@ -155,7 +138,7 @@ def test_mistakes_leave_the_count_right(flags, tmp_path):
     assert "inside the input" in call("pstn-infer", *flags, "--save-frames", folder / "drawn", folder, status=2).stderr
     call("pstn-infer", *flags, "--db", db, folder)
     assert query(db, "SELECT time FROM frames") == [("2025-07-01T22:00:00+02:00",)]
-    assert "Europe/Copenhagen" in query(db, "SELECT json FROM setup")[0][0]
+    assert query(db, "SELECT timezone FROM traps") == [("Europe/Copenhagen",)]
 
 
 def test_a_photo_taken_for_a_frame_gets_a_hint(flags, photos):

@@ -12,7 +12,8 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from tests.helpers import ROOT, call
-from tests.runtime.scenes import FORMULA, MARKUP
+from tests.runtime.cards import OTHERS, RED, name_at, save, save_resting
+from tests.runtime.scenes import FORMULA, MARKUP, scene
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +29,8 @@ def open_page(browser, tmp_path):
     """A page that reaches for the network, fails or runs a name as a script fails its test."""
     context, troubles = browser.new_context(offline=True), []
 
-    def opened(db, width=1200):
-        call("pstn-report", db, "--out", tmp_path / "night.html", "--deployment", ROOT / "examples/deployment.toml")
+    def opened(db, width=1200, flags=("--deployment", ROOT / "examples/deployment.toml")):
+        call("pstn-report", db, "--out", tmp_path / "night.html", *flags)
         page = context.new_page()
         page.set_default_timeout(10_000)
         page.set_viewport_size({"width": width, "height": 800})
@@ -101,8 +102,49 @@ def test_it_fits_a_phone(survey, open_page):
     assert open_page(survey, width=360).evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_a_dead_lamp_does_not_read_as_a_night_without_moths(survey, open_page, tmp_path):
-    script = "DELETE FROM detections; DELETE FROM visits; UPDATE frames SET health = 'dark' WHERE error IS NULL"
-    page = open_page(changed(survey, tmp_path, script))
+def test_a_dead_lamp_does_not_read_as_a_night_without_moths(recording, card, open_page):
+    for seconds in range(0, 180, 60):
+        save(card / name_at(seconds), scene(seed=seconds) // 10)
+    recording.run(card)
+    page = open_page(recording.db)
     assert "Counts may be too low" in page.inner_text("#verdict")
     assert page.inner_text("#watched") == "0 s"
+
+
+def test_a_night_that_stopped_after_ten_minutes_is_not_called_faultless(recording, card, open_page):
+    recording.run(save_resting(card, range(0, 601, 120)))
+    assert "watched for only 10 min" in open_page(recording.db).inner_text("#verdict")
+    recording.run(save_resting(card, range(720, 3601, 120)))
+    assert "No fault was found in 31 frames" in open_page(recording.db).inner_text("#verdict")
+
+
+def test_lost_nights_are_not_green_and_interruptions_stand_under_their_night(recording, card, open_page):
+    evening = range(0, 4 * 3600 + 1, 1200)
+    save_resting(card, [day * 86400 + seconds for day in (0, 4) for seconds in evening], [RED])
+    save_resting(card, [86400, 86400 + 600], [RED])
+    for seconds in evening:
+        save(card / name_at(3 * 86400 + seconds), scene(seed=seconds) // 10)
+    (card / name_at(3 * 3600 + 5)).write_bytes(b"garbled")
+    recording.run(card, status=1)
+    page = open_page(recording.db)
+    cells = page.locator("#season-chart .strip i").evaluate_all(
+        "cells => cells.flatMap(cell => Array(+cell.style.flexGrow).fill(cell.className))"
+    )
+    assert cells == ["watched", "faulty", "unwatched", "faulty", "watched"]
+    incidents = [" ".join(text.split()) for text in page.locator("#incidents li").all_text_contents()]
+    assert incidents[0].startswith("Night of 1 Jul 2025, 01:00:05 Unreadable")
+    assert incidents[1:] == [
+        "Night of 2 Jul 2025, 22:10:00 Stopped early for 3 h 50 min",
+        "Night of 4 Jul 2025, 22:00:00 Dark for 4 h, 13 frames",
+    ]
+
+
+def test_traps_are_shown_and_can_be_filtered(recording, card, open_page):
+    recording.run(save_resting(card / "a", [0, 60]), "--trap", MARKUP)
+    recording.run(save_resting(card / "b", [0, 60], OTHERS), "--trap", "south")
+    page = open_page(recording.db, width=360, flags=())
+    rows = [row.locator("th, td").all_text_contents() for row in page.locator("#traps tbody tr").all()]
+    assert [row[:4] for row in rows] == [[MARKUP, "1", "1 min", "3"], ["south", "1", "1 min", "2"]]
+    page.select_option("[name=trap]", "south")
+    assert len(names(page)) == 2
+    assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -13,8 +13,9 @@ from referencing import Registry, Resource
 from referencing.jsonschema import DRAFT4
 
 from pstn.runtime import PstnError
-from pstn.runtime.reports.deployment import read_deployment
+from pstn.runtime.reports.deployment import read_deployments
 from tests.helpers import REAL_DATA, ROOT, call, needs_real_data
+from tests.runtime.cards import OTHERS, save_resting
 from tests.runtime.scenes import FORMULA, MARKUP, scene
 
 DEPLOYMENT = ROOT / "examples" / "deployment.toml"
@@ -93,6 +94,35 @@ def test_camtrap_dp_validates(survey, tmp_path):
     assert table_faults(folder)
 
 
+def test_megadetector_json_gives_a_failed_video_its_keys(recording, card):
+    (card / "20250701220000.mp4").write_bytes(b"garbled")
+    recording.run(card, status=1)
+    [video] = json.loads(recording.report("megadetector").read_text())["images"]
+    assert video.items() >= {"frames_processed": [], "frame_rate": 0, "detections": None}.items()
+    assert video["failure"]
+
+
+def test_camtrap_dp_has_what_gbif_asks_for_and_a_deployment_for_each_trap(recording, card, tmp_path):
+    save_resting(card / "north", [0, 60])
+    recording.run(save_resting(card / "south", [0, 60], OTHERS).parent)
+    assert "add a [[trap]] table" in package(recording.db, tmp_path / "dp", status=1).stderr
+    tables = "".join(
+        f'[[trap]]\nname = "{n}"\nlatitude = {y}\nlongitude = 10\n' for n, y in (("north", 57), ("south", 56))
+    )
+    (tmp_path / "traps.toml").write_text(DEPLOYMENT.read_text() + tables)
+    folder = recording.report("camtrap-dp", "--deployment", tmp_path / "traps.toml")
+    descriptor = json.loads((folder / "datapackage.json").read_text())
+    assert descriptor["id"]
+    assert {licence["scope"] for licence in descriptor["licenses"]} == {"data", "media"}
+    assert {"title": "Example Field Station", "role": "rightsHolder"} in descriptor["contributors"]
+    places = [(row["deploymentID"], row["latitude"]) for row in rows(folder / "deployments.csv")]
+    assert places == [("north", "57.0"), ("south", "56.0")]
+    events = [row["deploymentID"] for row in rows(folder / "observations.csv") if row["observationLevel"] == "event"]
+    assert events == ["north"] * 3 + ["south"] * 2
+    visits = rows(recording.report("csv", "--deployment", tmp_path / "traps.toml"), "utf-8-sig")
+    assert [(visit["trap"], visit["latitude"]) for visit in visits] == [places[0]] * 3 + [places[1]] * 2
+
+
 def test_camtrap_dp_says_what_it_lacks(survey, equivariant_bundle, tmp_path):
     assert "--deployment" in call("pstn-report", survey, "--format", "camtrap-dp", "--out", "dp", status=2).stderr
     Image.fromarray(scene()).save(tmp_path / "untimed.png")
@@ -121,6 +151,20 @@ def test_a_report_replaces_only_a_report(survey, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("index.html", "<!doctype html>\n<title>My field notes</title>"),
+        ("md.json", '{\n "info": {\n  "format_version": "1.6",\n  "detector": "md_v5a.0.0.pt",'),
+        ("sites.csv", "visit,site,date\n1,heath,2025-07-01"),
+    ],
+)
+def test_a_users_file_that_begins_like_a_report_is_not_replaced(survey, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert "did not write it" in call("pstn-report", survey, "--out", tmp_path / name, status=1).stderr
+    assert (tmp_path / name).read_text() == text
+
+
+@pytest.mark.parametrize(
     ("line", "replacement", "message"),
     [
         ("latitude = 56.2257", "", "latitude"),
@@ -135,9 +179,9 @@ def test_a_report_replaces_only_a_report(survey, tmp_path):
 def test_a_faulty_deployment_is_refused_by_field(tmp_path, line, replacement, message):
     (tmp_path / "d.toml").write_text(DEPLOYMENT.read_text().replace(line, replacement))
     with pytest.raises(PstnError, match=message):
-        read_deployment(tmp_path / "d.toml")
+        read_deployments(tmp_path / "d.toml", ["heath"])
 
 
 def test_a_deployment_saved_on_windows_reads_the_same(tmp_path):
     (tmp_path / "d.toml").write_text(DEPLOYMENT.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert read_deployment(tmp_path / "d.toml") == read_deployment(DEPLOYMENT)
+    assert read_deployments(tmp_path / "d.toml", ["heath"]) == read_deployments(DEPLOYMENT, ["heath"])

@@ -1,7 +1,7 @@
 import pytest
 
 from pstn.runtime import PstnError
-from pstn.runtime.classification.species import read_species
+from pstn.runtime.classification.species import allowed_classes
 
 CLASSES = ("noctua", "noctua_comes", "noctua_pronuba", "xestia_c-nigrum")
 
@@ -18,17 +18,23 @@ CLASSES = ("noctua", "noctua_comes", "noctua_pronuba", "xestia_c-nigrum")
 )
 def test_a_list_means_the_same_however_it_is_typed(tmp_path, text):
     (tmp_path / "list").write_bytes(text.encode())
-    assert read_species(tmp_path / "list", CLASSES) == ("noctua_pronuba", "xestia_c-nigrum")
+    assert allowed_classes(tmp_path / "list", CLASSES) == ("noctua_pronuba", "xestia_c-nigrum")
 
 
 def test_a_misspelt_name_is_told_and_a_list_without_a_class_is_refused(tmp_path, caplog):
     (tmp_path / "list").write_text("noctua comes\nxestia c-nigram")
-    read_species(tmp_path / "list", CLASSES)
+    allowed_classes(tmp_path / "list", CLASSES)
     assert "xestia c-nigram" in caplog.text
     with pytest.raises(PstnError, match="names none"):
-        read_species(tmp_path / "list", ("aglia_tau", "arctia_caja"))
+        allowed_classes(tmp_path / "list", ("aglia_tau", "arctia_caja"))
 
 
 def test_a_class_may_carry_its_author(tmp_path):
     (tmp_path / "list").write_text("Aglia tau")
-    assert read_species(tmp_path / "list", ("Aglia tau (L., 1758)", "Arctia caja")) == ("Aglia tau (L., 1758)",)
+    assert allowed_classes(tmp_path / "list", ("Aglia tau (L., 1758)", "Arctia caja")) == ("Aglia tau (L., 1758)",)
+
+
+@pytest.mark.parametrize("member", ["Noctua janthina", "Noctua janthe", "Noctua janthina/janthe"])
+@pytest.mark.parametrize("joined", ["noctua_janthina_-_janthe", "Noctua janthina/janthe"])
+def test_a_member_allows_its_joined_class(member, joined):
+    assert allowed_classes([member], (joined, "noctua_comes", "xestia_janthe")) == (joined,)

@@ -1,5 +1,4 @@
-import struct
-from datetime import date, datetime, timezone
+from datetime import date, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -7,16 +6,19 @@ import pytest
 from PIL import ExifTags, Image
 
 from pstn.runtime import PstnError
-from pstn.runtime.sources.paths import read_paths
-from pstn.runtime.sources.timestamps import Timekeeper, named_zone, night_of
+from pstn.runtime.sources.card import frames_as_given
+from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.media import inspect_file
+from pstn.runtime.sources.timestamps import named_zone, night_of
 from tests.runtime.scenes import scene, write_video
+from tests.runtime.videos import encode, needs_ffmpeg
 
 ZONE = ZoneInfo("Europe/Copenhagen")
 
 
 def time_of(path, keeper=None):
-    time, source = (keeper or Timekeeper(ZONE)).of_image(Path(path))
-    return time and time.isoformat(), source
+    (keeper or Timekeeper(ZONE)).stamp(file := inspect_file(Path(path)))
+    return file.time and file.time.isoformat(), file.time_source
 
 
 def with_exif(path, **tags):
@@ -35,6 +37,8 @@ def with_exif(path, **tags):
         "2019-09-01T03:32:10.png",
         "2019-09-01 03.32.10.jpg",
         "20190901T013210Z.jpg",
+        "2019-08-31T21-32-10-0400.jpg",
+        "2019-09-01T07:02:10+05:30.jpg",
     ],
 )
 def test_a_name_gives_the_time(name):
@@ -54,7 +58,6 @@ def test_no_time_is_guessed(name):
         ({"DateTimeOriginal": "2019:09:01 01:32:10", "OffsetTimeOriginal": "+00:00"}, "2019-09-01T03:32:10+02:00"),
         ({"DateTimeOriginal": "2019:09:01 03:32:10", "OffsetTimeOriginal": "   :  "}, "2019-09-01T03:32:10+02:00"),
         ({"DateTimeOriginal": "0000:00:00 00:00:00"}, None),
-        ({"DateTimeOriginal": "1970:01:01 00:00:09"}, None),
     ],
 )
 def test_exif_gives_the_time(tmp_path, tags, expected):
@@ -65,12 +68,17 @@ def test_a_disagreement_is_told_once_and_the_user_may_choose(tmp_path, caplog):
     path, keeper = with_exif(tmp_path / "20190901033210.jpg", DateTimeOriginal="2019:09:01 02:32:10"), Timekeeper(ZONE)
     assert time_of(path, keeper) == time_of(path, keeper) == ("2019-09-01T02:32:10+02:00", "exif")
     assert caplog.text.count("its filename 2019-09-01 03:32:10") == 1
-    assert time_of(path, Timekeeper(ZONE, prefer_name=True)) == ("2019-09-01T03:32:10+02:00", "filename")
+    assert time_of(path, Timekeeper(ZONE, "filename")) == ("2019-09-01T03:32:10+02:00", "filename")
+
+
+def test_a_name_overrules_the_exif_of_a_clock_that_was_never_set(tmp_path):
+    path = with_exif(tmp_path / "20190901033210.jpg", DateTimeOriginal="1970:01:01 00:00:09")
+    assert time_of(path) == ("2019-09-01T03:32:10+02:00", "filename")
 
 
 def test_the_repeated_hour_follows_the_order_of_the_files():
     keeper, clocks = Timekeeper(ZONE), ["015000", "021000", "025000", "021000", "025000", "031000"]
-    times = [keeper.of_image(Path(f"20251026{clock}.jpg"))[0] for clock in clocks]
+    times = [datetime.fromisoformat(time_of(f"20251026{clock}.jpg", keeper)[0]) for clock in clocks]
     assert [(time.timestamp() - times[0].timestamp()) / 60 for time in times] == [0, 20, 60, 80, 120, 140]
 
 
@@ -84,16 +92,14 @@ def test_a_night_runs_from_noon_to_noon_across_daylight_saving(evening):
 
 def test_a_videos_frames_count_elapsed_time_from_its_name(tmp_path):
     path = write_video(tmp_path / "20250330_015959.avi", [scene()] * 3)
-    times = [frame.time.isoformat()[11:] for frame in read_paths([path], Timekeeper(ZONE))]
+    times = [frame.time.isoformat()[11:] for frame in frames_as_given([path], Timekeeper(ZONE))]
     assert times == ["01:59:59+01:00", "03:00:00+02:00", "03:00:01+02:00"]
 
 
+@needs_ffmpeg
 def test_an_mp4_gives_its_creation_time(tmp_path):
-    taken = datetime(2025, 7, 1, 22, tzinfo=timezone.utc)
-    seconds = int((taken - datetime(1904, 1, 1, tzinfo=timezone.utc)).total_seconds())
-    boxes = struct.pack(">I4s8xI4sI4s4xI", 16, b"mdat", 24, b"moov", 16, b"mvhd", seconds)
-    (tmp_path / "clip.mp4").write_bytes(boxes)
-    assert Timekeeper(ZONE).of_video(tmp_path / "clip.mp4") == (taken, "video")
+    path = encode(tmp_path / "clip.mp4", [scene()], created="2025-07-01T20:00:00Z")
+    assert time_of(path) == ("2025-07-01T22:00:00+02:00", "video")
 
 
 @pytest.mark.parametrize("name", ["Copenhagen", "+02:00", "Europe", "../etc"])

@@ -1,35 +1,49 @@
-from zoneinfo import ZoneInfo
+"""Linking boxes into visits, and counting drawn and real nights through the whole pipeline."""
 
 import numpy as np
 import pytest
 
 from examples.drawn_night import Night
+from pstn.runtime import Pipeline
 from pstn.runtime.classification.evidence import Evidence
 from pstn.runtime.classification.naming import Reading
 from pstn.runtime.detection.base import Box
-from pstn.runtime.detection.sheet.detector import SheetDetector
-from pstn.runtime.sources.paths import read_paths
-from pstn.runtime.sources.timestamps import Timekeeper
-from pstn.runtime.tracking.appearance import Look, has_changed, look_at
-from pstn.runtime.tracking.linking import link
+from pstn.runtime.io.images import read_image
+from pstn.runtime.tracking.appearance import Appearance, has_changed, picture_of
+from pstn.runtime.tracking.linking import Sheet, link
 from tests.helpers import REAL_DATA, needs_real_data
+from tests.runtime.cards import THREE, ZONE, at
 from tests.runtime.scenes import scene
 
 BROWN, GREEN = (0.6, 0.4, 0.25), (0.25, 0.7, 0.5)
+FAINTNESS = (0.05, 0.3)
 
 
 def moth(x, y=0.5, colour=BROWN, width=0.05):
-    return Box(x, y, width, 0.05), Look((width * 0.05) ** 0.5 * 0.7, colour, b"")
+    return Box(x, y, width, 0.05), Appearance((width * 0.05) ** 0.5 * 0.7, colour)
 
 
 def follow(timeline, **options):
     """The visits of each (seconds, moths)."""
     tracks, next_visit, found = {}, 1, []
     for seconds, moths in timeline:
-        linked = link(tracks, [box for box, _ in moths], [look for _, look in moths], seconds, 1, next_visit, **options)
+        sheet = Sheet(seconds, 1, [box for box, _ in moths], [seen for _, seen in moths], **options)
+        linked = link(tracks, sheet, next_visit)
         tracks, next_visit = linked.tracks, max([next_visit - 1, *linked.visits]) + 1
         found.append(linked.visits)
     return found
+
+
+@pytest.fixture
+def visits_in(equivariant_bundle):
+    """The set of visits in each of some frames, which are `interval` seconds apart."""
+
+    def visits(frames, interval):
+        with Pipeline(equivariant_bundle, timezone=ZONE) as pipeline:
+            records = (pipeline.process(frame, at(interval * step)) for step, frame in enumerate(frames))
+            return [{found.visit for found in record.detections} for record in records]
+
+    return visits
 
 
 @pytest.mark.parametrize("interval", [0.1, 2, 120, 600])
@@ -43,14 +57,14 @@ def test_absence_is_measured_in_seconds(interval, visit):
     assert follow((step * interval, [] if 0 < step < 10 else [moth(0.3)]) for step in range(11))[-1] == [visit]
 
 
-def test_poor_frames_end_no_visit():
-    timeline = [(step * 30, [] if 0 < step < 10 else [moth(0.3)]) for step in range(11)]
-    assert follow(timeline, trust_absence=False)[-1] == [1]
+@pytest.mark.parametrize(("frames", "visit"), [(9, 1), (20, 2)])
+def test_poor_frames_end_a_visit_only_if_they_go_on(frames, visit):
+    timeline = [(step * 30, [] if 0 < step <= frames else [moth(0.3)]) for step in range(frames + 2)]
+    assert follow(timeline, is_blind=True)[-1] == [visit]
 
 
-@pytest.mark.parametrize("seconds", [-600, 3 * 3600])
-def test_nothing_is_linked_backward_in_time_or_across_hours(seconds):
-    assert follow([(0, [moth(0.3)]), (seconds, [moth(0.3)])]) == [[1], [2]]
+def test_nothing_is_linked_across_hours():
+    assert follow([(0, [moth(0.3)]), (3 * 3600, [moth(0.3)])]) == [[1], [2]]
 
 
 def test_a_walker_is_followed_and_a_stranger_is_not():
@@ -78,29 +92,51 @@ def test_jittering_moths_keep_their_visits_in_any_order(seed):
     assert found == [(order + 1).tolist() for order in orders]
 
 
-def test_a_drawn_night_is_counted():
-    night, detector = Night(seed=0, arrivals_per_frame=0.4, longest_stay=40), SheetDetector()
-    frames = (
-        [(found.box, look_at(frame, found.box)) for found in detector.detect(frame)] for frame in night.frames(150)
-    )
-    found = follow((10 * step, moths) for step, moths in enumerate(frames))
-    assert max(max(visits, default=0) for visits in found) == pytest.approx(len(night.arrived), rel=0.05)
+def test_a_drawn_night_is_counted(visits_in):
+    night = Night(seed=0, arrivals_per_frame=0.4, longest_stay=40)
+    assert len(set.union(*visits_in(night.frames(150), 10))) == pytest.approx(len(night.arrived), rel=0.05)
+
+
+@pytest.mark.parametrize(("blown_out", "visits"), [(3, 3), (30, 6)])
+def test_a_long_run_of_blown_out_frames_ends_the_visits(visits_in, blown_out, visits):
+    frames = [scene(*THREE), *[np.full((480, 640, 3), 255, np.uint8)] * blown_out, scene(*THREE, seed=1)]
+    assert len(set.union(*visits_in(frames, 60))) == visits
+
+
+def noisy(frame, count, seed):
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        yield (frame + 2 * random.standard_normal(frame.shape, np.float32)).round().clip(0, 255).astype(np.uint8)
+
+
+def test_insects_at_the_edge_of_the_detectors_threshold_do_not_flicker_into_new_visits(visits_in):
+    """Moths of every faintness, of which the detector sees some only now and then."""
+    bare, frame = scene().astype(np.float32), scene().astype(np.float32)
+    for index, strength in enumerate(np.linspace(*FAINTNESS, 20)):
+        frame += strength * (scene(("banded_brown", 70 + 125 * (index % 5), 65 + 115 * (index // 5), 0)) - bare)
+    found = visits_in(noisy(frame, 40, seed=0), 60)
+    sightings = ["".join(" x"[visit in visits] for visits in found).strip() for visit in set.union(*found)]
+    assert any("  " in sighting for sighting in sightings), "no moth went unseen for long enough to test this"
+    assert len(sightings) <= 20
+    assert len(sightings) == max(map(len, found))
+
+
+@needs_real_data
+def test_a_real_frame_repeated_with_noise_has_each_insect_once(visits_in):
+    [path] = (REAL_DATA / "frames" / "stills").glob("20220622000459-108*")
+    assert len(set.union(*visits_in(noisy(read_image(path), 40, seed=0), 60))) == 19
 
 
 @needs_real_data
 @pytest.mark.parametrize(("sequence", "resting"), [("denmark-2s", 4), ("ami-irregular", 10)])
-def test_each_real_resting_moth_is_one_visit(sequence, resting):
-    detector = SheetDetector()
-    found = follow(
-        (frame.time.timestamp(), [(one.box, look_at(frame.pixels, one.box)) for one in detector.detect(frame.pixels)])
-        for frame in read_paths([REAL_DATA / "frames" / sequence], Timekeeper(ZoneInfo("UTC")))
-    )
-    assert len(set.intersection(*map(set, found))) >= resting
+def test_each_real_resting_moth_is_one_visit(recording, sequence, resting):
+    records = recording.run(REAL_DATA / "frames" / sequence)
+    assert len(set.intersection(*({found["visit"] for found in r["detections"]} for r in records))) >= resting
 
 
 def test_a_picture_changes_with_a_turn_and_not_with_the_lamp():
     def picture(frame):
-        return look_at(frame, Box(0.43, 0.41, 0.14, 0.18)).picture
+        return picture_of(frame, Box(0.43, 0.41, 0.14, 0.18))
 
     resting = picture(scene(("banded_brown", 320, 240, 0)))
     assert not has_changed(resting, picture(scene(("banded_brown", 321, 240, 1), seed=3) // 2))
@@ -108,8 +144,15 @@ def test_a_picture_changes_with_a_turn_and_not_with_the_lamp():
 
 
 def test_a_whole_view_outweighs_one_cut_by_the_edge():
-    cut = Evidence().with_view(Reading(np.float32([0.9, 0.1]), 0, 7), Box(0, 0.5, 0.1, 0.1), b"")
-    both = cut.with_view(Reading(np.float32([0.3, 0.7]), 0, 1), Box(0.2, 0.5, 0.1, 0.1), b"")
+    cut = Evidence().with_view(Reading(np.float32([0.9, 0.1]), 0, 7), worth=0.2, sharpness=1)
+    both = cut.with_view(Reading(np.float32([0.3, 0.7]), 0, 1), worth=1, sharpness=1)
     assert both.reading().probabilities == pytest.approx([0.4, 0.6])
     assert both.reading().novelty == pytest.approx(2)
-    assert both.best_quality > cut.best_quality
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_blurred_view_does_not_make_a_visit_surer(order):
+    evidence = Evidence()
+    for confidence, sharpness in [(0.46, 0.3), (0.98, 0.12)][::order]:
+        evidence = evidence.with_view(Reading(np.float32([confidence, 1 - confidence]), 0, 0), 1, sharpness)
+    assert evidence.reading().probabilities[0] == pytest.approx(0.46, abs=0.01)

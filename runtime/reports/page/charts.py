@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import groupby
 
-from pstn.runtime.reports.page.effort import SOUND, UNREADABLE, Effort
-from pstn.runtime.reports.reading import Visit
+from pstn.runtime.reports.effort import SOUND, Effort
+from pstn.runtime.store.survey import StoredVisit
 
 WATCHED, FAULTY, UNWATCHED = "watched", "faulty", "unwatched"
 
@@ -18,6 +18,7 @@ _HOUR, _DAY = 3600, 86400
 _STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, _HOUR, 2 * _HOUR, 3 * _HOUR, 6 * _HOUR)
 _MOST_CLOCK_BARS, _MOST_NIGHT_BARS, _MOST_TICKS = 48, 92, 6
 _CELLS_PER_BAR = 6
+_MOST_LOST = 0.1
 
 Strip = list[tuple[str, int]]
 """States, each with its number of cells."""
@@ -72,7 +73,7 @@ class Clock:
         cells = [UNWATCHED] * (self.bars * _CELLS_PER_BAR)
         # Trouble is drawn last, so that a short spell of it is not painted over.
         for stretch in sorted(night.stretches, key=lambda stretch: (stretch.state != SOUND, stretch.frames > 0)):
-            if stretch.start and stretch.end and stretch.state != UNREADABLE:
+            if stretch.start and stretch.end:
                 state = WATCHED if stretch.state == SOUND else FAULTY if stretch.frames else UNWATCHED
                 span = self.span(stretch.start, stretch.end, _CELLS_PER_BAR)
                 # A gap's first and last cells hold the frames on either side of it.
@@ -91,7 +92,7 @@ def strip(cells: Iterable[str]) -> Strip:
     return [(state, len(list(run))) for state, run in groupby(cells)]
 
 
-def through_the_night(clock: Clock, nights: Sequence[Effort], visits: Iterable[Visit]) -> Chart:
+def through_the_night(clock: Clock, nights: Sequence[Effort], visits: Iterable[StoredVisit]) -> Chart:
     arrived: Counter[int] = Counter()
     present: Counter[int] = Counter()
     for visit in visits:
@@ -111,27 +112,40 @@ def nights_per_bar(nights: Sequence[date]) -> int:
     return math.ceil(((nights[-1] - nights[0]).days + 1) / _MOST_NIGHT_BARS)
 
 
-def through_the_season(nights: dict[date, Effort], visits: Iterable[Visit]) -> Chart:
-    dates = sorted(nights)
+def through_the_season(nights: Sequence[Effort], visits: Iterable[StoredVisit]) -> Chart:
+    dates = sorted({effort.night for effort in nights if effort.night})
     step = nights_per_bar(dates)
 
     def bar_of(night: date) -> int:
         return (night - dates[0]).days // step
 
     arrived = Counter(bar_of(visit.night) for visit in visits if visit.night)
-    sound: Counter[int] = Counter()
-    faulty: Counter[int] = Counter()
-    for night, effort in nights.items():
-        sound[bar_of(night)] += effort.sound_frames
-        faulty[bar_of(night)] += effort.frames - effort.sound_frames
     starts = [dates[0] + timedelta(days=bar * step) for bar in range(bar_of(dates[-1]) + 1)]
     labels = [f"{day:%b %Y}" if step > 4 else f"{day.day} {day:%b}" for day in starts]
     every = math.ceil(len(labels) / (_MOST_TICKS - 1))
     return Chart(
         [Bar(label, arrived[bar], arrived[bar]) for bar, label in enumerate(labels)],
-        strip(_verdict(sound[bar], faulty[bar]) for bar in range(len(labels))),
+        strip(_season_cells(nights, [dates[0] + timedelta(days=day) for day in range(len(labels) * step)])),
         [((bar + 0.5) / len(labels), labels[bar]) for bar in range(0, len(labels), every)],
     )
+
+
+def _season_cells(nights: Sequence[Effort], days: list[date]) -> Iterable[str]:
+    """One for each night, also where a bar has several. It is watched only if every trap that was out watched."""
+    traps: dict[str, dict[date | None, Effort]] = defaultdict(dict)
+    for effort in nights:
+        traps[effort.trap][effort.night] = effort
+    seasons = [(min(filter(None, own)), max(filter(None, own)), own) for own in traps.values()]
+    for day in days:
+        states = {_night_state(own.get(day)) for first, last, own in seasons if first <= day <= last}
+        yield FAULTY if len(states) > 1 else states.pop() if states else UNWATCHED
+
+
+def _night_state(effort: Effort | None) -> str:
+    if effort is None or not effort.frames:
+        return UNWATCHED
+    is_whole = effort.lost_seconds <= _MOST_LOST * (effort.lost_seconds + effort.watched_seconds)
+    return WATCHED if is_whole and 2 * effort.sound_frames > effort.frames else FAULTY
 
 
 def _verdict(sound: int, faulty: int) -> str:

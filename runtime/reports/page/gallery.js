@@ -37,6 +37,7 @@ function card(visit) {
 function showCloseup(visit) {
   const facts = {
     Visit: String(visit.id),
+    Trap: visit.trap,
     Arrived: visit.time && `${visit.day}, ${visit.time}`,
     Stayed: [visit.stay, `${visit.frames} ${visit.frames === 1 ? "frame" : "frames"}`].filter(Boolean).join(", "),
     Candidates: visit.top.map(([name, percent]) => `${name} ${percent}%`).join("\n"),
@@ -66,6 +67,7 @@ function applyFilters() {
   chosen = visits
     .filter((visit) => species === "" || visit.species === Number(species))
     .filter((visit) => (night === "" || visit.night === night) && visit.percent >= least)
+    .filter((visit) => fields.trap.value === "" || visit.trap === fields.trap.value)
     .sort(ORDERS[fields.order.value]);
   cards.replaceChildren();
   showMore();

@@ -7,18 +7,24 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
+from itertools import groupby
+from operator import attrgetter
 from pathlib import PurePath
 
 import jinja2
 
+from pstn.runtime.reports.deployment import Deployments
+from pstn.runtime.reports.effort import Effort, efforts
+from pstn.runtime.reports.names import species_name
 from pstn.runtime.reports.page import charts, wording
-from pstn.runtime.reports.page.effort import SOUND, Effort, efforts
 from pstn.runtime.reports.page.thumbnails import side_for, thumbnail
-from pstn.runtime.reports.reading import Survey, Visit, species_name
+from pstn.runtime.sources import health
+from pstn.runtime.store.survey import StoredVisit, Survey
 
 _PORTRAIT_SIDE = 112
 _MOST_INCIDENTS = 300
 _CANDIDATES = 3
+_BRIEF_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,17 @@ class SpeciesRow:
 
 
 @dataclass(frozen=True)
+class TrapRow:
+    name: str
+    nights: int
+    watched_seconds: float
+    visits: int
+    species: int
+
+
+@dataclass(frozen=True)
 class NightRow:
+    trap: str
     first: date
     last: date
     """Nights on end without a frame share one row."""
@@ -41,39 +57,44 @@ class NightRow:
     species: int = 0
 
 
-def page_html(survey: Survey) -> Iterator[str]:
+def page_html(survey: Survey, deployments: Deployments) -> Iterator[str]:
     visits = sorted(survey.visits.values(), key=lambda v: (v.first is None, v.first and v.first.timestamp(), v.id))
-    all_efforts = efforts(survey.frames_by_time())
-    nights = {effort.night: effort for effort in all_efforts if effort.night}
-    timed = list(nights.values())
-    clock = charts.Clock.covering(timed) if timed else None
+    all_efforts = efforts(survey)
+    timed = [effort for effort in all_efforts if effort.night]
+    nights = sorted({effort.night for effort in timed if effort.night})
+    clock = charts.Clock.covering(timed) if any(effort.stretches for effort in timed) else None
     species = _species_rows(survey, visits)
     species_index = {row.label: index for index, row in enumerate(species)}
-    incidents = [stretch for effort in all_efforts for stretch in effort.stretches if stretch.state != SOUND]
-    longest = sorted(range(len(incidents)), key=lambda index: -incidents[index].seconds)[:_MOST_INCIDENTS]
-    night_rows = list(_night_rows(nights, visits))
+    incidents = [(effort, stretch) for effort in all_efforts for stretch in effort.interruptions()]
+    longest = sorted(range(len(incidents)), key=lambda index: -incidents[index][1].seconds)[:_MOST_INCIDENTS]
+    night_rows = list(_night_rows(timed, visits))
     return _template().generate(
-        setup=survey.setup,
-        trap=survey.deployment,
+        models=survey.models,
+        changes=list(survey.settings_changes()),
+        warnings=survey.warnings,
+        timezones=sorted({trap.timezone for trap in survey.traps.values()}),
+        traps=_trap_rows(all_efforts, visits),
+        deployments=list(deployments.values()),
         visits=len(visits),
         species=species,
         species_index=species_index,
-        nights=list(nights),
-        period=_period(list(nights)),
+        nights=nights if clock else [],
+        period=_period(nights),
         night_rows=night_rows,
+        brief_nights=sum(bool(e.frames) and e.watched_seconds + e.lost_seconds < _BRIEF_SECONDS for e in timed),
         missed_nights=sum((row.last - row.first).days + 1 for row in night_rows if not row.effort),
         frames=sum(effort.frames for effort in all_efforts),
         sound_frames=sum(effort.sound_frames for effort in all_efforts),
         untimed_frames=sum(effort.frames for effort in all_efforts if not effort.night),
         watched_seconds=sum(effort.watched_seconds for effort in timed),
-        lost_seconds=sum(stretch.seconds for stretch in incidents),
+        lost_seconds=sum(effort.lost_seconds for effort in timed),
         flagged=sum((effort.flagged for effort in all_efforts), Counter[str]()),
         time_sources=sum((effort.time_sources for effort in timed), Counter[str]()),
         incidents=[incidents[index] for index in sorted(longest)],
         all_incidents=len(incidents),
         clock=clock,
         night_chart=clock and charts.through_the_night(clock, timed, visits),
-        season_chart=charts.through_the_season(nights, visits) if len(nights) > 1 else None,
+        season_chart=charts.through_the_season(timed, visits) if len(nights) > 1 else None,
         cards=_cards(survey, visits, species_index),
     )
 
@@ -96,7 +117,7 @@ def _period(nights: list[date]) -> str:
     return f"{len(nights)} nights, {wording.days(nights[0], nights[-1])}" if nights else ""
 
 
-def _species_rows(survey: Survey, visits: Iterable[Visit]) -> list[SpeciesRow]:
+def _species_rows(survey: Survey, visits: Iterable[StoredVisit]) -> list[SpeciesRow]:
     """The commonest first, and the unknown last."""
     by_label = defaultdict(list)
     for visit in visits:
@@ -117,25 +138,43 @@ def _species_rows(survey: Survey, visits: Iterable[Visit]) -> list[SpeciesRow]:
     return sorted(rows, key=lambda row: (row.label is None, -row.visits, -row.median_confidence, row.name))
 
 
-def _night_rows(nights: dict[date, Effort], visits: Iterable[Visit]) -> Iterator[NightRow]:
+def _trap_rows(all_efforts: list[Effort], visits: Iterable[StoredVisit]) -> list[TrapRow]:
     labels = defaultdict(list)
     for visit in visits:
-        labels[visit.night].append(visit.label)
-    expected = None
-    for night, effort in nights.items():
-        if expected and expected < night:
-            yield NightRow(expected, night - timedelta(days=1))
-        yield NightRow(night, night, effort, len(labels[night]), len(set(labels[night]) - {None}))
-        expected = night + timedelta(days=1)
+        labels[visit.trap].append(visit.label)
+    rows = []
+    for trap, group in groupby(all_efforts, attrgetter("trap")):
+        own = [effort for effort in group if effort.first]
+        watched = sum(effort.watched_seconds for effort in own)
+        rows.append(TrapRow(trap, len(own), watched, len(labels[trap]), len(set(labels[trap]) - {None})))
+    return rows
 
 
-def _cards(survey: Survey, visits: list[Visit], species_index: dict[str | None, int]) -> Iterator[dict[str, object]]:
+def _night_rows(timed: list[Effort], visits: Iterable[StoredVisit]) -> Iterator[NightRow]:
+    labels = defaultdict(list)
+    for visit in visits:
+        labels[visit.trap, visit.night].append(visit.label)
+    expected: dict[str, date] = {}
+    for effort in timed:
+        trap, night, own = effort.trap, effort.night, labels[effort.trap, effort.night]
+        assert night is not None
+        if expected.get(trap, night) < night:
+            yield NightRow(trap, expected[trap], night - timedelta(days=1))
+        yield NightRow(trap, night, night, effort, len(own), len(set(own) - {None}))
+        if not (effort.first and health.is_unset_clock(effort.first)):
+            expected[trap] = night + timedelta(days=1)
+
+
+def _cards(
+    survey: Survey, visits: list[StoredVisit], species_index: dict[str | None, int]
+) -> Iterator[dict[str, object]]:
     """What gallery.js shows of each visit."""
     side = side_for(len(visits))
     for visit in visits:
         file = "Live camera" if visit.crop_kind == "camera" else PurePath(visit.crop_source).name
         yield {
             "id": visit.id,
+            "trap": visit.trap,
             "species": species_index[visit.label],
             "named": visit.label is not None,
             "percent": wording.percent(visit.confidence) if visit.label else 0,

@@ -8,10 +8,13 @@ STATES = {
     "dark": "Dark",
     "blown_out": "Blown out",
     "blurred": "Blurred",
+    "damaged": "Damaged",
     "frozen": "Frozen",
     "gap": "Gap",
     "outage": "Camera lost",
     "unreadable": "Unreadable",
+    "late_start": "Not yet started",
+    "early_end": "Stopped early",
 }
 TROUBLES = {
     "dark": ("dark frame", "The lamp may have failed."),
@@ -21,9 +24,22 @@ TROUBLES = {
     "gap": ("gap", "Far longer than usual between frames."),
     "outage": ("camera outage", "The camera stopped sending."),
     "unreadable": ("unreadable file", "Damaged, or cut short."),
+    "damaged": ("damaged frame", "The cable or the network lost a part."),
+    "late_start": ("late start", "The night began far later than those around it."),
+    "early_end": ("early end", "The night ended far sooner than those around it."),
+    "resized": ("resized frame", "The camera's resolution changed."),
+    "clock": ("doubtful time", "The clock was reset, never set, or went back."),
 }
 """What is counted, and what it may mean."""
-TIME_SOURCES = {"exif": "EXIF", "filename": "file names", "video": "video headers", "clock": "the node's clock"}
+RARE = ("damaged", "late_start", "early_end", "resized", "clock")
+"""Their counts are not shown while they are zero."""
+TIME_SOURCES = {
+    "exif": "EXIF",
+    "filename": "file names",
+    "video": "video headers",
+    "sequence": "the files' order",
+    "clock": "the node's clock",
+}
 
 
 def plural(count: int, noun: str) -> str:

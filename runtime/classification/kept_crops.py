@@ -1,0 +1,76 @@
+"""The few crops that are kept of a visit: sharp, whole, of this insect, and unlike each other."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.classification.evidence import Evidence, focus_weight
+from pstn.runtime.io.images import fit_square
+from pstn.runtime.tracking.appearance import has_changed
+
+MOST_CROPS = 3
+_LARGEST_SIDE = 384
+_LEAST_SHARE_OF_BEST = 0.6
+
+
+@dataclass(frozen=True)
+class KeptCrop:
+    frame: int
+    """Its id in the database. 0 until the frame is stored."""
+    number: int
+    """Of its detection in that frame."""
+    jpeg: bytes
+    """Square, as the insect lay."""
+    picture: bytes
+    """The tracker's small copy. Empty from format 1."""
+    angle: float
+    label: str | None
+    """The best candidate for this crop alone."""
+    worth: float
+    sharpness: float
+    """0 from format 1."""
+
+    def pixels(self) -> Pixels:
+        with Image.open(io.BytesIO(self.jpeg), formats=["JPEG"]) as image:
+            return np.asarray(image.convert("RGB"))
+
+
+def as_jpeg(crop: Pixels, input_size: int) -> bytes:
+    """At the model's input size or more, so that another model can name it."""
+    square = fit_square(crop, max(input_size, min(len(crop), _LARGEST_SIDE)))
+    settings = [cv2.IMWRITE_JPEG_QUALITY, 92]
+    return cv2.imencode(".jpg", cv2.cvtColor(square, cv2.COLOR_RGB2BGR), settings)[1].tobytes()
+
+
+def choose_crops(crops: Iterable[KeptCrop], label: str) -> list[KeptCrop]:
+    """Choose the best first. Of the good ones, those that agree with the visit's best candidate lead."""
+    crops = list(crops)
+    sharpest = max(crop.sharpness for crop in crops)
+
+    def quality(crop: KeptCrop) -> float:
+        return crop.worth * focus_weight(crop.sharpness, sharpest)
+
+    best = max(map(quality, crops))
+    good = [crop for crop in crops if quality(crop) >= _LEAST_SHARE_OF_BEST * best]
+    chosen: list[KeptCrop] = []
+    for crop in sorted(good, key=lambda crop: (crop.label != label, -quality(crop), -crop.sharpness)):
+        if all(not (crop.picture and other.picture) or has_changed(crop.picture, other.picture) for other in chosen):
+            chosen.append(crop)
+    return chosen[:MOST_CROPS]
+
+
+def evidence_from(crops: list[KeptCrop], classifier: Classifier) -> tuple[Evidence, list[KeptCrop]]:
+    """Classify a visit's crops again. Return the evidence, and the crops with this model's angles and labels."""
+    evidence, read = Evidence(), []
+    for crop, reading in zip(crops, classifier.read(crop.pixels() for crop in crops), strict=True):
+        evidence = evidence.with_view(reading, crop.worth, crop.sharpness)
+        read.append(replace(crop, angle=reading.angle, label=classifier.name(reading).top[0].label))
+    return evidence, read

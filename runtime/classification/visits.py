@@ -1,0 +1,45 @@
+"""Naming a night's open visits from the looks that the tracker asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.classification.evidence import Evidence
+from pstn.runtime.classification.kept_crops import KeptCrop, as_jpeg, evidence_from
+from pstn.runtime.classification.naming import Prediction
+from pstn.runtime.detection.crops import cut_crop
+from pstn.runtime.tracking.tracker import Tracked
+
+
+class VisitNamer:
+    def __init__(
+        self,
+        classifier: Classifier,
+        evidence: dict[int, Evidence],
+        stored_crops: Callable[[int], list[KeptCrop]] | None = None,
+    ) -> None:
+        """With `stored_crops`, crops are made to be kept, and a visit without evidence starts from those it has."""
+        self._classifier, self.evidence, self._stored_crops = classifier, evidence, stored_crops
+
+    def name(
+        self, pixels: Pixels, tracked: Tracked, still_open: Collection[int]
+    ) -> tuple[dict[int, Prediction], dict[int, KeptCrop]]:
+        """Return the name of each visit in a frame, H×W×3, and a crop of each that was looked at."""
+        visits = [visit for visit in tracked.visits if visit is not None]
+        evidence = {visit: found for visit, found in self.evidence.items() if visit in still_open}
+        for visit in set(visits) - set(evidence):
+            evidence[visit], _ = evidence_from(
+                self._stored_crops(visit) if self._stored_crops else [], self._classifier
+            )
+        crops = {}
+        readings = self._classifier.read(cut_crop(pixels, look.box) for look in tracked.looks.values())
+        for (visit, look), reading in zip(tracked.looks.items(), readings, strict=True):
+            evidence[visit] = evidence[visit].with_view(reading, look.worth, look.sharpness)
+            if self._stored_crops:
+                jpeg = as_jpeg(cut_crop(pixels, look.box), self._classifier.input_size)
+                view = (reading.angle, self._classifier.name(reading).top[0].label, look.worth, look.sharpness)
+                crops[visit] = KeptCrop(0, tracked.visits.index(visit), jpeg, look.picture, *view)
+        self.evidence = evidence
+        return {visit: self._classifier.name(evidence[visit].reading()) for visit in visits}, crops

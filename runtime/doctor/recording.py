@@ -1,0 +1,79 @@
+"""Whether a node is recording, by the heartbeat in its database."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+
+from pstn.runtime.doctor.finding import Finding
+from pstn.runtime.errors import PstnError
+from pstn.runtime.sources import health
+from pstn.runtime.store.database import has_writer
+from pstn.runtime.store.heartbeat import Heartbeat, read_heartbeat
+
+_STALE_SECONDS, _HUNG_SECONDS, _STARTING_SECONDS = 60, 120, 1800
+_LEAST_FREE_GB = 0.5
+_RESTART = "Start it again, and read its log: `journalctl -u pstn` under systemd."
+
+
+def examine_recording(path: Path) -> tuple[Iterator[Finding], dict[str, object]]:
+    """Return the findings, and the figures for monitoring."""
+    beat = None
+    try:
+        beat = read_heartbeat(path)
+        cause = _why_not_recording(beat, path) if beat else f"{path} has no heartbeat. Start pstn-infer --db with it."
+    except PstnError as error:
+        cause = str(error)
+    findings = [
+        Finding("Recording", "fault", f"Not recording. {cause}") if cause else Finding("Recording", "ok", "yes")
+    ]
+    findings += _details(beat, path) if beat else []
+    return iter(findings), {"recording": cause is None, "cause": cause, "heartbeat": beat}
+
+
+def _why_not_recording(beat: Heartbeat, path: Path) -> str | None:
+    age = (datetime.now(timezone.utc) - beat.time).total_seconds()
+    if beat.ended:
+        return f"The run {'failed' if beat.failure else 'stopped'} at {_when(beat.ended)}. {beat.failure or _RESTART}"
+    if has_writer(path) is False:
+        return f"The run was killed, or lost power, after {_when(beat.time)}. {_RESTART}"
+    if abs(age) > _STALE_SECONDS:
+        return f"The last heartbeat was at {_when(beat.time)}. The run hangs, or cannot write to its disk. {_RESTART}"
+    if beat.camera and beat.error:
+        return beat.error
+    if not beat.frames:
+        is_stuck = beat.seconds_without_frame > _STARTING_SECONDS
+        remedy = _RESTART if is_stuck else "A first engine takes minutes to build; ask again later."
+        return f"The run began at {_when(beat.started)}, and has stored no frame yet. {remedy}"
+    if beat.busy_seconds > _HUNG_SECONDS:
+        return f"One frame has taken {beat.busy_seconds:.0f} s, so the engine hangs. {_RESTART}"
+    if beat.seconds_without_frame > 2 * beat.interval + _HUNG_SECONDS:
+        return f"No frame has come for {beat.seconds_without_frame:.0f} s. Check the camera."
+    return None
+
+
+def _details(beat: Heartbeat, path: Path) -> Iterator[Finding]:
+    if beat.last_frame:
+        rate = f", {beat.frames_per_minute:g} a minute" if beat.frames_per_minute else ""
+        yield Finding("Frames", "ok", f"{beat.frames} in this run{rate}, the last taken at {_when(beat.last_frame)}")
+    if beat.backend:
+        yield Finding("Model", "ok", f"{beat.model} on {beat.backend} in {beat.precision}")
+    if beat.last_frame and health.is_unset_clock(beat.last_frame):
+        yield Finding("Clock", "fault", "The clock is not set, so frames get wrong times. Run `timedatectl`.")
+    if beat.health:  # Daylight and a lamp on a timer give these too, so they are no fault.
+        yield Finding("Health", "note", f"The last frame is {', '.join(beat.health)}. Check the lamp and the camera.")
+    free = shutil.disk_usage(path).free / 1e9
+    if free < _LEAST_FREE_GB:
+        yield Finding("Disk", "fault", f"Only {free:.2f} GB are free, and recording ends at none. Free some space.")
+    else:
+        yield Finding("Disk", "ok", f"{free:.1f} GB free")
+    if beat.lost_lines:
+        yield Finding("Output", "note", f"{beat.lost_lines} records were stored but not printed. Check their reader.")
+    if beat.frames_not_kept:
+        yield Finding("Kept frames", "note", f"{beat.frames_not_kept} were not kept. The run's log says why.")
+
+
+def _when(time: datetime) -> str:
+    return f"{time.astimezone():%F %T %Z}"

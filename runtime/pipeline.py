@@ -1,0 +1,242 @@
+"""Running a trap's frames through the stages: from a card, from a camera, or one by one."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property, partial
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from pstn.runtime.arrays import Pixels, checked_pixels
+from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.detection.base import WHOLE_FRAME, Box
+from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.errors import PstnError
+from pstn.runtime.io.batching import one_ahead
+from pstn.runtime.io.files import printable
+from pstn.runtime.output.kept_frames import FrameKeeper
+from pstn.runtime.output.records import Record
+from pstn.runtime.settings import MAX_TRAP_NAME, TIME_SOURCES, VIDEO_CLOCKS, Capacity, is_region
+from pstn.runtime.sources.camera.address import without_secrets
+from pstn.runtime.sources.camera.live import Camera, CameraSettings
+from pstn.runtime.sources.card import Card
+from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.frame import Frame, at_most
+from pstn.runtime.sources.history import History
+from pstn.runtime.sources.timestamps import named_zone
+from pstn.runtime.stages import Stages
+from pstn.runtime.store.database import explained
+from pstn.runtime.store.heartbeat import Pulse
+from pstn.runtime.store.reidentifying import Reidentified
+from pstn.runtime.store.setup import CAMERA_TRAP, Model, Settings
+from pstn.runtime.store.store import open_store
+
+logger = logging.getLogger(__name__)
+
+_Path = str | os.PathLike[str]
+_ARRAYS = "array"
+"""The source of frames that are handed in one by one."""
+
+
+class Pipeline:
+    """Finds the insects in a trap's frames, follows them as visits, names them, and stores all that in `db`.
+
+        with Pipeline("ours.pstn", timezone="Europe/Copenhagen", db="night.sqlite") as pipeline:
+            for record in pipeline.run("card"):
+                print(record.time, [found.label for found in record.detections])
+
+    The arguments are `pstn-infer`'s flags. A record is yielded once its frame is stored. Use it from one thread.
+    """
+
+    def __init__(
+        self,
+        bundle: _Path,
+        *,
+        timezone: str | None = None,
+        db: _Path | None = None,
+        trap: str | None = None,
+        species: Iterable[str] | _Path | None = None,
+        region: Sequence[float] = WHOLE_FRAME,
+        min_size: float = SheetDetector.min_size,
+        time_from: str = "exif",
+        video_clock: str = "auto",
+        save_frames: _Path | None = None,
+        backend: str = "auto",
+        precision: str | None = None,
+        max_batch: int = Capacity.max_batch,
+        workspace_mb: int = Capacity.workspace_mb,
+    ) -> None:
+        _check_settings(trap, region, min_size, time_from, video_clock)
+        self._bundle, self._trap = Bundle.open(Path(bundle)), trap and printable(trap.strip())
+        self._detector, self._clocks = SheetDetector(Box(*map(float, region)), min_size), (time_from, video_clock)
+        self._asked_zone, self._save_frames = (
+            timezone and named_zone(timezone),
+            Path(save_frames) if save_frames else None,
+        )
+        self._open_classifier = partial(
+            Classifier, bundle, backend, precision, species=species, max_batch=max_batch, workspace_mb=workspace_mb
+        )
+        self._pulse, self._resources, self._is_closed = Pulse(), ExitStack(), False
+        self._store = None if db is None else self._resources.enter_context(open_store(Path(db), self._pulse))
+        self._processed = 0
+
+    def run(
+        self, *paths: _Path, exclude: Sequence[str] | str = (), max_frames: int | None = None
+    ) -> Generator[Record, None, None]:
+        """Read files and folders: one trap after another, each in the order of time. Stored frames are passed over."""
+        with self._working():
+            card = self._plan([Path(path) for path in paths], [exclude] if isinstance(exclude, str) else exclude)
+            stages = self._stages
+            for record in stages.take_in_order(one_ahead(at_most(card.frames(), max_frames))):
+                yield self._counted(record)
+
+    def watch(
+        self,
+        camera: str,
+        *,
+        interval: float = 0.0,
+        resolution: tuple[int, int] | None = None,
+        stall_seconds: float = CameraSettings.stall_seconds,
+        keep_frames: _Path | None = None,
+        keep_frames_gb: float = 10.0,
+        max_frames: int | None = None,
+    ) -> Generator[Record, None, None]:
+        """Follow a camera without end. An outage gives one record with an error, and the camera is reconnected."""
+        with self._working():
+            beat, name = self._pulse.beat, printable(without_secrets(camera))
+            beat.camera, beat.interval, beat.trap = name, interval, (trap := self._live_trap(name))
+            keeper = FrameKeeper(Path(keep_frames), keep_frames_gb) if keep_frames else None
+            # The camera first: it fails in a moment, and an engine may take minutes to build.
+            with closing(Camera(CameraSettings(camera, resolution, interval, stall_seconds, self._zone))) as opened:
+                stages, frames = self._stages, at_most(opened.frames(), max_frames)
+                while True:
+                    with self._pulse.waiting():
+                        frame = next(frames, None)
+                    if frame is None:
+                        return
+                    record = stages.take_live(replace(frame, trap=trap), keeper)
+                    beat.frames_not_kept = keeper.not_kept if keeper else 0
+                    yield self._counted(record)
+
+    def process(self, pixels: Pixels, time: datetime | None = None) -> Record:
+        """Take one frame, uint8 RGB of H×W×3, as a camera's next. A time without a zone is the trap's; none is now."""
+        checked = checked_pixels(pixels, "The frame", "a uint8 RGB array of H×W×3")
+        if not isinstance(time, datetime | None):
+            raise PstnError(f"The frame's time is {type(time).__name__}. Pass a datetime.")
+        with self._working():
+            time = time or datetime.now(self._zone)
+            time = time.astimezone(self._zone) if time.tzinfo else time.replace(tzinfo=self._zone)
+            trap = self._pulse.beat.trap = self._pulse.beat.trap or self._live_trap(_ARRAYS)
+            frame = Frame(_ARRAYS, self._processed, checked, None, time, "clock", "camera", trap=trap)
+            self._processed += 1
+            return self._counted(self._stages.take_live(frame))
+
+    def reidentify(self) -> Reidentified:
+        """Name the stored visits again from their crops, with this model and species list. Earlier names are kept."""
+        if self._store is None:
+            raise PstnError("There is no database to name again. Pass db.")
+        with self._working():
+            done = self._store.reidentify(self._model, self._classifier)
+            if "_stages" in vars(self):
+                self._stages.forget()
+            return done
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._resources.close()
+
+    def __enter__(self) -> Pipeline:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Explain the database's errors, and leave the cause of a failure in the heartbeat."""
+        if self._is_closed:
+            raise PstnError("This Pipeline is closed. Take its records within the `with` block.")
+        self._pulse.beat.failure = None
+        try:
+            with ExitStack() as explaining:
+                if self._store:
+                    explaining.enter_context(explained(self._store.path))
+                yield
+        except Exception as error:
+            self._pulse.beat.failure = (
+                printable(str(error)) if isinstance(error, PstnError | OSError) else type(error).__name__
+            )
+            raise
+
+    def _counted(self, record: Record) -> Record:
+        self._pulse.count_frame(record.time, record.health, record.error)
+        return record
+
+    def _plan(self, paths: list[Path], exclude: Sequence[str]) -> Card:
+        history = self._store.history if self._store else History()
+        card = Card.plan(paths, Timekeeper(self._zone, *self._clocks), history, trap=self._trap, exclude=exclude)
+        if self._store:
+            self._store.refuse_other_zone({file.trap for file in card.files}, self._zone.key)
+            stored = card.stored_frames()
+            if self._trap and self._store.claim(stored, self._trap):
+                card = card.of_trap(self._trap)
+                stored = card.stored_frames()
+            for trap, count in stored.items():
+                level = logging.WARNING if self._trap not in (None, trap) else logging.INFO
+                logger.log(level, "Passed over %d frames that the database already has, of the trap %s.", count, trap)
+        return card
+
+    def _live_trap(self, source: str) -> str:
+        return self._store.camera_trap(source, self._trap) if self._store else self._trap or CAMERA_TRAP
+
+    # These are made at first use, so that a mistyped source fails before an engine is built.
+    @cached_property
+    def _zone(self) -> ZoneInfo:
+        return self._asked_zone or named_zone(self._store.timezone(self._trap) if self._store else None)
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        classifier, beat = self._resources.enter_context(self._open_classifier()), self._pulse.beat
+        beat.backend, beat.precision = classifier.backend, classifier.precision
+        return classifier
+
+    @cached_property
+    def _model(self) -> Model:
+        manifest, made = self._bundle.manifest, self._bundle.manifest.provenance
+        digest = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
+        name = f"{printable(self._bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
+        self._pulse.beat.model = name
+        return Model(digest, name, manifest.classes, self._classifier.species)
+
+    @cached_property
+    def _stages(self) -> Stages:
+        settings = Settings(self._model, self._zone.key, self._detector.region, self._detector.min_size, *self._clocks)
+        if not self._asked_zone:
+            origin = "the database's" if self._store and self._store.history.traps() else "this machine's"
+            logger.info("Time zone: %s, which is %s. Pass --timezone if the trap's is another.", self._zone.key, origin)
+        recorder = (
+            self._store.recorder(settings, self._classifier, traps_are_named=bool(self._trap)) if self._store else None
+        )
+        stages = Stages(self._detector, self._classifier, recorder, self._save_frames)
+        self._pulse.is_ready = True
+        return stages
+
+
+def _check_settings(
+    trap: str | None, region: Sequence[float], min_size: float, time_from: str, video_clock: str
+) -> None:
+    if trap is not None and not 0 < len(trap.strip()) <= MAX_TRAP_NAME:
+        raise PstnError(f"A trap's name has from 1 to {MAX_TRAP_NAME} characters. Choose another.")
+    if not is_region(region):
+        raise PstnError(f"region is {region}. Give x, y, width and height as fractions that lie within the frame.")
+    if not 0.001 <= min_size <= 1:
+        raise PstnError(f"min_size is {min_size}. Give a fraction of the frame's width, from 0.001 to 1.")
+    for name, value, choices in (("time_from", time_from, TIME_SOURCES), ("video_clock", video_clock, VIDEO_CLOCKS)):
+        if value not in choices:
+            raise PstnError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")

@@ -1,0 +1,191 @@
+"""When each trap was watching in each night, and what kept it from seeing. Every report takes its effort from here."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta, timezone
+from itertools import groupby, pairwise
+from operator import attrgetter
+from pathlib import PurePath
+from zoneinfo import ZoneInfo
+
+from pstn.runtime.sources import health
+from pstn.runtime.sources.health import GAP
+from pstn.runtime.store.survey import StoredFrame, Survey
+
+SOUND, OUTAGE, UNREADABLE, LATE_START, EARLY_END = "sound", "outage", "unreadable", "late_start", "early_end"
+_NOT_WATCHING = (health.DARK, health.BLOWN_OUT, health.BLURRED, health.DAMAGED, health.FROZEN)
+_NEAR_INTERVALS, _NEAR_NIGHTS = 8, 7
+_SPARSEST_TRAP = 600.0
+"""The interval that is assumed where two frames are all there is to judge by."""
+_SHORTFALL_SECONDS, _SHORTFALL_SHARE = 600, 0.25
+_LONGEST_OUTAGE_NIGHTS = 366
+
+
+@dataclass(slots=True)
+class Stretch:
+    """A time in one state: sound, a fault of the picture, a gap, an outage, an unreadable file or missing hours."""
+
+    state: str
+    start: datetime | None
+    end: datetime | None
+    frames: int = 0
+    note: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.start).total_seconds() if self.start and self.end else 0.0
+
+
+@dataclass
+class Effort:
+    """Of one trap in one night, or of all its frames that have no time."""
+
+    trap: str
+    night: date | None
+    stretches: list[Stretch] = field(default_factory=list)
+    """One after another, without overlap."""
+    unreadable: list[Stretch] = field(default_factory=list)
+    frames: int = 0
+    """Those that could be read."""
+    flagged: Counter[str] = field(default_factory=Counter)
+    """Frames by flag, and the numbers of gaps, outages, unreadable files, late starts and early ends."""
+    time_sources: Counter[str] = field(default_factory=Counter)
+    first: datetime | None = None
+    last: datetime | None = None
+    """When its first and last readable frames were taken."""
+    interval: float | None = None
+    """The usual seconds between frames."""
+
+    @property
+    def sound_frames(self) -> int:
+        return sum(stretch.frames for stretch in self.stretches if stretch.state == SOUND)
+
+    @property
+    def watched_seconds(self) -> float:
+        return sum(stretch.seconds for stretch in self.stretches if stretch.state == SOUND)
+
+    @property
+    def lost_seconds(self) -> float:
+        return sum(stretch.seconds for stretch in self.stretches if stretch.state != SOUND)
+
+    def interruptions(self) -> list[Stretch]:
+        found = [stretch for stretch in self.stretches if stretch.state != SOUND] + self.unreadable
+        return sorted(found, key=lambda stretch: stretch.start.timestamp() if stretch.start else 0)
+
+    def add(self, state: str, start: datetime | None, end: datetime | None, place: int | None = None) -> Stretch:
+        stretch = Stretch(state, start, end)
+        self.stretches.insert(len(self.stretches) if place is None else place, stretch)
+        if state in (GAP, OUTAGE, LATE_START, EARLY_END):
+            self.flagged[state] += 1
+        return stretch
+
+
+def efforts(survey: Survey) -> list[Effort]:
+    """By trap and night. A night has none if it has no frame, and no outage reaches into it."""
+    found = []
+    for trap, frames in groupby(survey.frames_by_time(), attrgetter("trap")):
+        nights, zone = _nights(trap, frames), ZoneInfo(survey.traps[trap].timezone)
+        timed = [effort for effort in nights if effort.night and effort.stretches]
+        nights += [lost for before, after in pairwise(timed) for lost in _join_at_noon(before, after, zone)]
+        _mark_short_nights([effort for effort in timed if effort.first], zone)
+        found += sorted(nights, key=lambda effort: effort.night or date.min)
+    return found
+
+
+def _nights(trap: str, frames: Iterable[StoredFrame]) -> list[Effort]:
+    nights, sparse = [], []
+    for night, of_night in groupby(frames, attrgetter("night")):
+        own = list(of_night)
+        if sum(not frame.error for frame in own) > 2:
+            nights.append(_effort(Effort(trap, night), own, _SPARSEST_TRAP))
+        else:  # It has too few frames to show what is usual, so the other nights say.
+            sparse.append((night, own))
+    usual = statistics.median([effort.interval for effort in nights if effort.interval] or [_SPARSEST_TRAP])
+    nights += [_effort(Effort(trap, night), own, usual) for night, own in sparse]
+    return sorted(nights, key=lambda effort: effort.night or date.min)
+
+
+def _effort(effort: Effort, frames: list[StoredFrame], usual: float) -> Effort:
+    times = [frame.time for frame in frames if frame.time and not frame.error]
+    intervals = [(after - before).total_seconds() for before, after in pairwise(times)]
+    effort.first, effort.last = (times[0], times[-1]) if times else (None, None)
+    effort.interval = statistics.median(intervals) if len(intervals) > 1 else usual
+    current: Stretch | None = None
+    for frame in frames:
+        if frame.error and frame.kind != "camera":
+            note = f"{PurePath(frame.source).name}: {frame.error}"
+            effort.unreadable.append(Stretch(UNREADABLE, frame.time, frame.time, note=note))
+            effort.flagged[UNREADABLE] += 1
+            continue
+        if frame.error:
+            if not (current and current.state == OUTAGE):  # It began after the last frame, and was noticed later.
+                current = effort.add(OUTAGE, current.end if current else frame.time, frame.time)
+            continue
+        if current and frame.time:
+            if current.state != OUTAGE and _is_gap(intervals, effort.frames - 1, usual):
+                current = effort.add(GAP, current.end, None)
+            current.end = frame.time
+        state = next((flag for flag in frame.health if flag in _NOT_WATCHING), SOUND)
+        if current is None or current.state != state:
+            current = effort.add(state, frame.time, frame.time)
+        current.frames += 1
+        effort.frames += 1
+        effort.flagged.update(flag for flag in frame.health if flag != GAP)
+        effort.time_sources[frame.time_source or "none"] += 1
+    return effort
+
+
+def _is_gap(intervals: list[float], index: int, usual: float) -> bool:
+    """Judge by the intervals on both sides, so that a gap after a night's first frame shows too."""
+    if not health.is_gap(intervals[index], [0]):
+        return False
+    near = intervals[max(0, index - _NEAR_INTERVALS) : index] + intervals[index + 1 : index + 1 + _NEAR_INTERVALS]
+    return health.is_gap(intervals[index], near or [usual])
+
+
+def _noon(night: date, zone: ZoneInfo, *, closing: bool = False) -> datetime:
+    """When a night begins, or its last instant. The offset is fixed, like that of a stored time."""
+    noon = datetime.combine(night + timedelta(days=closing), time(12), zone)
+    return noon.astimezone(timezone(noon.utcoffset() or timedelta())) - timedelta(microseconds=closing)
+
+
+def _join_at_noon(before: Effort, after: Effort, zone: ZoneInfo) -> Iterator[Effort]:
+    """Share out watching or an outage that goes on over noon. Yield the nights that an outage took whole."""
+    ending, beginning = before.stretches[-1], after.stretches[0]
+    if not (before.night and after.night and ending.end and beginning.start):
+        return
+    between = (after.night - before.night).days - 1
+    pause = (beginning.start - ending.end).total_seconds()
+    if ending.state == OUTAGE and between <= _LONGEST_OUTAGE_NIGHTS:
+        for night in (before.night + timedelta(days=1 + step) for step in range(between)):
+            lost = Effort(before.trap, night)
+            lost.add(OUTAGE, _noon(night, zone), _noon(night, zone, closing=True))
+            yield lost
+        if beginning.state != OUTAGE:
+            beginning = after.add(OUTAGE, None, beginning.start, place=0)
+    elif between or health.is_gap(pause, [before.interval or 0]):
+        return
+    ending.end, beginning.start = _noon(before.night, zone, closing=True), _noon(after.night, zone)
+
+
+def _mark_short_nights(nights: list[Effort], zone: ZoneInfo) -> None:
+    """Mark the hours that a night lacks beside those around it. A trap that dies leaves no other sign."""
+    spans = []
+    for effort in nights:
+        start, end = effort.stretches[0].start, effort.stretches[-1].end
+        assert effort.night is not None and start is not None and end is not None  # noqa: PT018
+        noon = _noon(effort.night, zone)
+        spans.append((start, end, (start - noon).total_seconds(), (end - noon).total_seconds()))
+    for index, (effort, (start, end, opens, closes)) in enumerate(zip(nights, spans, strict=True)):
+        near = spans[max(0, index - _NEAR_NIGHTS) : index + 1 + _NEAR_NIGHTS]
+        usually_opens = statistics.median_low(span[2] for span in near)
+        usually_closes = statistics.median_high(span[3] for span in near)
+        allowed = max(_SHORTFALL_SECONDS, _SHORTFALL_SHARE * (usually_closes - usually_opens), effort.interval or 0)
+        if opens - usually_opens > allowed:
+            effort.add(LATE_START, start - timedelta(seconds=opens - usually_opens), start, place=0)
+        if usually_closes - closes > allowed:
+            effort.add(EARLY_END, end, end + timedelta(seconds=usually_closes - closes))

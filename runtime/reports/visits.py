@@ -1,0 +1,106 @@
+"""A database's visits as flat rows: for Python, and as the CSV report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from datetime import date, datetime
+from pathlib import Path
+
+from pstn.runtime.output.records import csv_text
+from pstn.runtime.reports.deployment import Deployments
+from pstn.runtime.reports.effort import efforts
+from pstn.runtime.reports.names import species_name, timestamp
+from pstn.runtime.store.survey import Survey, open_survey
+
+_BYTE_ORDER_MARK = "\ufeff"
+"""Without it, Excel reads UTF-8 as the local code page."""
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """One insect's stay. Its attributes are the CSV's columns, which docs/reports.md explains."""
+
+    visit: int
+    species: str
+    label: str | None
+    confidence: float
+    night: date | None
+    local_time: datetime | None
+    first_seen: datetime | None
+    last_seen: datetime | None
+    duration_seconds: int | None
+    time_source: str | None
+    frames: int
+    candidate_1: str | None
+    probability_1: float | None
+    candidate_2: str | None
+    probability_2: float | None
+    source: str
+    frame: int
+    angle: float
+    model: str
+    trap: str
+    uid: str
+    watched_seconds: int | None
+
+
+_COLUMNS = tuple(field.name for field in fields(Visit))
+_PLACE = ("deployment", "latitude", "longitude")
+# Columns are only ever added at the end, so the place stands where it stood when `model` was the last.
+_BEFORE_PLACE = _COLUMNS.index("model") + 1
+HEADERS = frozenset(
+    ",".join(_COLUMNS[:_BEFORE_PLACE] + place + _COLUMNS[_BEFORE_PLACE:end])
+    for place in ((), _PLACE)
+    for end in (_BEFORE_PLACE, None)
+)
+"""Every first line that a CSV report has had."""
+
+
+def read_visits(database: str | os.PathLike[str]) -> list[Visit]:
+    """Read every visit of a database, which may still be written. `pandas.DataFrame` takes the list as it is."""
+    with open_survey(Path(database)) as survey:
+        return list(_visits(survey))
+
+
+def visits_csv(survey: Survey, deployments: Deployments) -> Iterator[str]:
+    def row(cells: list[object], place: tuple[object, ...]) -> str:
+        return csv_text([[*cells[:_BEFORE_PLACE], *place, *cells[_BEFORE_PLACE:]]])
+
+    yield _BYTE_ORDER_MARK + row(list(_COLUMNS), _PLACE if deployments else ())
+    for visit in _visits(survey):
+        cells = {name: getattr(visit, name) for name in _COLUMNS}
+        cells |= {"first_seen": timestamp(visit.first_seen), "last_seen": timestamp(visit.last_seen)}
+        where = deployments.get(visit.trap)
+        yield row(list(cells.values()), (where.id, where.latitude, where.longitude) if where else ())
+
+
+def _visits(survey: Survey) -> Iterator[Visit]:
+    watched = {(effort.trap, effort.night): round(effort.watched_seconds) for effort in efforts(survey)}
+    for visit in survey.visits.values():
+        top = [(candidate.label, round(candidate.probability, 4)) for candidate in visit.top[:2]]
+        first, second, *_ = [*top, (None, None), (None, None)]
+        yield Visit(
+            visit.id,
+            species_name(visit.label) if visit.label else "unknown",
+            visit.label,
+            round(visit.confidence, 4),
+            visit.night,
+            # A spreadsheet takes a time with an offset for text, and can neither plot nor subtract it.
+            visit.first.replace(tzinfo=None, microsecond=0) if visit.first else None,
+            visit.first,
+            visit.last,
+            None if visit.seconds is None else round(visit.seconds),
+            visit.time_source,
+            visit.frames,
+            *first,
+            *second,
+            visit.crop_source,
+            visit.crop_position,
+            round(visit.crop_angle, 1),
+            visit.named_by,
+            visit.trap,
+            visit.uid,
+            watched.get((visit.trap, visit.night)) if visit.night else None,
+        )

@@ -1,0 +1,140 @@
+"""Knowing a file again, though it has been moved, renamed, copied or has grown, so that it counts once."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from datetime import date
+from functools import lru_cache
+from pathlib import Path
+
+from pstn.runtime.sources.history import History, StoredFile
+from pstn.runtime.sources.media import MediaFile, sampled_digest
+
+logger = logging.getLogger(__name__)
+
+_Clue = Callable[[str, float | None], Hashable]
+"""From a file's name and time to what it shares with its earlier self. None matches nothing."""
+_CLUES: tuple[_Clue, ...] = (
+    lambda name, start: (name, _rounded(start)),
+    lambda _, start: _rounded(start),
+    lambda name, _: name,
+)
+
+
+def mark_repeats(files: Sequence[MediaFile], history: History) -> list[MediaFile]:
+    """Drop copies within the card. Give each stored file its trap and stored frames, and every file a key of its own.
+
+    Equal bytes at different times are not copies: a frozen camera writes them.
+    """
+    by_content = defaultdict(list)
+    for file in files:
+        if file.key:
+            by_content[file.key].append(file)
+    copies: set[MediaFile] = set()
+    retimed: list[MediaFile] = []
+    earlier = _Format1(history) if history.has_format_1_keys() else None
+    for content, group in by_content.items():
+        originals = _without_copies(group)
+        copies.update(set(group) - set(originals))
+        stored = history.files_with_key(content)
+        new = [file for file in originals if not (earlier and earlier.recognizes(file))]
+        new = _match(new, stored, retimed)
+        taken = {old.key for old in stored}
+        keys = (key for n in itertools.count() if (key := f"{content}~{n}") not in taken)
+        for file in new:
+            file.key = next(keys)
+    if copies:
+        example = min(file.source for file in copies)
+        logger.info("Left out %d files that are copies of others, such as %s.", len(copies), example)
+    if retimed:
+        logger.warning(
+            "%d files are stored under another time than they have now, such as %s. They count once, at the stored "
+            "time. To use the new times, start a new --db.",
+            *(len(retimed), retimed[0].source),
+        )
+    return [file for file in files if file not in copies]
+
+
+def _without_copies(group: list[MediaFile]) -> list[MediaFile]:
+    """Of files with one content, keep one for each time. Of a video's copies, keep the longest."""
+    if len(group) == 1:
+        return group
+    kept: dict[Hashable, MediaFile] = {}
+    is_timed = any(file.time for file in group)
+    for file in sorted(group, key=lambda file: -file.video.promised_frames if file.video else 0):
+        if file.size is None:  # Empty files are all alike, and each is a loss.
+            kept[file.folder, file.name] = file
+        elif file.time:
+            kept.setdefault(_rounded(file.seconds), file)
+        elif not is_timed and file.folder == group[0].folder:
+            kept.setdefault(file.name, file)
+    originals = set(kept.values())
+    return [file for file in group if file in originals]
+
+
+def _match(files: list[MediaFile], stored: list[StoredFile], retimed: list[MediaFile]) -> list[MediaFile]:
+    """Pair files with stored ones of the same content, by the best clue first. Return those that are new."""
+    for clue in _CLUES if stored else ():
+        waiting = defaultdict(list)
+        for old in reversed(stored):
+            waiting[clue(old.name, old.start)].append(old)
+        unmatched = []
+        for file in files:
+            if (shared := clue(file.name, file.seconds)) is not None and waiting[shared]:
+                _adopt(file, waiting[shared].pop(), retimed)
+            else:
+                unmatched.append(file)
+        files, stored = unmatched, [old for olds in waiting.values() for old in olds]
+    # What is left was renamed, unless each has a time of its own and the first is still there.
+    gone = [old for old in stored if old.frames and (old.start is None or not Path(old.folder, old.name).exists())]
+    read = [old for old in stored if old.frames]
+    new = []
+    for file in files:
+        if not file.time and read:
+            _adopt(file, read.pop(), retimed)
+        elif gone and (not file.is_video or gone[-1].start is None):
+            _adopt(file, gone.pop(), retimed)
+        else:
+            new.append(file)
+    return new
+
+
+def _adopt(file: MediaFile, old: StoredFile, retimed: list[MediaFile]) -> None:
+    file.key, file.trap, file.stored_frames = old.key, old.trap, old.frames
+    if old.frames and file.time and _rounded(file.seconds) != _rounded(old.start):
+        retimed.append(file)
+
+
+def _rounded(seconds: float | None) -> int | None:
+    return None if seconds is None else round(1000 * seconds)
+
+
+class _Format1:
+    """Format 1 knew a file by its name and content together, and a video only until its header changed."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._by_start = lru_cache(4)(self._read_night)
+
+    def recognizes(self, file: MediaFile) -> bool:
+        at_its_time = self._by_start(file.night).get(_rounded(file.seconds), []) if file.night else []
+        found = [old for old in at_its_time if file.is_video and old.name == file.name and old.folder == file.folder]
+        for name in {file.name, *(old.name for old in at_its_time)}:
+            with suppress(OSError):
+                key = sampled_digest(file.path, os.fsencode(name), head_only=file.is_video)
+                found += self._history.files_with_key(key)
+        if found:
+            _adopt(file, max(found, key=lambda old: old.frames), [])
+        return bool(found)
+
+    def _read_night(self, night: date) -> dict[int | None, list[StoredFile]]:
+        by_start = defaultdict(list)
+        for old in self._history.files_of(night):
+            if "~" not in old.key:
+                by_start[_rounded(old.start)].append(old)
+        return by_start

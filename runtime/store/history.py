@@ -1,0 +1,48 @@
+"""What a database knows of the files that earlier runs read."""
+
+from __future__ import annotations
+
+import sqlite3
+from datetime import date
+from pathlib import PurePath
+
+from pstn.runtime.io.files import printable
+from pstn.runtime.sources.history import History, StoredFile
+from pstn.runtime.store.setup import read_traps
+
+_FILES = """
+SELECT substr(key, 1, instr(key, '#') - 1) AS file, traps.name, folder, source, kind,
+       min(iif(error IS NULL, seconds, NULL)), min(seconds),
+       max(iif(error IS NULL, seconds + coalesce(1 / frame_rate, 0), NULL)), max(iif(error IS NULL, position + 1, 0))
+FROM trap_frames JOIN traps ON traps.id = trap WHERE {condition}
+GROUP BY coalesce(file, trap_frames.id) ORDER BY min(trap_frames.id)
+"""
+
+
+class StoredHistory(History):
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def traps(self) -> list[str]:
+        return list(read_traps(self._db))
+
+    def files_with_key(self, key: str) -> list[StoredFile]:
+        return self._files("key > ? AND key < ?", key, f"{key}\x7f")
+
+    def files_of(self, night: date) -> list[StoredFile]:
+        return self._files("trap IN (SELECT id FROM traps) AND night = ?", night.isoformat())
+
+    def traps_of_folder(self, folder: str) -> list[str]:
+        query = "SELECT name FROM traps WHERE EXISTS (SELECT 1 FROM trap_frames WHERE folder = ? AND trap = traps.id)"
+        return [name for [name] in self._db.execute(query, [printable(folder)])]
+
+    def has_format_1_keys(self) -> bool:
+        first = self._db.execute("SELECT key FROM trap_frames WHERE +key NOT NULL ORDER BY id LIMIT 1").fetchone()
+        return bool(first) and "~" not in first[0]
+
+    def _files(self, condition: str, *parameters: str) -> list[StoredFile]:
+        found = self._db.execute(_FILES.format(condition=condition), parameters)
+        return [
+            StoredFile(key or "", trap, folder, PurePath(source).name, start or stamp, end, frames, kind == "video")
+            for key, trap, folder, source, kind, start, stamp, end, frames in found
+        ]

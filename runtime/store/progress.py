@@ -1,0 +1,60 @@
+"""Where each trap's night stands, so that a later run continues it exactly."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass, field
+
+import msgspec
+
+from pstn.runtime.classification.evidence import Evidence
+from pstn.runtime.store import rows
+from pstn.runtime.tracking.state import TrackerState
+from pstn.runtime.tracking.tracker import Look
+
+_TRACKS, _LOOKS, _LATE = "tracks", "looks", "late"
+
+
+@dataclass(frozen=True)
+class Looks:
+    """Of the open visits. It is large and changes seldom, and so is stored apart from the tracks."""
+
+    model: int = 0
+    """The one whose evidence this is."""
+    last: dict[int, Look] = field(default_factory=dict)
+    evidence: dict[int, Evidence] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Night:
+    trap: int
+    date: str
+    """Empty for frames without a time."""
+
+    def load(self, db: sqlite3.Connection) -> tuple[TrackerState, Looks]:
+        found = rows.select(db, "progress", "trap = ? AND night = ?", self.trap, self.date)
+        parts = {row["part"]: row["state"] for row in found}
+        return (
+            msgspec.msgpack.decode(parts[_TRACKS], type=TrackerState) if _TRACKS in parts else TrackerState(),
+            msgspec.msgpack.decode(parts[_LOOKS], type=Looks) if _LOOKS in parts else Looks(),
+        )
+
+    def save(self, db: sqlite3.Connection, state: TrackerState, looks: Looks | None) -> None:
+        self._put(db, _TRACKS, state)
+        if looks is not None:
+            self._put(db, _LOOKS, looks)
+
+    def mark_late(self, db: sqlite3.Connection) -> None:
+        self._put(db, _LATE, None)
+
+    def mark_linked(self, db: sqlite3.Connection) -> None:
+        db.execute("DELETE FROM progress WHERE trap = ? AND night = ? AND part = ?", (self.trap, self.date, _LATE))
+
+    def _put(self, db: sqlite3.Connection, part: str, state: object) -> None:
+        row = {"trap": self.trap, "night": self.date, "part": part, "state": msgspec.msgpack.encode(state)}
+        rows.insert(db, "progress", row, replace=True)
+
+
+def late_nights(db: sqlite3.Connection) -> list[Night]:
+    """Those with frames that came after later ones, and are not yet linked to them."""
+    return [Night(*row) for row in db.execute("SELECT trap, night FROM progress WHERE part = ?", [_LATE])]

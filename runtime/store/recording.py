@@ -1,0 +1,180 @@
+"""Writing a run to its database, one transaction for each frame."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sqlite3
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.classification.kept_crops import KeptCrop, choose_crops
+from pstn.runtime.classification.naming import Prediction
+from pstn.runtime.detection.base import Box
+from pstn.runtime.io.files import printable
+from pstn.runtime.sources.frame import Frame
+from pstn.runtime.store import rows, setup
+from pstn.runtime.store.database import transaction
+from pstn.runtime.store.progress import Looks, Night, late_nights
+from pstn.runtime.store.relinking import relink
+from pstn.runtime.store.visits import add_visit, identify, read_crops, replace_crops, stored_names
+from pstn.runtime.tracking.state import TrackerState
+from pstn.runtime.tracking.tracker import Tracked
+
+logger = logging.getLogger(__name__)
+
+_CHECKPOINT_SECONDS = 2.0
+_IS_STORED = "SELECT 1 FROM trap_frames WHERE key IN (?, ?) AND position = ?"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """All that the stages made of one frame."""
+
+    frame: Frame
+    tracked: Tracked | None = None
+    """None if it has an error."""
+    names: dict[int, Prediction] = field(default_factory=dict)
+    """By visit."""
+    crops: dict[int, KeptCrop] = field(default_factory=dict)
+    """Of the visits that were looked at in this frame."""
+    kept: Path | None = None
+
+
+class Recorder:
+    """Records frames under one set of settings, and says where those differ from a trap's last."""
+
+    def __init__(
+        self, db: sqlite3.Connection, settings: setup.Settings, classifier: Classifier, *, traps_are_named: bool
+    ) -> None:
+        self._db, self._settings, self._traps_are_named = db, settings, traps_are_named
+        self._classifier = classifier
+        self._traps: dict[str, int] = {}
+        self._checkpoint_due = 0.0
+        with transaction(db):
+            self.model, self._settings_id = setup.model_id(db, settings.model), setup.settings_id(db, settings)
+        for night in late_nights(db):  # A run was cut short.
+            self.relink(night)
+
+    def next_visit(self) -> int:
+        return rows.next_id(self._db, "trap_visits")
+
+    def night_of(self, frame: Frame) -> Night:
+        name = frame.trap or ""
+        if name not in self._traps:
+            with transaction(self._db):
+                self._traps[name] = setup.trap_id(
+                    self._db, name, self._settings.timezone, is_named=self._traps_are_named
+                )
+            self._tell_changes(name)
+        return Night(self._traps[name], frame.night.isoformat() if frame.night else "")
+
+    def load(self, night: Night) -> tuple[TrackerState, Looks]:
+        """Where the night stands. What another model saw of its open visits is left behind."""
+        state, looks = night.load(self._db)
+        if night.date and state.seconds is None and self.last_seconds(night) is not None:
+            self.relink(night)  # Format 1 kept the progress of its last night alone.
+            state, looks = night.load(self._db)
+        return state, looks if looks.model == self.model else Looks(self.model)
+
+    def relink(self, night: Night) -> None:
+        relink(self._db, night, self._classifier, self.model)
+
+    def crops(self, visit: int) -> list[KeptCrop]:
+        return read_crops(self._db, visit)
+
+    def names_in(self, frame: int) -> tuple[list[tuple[Box, int, Prediction]], tuple[str, ...]]:
+        return stored_names(self._db, frame)
+
+    def last_seconds(self, night: Night) -> float | None:
+        """When the night's latest readable frame was taken."""
+        query = "SELECT seconds FROM trap_frames WHERE trap = ? AND night = ? AND error IS NULL ORDER BY seconds DESC"
+        return next(
+            (float(seconds) for [seconds] in self._db.execute(f"{query} LIMIT 1", (night.trap, night.date))), None
+        )
+
+    def last_live_seconds(self, night: Night) -> float | None:
+        """When the trap's camera last gave a frame, by the clock as it was then."""
+        query = "SELECT seconds FROM trap_frames WHERE +trap = ? AND kind = 'camera' ORDER BY id DESC LIMIT 1"
+        return next((float(seconds) for [seconds] in self._db.execute(query, [night.trap])), None)
+
+    def add(self, entry: Entry, progress: tuple[TrackerState, Looks | None] | None) -> int | None:
+        """Store a frame, and return its id: None for an unreadable file that an earlier run has recorded.
+
+        Without `progress`, a readable frame is a late one, and its night is marked to be linked again.
+        """
+        night = self.night_of(entry.frame)
+        row = self._frame_row(entry, night)
+        with transaction(self._db):
+            keys = (row["key"], f"{entry.frame.key}#error", row["position"])  # The second is as format 1 wrote it.
+            if row["error"] and self._db.execute(_IS_STORED, keys).fetchone():
+                return None
+            row["id"] = frame_id = rows.append(self._db, "trap_frames", row)
+            if entry.tracked:
+                self._add_detections(row, entry, entry.tracked)
+            if progress:
+                night.save(self._db, *progress)
+            elif entry.tracked:
+                night.mark_late(self._db)
+        if time.monotonic() >= self._checkpoint_due:  # So that a copy without the -wal file lacks little.
+            self._db.execute("PRAGMA wal_checkpoint")
+            self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
+        return frame_id
+
+    def _frame_row(self, entry: Entry, night: Night) -> rows.Row:
+        frame, facts = entry.frame, entry.tracked.facts if entry.tracked else None
+        folder = frame.source if frame.kind == "camera" else os.path.abspath(Path(frame.source).parent)  # noqa: PTH100
+        return {
+            "key": frame.key and f"{frame.key}#{'error' * bool(frame.error)}{frame.index}",
+            "kind": frame.kind,
+            "source": printable(frame.source),
+            "position": frame.index,
+            "frame_rate": frame.frame_rate,
+            "time": frame.time and frame.time.isoformat(),
+            "seconds": frame.time and frame.time.timestamp(),
+            "time_source": frame.time_source,
+            "night": night.date or None,
+            "width": facts and facts.size[0],
+            "height": facts and facts.size[1],
+            "health": " ".join(entry.tracked.health if entry.tracked else ()),
+            "error": frame.error and printable(frame.error),
+            "trap": night.trap,
+            "settings": self._settings_id,
+            "folder": printable(folder),
+            "kept": entry.kept and printable(str(entry.kept)),
+            "fingerprint": facts and facts.fingerprint,
+            "unchanged": msgspec.json.encode(facts.unchanged).decode() if facts and facts.unchanged else None,
+        }
+
+    def _add_detections(self, frame: rows.Row, entry: Entry, tracked: Tracked) -> None:
+        first_new = self.next_visit()
+        for number, (visit, found) in enumerate(zip(tracked.visits, tracked.detections, strict=True)):
+            seen = tracked.facts.appearances[number]
+            row = {"frame": frame["id"], "number": number, "visit": visit, **found.box._asdict(), "score": found.score}
+            row |= {"angle": entry.names[visit].angle if visit else 0.0, "size": seen.size}
+            rows.insert(
+                self._db, "trap_detections", row | dict(zip(("red", "green", "blue"), seen.colour, strict=True))
+            )
+            if visit and visit >= first_new:
+                add_visit(self._db, visit, frame, number, found.box)
+        for visit, crop in entry.crops.items():
+            name, before = entry.names[visit], read_crops(self._db, visit)
+            identify(self._db, visit, name, self.model)
+            if (chosen := choose_crops([*before, replace(crop, frame=frame["id"])], name.top[0].label)) != before:
+                replace_crops(self._db, visit, chosen)
+
+    def _tell_changes(self, trap: str) -> None:
+        query = "SELECT settings FROM trap_frames WHERE +trap = ? ORDER BY id DESC LIMIT 1"
+        for [last] in self._db.execute(query, [self._traps[trap]]).fetchall():
+            before = setup.read_settings(self._db)[last]
+            if changes := self._settings.changes_from(before):
+                renaming = " Earlier visits keep their names; --reidentify names them again."
+                is_other_model = (before.model.digest, before.model.species) != (
+                    self._settings.model.digest,
+                    self._settings.model.species,
+                )
+                logger.warning("The trap %s goes on with %s.%s", trap, " and ".join(changes), renaming * is_other_model)

@@ -1,0 +1,66 @@
+"""Naming stored visits again from their crops. Their earlier names are kept."""
+
+from __future__ import annotations
+
+import logging
+import sqlite3
+from dataclasses import dataclass
+
+from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.classification.kept_crops import KeptCrop, choose_crops, evidence_from
+from pstn.runtime.classification.naming import Prediction
+from pstn.runtime.io.batching import batched
+from pstn.runtime.store.database import transaction
+from pstn.runtime.store.rows import DamagedError
+from pstn.runtime.store.visits import identify, read_crops, replace_crops
+
+logger = logging.getLogger(__name__)
+
+_VISITS_PER_TRANSACTION, _VISITS_PER_LINE = 50, 1000
+_NAMED_BY_ANOTHER_MODEL = """
+SELECT v.id, i.label FROM trap_visits AS v
+JOIN identifications AS i ON i.id = (SELECT max(id) FROM identifications WHERE visit = v.id AND person IS NULL)
+WHERE v.joined_to IS NULL AND i.model != ? ORDER BY v.id
+"""
+
+
+@dataclass(frozen=True)
+class Reidentified:
+    visits: int
+    """Those that were named again. One that this model and list had named already is passed over."""
+    changed: int
+    """Those of them that the last model had named otherwise."""
+    unreadable: int
+    """Those whose crops are damaged. They keep their names."""
+
+
+def reidentify(db: sqlite3.Connection, classifier: Classifier, model: int) -> Reidentified:
+    due = db.execute(_NAMED_BY_ANOTHER_MODEL, [model]).fetchall()
+    done = changed = unreadable = 0
+    for batch in batched(due, _VISITS_PER_TRANSACTION):
+        with transaction(db):
+            for visit, label in batch:
+                try:
+                    name = name_from_crops(db, visit, read_crops(db, visit), classifier, model)
+                except (OSError, DamagedError) as error:
+                    logger.warning("Visit %d keeps its name, since its crop is damaged: %s.", visit, error)
+                    unreadable += 1
+                    continue
+                done, changed = done + 1, changed + (name.label != label)
+                if done % _VISITS_PER_LINE == 0:
+                    logger.info("Named %d of %d visits.", done, len(due))
+    with transaction(db):
+        # Open visits take their evidence from their crops when the night goes on.
+        db.execute("DELETE FROM progress WHERE part = 'looks' AND ?", [done])
+    return Reidentified(done, changed, unreadable)
+
+
+def name_from_crops(
+    db: sqlite3.Connection, visit: int, crops: list[KeptCrop], classifier: Classifier, model: int
+) -> Prediction:
+    """Identify a visit by these crops, and keep the best of them as its own."""
+    evidence, read = evidence_from(crops, classifier)
+    name = classifier.name(evidence.reading())
+    identify(db, visit, name, model)
+    replace_crops(db, visit, choose_crops(read, name.top[0].label))
+    return name

@@ -1,0 +1,152 @@
+"""Linking a night again from its stored detections, after frames arrived late.
+
+So the visits are those of one run in the order of time, in whatever instalments the frames came.
+"""
+
+from __future__ import annotations
+
+import math
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.classification.kept_crops import KeptCrop
+from pstn.runtime.detection.base import Box
+from pstn.runtime.sources import health
+from pstn.runtime.store import rows
+from pstn.runtime.store.database import transaction
+from pstn.runtime.store.progress import Looks, Night
+from pstn.runtime.store.reidentifying import name_from_crops
+from pstn.runtime.store.visits import add_visit, read_crops
+from pstn.runtime.tracking.appearance import Appearance
+from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance
+
+_Place = tuple[int, int]
+"""A detection's frame, and its number there."""
+_BOX_FILL = 0.7
+
+
+def relink(db: sqlite3.Connection, night: Night, classifier: Classifier, model: int) -> None:
+    """A visit keeps its number and uid where it can. One that gains or loses a part is named again from its crops."""
+    with transaction(db):
+        state, groups = _replay(db, night)
+        numbers = _Renumbering(db, groups).apply(classifier, model)
+        tracks = {numbers[group]: track for group, track in state.tracks.items() if group in numbers}
+        _, looks = night.load(db)
+        last = {visit: look for visit, look in looks.last.items() if visit in tracks}
+        night.save(db, replace(state, tracks=tracks), Looks(model, last))
+        night.mark_linked(db)
+
+
+def _replay(db: sqlite3.Connection, night: Night) -> tuple[TrackerState, dict[int | None, dict[_Place, int | None]]]:
+    """Return the last state, and for each new group its detections with the visits that they had."""
+    state, next_group = TrackerState(), 1
+    groups: dict[int | None, dict[_Place, int | None]] = defaultdict(dict)
+    for frame in _frames_by_time(db, night):
+        if frame["error"]:
+            state = replace(state, camera_lost=state.camera_lost or frame["kind"] == "camera")
+            continue
+        detections = list(rows.select(db, "trap_detections", "frame = ? ORDER BY x, y", frame["id"]))
+        state, linked, flags = advance(state, _facts(frame, detections), next_group)
+        next_group = max([next_group - 1, *linked.tracks]) + 1
+        for group, found in zip(linked.visits, detections, strict=True):
+            groups[group][found["frame"], found["number"]] = found["visit"]
+        if set(flags) != set(frame["health"].split()):
+            rows.update(db, "trap_frames", frame, health=" ".join(flags))
+    return state, groups
+
+
+def _frames_by_time(db: sqlite3.Connection, night: Night) -> Iterator[rows.Row]:
+    query = "SELECT id FROM trap_frames WHERE trap = ? AND night = ? ORDER BY seconds, source, position"
+    for [number] in db.execute(query, (night.trap, night.date)).fetchall():
+        yield from list(rows.select(db, "trap_frames", "id = ?", number))
+
+
+def _facts(frame: rows.Row, detections: list[rows.Row]) -> FrameFacts:
+    by_order = {health.GAP, health.RESIZED} | ({health.FROZEN} if frame["fingerprint"] is not None else set())
+    aspect = frame["height"] / frame["width"]
+
+    def appearance(found: rows.Row) -> Appearance:
+        if found["size"] is None:  # Format 1 did not store it.
+            return Appearance(_BOX_FILL * math.sqrt(found["width"] * found["height"] * aspect), (math.nan,) * 3)
+        return Appearance(found["size"], (found["red"], found["green"], found["blue"]))
+
+    return FrameFacts(
+        frame["seconds"],
+        (frame["width"], frame["height"]),
+        frame["fingerprint"],
+        frame["frame_rate"],
+        tuple(flag for flag in frame["health"].split() if flag not in by_order),
+        [_box(found) for found in detections],
+        [appearance(found) for found in detections],
+        msgspec.json.decode(frame["unchanged"] or "[]", type=list[Box]),
+    )
+
+
+def _box(detection: rows.Row) -> Box:
+    return Box(*(detection[side] for side in Box._fields))
+
+
+class _Renumbering:
+    """Moves detections, crops and people's identifications from the old visits to the new groups."""
+
+    def __init__(self, db: sqlite3.Connection, groups: dict[int | None, dict[_Place, int | None]]) -> None:
+        self._db, self._groups = db, groups
+        self._shares: dict[int, Counter[int | None]] = defaultdict(Counter)
+        for group, members in groups.items():
+            for old in filter(None, members.values()):
+                self._shares[old][group] += 1
+        self._heirs = {old: shares.most_common(1)[0][0] for old, shares in self._shares.items()}
+
+    def apply(self, classifier: Classifier, model: int) -> dict[int, int]:
+        """Return each group's visit."""
+        numbers: dict[int, int] = {}
+        renamed = {}
+        for group, members in self._groups.items():
+            olds = sorted(set(filter(None, members.values())))
+            is_whole = len(olds) == 1 and len(self._shares[olds[0]]) == 1
+            crops = self._crops(olds, members) if group and not is_whole else []
+            visit: int | None = None
+            if group and (is_whole or crops):
+                inherited = [old for old in olds if self._heirs[old] == group]
+                visit = numbers[group] = inherited[0] if inherited else self._new_visit(next(iter(members)))
+                for old in inherited[1:]:
+                    self._join(old, visit)
+                if crops:
+                    renamed[visit] = crops
+            for place, before in members.items():
+                if before != visit:
+                    [row] = rows.select(self._db, "trap_detections", "frame = ? AND number = ?", *place)
+                    rows.update(self._db, "trap_detections", row, visit=visit)
+        for old, heir in self._heirs.items():
+            if heir not in numbers:  # It was seen only in a frame that starts no visit.
+                self._join(old, old)
+        for visit, crops in renamed.items():
+            name_from_crops(self._db, visit, crops, classifier, model)
+        self._db.execute("DELETE FROM crops WHERE visit IN (SELECT id FROM trap_visits WHERE joined_to NOT NULL)")
+        return numbers
+
+    def _crops(self, olds: list[int], members: dict[_Place, int | None]) -> list[KeptCrop]:
+        """Those cut from its own detections. A part that has none looked like the visit that it is split from."""
+        crops = [crop for old in olds for crop in read_crops(self._db, old)]
+        return [crop for crop in crops if (crop.frame, crop.number) in members] or crops
+
+    def _new_visit(self, first: _Place) -> int:
+        visit = rows.next_id(self._db, "trap_visits")
+        [frame] = rows.select(self._db, "trap_frames", "id = ?", first[0])
+        [found] = rows.select(self._db, "trap_detections", "frame = ? AND number = ?", *first)
+        add_visit(self._db, visit, frame, first[1], _box(found))
+        return visit
+
+    def _join(self, old: int, visit: int) -> None:
+        [row] = rows.select(self._db, "trap_visits", "id = ?", old)
+        rows.update(self._db, "trap_visits", row, joined_to=visit)
+        by_person = "visit = ? AND person NOT NULL ORDER BY id DESC LIMIT 1"
+        if not list(rows.select(self._db, "identifications", by_person, visit)):
+            for named in list(rows.select(self._db, "identifications", by_person, old)):
+                copy = {name: value for name, value in named.items() if name not in ("id", "checksum")}
+                rows.append(self._db, "identifications", copy | {"visit": visit})

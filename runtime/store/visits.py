@@ -1,0 +1,57 @@
+"""Adding visits, their crops and their identifications."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import asdict, fields
+from datetime import datetime, timezone
+
+import msgspec
+
+from pstn.runtime.classification.kept_crops import KeptCrop
+from pstn.runtime.classification.naming import Candidate, Prediction
+from pstn.runtime.detection.base import Box
+from pstn.runtime.store import rows
+from pstn.runtime.store.setup import visit_uid
+
+COUNTING_IDENTIFICATION = """(
+    SELECT id FROM identifications WHERE visit = {visit} ORDER BY person IS NOT NULL DESC, id DESC LIMIT 1
+)"""
+"""A person's latest, else the latest model's."""
+
+
+def add_visit(db: sqlite3.Connection, visit: int, frame: rows.Row, number: int, box: Box) -> None:
+    """Add a visit whose first detection is that number in that row of `trap_frames`."""
+    [trap] = db.execute("SELECT name FROM traps WHERE id = ?", [frame["trap"]]).fetchone()
+    moment = f"{frame['seconds']} {frame['key'] or frame.get('fingerprint') or frame['source']} {number}"
+    rows.insert(db, "trap_visits", {"id": visit, "uid": visit_uid(trap, moment, box), "trap": frame["trap"]})
+
+
+def identify(db: sqlite3.Connection, visit: int, name: Prediction, model: int) -> None:
+    row = {"visit": visit, "label": name.label, "confidence": name.confidence, "model": model}
+    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    rows.append(db, "identifications", row | {"top": msgspec.json.encode(name.top).decode(), "time": now})
+
+
+def stored_names(db: sqlite3.Connection, frame: int) -> tuple[list[tuple[Box, int, Prediction]], tuple[str, ...]]:
+    """A frame's boxes, each with its visit and the model's latest name for that; and the frame's health."""
+    query = """SELECT x, y, width, height, d.visit, label, confidence, top, angle FROM trap_detections AS d
+        JOIN identifications ON id = (SELECT max(id) FROM identifications WHERE visit = d.visit AND person IS NULL)
+        WHERE frame = ? ORDER BY number"""
+    found = [
+        (Box(*box), visit, Prediction(label, confidence, msgspec.json.decode(top, type=tuple[Candidate, ...]), angle))
+        for *box, visit, label, confidence, top, angle in db.execute(query, [frame])
+    ]
+    return found, tuple(db.execute("SELECT health FROM trap_frames WHERE id = ?", [frame]).fetchone()[0].split())
+
+
+def read_crops(db: sqlite3.Connection, visit: int) -> list[KeptCrop]:
+    """The best first."""
+    found = rows.select(db, "crops", "visit = ? ORDER BY place", visit)
+    return [KeptCrop(*(row[field.name] for field in fields(KeptCrop))) for row in found]
+
+
+def replace_crops(db: sqlite3.Connection, visit: int, crops: list[KeptCrop]) -> None:
+    db.execute("DELETE FROM crops WHERE visit = ?", [visit])
+    for place, crop in enumerate(crops):
+        rows.insert(db, "crops", {"visit": visit, "place": place, **asdict(crop)})

@@ -1,0 +1,150 @@
+"""Following one trap through one night: which visit each detection belongs to, and which visits want a new look."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.detection.base import Box, Detection
+from pstn.runtime.detection.crops import crop_box
+from pstn.runtime.sources import health
+from pstn.runtime.sources.frame import Frame
+from pstn.runtime.tracking.appearance import (
+    Appearance,
+    appearances_in,
+    has_changed,
+    is_still_there,
+    is_unchanged_within,
+    picture_of,
+)
+from pstn.runtime.tracking.boxes import overlaps
+from pstn.runtime.tracking.linking import Linked, Sheet, has_ended, is_found_as_it_was
+from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance
+
+_RELATED_BOX, _WITHIN_CROP = 0.3, 0.4
+_EDGE, _CROWDED = 0.002, 0.15
+# What a view is worth, beside a whole one of the insect alone in a sound frame.
+_WHEN_CUT, _WHEN_SHARED, _WHEN_CROWDED, _WHEN_FAULTY = 0.2, 0.2, 0.5, 0.01
+_BETTER_WORTH, _SHARPER, _JOINED_GROWTH = 1.5, 1.25, 1.15
+
+
+@dataclass(frozen=True)
+class Look:
+    """A view of a visit that the next stage is to see."""
+
+    box: Box
+    picture: bytes
+    size: float
+    worth: float
+    """1 for a whole insect, alone, in a sound frame."""
+    sharpness: float
+    is_joined: bool = False
+    """A neighbour has come into its box, and may be told apart later."""
+
+
+@dataclass(frozen=True)
+class Tracked:
+    facts: FrameFacts
+    health: tuple[str, ...]
+    detections: list[Detection]
+    visits: list[int | None]
+    """For each detection. None where a frame of an odd shape shows something unforeseen."""
+    looks: dict[int, Look]
+    """By visit, for those that are new, changed, or better seen than before."""
+
+
+@dataclass
+class Tracker:
+    """Restored from its two fields, it goes on as if it had never stopped."""
+
+    state: TrackerState = field(default_factory=TrackerState)
+    last_looks: dict[int, Look] = field(default_factory=dict)
+
+    def lose_camera(self) -> None:
+        self.state = replace(self.state, camera_lost=True)
+
+    def track(self, frame: Frame, pixels: Pixels, detections: Sequence[Detection], next_visit: int) -> Tracked:
+        """Take in one frame, H×W×3. New visits are numbered from `next_visit`."""
+        facts = FrameFacts(
+            frame.time.timestamp() if frame.time else None,
+            (pixels.shape[1], pixels.shape[0]),
+            None if frame.kind == "video" else health.fingerprint(pixels),
+            frame.frame_rate,
+            (*health.picture_faults(pixels), *frame.faults),
+        )
+        now = self.state.time_of(facts)
+        tracks = {
+            v: track for v, track in self.state.tracks.items() if v in self.last_looks and not has_ended(track, now)
+        }
+        overlap, _ = overlaps([track.box for track in tracks.values()], [found.box for found in detections])
+        is_novel = overlap.max(0, initial=0) < _RELATED_BOX
+        kept = [
+            found
+            for found, novel in zip(detections, is_novel, strict=True)
+            if not (novel and any(_is_part_of(self.last_looks[visit], found.box, pixels) for visit in tracks))
+        ]
+        boxes = [found.box for found in kept]
+        appearances = appearances_in(pixels, boxes)
+        # At the edge of a threshold the detector gives another box, or none, for a picture that has not changed.
+        is_found = is_found_as_it_was(
+            list(tracks.values()), Sheet(now, facts.size[1] / facts.size[0], boxes, appearances)
+        )
+        unchanged = [
+            visit
+            for visit, found in zip(tracks, is_found, strict=True)
+            if not found and _is_unchanged(self.last_looks[visit], pixels)
+        ]
+        facts = replace(facts, boxes=boxes, appearances=appearances, unchanged=[tracks[v].box for v in unchanged])
+        self.state, linked, flags = advance(self.state, facts, next_visit)
+        looks = self._new_looks(facts, linked, set(unchanged))
+        self.last_looks = {v: look for v, look in (self.last_looks | looks).items() if v in linked.tracks}
+        return Tracked(facts, flags, kept, linked.visits, looks)
+
+    def _new_looks(self, facts: FrameFacts, linked: Linked, unchanged: set[int]) -> dict[int, Look]:
+        is_faulty = not health.BLINDING.isdisjoint(facts.faults)
+        _, intruding = overlaps(facts.boxes, facts.boxes)
+        np.fill_diagonal(intruding, 0)
+        looks = {}
+        for visit, box, seen, by_others in zip(linked.visits, facts.boxes, facts.appearances, intruding, strict=True):
+            if visit is None:
+                continue
+            is_cut = min(box.x, box.y, 1 - box.x - box.width, 1 - box.y - box.height) < _EDGE
+            flaws = (is_cut, visit in linked.shared, by_others.sum() > _CROWDED, is_faulty)
+            worth = float(np.prod([_WHEN_CUT, _WHEN_SHARED, _WHEN_CROWDED, _WHEN_FAULTY], where=flaws))
+            last = self.last_looks.get(visit)
+            is_worse = last and ((is_faulty and last.worth > _WHEN_FAULTY) or visit in linked.shared)
+            if last is None or (not is_worse and _is_worth_a_look(last, seen, worth, is_unchanged=visit in unchanged)):
+                has_grown = (
+                    last is not None
+                    and seen.size > _JOINED_GROWTH * last.size
+                    and seen.sharpness >= last.sharpness / _SHARPER
+                )
+                is_joined = has_grown or (
+                    last is not None and last.is_joined and seen.size * _JOINED_GROWTH > last.size
+                )
+                looks[visit] = Look(box, seen.picture, seen.size, worth, seen.sharpness, is_joined)
+        return looks
+
+
+def _is_worth_a_look(last: Look, seen: Appearance, worth: float, *, is_unchanged: bool) -> bool:
+    is_better = worth > _BETTER_WORTH * last.worth or seen.sharpness > _SHARPER * last.sharpness
+    return is_better or (not is_unchanged and has_changed(last.picture, seen.picture))
+
+
+def _is_unchanged(look: Look, pixels: Pixels) -> bool:
+    return is_still_there(look.picture, picture_of(pixels, look.box))
+
+
+def _is_part_of(look: Look, box: Box, pixels: Pixels) -> bool:
+    """Whether the detector has cut this box off a known insect: it lies in that one's crop, where nothing changed."""
+    crop = crop_box(look.box, pixels.shape[0] / pixels.shape[1])
+    is_near = abs(box.x - crop.x) < box.width + crop.width and abs(box.y - crop.y) < box.height + crop.height
+    if look.is_joined or not is_near or overlaps([box], [crop])[1][0, 0] < _WITHIN_CROP:
+        return False
+    part = Box(
+        (box.x - crop.x) / crop.width, (box.y - crop.y) / crop.height, box.width / crop.width, box.height / crop.height
+    )
+    return is_unchanged_within(look.picture, picture_of(pixels, look.box), part)

@@ -1,0 +1,284 @@
+"""Cards as cameras and trap software write them. Three moths rest in each, unless a test says otherwise."""
+
+import csv
+import pkgutil
+import shutil
+from collections import Counter
+from datetime import datetime
+
+import cv2
+import pytest
+from PIL import Image
+
+from tests.helpers import REAL_DATA, ROOT, call, needs_real_data
+from tests.runtime.cards import BROWN, OTHERS, RED, THREE, at, name_at, query, save, save_resting
+from tests.runtime.scenes import scene
+from tests.runtime.videos import H264, encode, needs_ffmpeg
+
+DAY = 86400
+
+
+def resting(count, start=0):
+    return [scene(*THREE, seed=start + seed) for seed in range(count)]
+
+
+def clocks(records):
+    return [record["time"][11:19] for record in records]
+
+
+def test_names_that_begin_with_a_counter_are_taken_by_time(recording, card):
+    for night in range(3):
+        for event in range(1, 4):
+            seconds = night * DAY + 60 * event
+            save(card / f"{event}-{name_at(seconds)}", scene(*THREE, seed=seconds))
+    times = [record["time"] for record in recording.run(card)]
+    assert times == sorted(times)
+    assert list(Counter(visit.night.day for visit in recording.visits).items()) == [(1, 3), (2, 3), (3, 3)]
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("in_instalments", [False, True])
+def test_chapters_with_one_creation_time_follow_one_another(recording, card, in_instalments):
+    found = []
+    for chapter in range(3):
+        encode(card / f"GX0{chapter + 1}0007.MP4", resting(3, 3 * chapter), rate="1/30", created="2025-07-01T20:00:00Z")
+        if in_instalments or chapter == 2:
+            found += recording.run(card)
+    assert clocks(record for record in found if record["frame"] == 0) == ["22:00:00", "22:01:30", "22:03:00"]
+    assert len(recording.visits) == 3
+
+
+@needs_ffmpeg
+def test_photos_show_that_a_videos_clock_is_local(recording, card):
+    save(card / "IMAG0001.JPG", scene(*THREE), at(0))
+    encode(card / "IMAG0002.MP4", resting(3, 1), created="2025-07-01T22:00:05Z")
+    save(card / "IMAG0003.JPG", scene(*THREE, seed=9), at(20))
+    assert clocks(recording.run(card)) == ["22:00:00", "22:00:05", "22:00:06", "22:00:07", "22:00:20"]
+    assert "--video-clock utc" in recording.log
+    assert len(recording.visits) == 3
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("flags", "clock", "is_doubted"),
+    [
+        ((), "00:00:05", True),
+        (("--video-clock", "local"), "22:00:05", False),
+        (("--video-clock", "utc"), "00:00:05", False),
+    ],
+)
+def test_a_lone_videos_clock_is_doubted_until_the_flag_settles_it(recording, card, flags, clock, is_doubted):
+    encode(card / "IMAG0002.MP4", resting(1), created="2025-07-01T22:00:05Z")
+    assert clocks(recording.run(card, *flags)) == [clock]
+    assert ("--video-clock" in recording.log) == is_doubted
+
+
+@needs_ffmpeg
+def test_a_stream_that_does_not_start_at_zero_starts_at_its_files_time(recording, card):
+    encode(card / name_at(0, ".mkv"), resting(3), *H264, "-output_ts_offset", 3600)
+    assert clocks(recording.run(card)) == ["22:00:00", "22:00:01", "22:00:02"]
+
+
+def test_an_offset_in_the_name_is_obeyed(recording, card):
+    save(card / "2025-07-08T22-00-00-0400.jpg", scene(*THREE))
+    assert recording.run(card)[0]["time"] == "2025-07-09T04:00:00+02:00"
+
+
+@pytest.mark.parametrize("factory_date", [datetime(1970, 1, 1), datetime(2000, 1, 1), datetime(2017, 3, 5, 12)])
+def test_a_clock_that_is_reset_is_flagged_everywhere(recording, card, factory_date):
+    for number in range(6):
+        taken = at(20 * number) if number < 3 else factory_date.replace(second=20 * (number - 3))
+        save(card / f"IMG_{number:04}.JPG", scene(*THREE, seed=number), taken)
+    found = recording.run(card)
+    assert "clock was reset" in recording.log
+    assert [record["health"] for record in found] == [[]] * 3 + [["clock"]] * 3
+    assert (clocks(found)[3], len(recording.visits)) == ("22:01:00", 3)
+    package = recording.report("camtrap-dp", "--deployment", ROOT / "examples" / "deployment.toml")
+    [deployment] = csv.DictReader((package / "deployments.csv").read_text().splitlines())
+    assert deployment["timestampIssues"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("north", "south"), [("north", "south"), ("north/2025-07-01", "south/2025-07-01"), ("2025/north", "2025/south")]
+)
+@pytest.mark.parametrize(("lag", "moths"), [(0, THREE), (7, OTHERS)])
+def test_folders_that_overlap_in_time_are_two_traps(recording, card, north, south, lag, moths):
+    save_resting(card / north, range(0, 1801, 600))
+    for seconds in range(lag, lag + 1801, 600):
+        save(card / south / name_at(seconds), scene(*moths, seed=seconds + 1))
+    assert not any(record["health"] for record in recording.run(card))
+    assert "different traps" in recording.log
+    assert recording.visits_by_trap == {"north": 3, "south": len(moths)}
+    assert {visit.watched_seconds for visit in recording.visits} == {1800}
+
+
+def test_two_cameras_in_one_folder_are_two_traps(recording, card):
+    for seconds in range(0, 240, 60):
+        save(card / f"north_{name_at(seconds)}", scene(*THREE, seed=seconds))
+        save(card / f"south_{name_at(seconds + 5)}", scene(*OTHERS, seed=seconds))
+    recording.run(card)
+    assert recording.visits_by_trap == {"north": 3, "south": 2}
+
+
+def test_a_second_traps_card_is_another_trap_and_a_doubtful_one_is_asked_about(recording, card):
+    recording.run(save_resting(card / "north", range(0, 240, 60)))
+    recording.run(save_resting(card / "south", range(5, 240, 60), OTHERS))
+    assert recording.visits_by_trap == {"north": 3, "south": 2}
+    later = save_resting(card / "DCIM", [DAY])
+    assert recording.run(later, status=1) == []
+    assert "--trap NAME" in recording.log
+    assert [record["trap"] for record in recording.run(later, "--trap", "south")] == ["south"]
+
+
+def test_folders_that_follow_one_another_are_one_trap(recording, card):
+    save_resting(card / "101MEDIA", [0, 60])
+    save_resting(card / "100MEDIA", [120, 180])
+    recording.run(card)
+    assert recording.visits_by_trap == {"card": 3}
+
+
+def test_trap_names_a_card_and_may_be_given_later(recording, card):
+    recording.run(save_resting(card, [0, 60]))
+    recording.run(save_resting(card, [120]), "--trap", "Heath; DROP TABLE traps")
+    recording.run(save_resting(card, [180]))
+    assert recording.visits_by_trap == {"Heath; DROP TABLE traps": 3}
+
+
+@pytest.mark.parametrize("folder", [".", "patches"])
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_cut_outs_beside_the_frames_are_left_out_and_counted(recording, card, folder, is_timed):
+    for seconds in range(0, 240, 60):
+        frame = scene(*THREE, seed=seconds)
+        save(card / name_at(seconds), frame)
+        for number, (_, x, y, _) in enumerate(THREE):
+            name = name_at(seconds, f"_{number}.jpg") if is_timed else f"patch_{seconds}_{number}.jpg"
+            save(card / folder / name, frame[y - 60 : y + 60 + number, x - 60 : x + 60])
+    assert len(recording.run(card)) == 4
+    assert "Left out 12 images" in recording.log
+    assert recording.visits_by_trap == {"card": 3}
+
+
+def test_thumbnails_and_a_backup_count_once(recording, card):
+    shutil.copytree(save_resting(card / "frames", range(0, 240, 60)), card / "backup")
+    for seconds in range(0, 240, 60):
+        save(card / "thumbs" / name_at(seconds), cv2.resize(scene(*THREE, seed=seconds), (320, 240)))
+    assert (len(recording.run(card)), len(recording.visits)) == (4, 3)
+
+
+@pytest.mark.parametrize("pattern", ["drawn", "DRAWN/", "*/drawn/*", "**/*.png"])
+def test_exclude_leaves_out_more(recording, card, pattern):
+    save_resting(card, [0, 60])
+    save(card / "drawn" / name_at(30, ".png"), scene(*OTHERS))
+    assert len(recording.run(card, "--exclude", pattern, "--exclude", "misspelt")) == 2
+    assert "Left out 1 files" in recording.log
+    assert "No file matches --exclude misspelt" in recording.log
+
+
+@pytest.mark.parametrize("in_a_later_run", [False, True])
+def test_one_late_frame_adds_no_visit(recording, card, in_a_later_run):
+    for number, seconds in enumerate([0, 60, 180, 240, 120]):
+        save(card / f"IMG_{number}.JPG", scene(*THREE, seed=number), at(seconds))
+        if in_a_later_run and number == 3:
+            recording.run(card)
+    assert {found["visit"] for record in recording.run(card) for found in record["detections"]} == {1, 2, 3}
+    assert [visit.frames for visit in recording.visits] == [5, 5, 5]
+
+
+@pytest.mark.parametrize("size", [(1280, 960), (800, 450), (480, 640)])
+@pytest.mark.parametrize("when", [120, 240])
+def test_one_frame_of_another_size_adds_no_visit(recording, card, size, when):
+    save_resting(card, range(0, 300, 60))
+    frame = scene(*THREE, seed=when)
+    turned, wide = frame.transpose(1, 0, 2), cv2.resize(frame[60:420], size)
+    save(card / name_at(when), {(480, 640): turned, (800, 450): wide}.get(size, cv2.resize(frame, size)))
+    assert [record["health"] for record in recording.run(card)].count(["resized"]) == 1
+    assert len(recording.visits) == 3
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("name", [name_at(0, ".mp4"), name_at(0, ".mkv"), name_at(0, ".avi"), "untimed.mp4"])
+def test_a_video_that_has_grown_counts_once(recording, card, name):
+    frames, as_recorded = [*resting(4), scene(*THREE, OTHERS[0])], ("-c:v", "mjpeg", "-q:v", 2)
+    recording.run(encode(card / name, frames[:3], *as_recorded))
+    assert [record["frame"] for record in recording.run(encode(card / name, frames, *as_recorded))] == [3, 4]
+    assert [visit.frames for visit in recording.visits] == [5, 5, 5, 1]
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_stills_that_were_renamed_count_once(recording, card, is_timed):
+    for number in range(3):
+        save(card / f"IMG_{number}.JPG", scene(*THREE, seed=number), at(60 * number) if is_timed else None)
+    recording.run(card)
+    for path in list(card.iterdir()):
+        path.rename(card / f"heath_{path.name}")
+    assert recording.run(card) == []
+    assert [visit.frames for visit in recording.visits] == [3, 3, 3]
+
+
+def test_a_card_that_was_emptied_and_used_again_is_read(recording, card):
+    for night, moths in enumerate([THREE, OTHERS]):
+        for number in range(2):
+            save(card / f"IMG_{number}.JPG", scene(*moths, seed=number), at(night * DAY + 60 * number))
+        recording.run(card)
+    assert recording.visits_by_trap == {"card": 5}
+
+
+def test_what_is_not_read_whole_is_named_with_the_remedy(recording, card):
+    pages = [Image.fromarray(scene(RED, seed=seed)) for seed in range(3)]
+    pages[0].save(card / name_at(0, ".tif"), save_all=True, append_images=pages[1:])
+    (card / "IMG_1.CR2").write_bytes(b"raw")
+    first, rest = recording.run(card, status=1)
+    assert len(first["detections"]) == 1
+    assert "only the first of its 3 pages is read; save each" in rest["error"]
+    assert "1 .cr2. Convert them" in recording.log
+
+
+@pytest.mark.parametrize("step", ["sources.media.read_image", "detection.sheet.detector.SheetDetector.detect"])
+def test_an_image_that_exhausts_memory_gets_an_error_and_the_card_goes_on(recording, card, monkeypatch, step):
+    real, calls = pkgutil.resolve_name(f"pstn.runtime.{step}"), []
+
+    def short_of_memory_once(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
+            raise MemoryError
+        return real(*arguments)
+
+    monkeypatch.setattr(f"pstn.runtime.{step}", short_of_memory_once)
+    found = recording.run(save_resting(card, [0, 60, 120]), status=1)
+    assert ["memory" in (record["error"] or "") for record in found] == [False, True, False]
+    assert len(recording.run(card)) == 1
+    assert [visit.frames for visit in recording.visits] == [3, 3, 3]
+
+
+def test_a_new_model_or_region_goes_on_and_is_recorded(recording, card, bundle):
+    recording.run(save_resting(card, [0, 60]))
+    recording.run(save_resting(card, [120]), "--region", "0,0,0.98,1")
+    assert "goes on with --region 0,0,0.98,1" in recording.log
+    recording.run(save_resting(card, [180], (RED, BROWN)), "--region", "0,0,0.98,1", "--model", bundle)
+    assert "goes on with another model" in recording.log
+    assert sorted(visit.frames for visit in recording.visits) == [3, 4, 4]
+    used = "SELECT region_width, model FROM trap_frames JOIN settings ON settings.id = settings ORDER BY seconds"
+    assert query(recording.db, used) == [(1, 1), (1, 1), (0.98, 1), (0.98, 2)]
+    assert recording.report("html").read_text().count('class="change"') == 2
+
+
+def test_another_time_zone_is_refused_since_it_would_move_the_files(recording, card):
+    recording.run(save_resting(card, [0]))
+    result = call("pstn-infer", *recording.flags, "--timezone", "UTC", save_resting(card, [60]), status=1)
+    assert "Pass --timezone Europe/Copenhagen" in result.stderr
+
+
+@needs_real_data
+@pytest.mark.parametrize(
+    ("name", "visits"),
+    [
+        ("event-numbers", 27),
+        ("chapters", 9),
+        ("video-in-local-time", 9),
+        ("clock-reset", 9),
+        ("patches-beside-frames", 9),
+    ],
+)
+def test_cards_of_real_frames(recording, name, visits):
+    recording.run(REAL_DATA / "cards" / name)
+    assert len(recording.visits) == visits

@@ -1,0 +1,164 @@
+"""night.sqlite: what it keeps of a visit, and how it meets readers, copies and damage."""
+
+import io
+import random
+import re
+import sqlite3
+import subprocess
+from collections import Counter
+
+import cv2
+import pytest
+from PIL import Image
+
+from pstn.runtime import Pipeline, PstnError, read_visits
+from pstn.runtime.reports.writing import write_report
+from pstn.runtime.store.survey import open_survey
+from tests.helpers import call
+from tests.runtime.cards import BROWN, GREEN, RED, THREE, ZONE, at, name_at, query, save, save_resting
+from tests.runtime.scenes import scene
+
+FORMS = ("csv", "html", "megadetector")
+
+
+def kept_frames(db):
+    """For each visit, the frames that its crops were cut from, the best first."""
+    found = {}
+    for visit, frame in query(db, "SELECT visit, frame FROM crops ORDER BY visit, place"):
+        found.setdefault(visit, []).append(frame)
+    return found
+
+
+def run_frames(recording, card, frames):
+    for number, frame in enumerate(frames):
+        save(card / name_at(10 * number), frame)
+    return recording.run(card)
+
+
+def test_a_few_different_crops_are_kept_at_no_less_than_the_input_size(recording, card):
+    turns = [0, 0, 50, 100, 150, 200]
+    small = [
+        cv2.resize(scene((*RED[:3], turn), BROWN, seed=seed), None, fx=0.4, fy=0.4) for seed, turn in enumerate(turns)
+    ]
+    run_frames(recording, card, small)
+    assert sorted(map(len, kept_frames(recording.db).values())) == [1, 3]
+    assert {Image.open(io.BytesIO(jpeg)).size for [jpeg] in query(recording.db, "SELECT jpeg FROM crops")} == {(56, 56)}
+
+
+@pytest.mark.parametrize("blurred", [0, 1, 2])
+def test_a_blurred_view_is_not_kept_and_does_not_sway_the_name(recording, card, blurred):
+    frames = [scene((*RED[:3], 60 * step), BROWN, seed=step) for step in range(3)]
+    frames[blurred][70:230, 70:230] = cv2.GaussianBlur(frames[blurred][70:230, 70:230], (0, 0), 5)
+    run_frames(recording, card, frames)
+    [red] = [visit for visit in recording.visits if visit.label == "narrow_red"]
+    assert sorted(kept_frames(recording.db)[red.visit]) == [frame for frame in (1, 2, 3) if frame != blurred + 1]
+
+
+def test_a_whole_view_replaces_one_cut_by_the_edge(recording, card):
+    run_frames(recording, card, [scene(("narrow_red", x, 200, 90), seed=x) for x in (15, 70, 20)])
+    assert kept_frames(recording.db) == {1: [2]}
+
+
+def test_the_best_crop_does_not_show_a_neighbour(recording, card):
+    walk = (290, 240, 190, 160)
+    run_frames(recording, card, [scene(RED, ("streaked_green", x, 150, 90), seed=x) for x in walk])
+    assert len(recording.visits) == 2
+    kept = kept_frames(recording.db)
+    assert (kept[1], 4 in kept[2]) == ([1], False)
+    assert query(
+        recording.db,
+        "SELECT count() FROM visits JOIN crops ON visit = id AND place = 0 WHERE crops.label != visits.label",
+    ) == [(0,)]
+
+
+def test_reidentifying_keeps_earlier_names_and_a_persons_name_counts(recording, card, tmp_path):
+    recording.run(save_resting(card, [0, 60]))
+    before = recording.visits
+    query(recording.db, "UPDATE visits SET label = 'Aglia tau' WHERE id = 1")
+    (tmp_path / "list.txt").write_text("Spotted green")
+    again = ("pstn-infer", *recording.flags, "--reidentify", "--species", tmp_path / "list.txt")
+    assert "Named 3 visits again" in call(*again).stdout
+    assert "already" in call(*again).stdout
+    assert [visit.label for visit in recording.visits] == ["Aglia tau", "spotted_green", "spotted_green"]
+    assert [visit.uid for visit in recording.visits] == [visit.uid for visit in before]
+    history = query(recording.db, "SELECT label, model, person FROM identifications WHERE visit = 1 ORDER BY id")
+    assert history == [(before[0].label, 1, None), ("Aglia tau", None, "SQL"), ("spotted_green", 2, None)]
+    for change in ("UPDATE identifications SET label = ''", "DELETE FROM identifications"):
+        with pytest.raises(sqlite3.IntegrityError, match="never"):
+            query(recording.db, change)
+
+
+def test_another_model_names_the_visits_and_the_night_goes_on(recording, card, bundle, equivariant_bundle):
+    recording.run(save_resting(card, [0], [RED]), "--model", bundle)
+    call("pstn-infer", *recording.flags, "--reidentify")
+    recording.run(save_resting(card, [60], [RED]))
+    [visit] = recording.visits
+    assert (visit.label, visit.frames, "equivariant" in visit.model) == ("narrow_red", 2, True)
+
+
+def test_a_visits_uid_is_its_own_in_any_database(equivariant_bundle, tmp_path):
+    for name, (trap, start) in {"a": ("north", 0), "b": ("south", 0), "c": ("north", 60), "d": ("north", 0)}.items():
+        with Pipeline(equivariant_bundle, timezone=ZONE, db=tmp_path / name, trap=trap) as pipeline:
+            list(pipeline.run(save_resting(tmp_path / f"card {name}", [start])))
+    a, b, c, d = ({visit.uid for visit in read_visits(tmp_path / name)} for name in "abcd")
+    assert (len(a | b | c), d) == (9, a)
+
+
+def test_a_running_report_holds_up_no_run(recording, card):
+    recording.run(save_resting(card, [0], [RED]))
+    with open_survey(recording.db) as survey:
+        assert len(recording.run(save_resting(card, [60], [RED, GREEN]))) == 1
+        assert len(survey.visits) == 1
+    assert len(recording.visits) == 2
+
+
+def test_a_live_copy_without_its_log_has_the_frames_and_says_that_it_may_lack_some(
+    recording, equivariant_bundle, tmp_path
+):
+    with Pipeline(equivariant_bundle, timezone=ZONE, db=recording.db) as pipeline:
+        pipeline.process(scene(*THREE), at(0))
+        # Another program copies it: closing the file here would drop this process's locks.
+        subprocess.run(["cp", recording.db, tmp_path / "copy.sqlite"], check=True)
+        assert "incomplete" not in recording.report("html").read_text().partition("</style>")[2]
+    assert "incomplete" not in recording.report("html").read_text().partition("</style>")[2]
+    recording.db = tmp_path / "copy.sqlite"
+    assert "-wal file is not beside it" in recording.report("html").read_text()
+    assert "-wal file is not beside it" in recording.log
+    assert len(recording.visits) == 3
+
+
+def damaged(content, chance):
+    """With a few bytes changed, a stretch zeroed, or its end cut off."""
+    spoilt, start = bytearray(content), chance.randrange(len(content))
+    if (kind := chance.randrange(6)) == 0:
+        return spoilt[:start]
+    if kind == 1:
+        spoilt[start : start + 512] = bytes(len(spoilt[start : start + 512]))
+    used = [index for index, byte in enumerate(content) if byte]
+    for index in chance.sample(used, chance.choice([1, 1, 3, 10]) * (kind > 1)):
+        spoilt[index] ^= 1 << chance.randrange(8)
+    return spoilt
+
+
+def test_damaged_bytes_give_the_right_report_or_name_the_damage(survey, tmp_path):
+    def report(db):
+        return [write_report(db, form, tmp_path / form) or (tmp_path / form).read_bytes() for form in FORMS]
+
+    right, content, chance, outcomes = report(survey), survey.read_bytes(), random.Random(0), Counter()
+    for number in range(120):
+        (db := tmp_path / f"{number}.sqlite").write_bytes(damaged(content, chance))
+        try:
+            outcomes["right" if report(db) == right else f"wrong report of {number}"] += 1
+        except PstnError as error:
+            outcomes["named" if re.search("is damaged|is not a|format \\d|is empty", str(error)) else str(error)] += 1
+    assert set(outcomes) == {"right", "named"}
+
+
+def test_the_sound_part_of_a_damaged_database_can_be_reported(recording, card):
+    recording.run(save_resting(card, [0, 60]))
+    content = recording.db.read_bytes()
+    recording.db.write_bytes(content.replace(b"2025-07-01T22:01:00", b"2025-07-01T23:01:00"))
+    recording.report("csv", status=1)
+    assert "the row of trap_frames with id 2 is not as it was written" in recording.log
+    assert len(recording.report("csv", "--skip-damaged").read_text().splitlines()) == 4
+    assert "Damaged rows are left out (1 of trap_frames)" in recording.log
