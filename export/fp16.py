@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 FP16_MAX = 65504.0
 NEAR_LIMIT = FP16_MAX / 4
-"""Ranges come from a few photos, so the rest is headroom for those of a whole season."""
+"""Values above this stay FP32. Ranges are measured on a few photos, so they need headroom."""
 
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 # These take a type from an attribute, or have float inputs that ONNX defines as FP32.
@@ -25,14 +25,14 @@ _ALWAYS_FP32 = frozenset({"Cast", "Constant", "ConstantOfShape", "Range", "Resiz
 
 
 def largest_values(model: onnx.ModelProto, images: Pixels) -> dict[str, float]:
-    """Of each float that the backbone reads or writes. ONNX Runtime on a CPU would hide an overflow of FP16."""
+    """Measure each backbone value's largest magnitude, since ONNX Runtime on a CPU would hide an FP16 overflow."""
     types, nodes = element_types(model.graph), [model.graph.node[place] for place in backbone_nodes(model.graph)]
     floats = {name for node in nodes for name in (*node.input, *node.output) if types.get(name) == _FLOAT}
     return {name: float(value) for name, value in magnitudes(model, images, floats).items()}
 
 
 def to_half(model: onnx.ModelProto, largest: dict[str, float]) -> onnx.ModelProto:
-    """`largest` is each backbone value's greatest magnitude. Ops that touch a risky one stay FP32."""
+    """Convert the backbone to FP16. Ops stay FP32 if they touch a value that is near FP16's limit in `largest`."""
     converted = copy.deepcopy(model)
     graph, types = converted.graph, element_types(model.graph)
     halved = _nodes_to_halve(model.graph, largest)

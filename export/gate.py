@@ -46,7 +46,7 @@ def pass_gate(graph: Path, precision: str, eager: Eager, reference: Reference) -
 
 
 def pass_accuracy_gate(graph: Path, eager: Eager, validation: Photos) -> dict[str, float]:
-    """INT8's gate: top-1 over the validation photos, upright and turned, before and after."""
+    """Compare INT8's top-1 with PyTorch's over the validation photos, upright and turned. Raise if it falls."""
     head, top1 = eager.model.held_out_head, []
 
     def with_held_out_head(answer: Answer, images: Pixels) -> Outputs:

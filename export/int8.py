@@ -63,7 +63,7 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
 
 
 def _weighted_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Those that own their weights, but for the one that reads the pixels and any that gives a single channel."""
+    """The layers to quantize: those with unshared weights, except the first and any with a single channel."""
     readers = Counter(name for node in graph.node for name in node.input)
     shapes = {weight.name: weight.dims for weight in graph.initializer if readers[weight.name] == 1}
     nodes = (graph.node[position] for position in sorted(backbone_nodes(graph)))

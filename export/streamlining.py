@@ -15,14 +15,14 @@ from torch import Tensor, nn
 
 
 class _Gelu(nn.Module):
-    """In the order of ops that runtimes fuse. Opset 18 has no Gelu, and the exporter writes another order."""
+    """GELU, in the order of ops that runtimes fuse. Opset 18 has no Gelu, and the exporter writes another order."""
 
     def forward(self, values: Tensor) -> Tensor:
         return values * (torch.erf(values / math.sqrt(2)) + 1) * 0.5
 
 
 class _Attention(nn.Module):
-    """Within windows, on N×tokens×C. Three projections spare a copy, and the first holds the scale."""
+    """Window attention on N×tokens×C. Separate projections spare a copy, and the query's includes the scale."""
 
     offsets: Tensor
 

@@ -37,7 +37,7 @@ class OnnxRuntimeBackend:
         input_name: str | None = None,
         profile: Path | None = None,
     ) -> None:
-        """`input_name` defaults to the graph's first. A profile is written on closing, with `profile` as its prefix."""
+        """Load a graph. With `profile`, closing writes a file of timings whose name starts with it."""
         library = load_onnx_runtime(name)
         self.name, self.precision, self.device = name, precision, f"ONNX Runtime {library.__version__}"
         options = session_options(library)

@@ -16,7 +16,7 @@ from pstn.runtime.settings import BACKENDS, Capacity
 logger = logging.getLogger(__name__)
 
 _IMAGES_CHECKED_ON_CPU = 5
-"""Export's gate ran all of them through ONNX Runtime, and a large model takes seconds for each on a CPU."""
+"""How many reference images `cpu` answers at start. A large model takes seconds for each, and export ran them all."""
 
 
 def _open_cuda(source: GraphSource, precision: str, capacity: Capacity) -> Backend:

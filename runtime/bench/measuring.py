@@ -1,4 +1,4 @@
-"""Timing one backend in one precision, in a process of its own, so that start-up and memory are its alone."""
+"""Timing one backend in one precision. A new process is used, so that start-up and memory can be measured."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ PHOTO_SIDE = 1000
 
 @dataclass(frozen=True)
 class Timed:
-    """A model that is open."""
+    """An opened model, ready to be timed."""
 
     backend: str
     precision: str
     answer: Callable[[Pixels], Outputs]
     images: Pixels
-    """Real ones at its input size, N×H×W×3."""
+    """Real images at its input size, N×H×W×3."""
     max_batch: int
 
 
@@ -51,7 +51,7 @@ class Measurement:
     start_up_seconds: float
     """From a new process to its first answer."""
     peak_memory_mb: float
-    """The host's, and not a GPU's own."""
+    """Host memory. GPU memory is not counted."""
     stages_ms: dict[str, float]
 
 

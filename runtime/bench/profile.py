@@ -29,7 +29,7 @@ def op_times(graph: Path, precision: str, images: Pixels) -> list[tuple[str, flo
 
 
 def stage_shares(ops: list[tuple[str, float]]) -> dict[str, float]:
-    """The backbone reads the last GridSample's views, so all that runs before that is the localizer."""
+    """Each stage's share of the time. The last GridSample divides the localizer from the backbone."""
     last = max((place for place, (kind, _) in enumerate(ops) if kind == "GridSample"), default=-1)
     total = sum(took for _, took in ops)
     shares: dict[str, float] = defaultdict(float)

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 def time_bundle(
     path: Path, backend: str, precision: str | None, max_batch: int, repeats: int
 ) -> tuple[list[Measurement], dict[str, str]]:
-    """The measurements, and why each of the others could not be made."""
+    """Return the measurements, and the reason for each backend and precision that was skipped."""
     bundle, results, skipped = Bundle.open(path), [], {}
     for file in bundle.manifest.hashes:
         bundle.verified(file)

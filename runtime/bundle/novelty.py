@@ -13,14 +13,15 @@ from pstn.runtime.arrays import Floats
 @dataclass(frozen=True)
 class Centres:
     projection: Floats
-    """D×K, to where each class is a ball of unit spread."""
+    """D×K. It maps features to a space in which each class has unit variance in every direction."""
     centres: Floats
     """classes×K"""
 
     def novelty(self, features: Floats, allowed: NDArray[np.bool_] | None = None) -> Floats:
-        """N×D to N: the distance to the nearest allowed class, over the root of that to the second nearest of all.
+        """Score N×D features: the higher, the less a crop looks like any allowed class.
 
-        A poor picture of a known moth is far from every class, while a stranger is about as near to several.
+        It is the distance to the nearest allowed class, divided by the square root of the distance to the second
+        nearest of all. The division spares a poor picture of a known moth, which is far from every class.
         """
         # Not `@`: BLAS would wake threads that then spin against the engine's.
         places = np.einsum("nd,dk->nk", features, self.projection)

@@ -25,7 +25,7 @@ class Gpu:
 
     @property
     def model(self) -> str:
-        """What tells this GPU from others. Every Orin, from the Nano to the AGX, has the same name and capability."""
+        """The GPU's part of an engine's name. Name and capability alone are the same on every Orin."""
         major, minor = self.capability
         return f"{self.name} sm{major}{minor} {self.multiprocessors}sms {self.memory_gb}gb"
 

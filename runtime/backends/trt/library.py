@@ -64,7 +64,7 @@ def start(trt: Any, factory: Any) -> Any:
 
 
 def take_errors(trt: Any) -> str:
-    """Why the last call failed. TensorRT returns None or False, and tells only its logger."""
+    """Return and clear the logged errors. On failure TensorRT returns None or False, and tells only its logger."""
     errors = shared_logger(trt).errors
     text = "; ".join(errors) or "it gave no reason"
     errors.clear()
