@@ -67,6 +67,7 @@ class Video:
         first = seconds = 0.0
         step = 1 / (self.frame_rate or 1)
         with _capture(self.path) as capture:
+            is_upside_down = _turns_the_wrong_way(capture)
             # OpenCV answers a damaged frame as it does the end of the file. Only trying again tells them apart.
             while failures < _MOST_FAILURES_IN_A_ROW:
                 pixels = None
@@ -79,7 +80,7 @@ class Video:
                 else:  # Raw streams have no stamps, and old OpenCVs give none for the last frames.
                     seconds = stamp - first if stamp - first > seconds else seconds + step
                 if pixels is not None:
-                    yield count, seconds, pixels
+                    yield count, seconds, pixels[::-1, ::-1].copy() if is_upside_down else pixels
                 count, lost, failures = count + 1, lost + failures, 0
         if not count:
             raise UnreadableInputError(_NO_FRAME)
@@ -98,6 +99,11 @@ class Video:
         with _capture(self.path) as capture:
             capture.set(cv2.CAP_PROP_FORMAT, -1)
             return sum(iter(capture.grab, False))
+
+
+def _turns_the_wrong_way(capture: cv2.VideoCapture) -> bool:
+    """Whether frames come upside down. OpenCV 4.6 applies a phone's quarter turn in the opposite direction."""
+    return cv2.__version__.startswith("4.6.") and capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90
 
 
 @contextmanager

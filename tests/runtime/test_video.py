@@ -68,17 +68,18 @@ def test_time_counts_from_the_first_frame(tmp_path, offset):
 
 
 @needs_ffmpeg
-def test_a_phones_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize("quarter_turns", [1, 2, 3])
+def test_a_phones_rotation_is_applied(tmp_path, quarter_turns):
     frame = np.zeros((96, 128, 3), np.uint8)
     frame[:32, :32] = 255
     content = encode(tmp_path / "v.mp4", [frame] * 2).read_bytes()
-    # The track's matrix as a phone held upright writes it: a quarter turn clockwise.
+    # The track's matrix as a phone writes it. Held upright, it asks for one quarter turn clockwise.
     matrix = content.index(b"tkhd") + 44
-    turned = np.array([0, 65536, 0, -65536, 0], ">i4").tobytes()
+    turn = 65536 * 1j**quarter_turns
+    turned = np.array([turn.real, turn.imag, 0, -turn.imag, turn.real], ">i4").tobytes()
     (tmp_path / "v.mp4").write_bytes(content[:matrix] + turned + content[matrix + len(turned) :])
     _, _, pixels = next(Video.open(tmp_path / "v.mp4").frames())
-    assert pixels.shape == (128, 96, 3)
-    assert pixels[:30, -30:].min() > 200
+    assert np.array_equal(pixels > 127, np.rot90(frame, -quarter_turns) > 127)
 
 
 @needs_ffmpeg
