@@ -1,5 +1,6 @@
 """An RTSP camera for tests: gst-rtsp-server, and a relay in front of it that can lose packets."""
 
+import os
 import socket
 import subprocess
 import threading
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.helpers import ROOT
 from tests.runtime.scenes import as_jpeg
 
 PACKAGES = "python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-good gstreamer1.0-plugins-ugly"
@@ -33,7 +35,9 @@ class RtspCamera:
         self._folder, self._lose = folder, None
         self.show(frame)
         line = [_PYTHON, Path(__file__).with_name("rtsp_server.py"), folder, str(rate), encoder, protocol, password]
-        self._server = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        # Each test has an empty cache, in which GStreamer would spend seconds on listing its plugins.
+        environment = os.environ | {"GST_REGISTRY": str(ROOT / "build" / "gstreamer-registry")}
+        self._server = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=environment)
         self._port = int(self._server.stdout.readline())
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"rtsp://127.0.0.1:{self._listener.getsockname()[1]}/live"

@@ -19,24 +19,29 @@ from gi.repository import GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
 
 def serve(folder, rate, encoder, protocol, password=None):
     Gst.init(None)
-    source = f"appsrc name=source is-live=true do-timestamp=true format=time caps=image/jpeg,framerate={rate}/1"
+    source = f"appsrc name=source is-live=true format=time caps=image/jpeg,framerate={rate}/1"
     factory = GstRtspServer.RTSPMediaFactory()
     factory.set_launch(f"( {source} ! jpegdec ! videoconvert ! video/x-raw,format=I420 ! {encoder} name=pay0 )")
     factory.set_shared(True)
     factory.set_protocols(getattr(GstRtsp.RTSPLowerTrans, protocol))
     playing, paths = [], itertools.cycle(sorted(Path(folder).glob("*.jpg")))
-    factory.connect("media-configure", lambda _, media: playing.append(media.get_element()))
+    factory.connect("media-configure", lambda _, media: playing.append((media.get_element(), itertools.count())))
 
     def send_frame():
         if playing:
-            playing[-1].get_by_name("source").emit("push-buffer", Gst.Buffer.new_wrapped(next(paths).read_bytes()))
+            pipeline, numbers = playing[-1]
+            frame = Gst.Buffer.new_wrapped(next(paths).read_bytes())
+            # With appsrc's own stamps, a frame that comes while the pipeline starts can stall it for good.
+            frame.pts = next(numbers) * Gst.SECOND // int(rate)
+            pipeline.get_by_name("source").emit("push-buffer", frame)
         return True
 
     def send_keyframe(*_):
         if not os.read(0, 100):
             os._exit(0)
         request = Gst.Structure.new_from_string("GstForceKeyUnit, all-headers=(boolean)true")
-        pad = playing[-1].get_by_name("pay0").get_static_pad("sink")
+        pipeline, _ = playing[-1]
+        pad = pipeline.get_by_name("pay0").get_static_pad("sink")
         pad.push_event(Gst.Event.new_custom(Gst.EventType.CUSTOM_UPSTREAM, request))
         return True
 
