@@ -7,10 +7,12 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.helpers import ROOT
+from tests.runtime.scenes import LoopbackCamera, scene
 
 STORED = ROOT / "tests" / "format_1"
 # ONNX Runtime reports nothing where it sees these or a CI service's variables, so none is passed on.
@@ -56,6 +58,14 @@ def test_a_night_and_its_report_open_none(network_calls, tmp_path, backend):
     assert network_calls("pstn-report", "night.sqlite", "--format", "html", "--out", "night.html") == []
     # Reports that wait for a network would be queued here.
     assert [path for path in tmp_path.rglob("*") if re.search("microsoft|onnxruntime|intel", path.name.lower())] == []
+
+
+def test_a_run_on_a_network_camera_reaches_only_that_camera(network_calls):
+    flags = ("--model", STORED / "equivariant.pstn", "--timezone", "UTC", "--db", "night.sqlite", "--max-frames", "3")
+    with LoopbackCamera(scene(("narrow_red", 320, 240, 0))) as camera:
+        calls = "\n".join(network_calls("pstn-infer", *flags, "--camera", camera.url))
+    addresses = set(re.findall(r'htons\((\d+)\).*?"([^"]+)"', calls))
+    assert addresses == {(str(urlsplit(camera.url).port), "127.0.0.1")}
 
 
 def test_an_export_opens_none(network_calls):
