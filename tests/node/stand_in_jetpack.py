@@ -58,9 +58,10 @@ def _make_python(prefix):
     source = re.sub(r'_PIP_VERSION = ".*"', f'_PIP_VERSION = "{PIP}"', ensurepip.read_text())
     ensurepip.write_text(re.sub(r'_SETUPTOOLS_VERSION = ".*"', f'_SETUPTOOLS_VERSION = "{SETUPTOOLS}"', source))
     # The interpreter becomes a script that starts qemu, so that the machine needs no binfmt_misc entry.
+    # A Cortex-A76 has an Orin's Armv8.2. qemu's default adds SVE, which an Orin lacks.
     python = prefix / "bin" / "python3.10"
     real = python.rename(python.with_name("python3.10-arm64"))
-    _script(python, f'exec qemu-aarch64-static -L /usr/aarch64-linux-gnu -0 "$0" "{real}" "$@"')
+    _script(python, f'exec qemu-aarch64-static -cpu cortex-a76 -L /usr/aarch64-linux-gnu -0 "$0" "{real}" "$@"')
 
 
 def _make_toolkit(toolkit):

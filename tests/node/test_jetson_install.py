@@ -26,6 +26,9 @@ ANSWER = """import sys, numpy
 from pstn.runtime import Classifier
 with Classifier(sys.argv[1], "cpu", sys.argv[2]) as classifier:
     numpy.savez(sys.argv[4], **classifier.outputs(numpy.load(sys.argv[3])))"""
+READ = """import pathlib, sys, numpy
+from pstn.runtime.io.images import fit_square, read_image
+numpy.save(sys.argv[3], fit_square(read_image(pathlib.Path(sys.argv[1])), int(sys.argv[2])))"""
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +85,11 @@ def test_it_names_a_photo_as_pytorch_does(
 ):
     photo, loaded = tmp_path / "moth.jpg", Checkpoint.load(equivariant_checkpoint)
     Image.open(photos / "narrow_red" / "0.png").save(photo, quality=95)
-    [expected] = loaded.eager()(fit_square(read_image(photo), loaded.model.recipe.input_size)[None])["probabilities"]
+    # OpenCV's resize rounds a few pixels the other way on arm64, so PyTorch is given those of the node.
+    jetson("python -c", READ, photo, loaded.model.recipe.input_size, tmp_path / "pixels.npy")
+    pixels = np.load(tmp_path / "pixels.npy")
+    assert np.abs(pixels.astype(int) - fit_square(read_image(photo), loaded.model.recipe.input_size)).max() <= 1
+    [expected] = loaded.eager()(pixels[None])["probabilities"]
     model = shutil.copytree(equivariant_bundle, tmp_path / "ours.pstn")
     stand_in = f"PYTHONPATH={shlex.quote(str(STAND_IN_GPU))}" * (backend == "tensorrt")
     done = jetson(f"{stand_in} pstn-infer --crops --format jsonl --model", model, photo)
@@ -90,7 +97,7 @@ def test_it_names_a_photo_as_pytorch_does(
     [found] = records(done.stdout)[0]["detections"]
     assert found["label"] == loaded.classes[expected.argmax()] == "narrow_red"
     top = {candidate["label"]: candidate["probability"] for candidate in found["top"]}
-    limit = LIMITS["fp32" if backend == "cpu" else "fp16"].probabilities + 5e-5  # Records have four decimals.
+    limit = LIMITS["fp32" if backend == "cpu" else "fp16"].probabilities
     assert top == pytest.approx(dict(zip(loaded.classes, expected, strict=True)), abs=limit)
 
 
