@@ -3,13 +3,23 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/installed
 
-.PHONY: demo test lint install bindings
+.PHONY: demo test test-opencv test-node lint install bindings
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+# The video and camera tests on each OpenCV that a node may have.
+test-opencv: $(INSTALLED)
+	tests/system_packages.sh opencv
+	$(BIN)/python -m tests.opencv_versions
+
+# A V4L2 camera in a virtual machine, the installs, and the slow RTSP cases. docs/deployment.md says what they need.
+test-node: $(INSTALLED)
+	tests/system_packages.sh node
+	$(BIN)/python -m pytest -p tests.no_skips -m node --verbose tests/node tests/runtime/test_rtsp.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,15 +1,16 @@
 """Runs the video and camera tests on each OpenCV that pstn claims, in small environments without torch.
 
-Usage, in the main environment: python -m tests.opencv_versions [VERSION]...
+Usage: make test-opencv, or in the main environment: python -m tests.opencv_versions [VERSION]...
 
 The environments are kept in build/opencv. `system` is Debian's python3-opencv, which has GStreamer as JetPack's does.
-Needs: apt install python3-opencv python3-venv gstreamer1.0-plugins-good ffmpeg
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -22,7 +23,9 @@ REQUIREMENTS = {
     "system": ["numpy<2"],
 }
 TESTS = [f"tests/runtime/test_{name}.py" for name in ("video", "camera", "v4l2")]
-GSTREAMER_TESTS = ["tests/runtime/test_gstreamer.py"]
+GSTREAMER_TESTS = ["-p", "tests.no_skips", "tests/runtime/test_gstreamer.py"]
+_RUNS_AT_ONCE = 2
+_VERSIONS = "import cv2, numpy; print('OpenCV', cv2.__version__, 'with numpy', numpy.__version__)"
 
 
 def environment(version):
@@ -44,18 +47,25 @@ def environment(version):
 def main(versions):
     if unknown := set(versions) - set(REQUIREMENTS):
         return f"No such version: {', '.join(unknown)}. Choose from {', '.join(REQUIREMENTS)}."
-    failed = []
-    with tempfile.TemporaryDirectory() as scratch:
+    if not shutil.which("ffmpeg"):
+        return "The video tests need ffmpeg. Run: tests/system_packages.sh opencv"
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
         os.environ.setdefault("PSTN_TEST_MODELS", scratch)
         # Only this environment can train. Setting the tests up, without running them, makes their models.
-        _run(sys.executable, "-m", "pytest", "-qq", "--setup-only", *TESTS, *GSTREAMER_TESTS, stdout=subprocess.DEVNULL)
-        for version in versions:
-            python = environment(version) / "bin" / "python"
-            _run(python, "-c", "import cv2, numpy; print('OpenCV', cv2.__version__, 'with numpy', numpy.__version__)")
-            tests = GSTREAMER_TESTS if version == "system" else TESTS
-            if subprocess.run([python, "-m", "pytest", "-q", *tests], cwd=ROOT).returncode:
-                failed.append(version)
+        _run(sys.executable, "-m", "pytest", "-qq", "--setup-only", *TESTS, stdout=subprocess.DEVNULL)
+        runs = {version: pool.submit(_passes, version, environment(version)) for version in versions}
+        failed = [version for version, run in runs.items() if not run.result()]
     return f"Tests failed on OpenCV {', '.join(failed)}." if failed else None
+
+
+def _passes(version, folder):
+    """Run one version's tests, and print their output in one piece."""
+    python, tests = folder / "bin" / "python", GSTREAMER_TESTS if version == "system" else TESTS
+    found = subprocess.check_output([python, "-c", _VERSIONS], text=True).strip()
+    command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    print(f"{version}: {found}\n{done.stdout}", flush=True)
+    return done.returncode == 0
 
 
 def _install(folder, *arguments):

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tests.helpers import ROOT
 
-PACKAGES = "qemu-system-x86 busybox-static cpio kmod gcc make"
 KERNEL = ROOT / "build" / "guest-kernel"
 PATIENCE = 1200
 """Seconds after which a wait counts as a hang. The processor is emulated, and may be shared."""
@@ -20,7 +19,7 @@ class Guest:
 
     def __init__(self, shared):
         assert platform.machine() == "x86_64", "the guest runs the host's programs, and is an x86-64 machine"
-        assert shutil.which("qemu-system-x86_64"), f"needs `apt install {PACKAGES}`"
+        assert shutil.which("qemu-system-x86_64"), "needs qemu: run tests/system_packages.sh node"
         _prepare_kernel()
         self.shared = shared
         # fmt: off

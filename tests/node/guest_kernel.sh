@@ -1,6 +1,6 @@
 #!/bin/sh
 # Unpacks Debian's kernel into FOLDER, builds v4l2loopback for it, and makes an initrd that starts the guest.
-# Nothing is installed on this machine. Needs: apt install busybox-static cpio kmod gcc make
+# Nothing is installed on this machine. It needs Debian 12, and `tests/system_packages.sh node`.
 # Usage: tests/node/guest_kernel.sh FOLDER
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
@@ -11,7 +11,8 @@ root=$PWD/root
 needed_by() { apt-cache depends "$1" | sed -n "s/^ *Depends: \($2.*\)/\1/p"; }
 version=$(needed_by linux-image-amd64 linux-image- | sed 's/linux-image-//')
 apt-get download -qq "linux-image-$version" "linux-headers-$version" v4l2loopback-dkms \
-    $(needed_by "linux-headers-$version" 'linux-\(headers\|kbuild\)')
+    $(needed_by "linux-headers-$version" 'linux-\(headers\|kbuild\)') ||
+    { echo "Error: Debian's kernel did not download. Run: sudo apt-get update" >&2; exit 1; }
 for package in *.deb; do dpkg-deb --extract "$package" root && rm "$package"; done
 cp "root/boot/vmlinuz-$version" vmlinuz
 
