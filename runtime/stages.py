@@ -101,11 +101,13 @@ class Stages:
         if frame.pixels is None and frame.kind != "camera":
             return Record.of(frame), self._recorder.add(Entry(frame), None) if self._recorder else None
         watch, self._watch = self._watch_of(frame), None  # If anything below fails, it is ahead of the store.
+        tracker, background = watch.tracker, watch.tracker.background
         entry = self._follow(watch, frame, detections, keeper)
         frame_id = None
         if self._recorder:
-            looks = Looks(self._recorder.model, watch.tracker.last_looks, watch.namer.evidence) if entry.crops else None
-            frame_id = self._recorder.add(entry, None if watch.is_late else (watch.tracker.state, looks))
+            looks = Looks(self._recorder.model, tracker.last_looks, watch.namer.evidence, tracker.background)
+            progress = (tracker.state, looks if entry.crops or tracker.background != background else None)
+            frame_id = self._recorder.add(entry, None if watch.is_late else progress)
         self._watch = watch
         if entry.tracked is None:
             return Record.of(frame), frame_id
@@ -144,7 +146,9 @@ class Stages:
             night = self._recorder.night_of(frame)
             state, looks = self._recorder.load(night)
             namer = VisitNamer(self._classifier, looks.evidence, self._recorder.crops)
-            self._watch = _Watch(_night(frame), Tracker(state, looks.last), namer, self._recorder.last_seconds(night))
+            self._watch = _Watch(
+                _night(frame), Tracker(state, looks.last, looks.background), namer, self._recorder.last_seconds(night)
+            )
         else:
             self._watch = _Watch(_night(frame), Tracker(), VisitNamer(self._classifier, {}))
         return self._watch

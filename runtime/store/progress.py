@@ -23,6 +23,7 @@ class Looks:
     """The one whose evidence this is."""
     last: dict[int, Look] = field(default_factory=dict)
     evidence: dict[int, Evidence] = field(default_factory=dict)
+    background: bytes = b""
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class Recorder:
         if night.date and state.seconds is None and self.last_seconds(night) is not None:
             self.relink(night)  # Format 1 kept the progress of its last night alone.
             state, looks = night.load(self._db)
-        return state, looks if looks.model == self.model else Looks(self.model)
+        return state, looks if looks.model == self.model else Looks(self.model, background=looks.background)
 
     def relink(self, night: Night) -> None:
         relink(self._db, night, self._classifier, self.model)

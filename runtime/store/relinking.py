@@ -38,7 +38,7 @@ def relink(db: sqlite3.Connection, night: Night, classifier: Classifier, model: 
         tracks = {numbers[group]: track for group, track in state.tracks.items() if group in numbers}
         _, looks = night.load(db)
         last = {visit: look for visit, look in looks.last.items() if visit in tracks}
-        night.save(db, replace(state, tracks=tracks), Looks(model, last))
+        night.save(db, replace(state, tracks=tracks), Looks(model, last, background=looks.background))
         night.mark_linked(db)
 
 

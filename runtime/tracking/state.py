@@ -10,6 +10,7 @@ from pstn.runtime.detection.base import Box
 from pstn.runtime.sources import health
 from pstn.runtime.sources.timestamps import UNTIMED_INTERVAL
 from pstn.runtime.tracking.appearance import Appearance
+from pstn.runtime.tracking.background import Doubted
 from pstn.runtime.tracking.linking import Linked, Sheet, Track, link
 
 _SAME_SHAPE = 0.02
@@ -43,6 +44,7 @@ class TrackerState:
     intervals: tuple[float, ...] = ()
     camera_lost: bool = False
     tracks: dict[int, Track] = field(default_factory=dict)
+    doubted: Doubted = ()
 
     def time_of(self, facts: FrameFacts) -> float:
         if facts.seconds is not None:

@@ -20,6 +20,7 @@ from pstn.runtime.tracking.appearance import (
     is_unchanged_within,
     picture_of,
 )
+from pstn.runtime.tracking.background import background_of, doubted_among
 from pstn.runtime.tracking.boxes import overlaps
 from pstn.runtime.tracking.linking import Linked, Sheet, has_ended, is_found_as_it_was
 from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance
@@ -51,17 +52,19 @@ class Tracked:
     health: tuple[str, ...]
     detections: list[Detection]
     visits: list[int | None]
-    """For each detection. None where a frame of an odd shape shows something unforeseen."""
+    """For each detection. None where it continues no visit, and may start none."""
     looks: dict[int, Look]
     """By visit, for those that are new, changed, or better seen than before."""
 
 
 @dataclass
 class Tracker:
-    """Restored from its two fields, it goes on as if it had never stopped."""
+    """Restored from its fields, it goes on as if it had never stopped."""
 
     state: TrackerState = field(default_factory=TrackerState)
     last_looks: dict[int, Look] = field(default_factory=dict)
+    background: bytes = b""
+    """Of the night's first sound frame."""
 
     def lose_camera(self) -> None:
         self.state = replace(self.state, camera_lost=True)
@@ -80,11 +83,16 @@ class Tracker:
             v: track for v, track in self.state.tracks.items() if v in self.last_looks and not has_ended(track, now)
         }
         overlap, _ = overlaps([track.box for track in tracks.values()], [found.box for found in detections])
-        is_novel = overlap.max(0, initial=0) < _RELATED_BOX
+        most_overlap = overlap.max(0, initial=0)
+        apart = [found.box for found, most in zip(detections, most_overlap, strict=True) if not most]
+        doubted = doubted_among(apart, pixels, self.background, self.state.doubted)
         kept = [
             found
-            for found, novel in zip(detections, is_novel, strict=True)
-            if not (novel and any(_is_part_of(self.last_looks[visit], found.box, pixels) for visit in tracks))
+            for found, most in zip(detections, most_overlap, strict=True)
+            if found.box not in dict(doubted)
+            and not (
+                most < _RELATED_BOX and any(_is_part_of(self.last_looks[visit], found.box, pixels) for visit in tracks)
+            )
         ]
         boxes = [found.box for found in kept]
         appearances = appearances_in(pixels, boxes)
@@ -98,7 +106,10 @@ class Tracker:
             if not found and _is_unchanged(self.last_looks[visit], pixels)
         ]
         facts = replace(facts, boxes=boxes, appearances=appearances, unchanged=[tracks[v].box for v in unchanged])
-        self.state, linked, flags = advance(self.state, facts, next_visit)
+        state, linked, flags = advance(self.state, facts, next_visit)
+        self.state = replace(state, doubted=doubted)
+        if not self.background and health.BLINDING.isdisjoint(flags):
+            self.background = background_of(pixels, [found.box for found in detections])
         looks = self._new_looks(facts, linked, set(unchanged))
         self.last_looks = {v: look for v, look in (self.last_looks | looks).items() if v in linked.tracks}
         return Tracked(facts, flags, kept, linked.visits, looks)

@@ -1,5 +1,6 @@
 """Linking boxes into visits, and counting drawn and real nights through the whole pipeline."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -8,15 +9,15 @@ from pstn.runtime import Pipeline
 from pstn.runtime.classification.evidence import Evidence
 from pstn.runtime.classification.naming import Reading
 from pstn.runtime.detection.base import Box
+from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.io.images import read_image
 from pstn.runtime.tracking.appearance import Appearance, has_changed, picture_of
 from pstn.runtime.tracking.linking import Sheet, link
 from tests.helpers import REAL_DATA, needs_real_data
-from tests.runtime.cards import THREE, ZONE, at
+from tests.runtime.cards import THREE, ZONE, at, name_at, save
 from tests.runtime.scenes import scene
 
 BROWN, GREEN = (0.6, 0.4, 0.25), (0.25, 0.7, 0.5)
-FAINTNESS = (0.05, 0.3)
 
 
 def moth(x, y=0.5, colour=BROWN, width=0.05):
@@ -104,21 +105,31 @@ def test_a_long_run_of_blown_out_frames_ends_the_visits(visits_in, blown_out, vi
 
 
 def noisy(frame, count, seed):
-    random = np.random.default_rng(seed)
+    """Copies with noise of σ = 2."""
+    cv2.setRNGSeed(seed)
+    noise = np.empty(frame.shape, np.int16)
     for _ in range(count):
-        yield (frame + 2 * random.standard_normal(frame.shape, np.float32)).round().clip(0, 255).astype(np.uint8)
+        yield cv2.add(frame, cv2.randn(noise, (0, 0, 0), (2, 2, 2)), dtype=cv2.CV_8U)
 
 
-def test_insects_at_the_edge_of_the_detectors_threshold_do_not_flicker_into_new_visits(visits_in):
-    """Moths of every faintness, of which the detector sees some only now and then."""
-    bare, frame = scene().astype(np.float32), scene().astype(np.float32)
-    for index, strength in enumerate(np.linspace(*FAINTNESS, 20)):
-        frame += strength * (scene(("banded_brown", 70 + 125 * (index % 5), 65 + 115 * (index // 5), 0)) - bare)
-    found = visits_in(noisy(frame, 40, seed=0), 60)
-    sightings = ["".join(" x"[visit in visits] for visits in found).strip() for visit in set.union(*found)]
-    assert any("  " in sighting for sighting in sightings), "no moth went unseen for long enough to test this"
-    assert len(sightings) <= 20
-    assert len(sightings) == max(map(len, found))
+@pytest.mark.parametrize(
+    ("sightings", "visits"),
+    [("x...x..xx....x", 3), ("..x...xx....x.", 2), (".xxxxxxxxxxxxx", 3)],
+    ids=["seen at first", "passed over at first", "missed only at first"],
+)
+@pytest.mark.parametrize("in_instalments", [False, True])
+def test_a_detection_at_the_edge_of_a_threshold_does_not_flicker_into_visits(
+    recording, card, monkeypatch, sightings, visits, in_instalments
+):
+    """The picture stays, and the detector is made to give one of three boxes only now and then."""
+    detect, turns = SheetDetector.detect, iter(sightings)
+    monkeypatch.setattr(SheetDetector, "detect", lambda self, frame: detect(self, frame)[next(turns) == "." :])
+    for step, frame in enumerate(noisy(scene(*THREE), len(sightings), seed=0)):
+        save(card / name_at(60 * step), frame)
+        if in_instalments and step % 3 == 0:
+            recording.run(card)
+    recording.run(card)
+    assert len(recording.visits) == visits
 
 
 @needs_real_data

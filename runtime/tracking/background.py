@@ -1,0 +1,53 @@
+"""Knowing a stain that the detector reports now and then: it was on the sheet all along, and passed over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.detection.base import WHOLE_FRAME, Box
+from pstn.runtime.tracking.appearance import is_still_there, is_unchanged_within, picture_of
+from pstn.runtime.tracking.boxes import overlaps
+
+_WIDTH = 480
+_CONVINCING_STREAK = 5
+
+Doubted = tuple[tuple[Box, int], ...]
+"""Boxes on the background, each with the number of frames in a row that have given it."""
+
+
+def background_of(frame: Pixels, insects: Sequence[Box]) -> bytes:
+    """A small JPEG of a frame, H×W×3, with its insects blacked out."""
+    small = _reduced(frame)
+    height, width = small.shape[:2]
+    for x, y, across, down in insects:
+        small[round(y * height) : round((y + down) * height), round(x * width) : round((x + across) * width)] = 0
+    return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
+
+
+def doubted_among(arrivals: Sequence[Box], frame: Pixels, background: bytes, before: Doubted) -> Doubted:
+    """Find the boxes where nothing has arrived. One that is given frame after frame is an insect after all."""
+    if not (arrivals and background):
+        return ()
+    then, now = (
+        np.asarray(cv2.imdecode(np.frombuffer(background, np.uint8), cv2.IMREAD_COLOR), np.uint8),
+        _reduced(frame),
+    )
+    streaks = (overlaps(arrivals, [box for box, _ in before])[0] > 0) * np.array([streak for _, streak in before], int)
+    return tuple(
+        (box, streak)
+        for box, streak in zip(arrivals, (streaks.max(1, initial=0) + 1).tolist(), strict=True)
+        if streak < _CONVINCING_STREAK and _is_same(picture_of(then, box), picture_of(now, box))
+    )
+
+
+def _is_same(then: bytes, now: bytes) -> bool:
+    return is_still_there(then, now) and is_unchanged_within(then, now, WHOLE_FRAME)
+
+
+def _reduced(frame: Pixels) -> Pixels:
+    size = (_WIDTH, min(max(1, round(_WIDTH * frame.shape[0] / frame.shape[1])), 4 * _WIDTH))
+    return np.array(cv2.resize(frame, size, interpolation=cv2.INTER_AREA), np.uint8)
