@@ -22,14 +22,14 @@ BLIND_SECONDS = 300.0
 _REACH, _PACE, _LONGEST_REACH = 1.5, 1.0, 7.0
 # Differences in appearance count as 1 at these: a logarithm of the ratio of sizes, a shade and a hue.
 # At real traps the lamp changes an insect's shade from frame to frame, and its hue far less.
-_SIZE_STEP, _SHADE_STEP, _HUE_STEP = 0.3, 0.15, 0.08
+_SIZE_STEP, _SHADE_STEP, _HUE_STEP = 0.3, 0.15, 0.07
 # The further an insect has moved, the more alike it must look: in place, within a short walk, and at the longest reach.
-_UNLIKE_IN_PLACE, _UNLIKE_NEAR, _UNLIKE_FAR = 3.0, 1.0, 0.25
+_UNLIKE_IN_PLACE, _UNLIKE_NEAR, _UNLIKE_FAR = 2.0, 1.0, 0.25
 _SHORT_WALK = 2.0
 _LEAST_OVERLAP, _SAME_BOX = 0.3, 0.85
 _COST_OF_DISTANCE, _COST_OF_LEAVING = 0.1, 0.3
 # A box holds a second insect if it is larger than the first by this share of the second's area.
-_LEAST_SURPLUS = 0.25
+_LEAST_SURPLUS = 0.2
 _HIDING_REACH = 2.0
 _GROWTH = 1.12
 _PART_COVER = 0.7
@@ -192,7 +192,10 @@ class _Pairs:
 
         alone = [track.before or (track.size, track.colour) for track in tracks]
         old_size = np.reshape([size for size, _ in alone], (-1, 1))
-        self.unlike = np.minimum(unlike([(track.size, track.colour) for track in tracks]), unlike(alone))
+        as_last, as_alone = unlike([(track.size, track.colour) for track in tracks]), unlike(alone)
+        # Of a box that grew and has shrunk again, what is left may be the neighbour.
+        has_shrunk = _GROWTH * sizes < np.reshape([track.size for track in tracks], (-1, 1))
+        self.unlike = np.where(has_shrunk, as_alone, np.minimum(as_last, as_alone))
         self.area, self.new_area = old_size[:, 0] ** 2, sizes[0] ** 2
         self.has_grown = sizes > _GROWTH * old_size
 

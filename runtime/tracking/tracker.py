@@ -26,6 +26,8 @@ from pstn.runtime.tracking.linking import Linked, Sheet, has_ended, is_found_as_
 from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance
 
 _RELATED_BOX, _WITHIN_CROP = 0.3, 0.4
+_LEAST_NEIGHBOUR = 0.08
+"""Of the area of the box that it shared."""
 _EDGE, _CROWDED = 0.002, 0.15
 # What a view is worth, beside a whole one of the insect alone in a sound frame.
 _WHEN_CUT, _WHEN_SHARED, _WHEN_CROWDED, _WHEN_FAULTY = 0.2, 0.2, 0.5, 0.01
@@ -153,7 +155,8 @@ def _is_part_of(look: Look, box: Box, pixels: Pixels) -> bool:
     """Whether the detector has cut this box off a known insect: it lies in that one's crop, where nothing changed."""
     crop = crop_box(look.box, pixels.shape[0] / pixels.shape[1])
     is_near = abs(box.x - crop.x) < box.width + crop.width and abs(box.y - crop.y) < box.height + crop.height
-    if look.is_joined or not is_near or overlaps([box], [crop])[1][0, 0] < _WITHIN_CROP:
+    may_be_neighbour = look.is_joined and box.width * box.height > _LEAST_NEIGHBOUR * look.box.width * look.box.height
+    if may_be_neighbour or not is_near or overlaps([box], [crop])[1][0, 0] < _WITHIN_CROP:
         return False
     part = Box(
         (box.x - crop.x) / crop.width, (box.y - crop.y) / crop.height, box.width / crop.width, box.height / crop.height
