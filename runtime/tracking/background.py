@@ -28,8 +28,11 @@ def background_of(frame: Pixels, insects: Sequence[Box]) -> bytes:
     return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
 
 
-def doubted_among(arrivals: Sequence[Box], frame: Pixels, background: bytes, before: Doubted) -> Doubted:
-    """Find the boxes where nothing has arrived. One that is given frame after frame is an insect after all."""
+def doubted_among(arrivals: Sequence[Box], frame: Pixels, background: bytes, before: Doubted, frames: int) -> Doubted:
+    """Find the boxes where nothing has arrived. `frames` is how many the night has had, with this one.
+
+    One that is given frame after frame, or in most frames so far, is an insect after all.
+    """
     if not (arrivals and background):
         return ()
     then, now = (
@@ -40,7 +43,9 @@ def doubted_among(arrivals: Sequence[Box], frame: Pixels, background: bytes, bef
     return tuple(
         (box, streak)
         for box, streak in zip(arrivals, (streaks.max(1, initial=0) + 1).tolist(), strict=True)
-        if streak < _CONVINCING_STREAK and _is_same(picture_of(then, box), picture_of(now, box))
+        if streak < _CONVINCING_STREAK
+        and 2 * streak <= frames
+        and _is_same(picture_of(then, box), picture_of(now, box))
     )
 
 

@@ -87,7 +87,9 @@ class Tracker:
         overlap, _ = overlaps([track.box for track in tracks.values()], [found.box for found in detections])
         most_overlap = overlap.max(0, initial=0)
         apart = [found.box for found, most in zip(detections, most_overlap, strict=True) if not most]
-        doubted = doubted_among(apart, pixels, self.background, self.state.doubted)
+        doubted = doubted_among(
+            apart, pixels, self.background, self.state.doubted, frames=len(self.state.intervals) + 2
+        )
         kept = [
             found
             for found, most in zip(detections, most_overlap, strict=True)

@@ -114,8 +114,8 @@ def noisy(frame, count, seed):
 
 @pytest.mark.parametrize(
     ("sightings", "visits"),
-    [("x...x..xx....x", 3), ("..x...xx....x.", 2), (".xxxxxxxxxxxxx", 3)],
-    ids=["seen at first", "passed over at first", "missed only at first"],
+    [("x...x..xx....x", 3), ("..x...xx....x.", 2), (".xx", 3), (".......xxxxx", 3)],
+    ids=["seen at first", "passed over at first", "missed only at first", "found in the end"],
 )
 @pytest.mark.parametrize("in_instalments", [False, True])
 def test_a_detection_at_the_edge_of_a_threshold_does_not_flicker_into_visits(
