@@ -23,7 +23,8 @@ def test_the_workflow_runs(photos, tmp_path, monkeypatch, capsys):
     assert all(f"\n{target}:" in (ROOT / "Makefile").read_text() for _, target in setup)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "moths").symlink_to(photos)
-    Night(seed=0, arrivals_per_frame=1).save(tmp_path / "card", 4, datetime(2025, 7, 1, 22), 10)
+    night = Night(seed=0, arrivals_per_frame=1)
+    night.save(tmp_path / "card", 4, datetime(2025, 7, 1, 22), 10)
     smaller = {"base": "fast", **SMALL_CONVNET, "localizer_steps": 100}
     workflow[0] += ["--recipe", write_recipe(tmp_path / "small.toml", smaller)]
     for words in workflow:
@@ -37,9 +38,11 @@ def test_the_workflow_runs(photos, tmp_path, monkeypatch, capsys):
     assert camera == ["pstn-infer", "--camera", "/dev/video0"]  # test_camera.py runs it.
 
     Image.open(photos / "narrow_red" / "0.png").save("moth.jpg", quality=98)
-    [program] = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    exec(program, {})
+    one_photo, a_card = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    exec(one_photo, {})
     assert capsys.readouterr().out.startswith("narrow_red ")
+    exec(a_card, {})
+    assert capsys.readouterr().out.splitlines()[4:] == [f"{len(night.arrived)} visits"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
