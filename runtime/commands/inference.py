@@ -17,7 +17,7 @@ from pstn.runtime.io.batching import batched, one_ahead
 from pstn.runtime.io.files import discard_output
 from pstn.runtime.io.images import fit_square
 from pstn.runtime.output.drawing import save_drawn
-from pstn.runtime.output.lines import LossyPrinter, print_at_once
+from pstn.runtime.output.lines import never_blocking, print_at_once
 from pstn.runtime.output.records import FORMATS, NamedDetection, Record
 from pstn.runtime.pipeline import Pipeline
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
@@ -121,8 +121,7 @@ def _frames(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[
     resources.enter_context(closing(records))
     if job.camera is None or job.db is None:
         return records, print_at_once
-    printer = LossyPrinter(lambda lost: setattr(pulse.beat, "lost_lines", lost))
-    return records, resources.enter_context(closing(printer)).print
+    return records, resources.enter_context(never_blocking(lambda lost: setattr(pulse.beat, "lost_lines", lost)))
 
 
 def _crops(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[[str], None]]:

@@ -92,6 +92,14 @@ def test_recording_goes_on_when_the_reader_of_stdout(recording, leaves):
     assert doctor(recording.db)["heartbeat"]["lost_lines"] == int(lost)
 
 
+def test_recording_goes_on_when_the_log_shares_the_stalled_pipe(recording):
+    with LoopbackCamera(scene()[:48, :64]) as camera, watching(recording, camera, stderr=subprocess.STDOUT) as run:
+        fcntl.fcntl(run.stdout, fcntl.F_SETPIPE_SZ, 4096)
+        assert eventually(lambda: (doctor(recording.db)["heartbeat"] or {}).get("lost_lines", 0) > 20, 120)
+        run.send_signal(signal.SIGTERM)
+        assert run.wait(60) == 0
+
+
 def test_a_clock_that_steps_back_is_flagged_and_adds_no_visit(recording, equivariant_bundle, caplog):
     flags = []
     for run in ([0, 10, -3600, -3590], [-7200]):
