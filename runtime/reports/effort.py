@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from datetime import date, datetime, time, timedelta, timezone
 from itertools import groupby, pairwise
 from operator import attrgetter
 from pathlib import PurePath
+from statistics import median, median_high, median_low
 from zoneinfo import ZoneInfo
 
 from pstn.runtime.sources import health
@@ -18,7 +18,7 @@ from pstn.runtime.store.survey import StoredFrame, Survey
 
 SOUND, OUTAGE, UNREADABLE, LATE_START, EARLY_END = "sound", "outage", "unreadable", "late_start", "early_end"
 _NOT_WATCHING = (health.DARK, health.BLOWN_OUT, health.BLURRED, health.DAMAGED, health.FROZEN)
-_NEAR_INTERVALS, _NEAR_NIGHTS = 8, 7
+_NEAR_INTERVALS, _BURST_INTERVALS, _NEAR_NIGHTS = 8, 64, 7
 _SPARSEST_TRAP = 600.0
 """The interval that is assumed where two frames are all there is to judge by."""
 _SHORTFALL_SECONDS, _SHORTFALL_SHARE = 600, 0.25
@@ -49,6 +49,7 @@ class Effort:
     stretches: list[Stretch] = field(default_factory=list)
     """One after another, without overlap."""
     unreadable: list[Stretch] = field(default_factory=list)
+    """The files that have no time of their own, or are unreadable only in part."""
     frames: int = 0
     """Those that could be read."""
     flagged: Counter[str] = field(default_factory=Counter)
@@ -79,7 +80,7 @@ class Effort:
     def add(self, state: str, start: datetime | None, end: datetime | None, place: int | None = None) -> Stretch:
         stretch = Stretch(state, start, end)
         self.stretches.insert(len(self.stretches) if place is None else place, stretch)
-        if state in (GAP, OUTAGE, LATE_START, EARLY_END):
+        if state in (GAP, OUTAGE, UNREADABLE, LATE_START, EARLY_END):
             self.flagged[state] += 1
         return stretch
 
@@ -100,35 +101,52 @@ def _nights(trap: str, frames: Iterable[StoredFrame]) -> list[Effort]:
     nights, sparse = [], []
     for night, of_night in groupby(frames, attrgetter("night")):
         own = list(of_night)
-        if sum(not frame.error for frame in own) > 2:
-            nights.append(_effort(Effort(trap, night), own, _SPARSEST_TRAP))
+        if any(frame.kind == "camera" and health.CLOCK in frame.health for frame in own):
+            own.sort(key=attrgetter("id"))  # Its clock went through some time twice.
+        if sum(not frame.error for frame in own) > _NEAR_INTERVALS:
+            nights.append(_effort(Effort(trap, night), own, None))
         else:  # It has too few frames to show what is usual, so the other nights say.
             sparse.append((night, own))
-    usual = statistics.median([effort.interval for effort in nights if effort.interval] or [_SPARSEST_TRAP])
-    nights += [_effort(Effort(trap, night), own, usual) for night, own in sparse]
+    intervals = [effort.interval for effort in nights if effort.interval]
+    nights += [_effort(Effort(trap, night), own, median(intervals) if intervals else None) for night, own in sparse]
     return sorted(nights, key=lambda effort: effort.night or date.min)
 
 
-def _effort(effort: Effort, frames: list[StoredFrame], usual: float) -> Effort:
-    times = [frame.time for frame in frames if frame.time and not frame.error]
+def _takes_a_turn(frame: StoredFrame) -> bool:
+    """Whether the time from it to the next frame is its own. An unreadable file's is, if it has a time."""
+    return not frame.error or (frame.kind != "camera" and frame.time is not None and frame.position == 0)
+
+
+def _effort(effort: Effort, frames: list[StoredFrame], usual: float | None) -> Effort:
+    """`usual` is the trap's interval, where this night is not to be judged by its own."""
+    read = [frame.time for frame in frames if frame.time and not frame.error]
+    effort.first, effort.last = (min(read), max(read)) if read else (None, None)
+    times = [frame.time for frame in frames if frame.time and _takes_a_turn(frame)]
     intervals = [(after - before).total_seconds() for before, after in pairwise(times)]
-    effort.first, effort.last = (times[0], times[-1]) if times else (None, None)
-    effort.interval = statistics.median(intervals) if len(intervals) > 1 else usual
+    effort.interval = usual or (median(intervals) if len(intervals) > 1 else _SPARSEST_TRAP)
     current: Stretch | None = None
+    turn = 0
     for frame in frames:
-        if frame.error and frame.kind != "camera":
-            note = f"{PurePath(frame.source).name}: {frame.error}"
-            effort.unreadable.append(Stretch(UNREADABLE, frame.time, frame.time, note=note))
-            effort.flagged[UNREADABLE] += 1
-            continue
-        if frame.error:
+        note = f"{PurePath(frame.source).name}: {frame.error}"
+        if frame.error and frame.kind == "camera":
             if not (current and current.state == OUTAGE):  # It began after the last frame, and was noticed later.
                 current = effort.add(OUTAGE, current.end if current else frame.time, frame.time)
             continue
+        if not _takes_a_turn(frame):
+            effort.unreadable.append(Stretch(UNREADABLE, frame.time, frame.time, note=note))
+            effort.flagged[UNREADABLE] += 1
+            continue
+        if current and frame.time and current.end and frame.time < current.end:
+            current = None
         if current and frame.time:
-            if current.state != OUTAGE and _is_gap(intervals, effort.frames - 1, usual):
+            if current.state != OUTAGE and _is_gap(intervals, turn - 1, usual):
                 current = effort.add(GAP, current.end, None)
             current.end = frame.time
+        turn += 1
+        if frame.error:
+            current = effort.add(UNREADABLE, frame.time, frame.time)
+            current.note = note
+            continue
         state = next((flag for flag in frame.health if flag in _NOT_WATCHING), SOUND)
         if current is None or current.state != state:
             current = effort.add(state, frame.time, frame.time)
@@ -139,12 +157,18 @@ def _effort(effort: Effort, frames: list[StoredFrame], usual: float) -> Effort:
     return effort
 
 
-def _is_gap(intervals: list[float], index: int, usual: float) -> bool:
+def _is_gap(intervals: list[float], index: int, usual: float | None) -> bool:
     """Judge by the intervals on both sides, so that a gap after a night's first frame shows too."""
-    if not health.is_gap(intervals[index], [0]):
+
+    def around(reach: int) -> list[float]:
+        return intervals[max(0, index - reach) : index] + intervals[index + 1 : index + 1 + reach]
+
+    if not health.is_gap(pause := intervals[index], [0]):
         return False
-    near = intervals[max(0, index - _NEAR_INTERVALS) : index] + intervals[index + 1 : index + 1 + _NEAR_INTERVALS]
-    return health.is_gap(intervals[index], near or [usual])
+    if usual:
+        return health.is_gap(pause, [usual])
+    is_schedule = health.recurs(pause, around(_BURST_INTERVALS))
+    return not is_schedule and health.is_gap(pause, around(_NEAR_INTERVALS) or [_SPARSEST_TRAP])
 
 
 def _noon(night: date, zone: ZoneInfo, *, closing: bool = False) -> datetime:
@@ -182,8 +206,8 @@ def _mark_short_nights(nights: list[Effort], zone: ZoneInfo) -> None:
         spans.append((start, end, (start - noon).total_seconds(), (end - noon).total_seconds()))
     for index, (effort, (start, end, opens, closes)) in enumerate(zip(nights, spans, strict=True)):
         near = spans[max(0, index - _NEAR_NIGHTS) : index + 1 + _NEAR_NIGHTS]
-        usually_opens = statistics.median_low(span[2] for span in near)
-        usually_closes = statistics.median_high(span[3] for span in near)
+        usually_opens = median_low(span[2] for span in near)
+        usually_closes = median_high(span[3] for span in near)
         allowed = max(_SHORTFALL_SECONDS, _SHORTFALL_SHARE * (usually_closes - usually_opens), effort.interval or 0)
         if opens - usually_opens > allowed:
             effort.add(LATE_START, start - timedelta(seconds=opens - usually_opens), start, place=0)

@@ -69,7 +69,13 @@ def is_unset_clock(time: datetime) -> bool:
 def is_gap(interval: float, recent: Sequence[float]) -> bool:
     """Whether the time since the last frame is far beyond what this trap usually takes."""
     usual = statistics.quantiles(recent, n=4)[2] if len(recent) > 1 else max(recent, default=interval)
-    return interval > min(max(_SHORTEST_GAP_SECONDS, _GAP_IN_INTERVALS * usual), LONGEST_GAP_SECONDS)
+    longest = min(max(_SHORTEST_GAP_SECONDS, _GAP_IN_INTERVALS * usual), LONGEST_GAP_SECONDS)
+    return interval > longest and not recurs(interval, recent)
+
+
+def recurs(pause: float, others: Sequence[float]) -> bool:
+    """Whether a pause is a part of the schedule, as between bursts of frames."""
+    return pause <= LONGEST_GAP_SECONDS and sum(abs(other - pause) < 0.05 * pause for other in others) > 1
 
 
 def _sampled(frame: Pixels) -> Pixels:

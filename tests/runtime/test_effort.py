@@ -70,7 +70,29 @@ def test_unreadable_files_belong_to_their_night(recording, card):
     (card / "IMG_115.JPG").write_bytes(b"garbled")
     (card / name_at(DAY + 30)).write_bytes(b"")
     recording.run(card, status=1)
-    assert nights(recording.db) == {1: (120, []), 2: (120, [("unreadable", 0)] * 2)}
+    assert nights(recording.db) == {1: (120, []), 2: (90, [("unreadable", 0), ("unreadable", 30)])}
+
+
+def test_hours_of_unreadable_files_are_not_watched(recording, card):
+    save_resting(card, [0, 600, 3600], [RED])
+    for seconds in (1200, 1800, 2400):
+        (card / name_at(seconds)).write_bytes(b"")
+    (card / name_at(3000)).symlink_to("nowhere")
+    recording.run(card, status=1)
+    assert nights(recording.db) == {1: (1200, [("unreadable", 600)] * 4)}
+
+
+def test_pauses_between_bursts_are_no_gaps(watch):
+    assert watch(900 * burst + 2 * step for burst in range(5) for step in range(8)) == {1: (3614, [])}
+
+
+def test_a_few_scattered_frames_do_not_make_a_watched_night(watch):
+    found = watch([*range(0, 601, 10), DAY, DAY + 1800, DAY + 3600])
+    assert (found[1][0], found[2][0]) == (600, 0)
+
+
+def test_a_live_clock_that_steps_back_loses_no_effort(watch):
+    assert watch([*range(0, 601, 60), *range(120, 721, 60)])[1][0] == 1200
 
 
 def test_every_report_gives_the_same_effort(recording, card):
