@@ -90,6 +90,8 @@ class Pipeline:
         self, *paths: _Path, exclude: Sequence[str] | str = (), max_frames: int | None = None
     ) -> Generator[Record, None, None]:
         """Read files and folders: one trap after another, each in the order of time. Stored frames are passed over."""
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise PstnError("Give run() each path as an argument of its own, as in run(*paths).")
         with self._working():
             card = self._plan([Path(path) for path in paths], [exclude] if isinstance(exclude, str) else exclude)
             stages = self._stages

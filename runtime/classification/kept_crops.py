@@ -50,6 +50,11 @@ def as_jpeg(crop: Pixels, input_size: int) -> bytes:
     return cv2.imencode(".jpg", cv2.cvtColor(square, cv2.COLOR_RGB2BGR), settings)[1].tobytes()
 
 
+def missing_crop(frame: int, number: int, input_size: int) -> KeptCrop:
+    """A grey square of no worth, for a visit of which no picture is left."""
+    return KeptCrop(frame, number, as_jpeg(np.full((1, 1, 3), 128, np.uint8), input_size), b"", 0.0, None, 0.0, 0.0)
+
+
 def choose_crops(crops: Iterable[KeptCrop], label: str) -> list[KeptCrop]:
     """Choose the best first. Of the good ones, those that agree with the visit's best candidate lead."""
     crops = list(crops)

@@ -13,11 +13,12 @@ from pathlib import Path
 
 from pstn.runtime.io.folders import natural_order
 from pstn.runtime.sources.clocks import Timekeeper, give_times
+from pstn.runtime.sources.conversions import without_conversions
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.listing import list_files
 from pstn.runtime.sources.media import MediaFile, inspect_file
-from pstn.runtime.sources.repeats import mark_repeats
+from pstn.runtime.sources.repeats import mark_blanks, mark_repeats
 from pstn.runtime.sources.strays import SMALLEST_USUAL_FRAME, without_strays
 from pstn.runtime.sources.timestamps import UNTIMED_INTERVAL
 from pstn.runtime.sources.traps import assign_traps
@@ -54,9 +55,11 @@ class Card:
             files.append(inspect_file(found))
             if len(files) % _FILES_PER_LINE == 0:
                 logger.info("Read the times of %d files.", len(files))
+        files = without_conversions(files, history)
         give_times(files, keeper, history)
         files = mark_repeats(without_strays(files, named=set(map(str, paths))), history)
         assign_traps(files, history, trap)
+        mark_blanks(files, history)
         _warn_of_oddities(files)
         return cls(files, failures)
 

@@ -6,23 +6,23 @@ import logging
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import datetime
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, datetime
+from functools import lru_cache, partial
 from zoneinfo import ZoneInfo
 
 from pstn.runtime.io.folders import natural_order
 from pstn.runtime.sources import health
-from pstn.runtime.sources.history import History
+from pstn.runtime.sources.history import History, StoredFile
 from pstn.runtime.sources.media import MediaFile
-from pstn.runtime.sources.timestamps import later, night_of
+from pstn.runtime.sources.resets import flag_wrong_clocks
+from pstn.runtime.sources.scenes import same_scene
+from pstn.runtime.sources.timestamps import around_time, later, night_of
 
 logger = logging.getLogger(__name__)
 
 _AGREEMENT_SECONDS = 60
-_SEASONS_APART = 180 * 86400
 _LONGEST_GUESS_SECONDS = 2 * 3600
-_USUAL_INTERVAL = 10.0
 
 
 class Timekeeper:
@@ -80,14 +80,15 @@ def give_times(files: Sequence[MediaFile], keeper: Timekeeper, history: History)
     folders = defaultdict(list)
     for file in files:
         folders[file.folder].append(file)
+    stored_in = lru_cache(4)(partial(_stored_videos, history))
     for folder in folders.values():
         folder.sort(key=lambda file: natural_order(file.name))
         for file in folder:
             keeper.stamp(file)
         if keeper.video_clock == "auto":
             _settle_video_clock(folder, keeper)
-        _chain_chapters(folder, history)
-    _flag_reset_clocks([file for folder in folders.values() for file in folder])
+        _chain_chapters(folder, stored_in)
+    flag_wrong_clocks([file for folder in folders.values() for file in folder])
     for folder in folders.values():
         _place_untimed(folder)
 
@@ -134,21 +135,39 @@ def _settle_video_clock(folder: list[MediaFile], keeper: Timekeeper) -> None:
         )
 
 
-def _chain_chapters(folder: list[MediaFile], history: History) -> None:
+def _stored_videos(history: History, night: date) -> list[StoredFile]:
+    return [old for old in history.files_of(night) if old.is_video]
+
+
+def _is_chapter_of(file: MediaFile, first: MediaFile) -> bool:
+    """Of two videos with one start. Another camera's has another name beside its time, and shows another scene."""
+    before, after = zip(*(around_time(one.stem) for one in (file, first)), strict=True)
+    if file.name_time:
+        is_counted = before[0] == before[1] and not re.search(r"[^\W\d_]", "".join(after))
+    else:
+        is_counted = _without_digits(file.name) == _without_digits(first.name)
+    return is_counted or same_scene(file, first)
+
+
+def _chain_chapters(folder: list[MediaFile], stored_in: Callable[[date], list[StoredFile]]) -> None:
     """Start each part of a recording where the last ended. Cameras stamp them all with the recording's start."""
-    recordings = defaultdict(list)
+    recordings: dict[float, list[list[MediaFile]]] = defaultdict(list)
     for file in folder:
         if file.video and file.time:
-            recordings[file.time.timestamp(), file.size].append(file)
+            begun = recordings[file.time.timestamp()]
+            if own := next((one for one in begun if one[0].size == file.size and _is_chapter_of(file, one[0])), None):
+                own.append(file)
+            else:
+                begun.append([file])
     here = {file.key for file in folder}
-    for (start, _), chapters in recordings.items():
+    for start, chapters in ((start, one) for start, begun in recordings.items() for one in begun):
         first = chapters[0]
         assert first.time is not None
         end = start
         if first.time_source == "video":  # Earlier chapters may have been read, and taken off the card.
-            for old in history.files_of(night_of(first.time)):
-                is_earlier = old.is_video and old.folder == first.folder and old.name < first.name
-                if is_earlier and old.key.partition("~")[0] not in here and abs((old.start or 0) - end) < 1:
+            for old in stored_in(night_of(first.time)):
+                is_earlier = abs((old.start or 0) - end) < 1 and old.folder == first.folder and old.name < first.name
+                if is_earlier and old.key.partition("~")[0] not in here:
                     end = old.end or end
         seen: dict[tuple[str | None, int], MediaFile] = {}
         for file in chapters:
@@ -167,55 +186,6 @@ def _chain_chapters(folder: list[MediaFile], history: History) -> None:
 
 def _without_digits(name: str) -> str:
     return re.sub(r"\d", "", name)
-
-
-def _flag_reset_clocks(files: list[MediaFile]) -> None:
-    """Flag files from a clock that fell back to its factory date, and place them after the last sound one."""
-    timed = [file for file in files if file.time]
-    by_time = sorted(timed, key=_seconds)
-    eras = [[file] for file in by_time[:1]]
-    for before, file in pairwise(by_time):
-        if _seconds(file) - _seconds(before) > _SEASONS_APART:
-            eras.append([])
-        eras[-1].append(file)
-    previous = {file: before for before, file in pairwise(timed) if _is_next_in_count(before, file)}
-    reset: set[MediaFile] = set()
-    for era in eras:
-        start, prior = era[0].time, previous.get(era[0])
-        assert start is not None
-        fell_back = prior is not None and _seconds(prior) > _seconds(era[-1]) + _SEASONS_APART
-        if health.is_unset_clock(start) or fell_back or (era is not eras[-1] and (start.month, start.day) == (1, 1)):
-            reset.update(era)
-    if not reset:
-        return
-    example = next(file for file in timed if file in reset)
-    stated, interval = f"{example.time:%F %T}", _USUAL_INTERVAL
-    own = {file: _seconds(file) for file in timed}
-    for before, file in pairwise(timed):
-        step = own[file] - own[before]
-        is_same_clock = (before in reset) == (file in reset) and step >= 0
-        interval = step if is_same_clock and 0 < step < _LONGEST_GUESS_SECONDS else interval
-        follows_sound = before not in reset or before.time_source == "sequence"
-        if file in reset and follows_sound and before.time and before.folder == file.folder:
-            pause = step if is_same_clock else interval + (before.video.seconds if before.video else 0)
-            file.time, file.time_source = later(before.time, pause), "sequence"
-    for file in reset:
-        file.faults = (health.CLOCK,)
-    logger.warning(
-        "%s says %s: the camera's clock was reset, or never set. %d files are flagged `clock`. Those that follow a "
-        "sound file are placed right after it, and may have been taken later. Set the clock, and check its battery.",
-        *(example.source, stated, len(reset)),
-    )
-
-
-def _is_next_in_count(before: MediaFile, file: MediaFile) -> bool:
-    first, second = natural_order(before.stem), natural_order(file.stem)
-    steps = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
-    return before.folder == file.folder and len(steps) == 1 and str(steps[0][1]) == _plus_one(steps[0][0])
-
-
-def _plus_one(part: str | int) -> str | None:
-    return str(part + 1) if isinstance(part, int) else None
 
 
 def _place_untimed(folder: list[MediaFile]) -> None:

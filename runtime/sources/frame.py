@@ -26,7 +26,7 @@ class Frame:
     kind: Literal["image", "video", "camera"] = "image"
     frame_rate: float | None = None
     key: str | None = None
-    """Names its file by content, so that it may be moved or renamed. None from a camera, or where no file opened."""
+    """Names its file by content, so that it may be moved or renamed. None from a camera, or if there is no file."""
     faults: tuple[str, ...] = ()
     """The health flags that only the source can know: `damaged`, `resized` and `clock`."""
     jpeg: bytes | None = None

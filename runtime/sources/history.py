@@ -19,6 +19,10 @@ class StoredFile:
     frames: int
     """0 if it was unreadable."""
     is_video: bool
+    is_blank: bool
+    """None of its frames is readable and sound."""
+    fingerprint: int | None
+    """Of a still's pixels."""
 
 
 class History:

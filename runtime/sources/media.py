@@ -31,7 +31,7 @@ class MediaFile:
     folder: str
     """Absolute."""
     key: str | None = None
-    """A digest of its content. None if it does not open."""
+    """A digest of its content. None if there is no such file."""
     size: tuple[int, int] | None = None
     """Width and height. None if its header is unreadable."""
     camera: str = ""
@@ -50,6 +50,13 @@ class MediaFile:
     trap: str | None = None
     """Set early where the database has the file already."""
     stored_frames: int = 0
+    is_blank: bool = False
+    """It is unreadable, or has the bytes of a stored frame that showed nothing. Any camera may write such a file."""
+
+    @property
+    def content(self) -> str:
+        """Its key without the number that tells equal files apart."""
+        return (self.key or "").partition("~")[0]
 
     @property
     def path(self) -> Path:
@@ -120,6 +127,7 @@ def inspect_file(path: Path) -> MediaFile:
             _inspect_image(file, path)
     except OSError as error:
         file.error = f"{error.strerror}; check the path and its permissions"
+        file.key = file.key or ("unopened" if os.path.lexists(path) else None)
     except UnreadableInputError as error:
         file.error = str(error)
     except MemoryError:

@@ -6,12 +6,13 @@ import itertools
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
 
+from pstn.runtime.sources.health import fingerprint
 from pstn.runtime.sources.history import History, StoredFile
 from pstn.runtime.sources.media import MediaFile, sampled_digest
 
@@ -29,25 +30,24 @@ _CLUES: tuple[_Clue, ...] = (
 def mark_repeats(files: Sequence[MediaFile], history: History) -> list[MediaFile]:
     """Drop copies within the card. Give each stored file its trap and stored frames, and every file a key of its own.
 
-    Equal bytes at different times are not copies: a frozen camera writes them.
+    Equal bytes at different times are not copies: a frozen camera writes them. Blank files wait for `mark_blanks`.
     """
-    by_content = defaultdict(list)
-    for file in files:
-        if file.key:
-            by_content[file.key].append(file)
     copies: set[MediaFile] = set()
     retimed: list[MediaFile] = []
     earlier = _Format1(history) if history.has_format_1_keys() else None
-    for content, group in by_content.items():
+    retagged = _Retagged(history)
+    for content, group in _by_content(file for file in files if file.key).items():
         originals = _without_copies(group)
         copies.update(set(group) - set(originals))
         stored = history.files_with_key(content)
         new = [file for file in originals if not (earlier and earlier.recognizes(file))]
-        new = _match(new, stored, retimed)
-        taken = {old.key for old in stored}
-        keys = (key for n in itertools.count() if (key := f"{content}~{n}") not in taken)
-        for file in new:
-            file.key = next(keys)
+        if group[0].size is None or (stored and all(old.is_blank for old in stored)):
+            for file in new:
+                file.is_blank = True
+        else:
+            _give_keys(
+                [file for file in _match(new, stored, retimed) if not retagged.recognizes(file)], content, stored
+            )
     if copies:
         example = min(file.source for file in copies)
         logger.info("Left out %d files that are copies of others, such as %s.", len(copies), example)
@@ -60,6 +60,35 @@ def mark_repeats(files: Sequence[MediaFile], history: History) -> list[MediaFile
     return [file for file in files if file not in copies]
 
 
+def mark_blanks(files: Sequence[MediaFile], history: History) -> None:
+    """Know the blank files again, now that they have traps. One trap's empty file says nothing about another's."""
+    stored_as = defaultdict(set)
+    for file in files:
+        if file.stored_frames:
+            stored_as[file.folder].add(file.trap)
+    for content, group in _by_content(file for file in files if file.is_blank).items():
+        stored, new, by_trap = history.files_with_key(content), [], defaultdict(list)
+        for file in group:
+            by_trap[frozenset({file.trap, *stored_as[file.folder]})].append(file)
+        for traps, own in by_trap.items():
+            new += _match_by_clues(own, [old for old in stored if old.trap in traps], _CLUES[:2], [])[0]
+        _give_keys(new, content, stored)
+
+
+def _by_content(files: Iterable[MediaFile]) -> dict[str, list[MediaFile]]:
+    by_content = defaultdict(list)
+    for file in files:
+        by_content[file.content].append(file)
+    return by_content
+
+
+def _give_keys(new: list[MediaFile], content: str, stored: list[StoredFile]) -> None:
+    taken = {old.key for old in stored}
+    keys = (key for n in itertools.count() if (key := f"{content}~{n}") not in taken)
+    for file in new:
+        file.key = next(keys)
+
+
 def _without_copies(group: list[MediaFile]) -> list[MediaFile]:
     """Of files with one content, keep one for each time. Of a video's copies, keep the longest."""
     if len(group) == 1:
@@ -70,16 +99,20 @@ def _without_copies(group: list[MediaFile]) -> list[MediaFile]:
         if file.size is None:  # Empty files are all alike, and each is a loss.
             kept[file.folder, file.name] = file
         elif file.time:
-            kept.setdefault(_rounded(file.seconds), file)
+            longest = kept.setdefault(_rounded(file.seconds), file)
+            if longest is not file and file.video and longest.video and not file.video.is_part_of(longest.video):
+                kept[file] = file  # Two cameras may both begin with a black frame.
         elif not is_timed and file.folder == group[0].folder:
             kept.setdefault(file.name, file)
     originals = set(kept.values())
     return [file for file in group if file in originals]
 
 
-def _match(files: list[MediaFile], stored: list[StoredFile], retimed: list[MediaFile]) -> list[MediaFile]:
-    """Pair files with stored ones of the same content, by the best clue first. Return those that are new."""
-    for clue in _CLUES if stored else ():
+def _match_by_clues(
+    files: list[MediaFile], stored: list[StoredFile], clues: Sequence[_Clue], retimed: list[MediaFile]
+) -> tuple[list[MediaFile], list[StoredFile]]:
+    """Pair files with stored ones of the same content, by the best clue first. Return what is left of both."""
+    for clue in clues if stored else ():
         waiting = defaultdict(list)
         for old in reversed(stored):
             waiting[clue(old.name, old.start)].append(old)
@@ -90,6 +123,12 @@ def _match(files: list[MediaFile], stored: list[StoredFile], retimed: list[Media
             else:
                 unmatched.append(file)
         files, stored = unmatched, [old for olds in waiting.values() for old in olds]
+    return files, stored
+
+
+def _match(files: list[MediaFile], stored: list[StoredFile], retimed: list[MediaFile]) -> list[MediaFile]:
+    """Pair files with stored ones of the same content. Return those that are new."""
+    files, stored = _match_by_clues(files, stored, _CLUES, retimed)
     # What is left was renamed, unless each has a time of its own and the first is still there.
     gone = [old for old in stored if old.frames and (old.start is None or not Path(old.folder, old.name).exists())]
     read = [old for old in stored if old.frames]
@@ -114,15 +153,48 @@ def _rounded(seconds: float | None) -> int | None:
     return None if seconds is None else round(1000 * seconds)
 
 
-class _Format1:
-    """Format 1 knew a file by its name and content together, and a video only until its header changed."""
+class _ByStart:
+    """Finds the stored files that begin when a file does."""
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._by_start = lru_cache(4)(self._read_night)
+        self._nights = lru_cache(4)(self._read_night)
+
+    def _at_time_of(self, file: MediaFile) -> list[StoredFile]:
+        return self._nights(file.night).get(_rounded(file.seconds), []) if file.night else []
+
+    def _read_night(self, night: date) -> dict[int | None, list[StoredFile]]:
+        by_start = defaultdict(list)
+        for old in self._history.files_of(night):
+            by_start[_rounded(old.start)].append(old)
+        return by_start
+
+
+class _Retagged(_ByStart):
+    """A photo whose EXIF was edited has other bytes, and the same time and pixels."""
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self._of_other_cameras: set[str] = set()
 
     def recognizes(self, file: MediaFile) -> bool:
-        at_its_time = self._by_start(file.night).get(_rounded(file.seconds), []) if file.night else []
+        if file.is_video or file.folder in self._of_other_cameras:
+            return False
+        if not (stored := {old.fingerprint: old for old in self._at_time_of(file) if not old.is_blank}):
+            return False
+        pixels = next(file.frames()).pixels
+        if pixels is not None and (old := stored.get(fingerprint(pixels))):
+            _adopt(file, old, [])
+            return True
+        self._of_other_cameras.add(file.folder)  # So that its photos are not all decoded twice.
+        return False
+
+
+class _Format1(_ByStart):
+    """Format 1 knew a file by its name and content together, and a video only until its header changed."""
+
+    def recognizes(self, file: MediaFile) -> bool:
+        at_its_time = [old for old in self._at_time_of(file) if "~" not in old.key]
         found = [old for old in at_its_time if file.is_video and old.name == file.name and old.folder == file.folder]
         for name in {file.name, *(old.name for old in at_its_time)}:
             with suppress(OSError):
@@ -131,10 +203,3 @@ class _Format1:
         if found:
             _adopt(file, max(found, key=lambda old: old.frames), [])
         return bool(found)
-
-    def _read_night(self, night: date) -> dict[int | None, list[StoredFile]]:
-        by_start = defaultdict(list)
-        for old in self._history.files_of(night):
-            if "~" not in old.key:
-                by_start[_rounded(old.start)].append(old)
-        return by_start

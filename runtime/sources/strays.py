@@ -26,10 +26,10 @@ def without_strays(files: Sequence[MediaFile], named: Collection[str]) -> list[M
     groups = defaultdict(list)
     for file in stills:
         groups[file.folder, file.size].append(file)
-    sizes_in_folder = Counter(folder for folder, _ in groups)
+    in_folder = Counter(file.folder for file in stills)
     reasons: dict[str, list[MediaFile]] = defaultdict(list)
     for (folder, _), group in groups.items():
-        for reason, strays in card.strays(group, fills_folder=sizes_in_folder[folder] == 1):
+        for reason, strays in card.strays(group, fills_folder=len(group) >= _MAJORITY * in_folder[folder]):
             reasons[reason] += [file for file in strays if file.source not in named]
     for reason, strays in reasons.items():
         if strays:
@@ -69,7 +69,7 @@ class _Card:
     def strays(self, group: list[MediaFile], *, fills_folder: bool) -> list[tuple[str, list[MediaFile]]]:
         """Judge the images of one size in one folder. Return those that are no frames, with the reason."""
         first, usual = group[0], self._usual
-        is_series = fills_folder and len({file.seconds for file in group}) == len(group) > 1
+        is_series = fills_folder and len({file.seconds for file in group}) > max(1, _MAJORITY * len(group))
         derived = [file for file in group if self._original(file)]
         if derived and (original := self._original(derived[0])):
             is_smaller, is_named_after = _area(first) < _area(original), derived[0].stem != original.stem

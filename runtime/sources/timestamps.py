@@ -16,7 +16,7 @@ UNTIMED_INTERVAL = 10.0
 """The seconds taken to lie between stills that have no time."""
 # Year first, which is the only order that cannot be misread, with or without separators.
 TIME_IN_NAME = re.compile(
-    r"(?<!\d)(?P<date>(?:19|20)\d\d[-_.]?\d\d[-_.]?\d\d)(?P<between>[-_ T]{0,2}| at )"
+    r"(?<!\d)(?P<date>(?:19|20)\d\d(?P<separator>[-_.]?)\d\d(?P=separator)\d\d)(?P<between>[-_ T]{0,2}| at )"
     r"(?P<clock>\d\d[-_.:h]?\d\d[-_.:m]?\d\d)(?:\.?(?P<fraction>\d{3}|\d{6}))?(?!\d)"
     r"(?:(?P<utc>Z|_?UTC(?![-+]\d))(?![a-z])|(?:_?UTC)?(?P<sign>[-+])(?P<hours>0\d|1[0-4])[-_:]?(?P<minutes>00|30|45)(?!\d))?"
 )
@@ -53,6 +53,13 @@ def time_in_name(stem: str) -> datetime | None:
                 "{}{}-{}-{}T{}:{}:{}.{}{}".format(*digits, match["fraction"] or "000", offset)
             )
     return None
+
+
+def around_time(stem: str) -> tuple[str, str]:
+    """What a name has before its time and after it. Without a time, what it has before its last number."""
+    match = TIME_IN_NAME.search(stem)
+    before, after = (stem[: match.start()], stem[match.end() :]) if match else (stem.rstrip("0123456789"), "")
+    return before.strip("-_ ."), after.strip("-_ .")
 
 
 def time_in_exif(exif: Image.Exif) -> datetime | None:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property, lru_cache
+from itertools import compress
 from pathlib import Path
 
 from pstn.runtime.errors import PstnError
@@ -19,7 +20,7 @@ from pstn.runtime.sources.history import History, StoredFile
 from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.sources.overlap import Span
 from pstn.runtime.sources.scenes import same_scene
-from pstn.runtime.sources.timestamps import TIME_IN_NAME
+from pstn.runtime.sources.timestamps import around_time
 
 logger = logging.getLogger(__name__)
 
@@ -70,10 +71,10 @@ def assign_traps(files: Sequence[MediaFile], history: History, trap: str | None)
         for file in files:
             file.trap = file.trap or trap
         return
-    cameras = _name_cameras(groups, rivals)
-    known = _KnownTraps(history, files)
-    for name, members in cameras.items():
-        known.assign(name, members, is_alone=len(cameras) == 1)
+    cameras = _name_cameras(groups, rivals, history.traps())
+    _KnownTraps(history, files).assign(cameras)
+    if len(cameras) == 1 and len(groups) > 1:
+        logger.info("Its %d folders do not overlap in time, so they are one trap, %s.", len(groups), files[-1].trap)
     if rivals:
         names = sorted({file.trap for file in files if file.trap})
         logger.warning(
@@ -105,18 +106,17 @@ def _by_folder(files: Iterable[MediaFile]) -> Iterable[_Group]:
 
 
 def _by_camera(folder: _Group) -> list[_Group]:
-    """Split a folder that several cameras wrote to, by what the names begin with or by the camera in the EXIF."""
+    """Split a folder that several cameras wrote to, by the names around the time or by the camera in the EXIF."""
     series = defaultdict(list)
     for file in folder.files:
-        prefix = (
-            file.stem[: match.start()] if (match := TIME_IN_NAME.search(file.stem)) else file.stem.rstrip("0123456789")
-        )
-        series[prefix.strip("-_ ."), file.camera].append(file)
-    has_one_prefix = len({prefix for prefix, _ in series}) == 1
+        series[(*around_time(file.stem), file.camera)].append(file)
+    series_of = {
+        marks: files for marks, files in series.items() if len(files) >= _FEWEST_IN_A_SERIES or files[0].is_video
+    }
+    telling = [len(set(column)) > 1 for column in zip(*series_of, strict=True)]
     groups = [
-        _Group((*folder.place, camera if has_one_prefix else prefix), files)
-        for (prefix, camera), files in series.items()
-        if len(files) >= _FEWEST_IN_A_SERIES
+        _Group((*folder.place, next(filter(None, compress(marks, telling)), folder.place[-1])), files)
+        for marks, files in series_of.items()
     ]
     apart = {group for a, b, night in _overlaps(groups) if not a.looks_like(b, night) for group in (a, b)}
     if not apart:
@@ -146,11 +146,17 @@ def _rivals(groups: Sequence[_Group]) -> Iterator[tuple[_Group, _Group]]:
             yield first, second
 
 
-def _name_cameras(groups: list[_Group], rivals: list[tuple[_Group, _Group]]) -> dict[str, list[_Group]]:
-    """Name each group by the folders at which rivals' paths part. A date in a folder's name is no part of it."""
+def _name_cameras(
+    groups: list[_Group], rivals: list[tuple[_Group, _Group]], stored: list[str]
+) -> dict[str, list[_Group]]:
+    """Name each group by the folders at which rivals' paths part, or that have a stored trap's name.
+
+    A date in a folder's name is no part of it.
+    """
     shared = len(os.path.commonprefix([list(group.place) for group in groups]))  # noqa: RUF071 - of lists
     root = groups[0].place[shared - 1]
-    if not rivals:
+    known = {_undated(part) for group in groups for part in group.place[shared:]}.intersection(stored)
+    if not rivals and len(known) < 2:
         return {_undated(root): groups}
     telling: dict[str, str] = {}
     for first, second in rivals:
@@ -159,15 +165,18 @@ def _name_cameras(groups: list[_Group], rivals: list[tuple[_Group, _Group]]) -> 
         is_told_by_date = len(set(map(_undated, parts))) < len(parts)
         for part in parts:
             telling[part] = printable(part) if is_told_by_date else telling.get(part, _undated(part))
-    names = set(telling.values())
+    names = known.union(telling.values())
     cameras = defaultdict(list)
     for group in groups:
         below = [telling.get(part, _undated(part)) for part in group.place[shared:]]
-        cameras["/".join(part for part in below if part in names) or (below or [_undated(root)])[0]].append(group)
-    return _joined(cameras, rivals)
+        own = next((part for part in below if not _DATE.fullmatch(part)), _undated(root))
+        cameras["/".join(part for part in below if part in names) or own].append(group)
+    return _joined(cameras, rivals, stored)
 
 
-def _joined(cameras: dict[str, list[_Group]], rivals: list[tuple[_Group, _Group]]) -> dict[str, list[_Group]]:
+def _joined(
+    cameras: dict[str, list[_Group]], rivals: list[tuple[_Group, _Group]], stored: list[str]
+) -> dict[str, list[_Group]]:
     """Join a camera to the one that it takes over from, with the same scene, as when its folder was full."""
     whole = {name: _Group((), [file for group in groups for file in group.files]) for name, groups in cameras.items()}
     timed = sorted(
@@ -177,7 +186,7 @@ def _joined(cameras: dict[str, list[_Group]], rivals: list[tuple[_Group, _Group]
     for name in timed:
         night = min(whole[name].spans)
         start = whole[name].spans[night].start
-        for earlier, last in last_of.items():
+        for earlier, last in () if name in stored else last_of.items():
             pause = start - last.spans[night].end if max(last.spans) == night else -1
             is_rival = any(
                 {a, b} & set(cameras[earlier]) and {a, b} & set(cameras[name]) for a, b in rivals if pause >= 0
@@ -201,18 +210,32 @@ class _KnownTraps:
     def __init__(self, history: History, files: Sequence[MediaFile]) -> None:
         self._history, self._traps = history, history.traps()
         self._keys = {file.key for file in files}
+        self._blanks = {file.content for file in files if file.is_blank}
         self._files_of = lru_cache(4)(history.files_of)
 
-    def assign(self, name: str, groups: list[_Group], *, is_alone: bool) -> None:
-        stored = Counter(file.trap for group in groups for file in group.files if file.trap)
-        new = _Group(groups[0].place, [file for group in groups for file in group.files if not file.trap])
-        if not new.files:
-            return
-        trap = stored.most_common(1)[0][0] if stored else self._trap_for(name, new, is_alone=is_alone)
-        for group in groups:
-            own = next((file.trap for file in group.files if file.trap), trap)
-            for file in group.files:
-                file.trap = file.trap or own
+    def assign(self, cameras: dict[str, list[_Group]]) -> None:
+        stored = {
+            name: Counter(file.trap for group in groups for file in group.files if file.trap)
+            for name, groups in cameras.items()
+        }
+        shared = {trap for trap, count in Counter(t for own in stored.values() for t in own).items() if count > 1}
+        for name, groups in cameras.items():
+            new = _Group(groups[0].place, [file for group in groups for file in group.files if not file.trap])
+            if not new.files:
+                continue
+            if own := [trap for trap, _ in stored[name].most_common() if trap == name or trap not in shared]:
+                trap = own[0]
+            else:
+                trap = self._trap_for(name, new, is_alone=len(cameras) == 1)
+            for mixed in sorted(shared.intersection(stored[name]) - {trap}):
+                logger.warning(
+                    "Earlier frames of %s stay in the trap %s, with another camera's. A new --db would part them.",
+                    *(trap, mixed),
+                )
+            for group in groups:
+                of_group = next((file.trap for file in group.files if file.trap in own), trap)
+                for file in group.files:
+                    file.trap = file.trap or of_group
 
     def _trap_for(self, name: str, new: _Group, *, is_alone: bool) -> str:
         folders = sorted({file.folder for file in new.files})
@@ -234,7 +257,8 @@ class _KnownTraps:
         if name in self._traps or any(map(self._history.traps_of_folder, folders if is_alone else ())):
             raise PstnError(
                 f"{where} overlaps in time with other stored frames of the trap {candidates[0]}. If they "
-                f"are of that camera, pass --trap {candidates[0]}. If not, pass --trap with another name."
+                f"are further frames of that camera, pass --trap {candidates[0]}, and if of another, another name. "
+                "If they are converted copies of stored frames, leave them out."
             )
         if candidates:
             logger.warning(
@@ -250,7 +274,10 @@ class _KnownTraps:
             old = [
                 file
                 for file in self._files_of(night)
-                if file.trap == trap and file.frames and file.key not in self._keys
+                if file.trap == trap
+                and file.frames
+                and file.key not in self._keys
+                and file.key.partition("~")[0] not in self._blanks
             ]
             if old and not (old[0].folder in folders and _is_still_there(old[0], new)):
                 stored = Span.of((file.start or 0, file.end or 0) for file in old)

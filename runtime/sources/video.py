@@ -23,6 +23,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 _NO_FRAME = "the video has no readable frame; copy it again, or convert it to MP4"
 _LEAST_SHARE = 0.9
+_PACKETS_COMPARED = 100
 _MOST_FAILURES_IN_A_ROW = 300
 
 
@@ -94,6 +95,15 @@ class Video:
             raise UnreadableInputError(
                 f"{lost} of the video's frames are damaged, and the rest are read; copy it again"
             )
+
+    def is_part_of(self, longer: Video) -> bool:
+        """Whether the other begins with the same compressed frames, as a copy does that went on growing."""
+        with _capture(self.path) as own, _capture(longer.path) as other:
+            for capture in (own, other):
+                capture.set(cv2.CAP_PROP_FORMAT, -1)
+            pairs = ((own.read()[1], other.read()[1]) for _ in range(_PACKETS_COMPARED))
+            differing = sum(a is not None and b is not None and a.tobytes() != b.tobytes() for a, b in pairs)
+        return differing <= 1  # Its last may be cut short.
 
     def _count_packets(self) -> int:
         with _capture(self.path) as capture:

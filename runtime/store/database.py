@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -14,14 +15,17 @@ from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import real_path
-from pstn.runtime.store.integrity import check_rows, check_structure, remove_damaged_rows
+from pstn.runtime.store.integrity import check_columns, check_rows, check_structure, remove_damaged_rows
 from pstn.runtime.store.migration import create_tables, migrate
-from pstn.runtime.store.rows import DamagedError
+from pstn.runtime.store.rows import DamagedRowsError
 from pstn.runtime.store.schema import APPLICATION_ID, FORMAT
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 60
+_LOG_BYTES = 16 << 20
+_ROOM_TO_MIGRATE = 4
+"""Times the file's size: the new tables and their copy in the log."""
 
 
 def connect(path: Path, options: str = "mode=rwc", *, patience: float = _PATIENCE_SECONDS) -> sqlite3.Connection:
@@ -55,13 +59,24 @@ def open_for_run(path: Path) -> Iterator[sqlite3.Connection]:
             is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
             version = FORMAT if is_new else _format_of(db, path)
             _switch_to_wal(db, path)
+            db.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+            if version < FORMAT:
+                _announce_migration(path)
             if is_new or version < FORMAT:
                 with transaction(db):
                     (create_tables if is_new else migrate)(db)
                 db.execute("PRAGMA wal_checkpoint")
-            if version < FORMAT:
-                logger.info("Brought %s from format %d to %d. An older pstn cannot open it.", path, version, FORMAT)
         yield db
+
+
+def _announce_migration(path: Path) -> None:
+    needed, free = _ROOM_TO_MIGRATE * path.stat().st_size, shutil.disk_usage(path).free
+    if needed > free:
+        raise PstnError(
+            f"Bringing {path} to format {FORMAT} needs {needed / 1e9:.2f} GB for a while, and {free / 1e9:.2f} are "
+            "free. It is unchanged. Free some space, or start a new --db."
+        )
+    logger.info("Bringing %s to format %d, which an older pstn cannot open. A season takes minutes.", path, FORMAT)
 
 
 def _switch_to_wal(db: sqlite3.Connection, path: Path) -> None:
@@ -119,8 +134,8 @@ def open_for_report(path: Path, *, skip_damaged: bool = False) -> Iterator[tuple
             check_rows(db)
         if lacks_log and was_open:
             warnings.append(
-                f"{path.name} is incomplete: a run had it open, and its -wal file is not beside it, so its last frames "
-                "may be missing. Copy both files, or copy it once the run has stopped."
+                f"{path.name} may be incomplete: a run had it open, and its -wal file is not beside it. Unless "
+                "sqlite3's .backup made it, its last frames are missing. Copy it again, with that or with both files."
             )
         yield db, warnings
 
@@ -141,6 +156,8 @@ def _format_of(db: sqlite3.Connection, path: Path) -> int:
         raise PstnError(f"{path} is not a pstn database. Name another file.")
     version = int(db.execute("PRAGMA user_version").fetchone()[0])
     refuse_newer_format(f"Database {path}", version, FORMAT)
+    if version == FORMAT:
+        check_columns(db)
     return version
 
 
@@ -184,7 +201,7 @@ def explained(path: Path) -> Iterator[None]:
             remedy = "Check that it is a pstn database, in a folder that you may write to."
         else:
             remedy = "Copy it again, with any -wal file beside it, or run its frames into a new --db."
-            if isinstance(error, DamagedError) and "structure" not in cause:
+            if isinstance(error, DamagedRowsError):
                 remedy += " `pstn-report --skip-damaged` reports the rest."
             raise PstnError(f"Database {path} is damaged: {cause}. {remedy}") from None
         raise PstnError(f"Database {path}: {cause}. {remedy}") from None

@@ -13,7 +13,8 @@ from pstn.runtime.store.setup import read_traps
 _FILES = """
 SELECT substr(key, 1, instr(key, '#') - 1) AS file, traps.name, folder, source, kind,
        min(iif(error IS NULL, seconds, NULL)), min(seconds),
-       max(iif(error IS NULL, seconds + coalesce(1 / frame_rate, 0), NULL)), max(iif(error IS NULL, position + 1, 0))
+       max(iif(error IS NULL, seconds + coalesce(1 / frame_rate, 0), NULL)), max(iif(error IS NULL, position + 1, 0)),
+       min(error NOT NULL OR health LIKE '%dark%' OR health LIKE '%blown_out%'), max(fingerprint)
 FROM trap_frames JOIN traps ON traps.id = trap WHERE {condition}
 GROUP BY coalesce(file, trap_frames.id) ORDER BY min(trap_frames.id)
 """
@@ -43,6 +44,8 @@ class StoredHistory(History):
     def _files(self, condition: str, *parameters: str) -> list[StoredFile]:
         found = self._db.execute(_FILES.format(condition=condition), parameters)
         return [
-            StoredFile(key or "", trap, folder, PurePath(source).name, start or stamp, end, frames, kind == "video")
-            for key, trap, folder, source, kind, start, stamp, end, frames in found
+            StoredFile(
+                key or "", trap, folder, PurePath(source).name, start or stamp, end, frames, kind == "video", *more
+            )
+            for key, trap, folder, source, kind, start, stamp, end, frames, *more in found
         ]

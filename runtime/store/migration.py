@@ -24,7 +24,7 @@ from pstn.runtime.sources.timestamps import night_of
 from pstn.runtime.store import rows, setup
 from pstn.runtime.store.integrity import check_structure, left_out
 from pstn.runtime.store.progress import Looks, Night
-from pstn.runtime.store.rows import DamagedError
+from pstn.runtime.store.rows import DamagedError, DamagedRowsError
 from pstn.runtime.store.schema import APPLICATION_ID, FORMAT, SCHEMA
 from pstn.runtime.store.visits import add_visit, replace_crops
 from pstn.runtime.tracking.linking import Track
@@ -33,7 +33,8 @@ from pstn.runtime.tracking.tracker import Look
 
 logger = logging.getLogger(__name__)
 
-_OLD_TABLES = ("setup", "frames", "visits", "detections", "progress")
+_OLD_TABLES = {"setup": 1, "frames": 14, "visits": 7, "detections": 8, "progress": 3}
+"""With their numbers of columns."""
 _Fraction = Annotated[float, Meta(ge=-0.001, le=1.001)]
 _Degrees = Annotated[float, Meta(ge=-360, le=360)]
 
@@ -130,12 +131,24 @@ def migrate(db: sqlite3.Connection, *, skip_damaged: bool = False) -> list[str]:
     db.execute("PRAGMA legacy_alter_table = ON")  # So that people's own views go on reading `frames` and the rest.
     for table in _OLD_TABLES:
         db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+    _set_users_tables_aside(db)
     create_tables(db)
     migration = _Migration(db, skip_damaged=skip_damaged)
     migration.run()
     for table in _OLD_TABLES:
-        db.execute(f"DROP TABLE old_{table}")
+        if db.execute(f"SELECT count(*) FROM pragma_table_info('old_{table}')").fetchone()[0] > _OLD_TABLES[table]:
+            logger.warning("The table %s has columns of your own. It stays, as old_%s.", table, table)
+        else:
+            db.execute(f"DROP TABLE old_{table}")
     return left_out(migration.skipped)
+
+
+def _set_users_tables_aside(db: sqlite3.Connection) -> None:
+    """Rename those whose names format 2 needs."""
+    tables = {name.lower() for [name] in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    for name in sorted(tables.intersection(re.findall(r"CREATE TABLE (\w+)", SCHEMA))):
+        db.execute(f"ALTER TABLE {name} RENAME TO old_{name}")
+        logger.warning("Format %d has a table %s, so yours becomes old_%s.", FORMAT, name, name)
 
 
 class _Migration:
@@ -183,7 +196,7 @@ class _Migration:
             except (msgspec.DecodeError, ValueError) as error:
                 if not self._skip_damaged:
                     name, number = next(iter(values.items()))
-                    raise DamagedError(f"the row of {table} with {name} {number} is unsound ({error})") from None
+                    raise DamagedRowsError(f"the row of {table} with {name} {number} is unsound ({error})") from None
                 self.skipped[table] += 1
 
     def _old_rows(self, table: str, names: tuple[str, ...]) -> Iterator[rows.Row]:

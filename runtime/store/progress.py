@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sqlite3
 from dataclasses import dataclass, field
 
@@ -11,6 +12,8 @@ from pstn.runtime.classification.evidence import Evidence
 from pstn.runtime.store import rows
 from pstn.runtime.tracking.state import TrackerState
 from pstn.runtime.tracking.tracker import Look
+
+logger = logging.getLogger(__name__)
 
 _TRACKS, _LOOKS, _LATE = "tracks", "looks", "late"
 
@@ -33,8 +36,13 @@ class Night:
     """Empty for frames without a time."""
 
     def load(self, db: sqlite3.Connection) -> tuple[TrackerState, Looks]:
+        """It is empty if there is none, or if it is damaged: the night's detections can give it again."""
         found = rows.select(db, "progress", "trap = ? AND night = ?", self.trap, self.date)
-        parts = {row["part"]: row["state"] for row in found}
+        try:
+            parts = {row["part"]: row["state"] for row in found}
+        except rows.DamagedError as error:
+            logger.warning("The database is damaged: %s. Going on without it. Check the disk.", error)
+            parts = {}
         return (
             msgspec.msgpack.decode(parts[_TRACKS], type=TrackerState) if _TRACKS in parts else TrackerState(),
             msgspec.msgpack.decode(parts[_LOOKS], type=Looks) if _LOOKS in parts else Looks(),

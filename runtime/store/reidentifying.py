@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import sqlite3
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.kept_crops import KeptCrop, choose_crops, evidence_from
@@ -61,6 +61,8 @@ def name_from_crops(
     """Identify a visit by these crops, and keep the best of them as its own."""
     evidence, read = evidence_from(crops, classifier)
     name = classifier.name(evidence.reading())
+    if not any(crop.worth for crop in crops):
+        name = replace(name, label=None)
     identify(db, visit, name, model)
     replace_crops(db, visit, choose_crops(read, name.top[0].label))
     return name

@@ -5,25 +5,32 @@ So the visits are those of one run in the order of time, in whatever instalments
 
 from __future__ import annotations
 
+import logging
 import math
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
+from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
-from pstn.runtime.classification.kept_crops import KeptCrop
+from pstn.runtime.classification.kept_crops import KeptCrop, as_jpeg, missing_crop
 from pstn.runtime.detection.base import Box
+from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.sources import health
+from pstn.runtime.sources.media import inspect_file
 from pstn.runtime.store import rows
 from pstn.runtime.store.database import transaction
 from pstn.runtime.store.progress import Looks, Night
 from pstn.runtime.store.reidentifying import name_from_crops
 from pstn.runtime.store.visits import add_visit, read_crops
-from pstn.runtime.tracking.appearance import Appearance
+from pstn.runtime.tracking.appearance import Appearance, picture_of
 from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance
+
+logger = logging.getLogger(__name__)
 
 _Place = tuple[int, int]
 """A detection's frame, and its number there."""
@@ -91,6 +98,16 @@ def _box(detection: rows.Row) -> Box:
     return Box(*(detection[side] for side in Box._fields))
 
 
+def _read_again(frame: rows.Row) -> Pixels | None:
+    """None if it came from a camera, or its file is no longer there."""
+    file = inspect_file(Path(frame["folder"], Path(frame["source"]).name))
+    is_format_1 = "~" not in (key := frame["key"] or "~")
+    if not (is_format_1 or key.startswith(f"{file.key}~")):
+        return None
+    file.stored_frames = frame["position"]
+    return next((found.pixels for found in file.frames()), None)
+
+
 class _Renumbering:
     """Moves detections, crops and people's identifications from the old visits to the new groups."""
 
@@ -109,7 +126,7 @@ class _Renumbering:
         for group, members in self._groups.items():
             olds = sorted(set(filter(None, members.values())))
             is_whole = len(olds) == 1 and len(self._shares[olds[0]]) == 1
-            crops = self._crops(olds, members) if group and not is_whole else []
+            crops = self._crops(olds, members, classifier.input_size) if group and not is_whole else []
             visit: int | None = None
             if group and (is_whole or crops):
                 inherited = [old for old in olds if self._heirs[old] == group]
@@ -130,10 +147,19 @@ class _Renumbering:
         self._db.execute("DELETE FROM crops WHERE visit IN (SELECT id FROM trap_visits WHERE joined_to NOT NULL)")
         return numbers
 
-    def _crops(self, olds: list[int], members: dict[_Place, int | None]) -> list[KeptCrop]:
-        """Those cut from its own detections. A part that has none looked like the visit that it is split from."""
+    def _crops(self, olds: list[int], members: dict[_Place, int | None], input_size: int) -> list[KeptCrop]:
+        """Those cut from its own detections. A part that has none is cut from its file again."""
         crops = [crop for old in olds for crop in read_crops(self._db, old)]
-        return [crop for crop in crops if (crop.frame, crop.number) in members] or crops
+        if (own := [crop for crop in crops if (crop.frame, crop.number) in members]) or not olds:
+            return own
+        place = list(members)[len(members) // 2]
+        [frame] = rows.select(self._db, "trap_frames", "id = ?", place[0])
+        [found] = rows.select(self._db, "trap_detections", "frame = ? AND number = ?", *place)
+        if (pixels := _read_again(frame)) is None:
+            logger.warning("A visit at %s has no picture and no name, since its file is gone.", frame["time"])
+            return [missing_crop(*place, input_size)]
+        jpeg = as_jpeg(cut_crop(pixels, _box(found)), input_size)
+        return [KeptCrop(*place, jpeg, picture_of(pixels, _box(found)), 0.0, None, 1.0, 0.0)]
 
     def _new_visit(self, first: _Place) -> int:
         visit = rows.next_id(self._db, "trap_visits")

@@ -26,18 +26,24 @@ KEYS = {
     "progress": ("trap", "night", "part"),
 }
 """The tables whose rows have checksums, each with its primary key."""
+_RENAMEABLE = ("traps", "name")
+"""People may change it. Its index has a second copy, so damage to it shows all the same."""
 
 
 class DamagedError(sqlite3.DatabaseError):
     """The file opens, and holds something other than what was written."""
 
 
-def checksum(row: Mapping[str, Any]) -> int:
+class DamagedRowsError(DamagedError):
+    """A report can leave the damage out."""
+
+
+def checksum(table: str, row: Mapping[str, Any]) -> int:
     # As floats, since SQLite converts between the two kinds of number.
     values = sorted(
         (name, value + 0.0 if isinstance(value, int | float) else value)
         for name, value in row.items()
-        if value is not None and name != "checksum"
+        if value is not None and name != "checksum" and (table, name) != _RENAMEABLE
     )
     return zlib.crc32(msgspec.msgpack.encode(values))
 
@@ -46,7 +52,7 @@ def insert(db: sqlite3.Connection, table: str, row: Row, *, replace: bool = Fals
     """Columns that are left out are NULL."""
     names, marks = ", ".join(row), "?, " * len(row)
     verb = "REPLACE" if replace else "INSERT"
-    db.execute(f"{verb} INTO {table} ({names}, checksum) VALUES ({marks}?)", [*row.values(), checksum(row)])
+    db.execute(f"{verb} INTO {table} ({names}, checksum) VALUES ({marks}?)", [*row.values(), checksum(table, row)])
 
 
 def append(db: sqlite3.Connection, table: str, row: Row) -> int:
@@ -89,4 +95,4 @@ def _rows(db: sqlite3.Connection, table: str, condition: str, parameters: tuple[
 
 def _is_sound(table: str, row: Row) -> bool:
     is_typed_in = table == "identifications" and row["checksum"] is None and row["person"] is not None
-    return is_typed_in or row["checksum"] == checksum(row)
+    return is_typed_in or row["checksum"] == checksum(table, row)

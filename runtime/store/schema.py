@@ -132,6 +132,12 @@ CROSS JOIN identifications AS i ON i.id = (
 )
 CROSS JOIN crops AS c ON c.visit = v.id AND c.place = 0
 WHERE v.joined_to IS NULL;
+CREATE VIEW setup AS            -- the latest settings
+SELECT json_object(
+    'model', digest, 'model_name', name, 'classes', json(classes), 'species', json(species), 'timezone', timezone,
+    'flags', printf('--region %s,%s,%s,%s --min-size %s --time-from %s',
+                    region_x, region_y, region_width, region_height, min_size, time_from)
+) AS json FROM settings JOIN models ON models.id = model ORDER BY settings.id DESC LIMIT 1;
 CREATE TRIGGER a_correction_is_an_identification INSTEAD OF UPDATE OF label, confidence, top ON visits
 BEGIN
     INSERT INTO identifications (visit, label, confidence, top, person, time)

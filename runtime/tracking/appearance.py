@@ -38,7 +38,7 @@ def appearances_in(frame: Pixels, boxes: Sequence[Box]) -> list[Appearance]:
     """Describe the insect in each box of a frame, H×W×3, without what its neighbours put into the box."""
     touching = overlaps(boxes, boxes)[0] > 0
     return [
-        _appearance(frame, box, [boxes[other] for other in np.flatnonzero(near) if other != index])
+        _appearance(frame, box, [boxes[other] for other in np.flatnonzero(near).tolist() if other != index])
         for index, (box, near) in enumerate(zip(boxes, touching, strict=True))
     ]
 

@@ -84,7 +84,9 @@ def test_an_offset_in_the_name_is_obeyed(recording, card):
     assert recording.run(card)[0]["time"] == "2025-07-09T04:00:00+02:00"
 
 
-@pytest.mark.parametrize("factory_date", [datetime(1970, 1, 1), datetime(2000, 1, 1), datetime(2017, 3, 5, 12)])
+@pytest.mark.parametrize(
+    "factory_date", [datetime(1970, 1, 1), datetime(2000, 1, 1), datetime(2017, 3, 5, 12), datetime(2025, 1, 1)]
+)
 def test_a_clock_that_is_reset_is_flagged_everywhere(recording, card, factory_date):
     for number in range(6):
         taken = at(20 * number) if number < 3 else factory_date.replace(second=20 * (number - 3))
@@ -96,6 +98,14 @@ def test_a_clock_that_is_reset_is_flagged_everywhere(recording, card, factory_da
     package = recording.report("camtrap-dp", "--deployment", ROOT / "examples" / "deployment.toml")
     [deployment] = csv.DictReader((package / "deployments.csv").read_text().splitlines())
     assert deployment["timestampIssues"] == "true"
+
+
+def test_a_clock_that_is_set_back_is_flagged(recording, card):
+    for number, seconds in enumerate([0, 1200, 2400, 3600, 600, 1800]):
+        save(card / f"IMG_{number:04}.JPG", scene(*THREE, seed=number), at(seconds))
+    flagged = [record["source"][-5] for record in recording.run(card) if "clock" in record["health"]]
+    assert flagged == ["4", "5"]
+    assert "clock went back" in recording.log
 
 
 @pytest.mark.parametrize(
@@ -112,11 +122,38 @@ def test_folders_that_overlap_in_time_are_two_traps(recording, card, north, sout
     assert {visit.watched_seconds for visit in recording.visits} == {1800}
 
 
-def test_two_cameras_in_one_folder_are_two_traps(recording, card):
+@pytest.mark.parametrize("pattern", ["{camera}_{time}.jpg", "{time}_{camera}.jpg"])
+def test_two_cameras_in_one_folder_are_two_traps(recording, card, pattern):
     for seconds in range(0, 240, 60):
-        save(card / f"north_{name_at(seconds)}", scene(*THREE, seed=seconds))
-        save(card / f"south_{name_at(seconds + 5)}", scene(*OTHERS, seed=seconds))
+        save(card / pattern.format(camera="cam1", time=name_at(seconds, "")), scene(*THREE, seed=seconds))
+        save(card / pattern.format(camera="cam2", time=name_at(seconds + 5, "")), scene(*OTHERS, seed=seconds))
     recording.run(card)
+    assert recording.visits_by_trap == {"cam1": 3, "cam2": 2}
+
+
+@needs_ffmpeg
+def test_two_cameras_videos_with_one_start_are_not_chapters(recording, card):
+    for camera, moths in {"cam1": THREE, "cam2": OTHERS}.items():
+        encode(card / name_at(0, f"_{camera}.mp4"), [scene(*moths, seed=seed) for seed in range(3)])
+    assert clocks(recording.run(card)) == ["22:00:00", "22:00:01", "22:00:02"] * 2
+    assert recording.visits_by_trap == {"cam1": 3, "cam2": 2}
+
+
+def test_folders_of_dates_above_the_traps_name_no_trap(recording, card):
+    for night in range(2):
+        for trap, moths in {"north": THREE, "south": OTHERS}.items():
+            save_resting(card / f"2025-07-0{night + 1}" / trap, range(night * DAY, night * DAY + 180, 60), moths)
+    recording.run(card)
+    assert recording.visits_by_trap == {"north": 6, "south": 4}
+
+
+def test_a_logo_takes_no_frame_of_a_trap_with_another_size_with_it(recording, card):
+    save_resting(card / "north", range(0, 600, 60))
+    for seconds in range(5, 240, 60):
+        save(card / "south" / name_at(seconds), cv2.resize(scene(*OTHERS, seed=seconds), (800, 600)))
+    save(card / "south" / "logo.png", scene()[:64, :64])
+    recording.run(card)
+    assert "Left out 1 images" in recording.log
     assert recording.visits_by_trap == {"north": 3, "south": 2}
 
 

@@ -1,12 +1,14 @@
 """A database of format 1: it is reported on as it is, and a run brings it to format 2 and continues it."""
 
 import csv
+import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -102,6 +104,31 @@ def test_ten_kills_during_a_migration_lose_nothing(begun):
     assert formats == [(1,)] * 10
     begun.run("card", status=1)
     assert counted(begun.report("csv")) == counted(Path("whole.csv"))
+
+
+def test_a_users_own_columns_and_tables_survive(begun):
+    query(begun.db, "ALTER TABLE visits ADD COLUMN note DEFAULT 'worn'")
+    query(begun.db, "CREATE TABLE traps AS SELECT 'heath' AS site")
+    migrate(begun)
+    assert query(begun.db, "SELECT DISTINCT note, site FROM old_visits, old_traps") == [("worn", "heath")]
+    assert "old_visits" in begun.log
+    assert "old_traps" in begun.log
+
+
+def test_the_setup_keeps_its_answer(begun):
+    [[before]] = query(begun.db, "SELECT * FROM setup")
+    migrate(begun)
+    [[after]] = query(begun.db, "SELECT * FROM setup")
+    before, after = json.loads(before), json.loads(after)
+    assert set(after) == set(before)
+    assert all(after[key] == before[key] for key in ("model", "classes", "species", "timezone"))
+
+
+def test_a_disk_too_full_to_migrate_is_named_and_the_file_stays(begun, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=begun.db.stat().st_size))
+    begun.run("card", status=1)
+    assert "Free some space" in begun.log
+    assert query(begun.db, "PRAGMA user_version") == [(1,)]
 
 
 def test_a_name_that_was_corrected_by_hand_stays_through_reidentifying(begun):

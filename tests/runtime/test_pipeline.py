@@ -71,6 +71,11 @@ def test_a_wrong_frame_is_named(equivariant_bundle, wrong):
         pipeline.process(wrong)
 
 
+def test_a_list_of_paths_is_named(equivariant_bundle, card):
+    with Pipeline(equivariant_bundle) as pipeline, pytest.raises(PstnError, match=r"run\(\*paths\)"):
+        list(pipeline.run([card]))
+
+
 def test_a_classifier_takes_a_species_list(equivariant_bundle, photos):
     with Classifier(equivariant_bundle, species=["Spotted green", "Spotted brown"]) as classifier:
         [name] = classifier.classify([np.asarray(Image.open(photos / "narrow_red" / "0.png"))])

@@ -162,3 +162,35 @@ def test_the_sound_part_of_a_damaged_database_can_be_reported(recording, card):
     assert "the row of trap_frames with id 2 is not as it was written" in recording.log
     assert len(recording.report("csv", "--skip-damaged").read_text().splitlines()) == 4
     assert "Damaged rows are left out (1 of trap_frames)" in recording.log
+
+
+@pytest.mark.parametrize(("table", "column"), [("identifications", "checksum"), ("trap_frames", "frame_rate")])
+def test_a_lost_column_is_named_by_a_run_and_by_a_report(recording, card, table, column):
+    recording.run(save_resting(card, [0]))
+    query(recording.db, f"ALTER TABLE {table} RENAME COLUMN {column} TO garbled")
+    for attempt in (lambda: recording.run(card, status=1), lambda: recording.report("csv", status=1)):
+        attempt()
+        assert f"is damaged: its table {table} lacks the column {column}" in recording.log
+
+
+def test_a_trap_may_be_renamed_by_sql(recording, card):
+    recording.run(save_resting(card, [0]))
+    query(recording.db, "UPDATE traps SET name = 'heath'")
+    recording.run(save_resting(card, [60]))
+    assert recording.visits_by_trap == {"heath": 3}
+
+
+def test_damaged_progress_is_made_again(recording, card):
+    recording.run(save_resting(card, [0, 60]))
+    query(recording.db, "UPDATE progress SET checksum = checksum + 1")
+    recording.run(save_resting(card, [120]))
+    assert "Check the disk" in recording.log
+    assert [visit.frames for visit in recording.visits] == [3, 3, 3]
+
+
+def test_skipping_is_not_advised_for_damage_that_it_cannot_skip(recording, card):
+    recording.run(save_resting(card, [0]))
+    query(recording.db, "UPDATE models SET classes = '[]'")
+    recording.report("csv", "--skip-damaged", status=1)
+    assert "is damaged" in recording.log
+    assert "--skip-damaged" not in recording.log

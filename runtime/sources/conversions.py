@@ -1,0 +1,43 @@
+"""Leaving out a file that was converted from the one beside it, as X.jpg from X.heic, so that it counts once."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pstn.runtime.sources.history import History
+from pstn.runtime.sources.media import MediaFile
+from pstn.runtime.sources.scenes import same_scene
+
+logger = logging.getLogger(__name__)
+
+_ADDED_WORD = re.compile(r"(?<=\d)[-_ .]+(converted|copy|fixed|small|[hx]26[45])$", re.IGNORECASE)
+
+
+def without_conversions(files: Sequence[MediaFile], history: History) -> list[MediaFile]:
+    """Of such a pair, keep the one that is stored, else the one that has its own time."""
+    namesakes = defaultdict(list)
+    for file in files:
+        if file.size:
+            namesakes[file.folder, _ADDED_WORD.sub("", file.stem), file.is_video].append(file)
+    copies: list[MediaFile] = []
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        kept, *others = sorted(
+            group, key=lambda file: (not history.files_with_key(file.key or ""), not file.inner_time, file.name)
+        )
+        copies += [file for file in others if _is_conversion(file, kept)]
+    if copies:
+        logger.warning("Left out %d files that are conversions of others, such as %s.", len(copies), copies[0].source)
+    left_out = set(copies)
+    return [file for file in files if file not in left_out]
+
+
+def _is_conversion(file: MediaFile, of: MediaFile) -> bool:
+    if file.video and of.video:
+        return math.isclose(file.video.seconds, of.video.seconds, rel_tol=0.1) and same_scene(file, of)
+    if file.inner_time and of.inner_time:
+        return file.inner_time == of.inner_time
+    return bool(file.name_time) or same_scene(file, of)
