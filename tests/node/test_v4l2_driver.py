@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import REAL_DATA, ROOT, call, needs_real_data, records, write_recipe
+from tests.helpers import REAL_DATA, ROOT, call, records, write_recipe
 from tests.node.guest import Guest
 from tests.opencv_versions import environment as opencv_environment
 from tests.runtime.scenes import as_jpeg, scene, with_a_hole
@@ -108,7 +108,7 @@ def is_sound(record):
     return record["detections"] and "damaged" not in record["health"]
 
 
-@needs_real_data
+@pytest.mark.skipif(not REAL_DATA.is_dir(), reason=f"needs the moths that docs/deployment.md names, in {REAL_DATA}")
 def test_a_night_of_real_moths_survives_damage_and_unplugging(real_bundle, guest, tmp_path):
     photos = [Image.open(REAL_DATA / "frames" / "denmark-2s" / name) for name in FRAMES]
     write_reels(tmp_path, [np.asarray(photo.resize((1280, 720), Image.LANCZOS)) for photo in photos])
