@@ -9,6 +9,7 @@ import pytest
 
 from pstn.train.checkpoint import Checkpoint
 from tests.helpers import ROOT, call, records
+from tests.runtime.cards import Recording, query
 
 STORED = ROOT / "tests" / "format_1"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
@@ -49,9 +50,22 @@ def test_a_checkpoint_exports_again_and_continues_its_database():
     assert_holds(records(call("pstn-infer", *FLAGS, "--db", "night.sqlite").stdout), ANSWERS["records"][2:])
 
 
-def test_a_database_gives_its_stored_report(tmp_path):
-    call("pstn-report", "night.sqlite", "--format", "csv", "--out", tmp_path / "now.csv")
-    paths = (tmp_path / "now.csv", STORED / "visits.csv")
+@pytest.mark.parametrize(("database", "visits"), [("format_1/night.sqlite", 2), ("format_2/season.sqlite", 6)])
+def test_a_database_gives_its_stored_report(tmp_path, database, visits):
+    path = ROOT / "tests" / database
+    call("pstn-report", shutil.copy(path, tmp_path), "--format", "csv", "--out", tmp_path / "now.csv")
+    paths = (tmp_path / "now.csv", path.with_name("visits.csv"))
     now, stored = (list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())) for path in paths)
-    assert len(stored) == 2
+    assert len(stored) == visits
     assert_holds(now, stored)
+
+
+def test_a_run_that_format_2_began_is_continued(tmp_path):
+    recording = Recording("equivariant.pstn", shutil.copy(ROOT / "tests" / "format_2" / "season.sqlite", tmp_path))
+    assert [record["frame"] for record in recording.run("card", status=1) if not record["error"]] == [2, 3, 4]
+    assert recording.visits_by_trap == {"heath": 5, "garden": 2}
+    frames = {visit.visit: visit.frames for visit in recording.visits}
+    assert frames == {1: 2, 2: 2, 3: 7, 4: 6, 5: 2, 6: 1, 7: 2}
+    names = query(recording.db, "SELECT label, person FROM identifications WHERE visit = 1 ORDER BY id")
+    assert names[-2:] == [("Aglia tau", "SQL"), ("narrow_red", None)]
+    assert recording.visits[0].label == "Aglia tau"
