@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The video and camera tests on each OpenCV that a node may have.
 test-opencv: $(INSTALLED)

@@ -6,12 +6,18 @@ With PSTN_TEST_MODELS set to a folder, they are kept there between runs. Empty i
 import logging
 import os
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from examples.drawn_moths import draw_folder
 from tests.helpers import SMALL_CONVNET, SMALL_SWIN, call, write_recipe
+
+IS_ONE_OF_SEVERAL = "PYTEST_XDIST_WORKER" in os.environ
+if IS_ONE_OF_SEVERAL:  # There is a process for each core already.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)
@@ -25,27 +31,38 @@ def _own_surroundings(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    kept = os.environ.get("PSTN_TEST_MODELS")
-    return Path(kept).absolute() if kept else tmp_path_factory.mktemp("models")
+    own = tmp_path_factory.getbasetemp()
+    folder = Path(os.environ.get("PSTN_TEST_MODELS") or (own.parent if IS_ONE_OF_SEVERAL else own) / "models")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.absolute()
+
+
+@contextmanager
+def _is_to_be_made(path):
+    """Give whether it is missing. Another process that wants it waits until this one has made it."""
+    path.parent.mkdir(exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.making")):
+        yield not path.exists()
 
 
 @pytest.fixture(scope="session")
 def photos(models):
-    folder = models / "photos"
-    return folder if folder.exists() else draw_folder(folder, 20, seed=0)
+    with _is_to_be_made(folder := models / "photos") as is_missing:
+        return draw_folder(folder, 20, seed=0) if is_missing else folder
 
 
 def _trained(folder, photos, settings):
-    if not (folder / "ours.pt").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        recipe = write_recipe(folder / "recipe.toml", settings)
-        call("pstn-train", "--data", photos, "--out", folder / "ours.pt", "--recipe", recipe)
+    with _is_to_be_made(folder / "ours.pt") as is_missing:
+        if is_missing:
+            recipe = write_recipe(folder / "recipe.toml", settings)
+            call("pstn-train", "--data", photos, "--out", folder / "ours.pt", "--recipe", recipe)
     return folder / "ours.pt"
 
 
 def _exported(checkpoint):
-    if not checkpoint.with_suffix(".pstn").exists():
-        call("pstn-export", "--checkpoint", checkpoint)
+    with _is_to_be_made(checkpoint.with_suffix(".pstn")) as is_missing:
+        if is_missing:
+            call("pstn-export", "--checkpoint", checkpoint)
     return checkpoint.with_suffix(".pstn")
 
 
@@ -84,9 +101,10 @@ def calibrated_bundle(models, photos):
         "degrade": 0.4,
     }
     path = _trained(models / "calibrated", photos, SMALL_CONVNET | trained)
-    if not path.with_suffix(".pstn").exists():
-        call("pstn-calibrate", "--checkpoint", path, "--data", photos)
-        call("pstn-export", "--checkpoint", path, "--data", photos, "--precision", "fp32", "--precision", "int8")
+    with _is_to_be_made(path.with_suffix(".pstn")) as is_missing:
+        if is_missing:
+            call("pstn-calibrate", "--checkpoint", path, "--data", photos)
+            call("pstn-export", "--checkpoint", path, "--data", photos, "--precision", "fp32", "--precision", "int8")
     return path.with_suffix(".pstn")
 
 
