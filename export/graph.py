@@ -102,7 +102,8 @@ def ancestors(graph: onnx.GraphProto, value: str) -> set[int]:
 
 
 def backbone_nodes(graph: onnx.GraphProto) -> set[int]:
-    return ancestors(graph, BACKBONE_OUTPUT) - ancestors(graph, BACKBONE_INPUT)
+    """The positions of the nodes that serve the backbone alone. It may share a read of the batch size with `pose`."""
+    return ancestors(graph, BACKBONE_OUTPUT) - ancestors(graph, BACKBONE_INPUT) - ancestors(graph, "pose")
 
 
 def element_types(graph: onnx.GraphProto) -> dict[str, int]:
