@@ -22,6 +22,10 @@ _PART_FOLDERS: dict[str, Part] = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_UNREAD_SUFFIXES = frozenset(
+    {".avif", ".jxl", ".jp2", ".gif", ".psd", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef"}
+)
+_SPECIES = re.compile(r"([^\W\d_]+)[ _][a-z][a-z-]+")
 
 
 @dataclass(frozen=True)
@@ -64,16 +68,53 @@ def _class_folders(root: Path, part: Part | None) -> list[Photo]:
     ]:
         logger.warning("%d photos, such as %s, are in no class folder, and are left out.", len(loose), min(loose))
     for folder in _subfolders(root):
-        files = walk_files(folder, lambda error: logger.warning("Left out: %s", error))
+        files = list(walk_files(folder, lambda error: logger.warning("Left out: %s", error)))
         paths = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+        if unread := [path for path in files if path.suffix.lower() in _UNREAD_SUFFIXES]:
+            logger.warning(
+                "%d photos, such as %s, are in a format that is not read, and are left out. Save them as JPEG.",
+                *(len(unread), unread[0]),
+            )
         if not paths:
             logger.warning("%s holds no photos, and is left out.", folder)
-        if len(inner := {path.parent for path in paths}) > 1 and folder not in inner:
-            logger.warning("The %d folders in %s count as the one class %s.", len(inner), folder, folder.name)
         # macOS decomposes accents in names, and an archive may have left bytes that are not text.
-        label = unicodedata.normalize("NFC", folder.name).encode(errors="replace").decode()
-        photos += [Photo(path, label, part) for path in paths]
+        photos += [
+            Photo(path, unicodedata.normalize("NFC", name).encode(errors="replace").decode(), part)
+            for path, name in _class_names(folder, paths).items()
+        ]
     return photos
+
+
+def _class_names(folder: Path, paths: list[Path]) -> dict[Path, str]:
+    """Name the photos below a top-level folder by that folder, or by their species if it is the top of a taxonomy."""
+    species = {path: name for path in paths if (name := _species_in(path.relative_to(folder.parent).parts[:-1]))}
+    if not species:
+        if len(inner := {path.parent for path in paths}) > 1 and folder not in inner:
+            logger.warning(
+                "The %d folders in %s count as the one class %s. If each is a class, move them up beside it.",
+                *(len(inner), folder, folder.name),
+            )
+        return dict.fromkeys(paths, folder.name)
+    logger.info("%s is a taxonomy, so its %d species are the classes.", folder, len(set(species.values())))
+    if unnamed := [path for path in paths if path not in species]:
+        logger.warning(
+            "%d photos, such as %s, are in no species' folder, and are left out. Move them into one.",
+            *(len(unnamed), unnamed[0]),
+        )
+    return species
+
+
+def _species_in(folders: tuple[str, ...]) -> str | None:
+    """Find the species in Genus/Genus species, Family/Genus species or Family/Genus/species, at any depth."""
+    for depth, name in enumerate(folders):
+        above = [folder.lower() for folder in folders[:depth]]
+        in_family = any(folder.endswith("idae") for folder in above)
+        if (binomial := _SPECIES.match(name)) and ((in_family and name[0].isupper()) or binomial[1].lower() in above):
+            return name
+        below_genus = in_family and folders[depth - 1].istitle() and not above[-1].endswith(("idae", "inae"))
+        if below_genus and re.fullmatch("[a-z][a-z-]+", name):
+            return f"{folders[depth - 1]} {name}"
+    return None
 
 
 def _eu_moths(root: Path) -> list[Photo]:
