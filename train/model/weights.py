@@ -25,16 +25,18 @@ _OTHER_SOURCES = "Pass --weights a local file, a Hub repository, or none."
 # These arguments of create_model read files or the network, and options also come from checkpoints.
 _LOADING_OPTIONS = re.compile("pretrained|checkpoint|cache")
 
-# transformers' names for ViT and DINOv2, and timm's.
+# transformers' names for ViT, DINOv2 and Swin, and timm's.
 _RENAMES = (
-    (r"^(vit|dinov2)\.", ""),
+    (r"^(vit|dinov2|swin)\.", ""),
     (r"^embeddings\.cls_token", "cls_token"),
     (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.norm", "patch_embed.norm"),
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
     (r"^encoder\.layer\.", "blocks."),
+    (r"^encoder\.layers\.", "layers."),
     (r"^layernorm\.", "norm."),
     (r"attention\.output\.dense", "attn.proj"),
-    (r"attention\.attention\.", "attn."),
+    (r"attention\.(attention|self)\.", "attn."),
     (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
     (r"layernorm_before", "norm1"),
     (r"layernorm_after", "norm2"),
@@ -110,14 +112,17 @@ def _read_weights(source: str) -> dict[str, Tensor]:
         state = clean_state_dict(state.get("state_dict", state.get("model", state)))
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError):
         raise PstnError(f"{path} is not a plain state dict. Save the weights as .safetensors.") from None
-    return _from_transformers(state) if any("embeddings.cls_token" in name for name in state) else state
+    return _from_transformers(state) if any("embeddings.patch_embeddings." in name for name in state) else state
 
 
 def _from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Rename tensors from transformers' names to timm's, and join each attention's query, key and value."""
     renamed = {}
     for name, tensor in state.items():
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
+        # Swin's patch merging ends a stage in transformers, and begins the next one in timm.
+        name = re.sub(r"(?<=^layers\.)\d+(?=\.downsample\.)", lambda stage: str(int(stage[0]) + 1), name)
         renamed[name] = tensor
     for name in [name for name in renamed if ".attn.query." in name]:
         parts = [renamed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
