@@ -25,12 +25,15 @@ SMALL_SWIN = {
     "input_size": 32,
     "samples": 3,
     "localizer_width": 32,
-    "token_grid": 4,
+    "token_grid": 8,
+    # So that its graph has one GridSample, which the tests of the gate spoil.
+    "coarse_angle": False,
     "shear_range": 0.05,
     "localizer_steps": 100,
     "probe_views": 4,
     "epochs": 1,
     "views_at_once": 96,
+    "validation_share": 0.18,
 }
 SMALL_CONVNET = {
     "method": "equivariant",
@@ -46,6 +49,7 @@ SMALL_CONVNET = {
     "loose_boxes": 0.5,
     "probe_views": 4,
     "epochs": 0,
+    "validation_share": 0.16,
 }
 
 

@@ -23,9 +23,9 @@ from pstn.runtime.io.files import replacing_file
 from pstn.train.data.split import Split
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
-from pstn.train.recipe import Recipe
+from pstn.train.recipe import stored_recipe
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "pstn-checkpoint"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _ZIP_FOLDER_BIT = 0x10
@@ -48,13 +48,13 @@ class Checkpoint:
         """The model under the noise that export draws for these arguments."""
         return Eager(self.model, self.model.frozen_noise(samples, seed), self.calibration.temperature)
 
-    def held_out_eager(self) -> Eager:
+    def held_out_eager(self, samples: int | None = None) -> Eager:
         """The model to measure on validation photos: after a refit, with the head that has not seen them."""
         if self.model.held_out_head is None:
-            return self.eager()
+            return self.eager(samples)
         twin = copy.deepcopy(self.model)
         twin.head = self.model.held_out_head
-        return replace(self.eager(), model=twin)
+        return replace(self.eager(samples), model=twin)
 
     def save(self, path: Path) -> None:
         stored = {
@@ -82,7 +82,7 @@ class Checkpoint:
         try:
             refuse_newer_format(f"Checkpoint {path}", stored["format"], FORMAT)
             classes = msgspec.convert(stored["classes"], tuple[str, ...])
-            model = Model(msgspec.convert(stored["recipe"], Recipe), len(classes))
+            model = Model(stored_recipe(stored["recipe"]), len(classes))
             model.load_state_dict(stored["weights"])
             split = msgspec.convert(stored["split"], Split)
             calibration = msgspec.convert(stored["calibration"], Calibration)

@@ -21,7 +21,7 @@ class Method:
     """Whether training photos are shown in random poses."""
 
     warm_up_steps: int = 0
-    """Where not 0, the localizer learns in its warm-up alone, and this is the default length of that."""
+    """The default length of the localizer's warm-up."""
 
     @property
     def canonicalizes(self) -> bool:
@@ -42,8 +42,8 @@ METHODS = {
     "diffeo": Method("regression", "pixels", "exponential"),
     "pstn-gamma": Method("regression", "pixels", "matrix", "gamma"),
     "pstn-gauss": Method("regression", "pixels", "matrix", "gauss"),
-    "token-gamma": Method("regression", "tokens", "components", "gamma", alignment_weight=1.0),
-    "token-gauss": Method("regression", "tokens", "components", "gauss", alignment_weight=1.0),
+    "token-gamma": Method("regression", "tokens", "components", "gamma", alignment_weight=1.0, warm_up_steps=4000),
+    "token-gauss": Method("regression", "tokens", "components", "gauss", alignment_weight=1.0, warm_up_steps=4000),
     "equivariant": Method("equivariant", warm_up_steps=1500),
 }
 

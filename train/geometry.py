@@ -56,6 +56,17 @@ def matrix_angle(matrix: Tensor) -> Tensor:
     return torch.atan2(matrix[..., 0, 1] - matrix[..., 1, 0], matrix[..., 0, 0] + matrix[..., 1, 1])
 
 
+def rotation(angle: Tensor) -> Tensor:
+    """Radians … to …×2×3."""
+    zero = torch.zeros_like(angle)
+    return Pose.similarity(angle, zero + 1, torch.stack([zero, zero], -1)).matrix()
+
+
+def quarter_turns() -> Tensor:
+    """Return the 4×2×3 that turn by 0°, 90°, 180° and 270°, exactly."""
+    return rotation(torch.arange(4) * math.pi / 2).round()
+
+
 def chain(outer: Tensor, inner: Tensor) -> Tensor:
     """The …×2×3 that samples once what `outer` and then `inner` would sample in two steps."""
     linear = outer[..., :2] @ inner

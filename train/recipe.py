@@ -1,10 +1,10 @@
-"""Every setting of a training run. The defaults are the paper's."""
+"""Every setting of a training run. The defaults are the `paper` recipe."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -15,6 +15,13 @@ from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED
 from pstn.train.choices import METHODS, Form, Method, Reads, Spread
 
 BUILT_IN = Path(__file__).parent / "recipes"
+_FORMAT_1: dict[str, Any] = {
+    "token_stem": "pooled",
+    "coarse_angle": False,
+    "align": "components",
+    "localizer_optimizer": "adamw",
+    "localizer_augmentation": False,
+}
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e6)]
@@ -34,6 +41,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     weights: str = "pretrained"
     input_size: Annotated[int, Meta(ge=16, le=1024)] = 224
     head_layers: tuple[Positive, ...] = ()
+    head_blocks: Annotated[int, Meta(ge=0, le=64)] = 0
     dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.2
 
     localizer_reads: Reads | None = None
@@ -43,6 +51,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     glimpses: Annotated[int, Meta(ge=1, le=8)] = 1
     localizer_width: Annotated[int, Meta(ge=8, le=1024, multiple_of=4)] = 128
     token_grid: Annotated[int, Meta(ge=1, le=64)] = 14
+    token_stem: Literal["convolutional", "pooled"] = "convolutional"
+    coarse_angle: bool | None = None
     scale_range: Annotated[float, Meta(ge=0, le=0.9)] = 0.25
     stretch: bool = True
     shear_range: Annotated[float, Meta(ge=0, le=0.5)] = 0.25
@@ -56,11 +66,15 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     localizer_steps: Count | None = None
     localizer_learning_rate: Amount = 3e-3
+    localizer_optimizer: Literal["muon", "adamw"] = "muon"
+    localizer_augmentation: bool = True
     probe_views: Count = 0
     probe_shrinkage: Annotated[float, Meta(gt=0, le=1)] = 0.2
     refit: bool = False
 
     epochs: Count = 100
+    training_samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] | None = None
+    freeze_localizer: bool = False
     batch: Positive = 32
     views_at_once: Positive = 16
     trainable_blocks: Count | None = None
@@ -69,20 +83,29 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     gradient_norm: Amount = 1.0
     label_smoothing: Share = 0.1
     alignment_weight: Amount | None = None
+    align: Literal["residual", "components"] = "residual"
+    fit_spread: bool = True
     kl_weight: Amount = 0.0
     kl_cycles: Count = 0
 
+    workers: Annotated[int, Meta(ge=0, le=64)] | None = None
     validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise ValueError(f"`{self.method}` is no method; choose from {', '.join(METHODS)}")
+        if self.head_layers and self.head_blocks:
+            raise ValueError("head_layers and head_blocks both choose what the head reads; set one to [] or 0")
         rearranged = self.localizer_reads or self.pose_form or self.posterior or self.stages * self.glimpses > 1
         if rearranged and METHODS[self.method].localizer != "regression":
             raise ValueError(
                 f"`{self.method}` regresses no pose; "
                 "leave out localizer_reads, pose_form, posterior, stages and glimpses"
             )
+        if self.coarse_angle and not (self.parts.localizer == "regression" and self.alignment):
+            raise ValueError("coarse_angle needs a method that regresses, and an alignment_weight above 0")
+        if self.align == "components" and self.has_coarse_angle:
+            raise ValueError('align = "components" needs coarse_angle = false')
 
     @property
     def parts(self) -> Method:
@@ -94,6 +117,17 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     @property
     def alignment(self) -> float:
         return self.parts.alignment_weight if self.alignment_weight is None else self.alignment_weight
+
+    @property
+    def has_coarse_angle(self) -> bool:
+        """Unless it is set, the methods that bring an alignment loss have one, as long as that loss is on."""
+        by_default = bool(self.parts.alignment_weight and self.alignment)
+        return by_default if self.coarse_angle is None else self.coarse_angle
+
+    @property
+    def trains_localizer_in_epochs(self) -> bool:
+        """The equivariant localizer learns in its warm-up alone."""
+        return self.parts.localizer == "regression" and not self.freeze_localizer
 
     @property
     def refits(self) -> bool:
@@ -110,9 +144,27 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return self.samples if self.parts.takes_samples else 1
 
     @property
+    def training_draws(self) -> int:
+        """S in the epochs, and on validation photos during training."""
+        return (self.training_samples or self.samples) if self.parts.takes_samples else 1
+
+    @property
     def views(self) -> int:
-        """Backbone passes per image."""
-        return self.draws * self.glimpses
+        """Backbone passes per image in the epochs."""
+        return self.training_draws * self.glimpses
+
+
+def stored_recipe(settings: dict[str, Any]) -> Recipe:
+    """Read the recipe of a checkpoint or a run. Settings that it lacks behave as they did before they existed."""
+    recipe = msgspec.convert(settings, Recipe)
+    return recipe if "token_stem" in settings else as_in_format_1(recipe)
+
+
+def as_in_format_1(recipe: Recipe) -> Recipe:
+    """Return what a recipe meant before the token localizer had a stem, a coarse angle and a default warm-up."""
+    if recipe.parts.localizer != "regression":
+        return recipe
+    return msgspec.structs.replace(recipe, **_FORMAT_1, localizer_steps=recipe.localizer_steps or 0)
 
 
 def load_recipe(source: str, **overrides: object) -> Recipe:

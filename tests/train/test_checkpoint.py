@@ -1,6 +1,8 @@
 import hashlib
+import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -15,6 +17,15 @@ def flipped(content, bit):
     changed = bytearray(content)
     changed[bit // 8] ^= 1 << bit % 8
     return changed
+
+
+def test_a_checkpoint_of_format_2_gives_its_stored_answers():
+    folder = ROOT / "tests" / "format_2"
+    checkpoint = Checkpoint.load(folder / "token-gauss.pt")
+    found = checkpoint.eager()(checkpoint.images[::3])
+    for output, stored in json.loads((folder / "answers.json").read_text()).items():
+        np.testing.assert_allclose(found[output], stored, atol=1e-4)
+    assert set(checkpoint.split.labels.values()) == set(checkpoint.classes)
 
 
 def test_one_flipped_bit_in_the_weights_is_refused(tmp_path):

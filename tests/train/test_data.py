@@ -1,18 +1,22 @@
+import re
 import shutil
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from examples.drawn_moths import SPECIES, draw_folder
 from pstn.runtime import PstnError
 from pstn.train.data.augmentation import TrainingViews
+from pstn.train.data.layouts import Photo, find_photos
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.posing import show_in_pose
 from pstn.train.data.split import Collection, held_out_photos, make_split
 from pstn.train.data.test_views import trials
 from pstn.train.recipe import Recipe
+from tests.helpers import REAL_DATA, needs_real_data
 
 
 def split_of(root, fold=None, seed=0):
@@ -31,12 +35,92 @@ def eu_moths(tmp_path):
     return tmp_path
 
 
-def test_a_drawn_split_is_seeded_disjoint_and_by_class(photos):
+def named_photos(sizes):
+    """A collection of so many photos in each class, which no file stands behind."""
+    photos = {f"{label}-{n}": Photo(Path(f"{n}.jpg"), label) for label, size in sizes.items() for n in range(size)}
+    return Collection(Path("photos"), photos)
+
+
+def parts_of(collection, seed=0):
+    split = make_split(collection, None, 0.1, seed)
+    return {digest: part for part in ("train", "validation", "test") for digest in getattr(split, part)}
+
+
+def test_a_drawn_split_is_seeded_and_has_the_stated_shares():
+    collection = named_photos({"a": 2000, "b": 2000})
+    parts = parts_of(collection)
+    assert parts == parts_of(collection) != parts_of(collection, seed=1)
+    assert Counter(parts.values()) == pytest.approx({"train": 2800, "validation": 400, "test": 800}, abs=75)
+
+
+def test_a_photos_part_depends_on_that_photo_alone():
+    before = parts_of(named_photos({"b": 30, "c": 30}))
+    grown = named_photos({"a": 30, "b": 45, "c": 30})
+    assert parts_of(grown).items() > before.items()
+    relabelled = {key: replace(photo, label=key[-1] if key[-1] in "01" else "z") for key, photo in grown.photos.items()}
+    assert parts_of(replace(grown, photos=relabelled)) == parts_of(grown)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_tiny_folder_has_every_class_in_training_and_a_photo_to_validate_on(seed):
+    parts = parts_of(named_photos({"a": 1, "b": 2, "c": 1}), seed)
+    assert {digest[0] for digest, part in parts.items() if part == "train"} == {"a", "b", "c"}
+    assert "validation" in parts.values()
+    assert set(parts_of(named_photos({"a": 6, "b": 6}), seed).values()) == {"train", "validation", "test"}
+
+
+def test_photos_that_change_class_are_noticed(photos, tmp_path, caplog):
     collection, split = split_of(photos)
-    assert split == split_of(photos)[1] != split_of(photos, seed=1)[1]
-    assert len({*split.train, *split.validation, *split.test}) == 100
-    for part, each in ((split.train, 14), (split.validation, 2), (split.test, 4)):
-        assert Counter(photo.label for photo in collection.select(part)) == dict.fromkeys(SPECIES, each)
+    held_out_photos(collection, split, "test")
+    assert not caplog.text
+    moved = shutil.copytree(photos, tmp_path / "moved")
+    (moved / "narrow_red" / "3.png").rename(moved / "banded_brown" / "mistaken.png")
+    held_out_photos(Collection.read(moved), split, "test")
+    assert "1 photos have changed class" in caplog.text
+    assert "mistaken.png from narrow_red" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("folder", "label"),
+    [
+        ("Noctuidae/Noctua/Noctua pronuba", "Noctua pronuba"),
+        ("Noctuidae/Noctuinae/Xestia/Xestia c-nigrum/2024", "Xestia c-nigrum"),
+        ("Lepidoptera/Noctuidae/Noctua_pronuba", "Noctua_pronuba"),
+        ("Noctuidae/Noctua/pronuba", "Noctua pronuba"),
+        ("noctua/noctua_pronuba", "noctua_pronuba"),
+        ("Noctua pronuba/Garden trap", "Noctua pronuba"),
+        ("Tortricidae/garden trap", "Tortricidae"),
+    ],
+)
+def test_the_species_of_a_taxonomy_are_the_classes(tmp_path, folder, label):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "1.jpg").touch()
+    assert [photo.label for photo in find_photos(tmp_path)] == [label]
+
+
+def test_photos_that_cannot_be_used_are_named_with_the_remedy(tmp_path, caplog):
+    files = {"Noctua/Noctua comes/a.jpg": "1", "Noctua/Noctua fimbriata/b.jpg": "1", "Noctua/unsure.jpg": "2"}
+    files |= {"Noctua/Noctua comes/c.NEF": "3", "Noctua/Noctua comes/d.jpg": "4"}
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    assert [photo.path.name for photo in Collection.read(tmp_path).photos.values()] == ["d.jpg"]
+    assert re.search(r"both Noctua comes \(.*a.jpg\) and Noctua fimbriata \(.*b.jpg\).*Delete the wrong", caplog.text)
+    assert re.search(r"unsure.jpg, are in no species' folder.*Move them", caplog.text)
+    assert re.search(r"c.NEF, are in a format that is not read.*JPEG", caplog.text)
+
+
+@needs_real_data
+def test_folders_as_people_keep_them(caplog):
+    folders = REAL_DATA / "photo-folders"
+    phone = find_photos(folders / "heic")
+    assert Counter(photo.path.suffix for photo in phone) == {".HEIC": 15, ".jpg": 15}
+    assert len(load_photos(phone, sorted({photo.label for photo in phone}), 32)) == 30
+    species = {path.name for path in (folders / "gbif-tree").glob("*/*/*")}
+    assert Counter(photo.label for photo in find_photos(folders / "gbif-tree")) == dict.fromkeys(species, 5)
+    assert "WARNING" not in caplog.text
+    Collection.read(folders / "one-photo-two-labels")
+    assert caplog.text.count("is filed as both") == 1
 
 
 def test_given_parts_are_kept_and_validation_comes_out_of_training(tmp_path):
@@ -44,7 +128,7 @@ def test_given_parts_are_kept_and_validation_comes_out_of_training(tmp_path):
     draw_folder(tmp_path / "test", 2, seed=2)
     collection, split = split_of(tmp_path)
     assert Counter(photo.path.parts[-3] for photo in collection.select(split.test)) == {"test": 10}
-    assert Counter(photo.path.parts[-3] for photo in collection.select(split.validation)) == {"Train": 5}
+    assert {photo.path.parts[-3] for photo in collection.select(split.validation)} == {"Train"}
 
 
 def test_the_fold_is_the_test_part_and_cannot_be_contradicted(eu_moths):
@@ -122,8 +206,7 @@ def test_an_untidy_folder_loses_only_what_is_unusable(tmp_path, caplog):
 
 def test_a_training_view_is_mirrored_before_it_is_posed():
     photo = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), dtype=np.uint8)
-    torch.manual_seed(0)
-    view = TrainingViews(Photos(photo, np.array([0])), Recipe(flip=1, blur_or_sharpen=0))[0]
+    view = TrainingViews(Photos(photo, np.array([0])), Recipe(flip=1, blur_or_sharpen=0))[0, 0]
     assert view.mirrored
     assert np.array_equal(view.pixels, show_in_pose(photo[0, :, ::-1].copy(), view.pose.numpy()))
 

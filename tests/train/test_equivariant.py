@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from examples.drawn_moths import SPECIES, draw_folder, draw_sheet, draw_specimen, place
+from examples.drawn_moths import draw_folder
 from pstn.export.gate import without_ties
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import pose_angle
@@ -18,27 +18,13 @@ from pstn.runtime.bundle.parity import LIMITS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection
+from pstn.train.evaluation.statistics import degrees_apart
 from pstn.train.fitting import probe
 from pstn.train.model.network import Model
 from pstn.train.model.readout import Readout
 from pstn.train.recipe import Recipe
 from tests.helpers import SMALL_CONVNET, call, write_recipe
-
-
-def degrees_apart(first, second):
-    return np.abs((np.asarray(first) - second + 180) % 360 - 180)
-
-
-def turned_on_a_still_background(count, *, centre=(48, 48), size=96):
-    """Only the specimen turns. The marks in the corners stay, and would mislead a localizer that read them."""
-    random = np.random.default_rng(5)
-    angles, photos = random.uniform(-180, 180, count), []
-    for index, angle in enumerate(angles):
-        sheet = draw_sheet(96, 96, random)
-        sheet[:9, :9] = sheet[-9:, -9:] = 150
-        place(sheet, draw_specimen([*SPECIES.values()][index % 5], random), centre, size, angle)
-        photos.append(sheet)
-    return photos, angles
+from tests.train.specimens import turned_on_a_still_background
 
 
 @pytest.mark.parametrize("seed", range(3))

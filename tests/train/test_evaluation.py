@@ -9,23 +9,30 @@ from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.split import Collection
 from pstn.train.evaluation import statistics
 from pstn.train.evaluation.scoring import Answers
-from tests.helpers import call, records
+from tests.helpers import SMALL_SWIN, call, records, write_recipe
 
 
 def evaluate(model, photos, *flags, status=0):
     return json.loads(call("pstn-eval", model, "--data", photos, "--json", "--turns", 2, *flags, status=status).stdout)
 
 
-def test_a_checkpoint_its_bundle_and_inference_score_the_same(checkpoint, bundle, photos):
+def test_a_checkpoint_its_bundle_and_inference_score_the_same(photos, tmp_path):
+    # With this head, an untrained backbone tells the drawn species apart.
+    recipe = write_recipe(tmp_path / "r.toml", SMALL_SWIN | {"head_blocks": 2, "localizer_steps": 10})
+    checkpoint, bundle = tmp_path / "ours.pt", tmp_path / "ours.pstn"
+    call("pstn-train", "--data", photos, "--out", checkpoint, "--recipe", recipe)
+    call("pstn-export", "--checkpoint", checkpoint, "--precision", "fp32")
     ours = evaluate(checkpoint, photos)
-    assert ours["trials"].items() >= {"plain": 20, "roto_scaled": 40, "sheared": 40}.items()
     assert evaluate(bundle, photos)["top1"] == ours["top1"]
     test = Collection.read(photos).select(Checkpoint.load(checkpoint).split.test)
+    assert (
+        ours["trials"].items() >= {"plain": len(test), "roto_scaled": 2 * len(test), "sheared": 2 * len(test)}.items()
+    )
     named = records(
         call("pstn-infer", "--model", bundle, "--crops", "--format", "jsonl", *(p.path for p in test)).stdout
     )
     right = sum(record["detections"][0]["label"] == photo.label for record, photo in zip(named, test, strict=True))
-    assert right / 20 == ours["top1"]["plain"] > 0.5
+    assert right / len(test) == ours["top1"]["plain"] > 0.5
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("fp16", 1e-2)])

@@ -110,8 +110,23 @@ def test_the_losses_can_be_switched_weighted_and_annealed():
     assert annealed == pytest.approx([0, whole / 2, whole, 0])
 
 
+def test_the_loss_stays_fp32_under_mixed_precision():
+    plain = localizer_loss()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert localizer_loss() == plain
+
+
+def test_a_coarse_angle_follows_a_quarter_turn_before_any_training():
+    model = model_of()
+    torch.nn.init.normal_(model.localizer.coarse.angle_head.weight, std=10)
+    images = model.normalize(PIXELS)
+    before, after = (model.localize(x, model.frozen_noise()).coarse_logits for x in (images, images.rot90(1, (2, 3))))
+    assert before.std() > 0.1
+    torch.testing.assert_close(after, before.roll(9, 1), atol=1e-3, rtol=0)
+
+
 def test_an_ablation_replaces_one_part():
-    ablated = model_of(posterior="point", localizer_reads="pixels")
+    ablated = model_of(posterior="point", localizer_reads="pixels", coarse_angle=False)
     assert ablated.recipe.views == 1
     torch.testing.assert_close(ablated.state_dict(), model_of(method="head-stn").state_dict())
     with pytest.raises(PstnError, match="regresses no pose"):

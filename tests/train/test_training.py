@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import time
 
@@ -9,9 +10,11 @@ import torch
 
 from pstn.runtime import PstnError
 from pstn.train.checkpoint import Checkpoint
-from tests.helpers import SMALL_CONVNET, SMALL_SWIN, call, finish, start, write_recipe
+from pstn.train.fitting import training
+from tests.helpers import ROOT, SMALL_CONVNET, SMALL_SWIN, call, finish, start, write_recipe
 
 FROM_SCRATCH = SMALL_SWIN | {
+    "head_blocks": 2,
     "localizer_steps": 0,
     "probe_views": 0,
     "learning_rate": 2e-3,
@@ -57,11 +60,67 @@ def test_a_killed_run_resumes_to_the_same_weights(photos, tmp_path):
     torch.testing.assert_close(killed, unbroken)
 
 
-def test_an_earlier_checkpoint_is_not_lost(photos, tmp_path):
+@pytest.fixture
+def untrained(photos, tmp_path):
+    """The flags of a run that has nothing to train."""
+    recipe = write_recipe(tmp_path / "r.toml", FROM_SCRATCH | {"epochs": 0})
+    return ("--recipe", recipe, "--out", tmp_path / "ours.pt", "--data", photos)
+
+
+def test_no_earlier_checkpoint_is_lost_with_the_run_folder(untrained, tmp_path):
+    (tmp_path / "ours.run").mkdir()
+    (tmp_path / "ours.run" / "previous.pt").write_bytes(b"last year's")
     (tmp_path / "ours.pt").write_bytes(b"weeks of work")
-    recipe = write_recipe(tmp_path / "r.toml", FROM_SCRATCH)
-    call("pstn-train", "--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe, "--epochs", 0)
-    assert (tmp_path / "ours.run" / "previous.pt").read_bytes() == b"weeks of work"
+    call("pstn-train", *untrained)
+    shutil.rmtree(tmp_path / "ours.run")
+    latest = (tmp_path / "ours.pt").read_bytes()
+    assert "ours.previous-3.pt" in call("pstn-train", *untrained, "--seed", 1).stderr
+    kept = [(tmp_path / f"ours.previous{number}.pt").read_bytes() for number in ("", "-2", "-3")]
+    assert kept == [b"last year's", b"weeks of work", latest]
+
+
+def test_a_second_run_with_the_same_out_is_refused(untrained, monkeypatch):
+    second = []
+    with monkeypatch.context() as patch:
+
+        def start_another(*_):
+            patch.undo()
+            second.append(call("pstn-train", *untrained, "--resume", status=1).stderr)
+
+        patch.setattr(training, "prepare", start_another)
+        call("pstn-train", *untrained)
+    assert "Another run is training" in second[0]
+    call("pstn-train", *untrained, "--resume")
+
+
+def test_a_run_does_not_resume_on_photos_that_changed_class(untrained, photos, tmp_path):
+    call("pstn-train", *untrained)
+    moved = shutil.copytree(photos, tmp_path / "moved")
+    (moved / "narrow_red" / "3.png").rename(moved / "banded_brown" / "mistaken.png")
+    assert "changed class" in call("pstn-train", *untrained[:-1], moved, "--resume", status=1).stderr
+
+
+def test_a_run_that_format_1_began_resumes_with_its_split_and_localizer(untrained, tmp_path):
+    write_recipe(tmp_path / "r.toml", FROM_SCRATCH | {"epochs": 0, "head_blocks": 0})
+    call("pstn-train", *untrained)
+    record = json.loads((tmp_path / "ours.run" / "run.json").read_text())
+    split, first = record["split"], torch.load(ROOT / "tests" / "format_1" / "token-gauss.pt")["recipe"]
+    split |= {"validation": split["test"], "test": split["validation"]}
+    del split["labels"]
+    record |= {"recipe": {name: record["recipe"][name] for name in first}, "scores": []}
+    (tmp_path / "ours.run" / "run.json").write_text(json.dumps(record))
+    call("pstn-train", *untrained, "--resume")
+    resumed = Checkpoint.load(tmp_path / "ours.pt")
+    assert list(resumed.split.test) == split["test"]
+    assert resumed.model.recipe.token_stem == "pooled"
+
+
+def test_openmp_threads_sleep_while_they_wait(untrained, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY")
+    _, told = finish(start("pstn-train", *untrained, env={"OMP_DISPLAY_ENV": "VERBOSE"}))
+    if "GOMP_SPINCOUNT" not in told:
+        pytest.skip("this torch does not use GNU's OpenMP")
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", told)) == {"0"}
 
 
 class RunsCode:
@@ -86,7 +145,7 @@ def test_loading_runs_no_code(tmp_path):
         (lambda path: path.write_bytes(b""), "damaged"),
         (lambda path: path.write_text("hello"), "damaged"),
         (lambda path: torch.save({"fc.weight": torch.ones(1)}, path), "not a pstn checkpoint"),
-        (lambda path: torch.save(torch.load(path) | {"format": 2}, path), "format 2.*Upgrade"),
+        (lambda path: torch.save(torch.load(path) | {"format": 3}, path), "format 3.*Upgrade"),
         (lambda path: torch.save(torch.load(path) | {"weights": {}}, path), "damaged"),
     ],
 )

@@ -28,7 +28,7 @@ if __name__ == "__main__":
         watch(*watched)
     main(standalone_mode=False)
     record = {
-        "photos": [index for _, index in calls["__getitem__"]],
+        "photos": [index for _, (index, _) in calls["__getitem__"]],
         "answered": sum(len(images) for _, images in calls["__call__"]),
         "saves": len(calls["save"]),
         "weights": calls["__call__"][-1][0].model.state_dict(),

@@ -17,7 +17,9 @@ logger = logging.getLogger(__name__)
 @command
 @click.option("--data", type=PATH, required=True, help="A folder per class, or the EU-Moths layout.")
 @click.option("--out", type=PATH, required=True, help="The checkpoint. Metrics go beside it, in NAME.run/.")
-@click.option("--recipe", default="paper", metavar="paper|fast|FILE.toml", help="The flags below override it.")
+@click.option(
+    "--recipe", default="paper", metavar="paper|paper-cpu|fast|FILE.toml", help="The flags below override it."
+)
 @click.option("--backbone", metavar="TIMM_NAME", help="Any timm model.")
 @click.option("--weights", metavar="SOURCE", help="pretrained (timm's), a file, a Hub repository, or none.")
 @click.option("--method", type=click.Choice(list(METHODS)))
@@ -35,11 +37,11 @@ def main(data: Path, out: Path, recipe: str, fold: int | None, resume: bool, **o
         logger.warning("%s draws no poses, so --samples is ignored.", chosen.method)
 
     from pstn.train.data.split import Collection
-    from pstn.train.fitting.distributed import joined_team
+    from pstn.train.fitting.distributed import join_processes
     from pstn.train.fitting.training import train
 
-    with joined_team() as team:
-        outcome = train(chosen, Collection.read(data), out, team, fold=fold, resume=resume)
+    with join_processes() as processes:
+        outcome = train(chosen, Collection.read(data), out, processes, fold=fold, resume=resume)
     if outcome:
         click.echo(f"{out}: epoch {outcome.best.epoch}, validation top-1 {outcome.best.validation_top1:.1%}")
         if outcome.unreadable:

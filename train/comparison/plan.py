@@ -13,7 +13,7 @@ from msgspec import Meta
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import read_toml
 from pstn.train.choices import ORBIT
-from pstn.train.recipe import Recipe, make_recipe
+from pstn.train.recipe import Recipe, as_in_format_1, make_recipe
 
 Group = Literal["methods", "ablations", "samples"]
 UNCHANGED = "unchanged"
@@ -26,6 +26,7 @@ class Plan(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     methods: tuple[str, ...] = ()
     ablations: dict[str, dict[str, Any]] = {}
     samples: tuple[int, ...] = ()
+    baseline: str | None = None
     seeds: Annotated[tuple[int, ...], Meta(min_length=1, max_length=100)] = (0,)
     species: Annotated[int, Meta(ge=2)] | None = None
     turns: Annotated[int, Meta(ge=1, le=ORBIT)] = ORBIT
@@ -38,6 +39,8 @@ class Row:
     group: Group
     name: str
     recipes: tuple[Recipe, ...]
+    is_baseline: bool = False
+    """Whether the others of its group are compared with it."""
 
 
 def read_plan(path: Path) -> tuple[Plan, list[Row]]:
@@ -53,19 +56,29 @@ def read_plan(path: Path) -> tuple[Plan, list[Row]]:
         "ablations": {UNCHANGED: {}, **plan.ablations} if plan.ablations else {},
         "samples": {str(count): {"samples": count} for count in sorted(plan.samples)},
     }
+    if plan.baseline is not None and plan.baseline not in plan.methods:
+        raise PstnError(f"Plan {path}: the baseline {plan.baseline} is not among its methods. Add it to them.")
     rows = []
     for group, named in changes.items():
+        baseline = plan.baseline if plan.baseline and group == "methods" else next(iter(named), None)
         for name, change in named.items():
             seeded = (change | {"seed": seed} for seed in dict.fromkeys(plan.seeds))
-            rows.append(Row(group, name, tuple(make_recipe(f"{path}, {name}", plan.recipe, one) for one in seeded)))
+            recipes = tuple(make_recipe(f"{path}, {name}", plan.recipe, one) for one in seeded)
+            rows.append(Row(group, name, recipes, name == baseline))
     if not rows:
         raise PstnError(f"Plan {path} asks for no run. List methods, ablations or samples.")
     return plan, rows
 
 
 def run_name(recipe: Recipe) -> str:
-    """Rows with the same recipe share a run, and a changed recipe never meets an old result."""
-    defaults = msgspec.structs.asdict(Recipe())
+    """Name a run by its settings, so that equal rows share it and a changed recipe never meets an old result."""
+    # Against the first defaults, since a default that changes is a changed recipe too.
+    defaults = msgspec.structs.asdict(as_in_format_1(Recipe())) | {"localizer_steps": None, "workers": recipe.workers}
     chosen = {name: value for name, value in msgspec.structs.asdict(recipe).items() if value != defaults[name]}
     digest = hashlib.sha256(msgspec.json.encode(chosen, order="sorted")).hexdigest()[:8]
     return f"{recipe.method}-S{recipe.draws}-seed{recipe.seed}-{digest}"
+
+
+def trained_as(recipe: Recipe) -> Recipe:
+    """Return the recipe to train. With `training_samples`, S counts at inference alone, and all S share one model."""
+    return msgspec.structs.replace(recipe, samples=recipe.training_samples or recipe.samples)

@@ -15,13 +15,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import replacing_file
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.comparison.plan import Plan, Row, run_name
+from pstn.train.comparison.plan import Plan, Row, run_name, trained_as
 from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection, held_out_photos
 from pstn.train.device import best_device
 from pstn.train.evaluation.scoring import answer_test_set
 from pstn.train.evaluation.statistics import per_photo
-from pstn.train.fitting.distributed import Team
+from pstn.train.fitting.distributed import Processes
 from pstn.train.fitting.training import train
 from pstn.train.recipe import Recipe
 
@@ -36,6 +36,8 @@ class Terms(msgspec.Struct, frozen=True):
     photos: str
     fold: int
     turns: int
+    labels: str = ""
+    """The digest of the photos with their classes."""
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -50,7 +52,7 @@ class Result(msgspec.Struct, frozen=True):
 def run_plan(plan: Plan, rows: list[Row], data: Path, out: Path, fold: int | None) -> dict[str, Result]:
     """The results so far, by run. Those that another process is working on are missing."""
     collection = _first_species(Collection.read(data), plan.species)
-    terms = Terms(collection.digest(), fold or 0, plan.turns)
+    terms = Terms(collection.digest(), fold or 0, plan.turns, collection.digest(labelled=True))
     # Seed by seed, so that a plan which is stopped early has a whole table.
     by_seed = zip(*(row.recipes for row in rows), strict=True)
     recipes = {run_name(recipe): recipe for same_seed in by_seed for recipe in same_seed}
@@ -58,15 +60,18 @@ def run_plan(plan: Plan, rows: list[Row], data: Path, out: Path, fold: int | Non
     folder.mkdir(parents=True, exist_ok=True)
     _stored(folder, recipes, terms)
     for number, (name, recipe) in enumerate(recipes.items(), 1):
+        model = folder / f"{run_name(trained_as(recipe))}.pt"
         try:
-            held = FileLock(folder / f"{name}.lock").acquire(timeout=0)
+            held = FileLock(model.with_suffix(".lock")).acquire(timeout=0)
         except Timeout:
             continue
         with held:
             if not (folder / f"{name}.json").exists():
                 logger.info("Run %d of %d: %s", number, len(recipes), name)
-                train(recipe, collection, folder / f"{name}.pt", Team(best_device()), fold=fold, resume=True)
-                result = _score(Checkpoint.load(folder / f"{name}.pt"), collection, terms)
+                # One split for all seeds, so that every run is scored on the same photos.
+                alone = Processes(best_device())
+                train(trained_as(recipe), collection, model, alone, fold=fold, resume=True, split_seed=0)
+                result = _score(Checkpoint.load(model), recipe.samples, collection, terms)
                 with replacing_file(folder / f"{name}.json") as draft:
                     draft.write_bytes(msgspec.json.encode(result))
     return _stored(folder, recipes, terms)
@@ -80,7 +85,9 @@ def _stored(folder: Path, recipes: dict[str, Recipe], terms: Terms) -> dict[str,
         except msgspec.DecodeError as error:
             raise PstnError(f"{path} is damaged ({error}). Delete it, and its run is scored again.") from None
         if results[path.stem].terms != terms:
-            raise PstnError(f"{path} is from other photos, species, fold or turns. Repeat those, or change --out.")
+            raise PstnError(
+                f"{path} is from other photos, labels, species, fold or turns. Repeat those, or change --out."
+            )
     return results
 
 
@@ -89,10 +96,10 @@ def _first_species(collection: Collection, count: int | None) -> Collection:
     return replace(collection, photos={key: photo for key, photo in collection.photos.items() if photo.label in kept})
 
 
-def _score(checkpoint: Checkpoint, collection: Collection, terms: Terms) -> Result:
+def _score(checkpoint: Checkpoint, samples: int, collection: Collection, terms: Terms) -> Result:
     size = checkpoint.model.to(best_device()).recipe.input_size
     photos = load_photos(held_out_photos(collection, checkpoint.split, "test"), checkpoint.classes, size)
-    eager = checkpoint.eager()
+    eager = checkpoint.eager(samples)
     # The counter does not see into the CPU's fused attention.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         eager(photos.pixels[:1])

@@ -28,16 +28,35 @@ class Line:
     """By test set, in percent: the mean, and the ends of its 95% interval."""
     gigamacs: float
     milliseconds: float
+    baseline: str
+    difference: dict[str, tuple[float, float, float]]
+    """From the baseline in points, paired by seed and photo. Empty for the baseline, and until it is done."""
 
 
 def summarize(rows: list[Row], results: dict[str, Result]) -> list[Line]:
     lines = []
+    baselines = {row.group: row for row in rows if row.is_baseline}
     for row in rows:
         if done := [results[name] for name in map(run_name, row.recipes) if name in results]:
             top1 = {name: over_seeds([result.correct[name] for result in done]) for name in PAPERS_SETS}
             milliseconds = float(np.median([result.milliseconds for result in done]))
-            lines.append(Line(row.group, row.name, len(done), top1, done[0].gigamacs, milliseconds))
+            baseline = baselines[row.group]
+            difference = {} if row.is_baseline else _paired(row, baseline, results)
+            lines.append(
+                Line(row.group, row.name, len(done), top1, done[0].gigamacs, milliseconds, baseline.name, difference)
+            )
     return lines
+
+
+def _paired(row: Row, baseline: Row, results: dict[str, Result]) -> dict[str, tuple[float, float, float]]:
+    names = zip(map(run_name, row.recipes), map(run_name, baseline.recipes), strict=True)
+    pairs = [
+        (results[ours].correct, results[theirs].correct) for ours, theirs in names if {ours, theirs} <= results.keys()
+    ]
+    return {
+        name: over_seeds([np.subtract(ours[name], theirs[name]).tolist() for ours, theirs in pairs])
+        for name in (PAPERS_SETS if pairs else ())
+    }
 
 
 def over_seeds(correct: list[list[float]]) -> tuple[float, float, float]:
@@ -53,23 +72,36 @@ def over_seeds(correct: list[list[float]]) -> tuple[float, float, float]:
 
 
 def as_markdown(lines: list[Line]) -> Iterator[str]:
-    for group, own in groupby(lines, lambda line: line.group):
+    for group, grouped in groupby(lines, lambda line: line.group):
+        own = list(grouped)
         yield f"| {group} | {' | '.join(PAPERS_SETS)} | GMAC | ms | seeds |"
         yield "| --- |" + " --: |" * (len(PAPERS_SETS) + 3)
         for line in own:
-            name = re.sub(r"([\\|<>*_`\[\]])", r"\\\1", " ".join(line.name.split()))
             scores = " | ".join("{:.1f} ({:.1f}–{:.1f})".format(*line.top1[test_set]) for test_set in PAPERS_SETS)
-            yield f"| {name} | {scores} | {line.gigamacs:.2f} | {line.milliseconds:.1f} | {line.seeds} |"
+            yield f"| {_escaped(line.name)} | {scores} | {line.gigamacs:.2f} | {line.milliseconds:.1f} | {line.seeds} |"
         yield ""
+        if compared := [line for line in own if line.difference]:
+            yield f"| {group}, paired with {_escaped(own[0].baseline)} | {' | '.join(PAPERS_SETS)} |"
+            yield "| --- |" + " --: |" * len(PAPERS_SETS)
+            for line in compared:
+                points = " | ".join("{:+.1f} ({:+.1f} to {:+.1f})".format(*three) for three in line.difference.values())
+                yield f"| {_escaped(line.name)} | {points} |"
+            yield ""
+
+
+def _escaped(name: str) -> str:
+    return re.sub(r"([\\|<>*_`\[\]])", r"\\\1", " ".join(name.split()))
 
 
 def write_tables(lines: list[Line], out: Path) -> None:
     (out / "table.md").write_text("\n".join(as_markdown(lines)), encoding="utf-8")
     scores = [f"{name}{end}" for name in PAPERS_SETS for end in ("", "_low", "_high")]
-    rows: list[list[object]] = [["group", "name", "seeds", *scores, "gigamacs", "milliseconds"]]
+    paired = [f"{name}_difference{end}" for name in PAPERS_SETS for end in ("", "_low", "_high")]
+    rows: list[list[object]] = [["group", "name", "seeds", *scores, "gigamacs", "milliseconds", "baseline", *paired]]
     for line in lines:
         numbers = [*np.ravel(list(line.top1.values())).tolist(), line.gigamacs, line.milliseconds]
-        rows.append([line.group, line.name, line.seeds, *(round(number, 3) for number in numbers)])
+        rows.append([line.group, line.name, line.seeds, *(round(number, 3) for number in numbers), line.baseline])
+        rows[-1] += np.ravel(list(line.difference.values())).round(3).tolist() or [""] * len(paired)
     (out / "table.csv").write_bytes(csv_text(rows).encode("utf-8-sig"))
     for group in ("ablations", "samples"):
         if own := [line for line in lines if line.group == group]:

@@ -31,7 +31,7 @@ class View(NamedTuple):
 
 
 class TrainingViews(Dataset[View]):
-    """A new view at each visit to a photo, drawn from torch's generator, which DataLoader seeds per worker."""
+    """Views by a photo's index and a seed, so that a view is the same in whichever process it is made."""
 
     def __init__(self, photos: Photos, recipe: Recipe, size: int | None = None) -> None:
         self.photos, self.recipe = photos, recipe
@@ -41,9 +41,9 @@ class TrainingViews(Dataset[View]):
     def __len__(self) -> int:
         return len(self.photos)
 
-    def __getitem__(self, index: int) -> View:
-        random = self._random
-        random.seed(int(torch.randint(2**32, ())))
+    def __getitem__(self, key: tuple[int, int]) -> View:
+        (index, seed), random = key, self._random
+        random.seed(seed)
         recipe, pixels = self.recipe, fit_square(self.photos.pixels[index], self._size)
         # Mirror first: after the pose, it would change the sign of the angle.
         mirrored = random.random() < recipe.flip

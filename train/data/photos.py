@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import logging
+import os
+import sys
 import tempfile
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import reduction
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +35,8 @@ class Photos:
     labels: NDArray[np.int64]
     unreadable: int = 0
     """How many files were left out."""
+    descriptor: int | None = None
+    """Of the open file that `pixels` maps, if it maps one."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -65,5 +72,28 @@ def load_photos(photos: Sequence[Photo], classes: Sequence[str], size: int) -> P
         if not labels:
             raise PstnError("No photo is both readable and of a class that the model has. Check --data.")
         file.flush()
-        pixels = np.memmap(file, np.uint8, "r", shape=(len(labels), size, size, 3))
-    return Photos(pixels, np.array(labels, np.int64), len(known) - len(labels))
+        shape = (len(labels), size, size, 3)
+        return _mapped(os.dup(file.fileno()), shape, np.array(labels, np.int64), len(known) - len(labels))
+
+
+def _mapped(descriptor: int, shape: tuple[int, ...], labels: NDArray[np.int64], unreadable: int) -> Photos:
+    """Map an open file, and close it once its pixels are no longer used."""
+    with os.fdopen(descriptor, "rb", closefd=False) as file:
+        pixels = np.memmap(file, np.uint8, "r", shape=shape)
+    weakref.finalize(pixels, os.close, descriptor)
+    return Photos(pixels, labels, unreadable, descriptor)
+
+
+def _send(photos: Photos) -> tuple[Any, ...]:
+    """Give a worker the open file, and not a copy of its pixels. Python 3.14 and macOS do not fork workers."""
+    descriptor = photos.descriptor
+    if sys.platform == "win32" or descriptor is None or os.fstat(descriptor).st_size != photos.pixels.nbytes:
+        return Photos, (photos.pixels, photos.labels, photos.unreadable)
+    return _receive, (reduction.DupFd(descriptor), photos.pixels.shape, photos.labels, photos.unreadable)
+
+
+def _receive(sent: Any, *rest: Any) -> Photos:
+    return _mapped(sent.detach(), *rest)
+
+
+reduction.register(Photos, _send)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import sha256_of
@@ -27,6 +25,8 @@ class Split(msgspec.Struct, frozen=True):
     validation: tuple[str, ...]
     test: tuple[str, ...]
     fold: int | None = None
+    labels: dict[str, str] = {}
+    """Each photo's class when the split was made. Format 1 did not store it."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Collection:
     @classmethod
     def read(cls, root: Path) -> Collection:
         photos: dict[str, Photo] = {}
+        disputed = set()
         for photo in find_photos(root):
             try:
                 if not photo.path.stat().st_size:
@@ -48,15 +49,30 @@ class Collection:
             except OSError as error:
                 logger.warning("%s is left out: %s.", photo.path, error.strerror)
                 continue
-            if digest in photos:
+            first = photos.setdefault(digest, photo)
+            if first.label != photo.label:
+                logger.warning(
+                    "One photo is filed as both %s (%s) and %s (%s), and is left out. Delete the wrong one.",
+                    *(first.label, first.path, photo.label, photo.path),
+                )
+                disputed.add(digest)
+            elif first is not photo:
                 # Else one copy might train the model that the other tests.
-                logger.warning("%s is a copy of %s, and is left out.", photo.path, photos[digest].path)
-            else:
-                photos[digest] = photo
-        return cls(root, photos)
+                logger.warning("%s is a copy of %s, and is left out.", photo.path, first.path)
+        return cls(root, {digest: photo for digest, photo in photos.items() if digest not in disputed})
 
-    def digest(self) -> str:
-        return hashlib.sha256("".join(sorted(self.photos)).encode()).hexdigest()[:16]
+    def digest(self, *, labelled: bool = False) -> str:
+        """Hash the photos, and with `labelled` the class of each too."""
+        entries = (f"{key} {photo.label}\n" if labelled else key for key, photo in self.photos.items())
+        return hashlib.sha256("".join(sorted(entries)).encode()).hexdigest()[:16]
+
+    def describe_moved(self, split: Split) -> str | None:
+        """Say which photos are in another class than when the split was made, if any are."""
+        moved = [key for key, photo in self.photos.items() if split.labels.get(key, photo.label) != photo.label]
+        if not moved:
+            return None
+        path, before = self.photos[moved[0]].path, split.labels[moved[0]]
+        return f"{len(moved)} photos have changed class, such as {path} from {before}"
 
     def select(self, digests: tuple[str, ...]) -> list[Photo]:
         return [self.photos[digest] for digest in digests if digest in self.photos]
@@ -75,35 +91,49 @@ class Collection:
 
 
 def make_split(collection: Collection, fold: int | None, validation_share: float, seed: int) -> Split:
-    """Keep the parts that the layout gives, and draw the others class by class."""
+    """Keep the parts that the layout gives. Elsewhere a photo's part depends on that photo and the seed alone.
+
+    Only few photos make for exceptions: every class keeps one to train on, and no part stays empty.
+    """
     given, fold = collection.given_parts(fold)
-    parts: dict[Part, list[str]] = {"train": [], "validation": [], "test": []}
-    by_class = defaultdict(list)
-    for digest, part in sorted(given.items()):
-        if part in ("validation", "test"):
-            parts[part].append(digest)
-        else:
-            by_class[collection.photos[digest].label].append(digest)
-    shares: dict[Part, float] = {}
-    if not parts["validation"]:
+    labels = {digest: photo.label for digest, photo in collection.photos.items()}
+    shares: dict[Part, float] = {"test": TEST_SHARE} if None in given.values() else {}
+    if "validation" not in given.values():
         shares["validation"] = validation_share
-    if None in given.values():
-        shares["test"] = TEST_SHARE
-    random = np.random.default_rng(seed)
-    for _, digests in sorted(by_class.items()):
-        random.shuffle(digests)
-        count = len(digests)
-        for part, share in shares.items():
-            # Every class keeps a photo to train on.
-            for _ in range(min(max(1, round(share * count)), len(digests) - 1)):
-                parts[part].append(digests.pop())
-        parts["train"] += digests
-    if len(by_class) < 2 or not parts["validation"]:
+    places = {digest: _place(digest, seed) for digest, part in given.items() if part not in ("validation", "test")}
+    parts = given | {digest: _part_at(place, shares) for digest, place in places.items()}
+    in_order = sorted(places, key=places.__getitem__)
+    last_of_class = {labels[digest]: digest for digest in in_order}
+    parts.update(dict.fromkeys(last_of_class.values(), "train"))
+    spare = [digest for digest in in_order if digest != last_of_class[labels[digest]]]
+    for part in reversed(shares):
+        if part not in parts.values():
+            free = [digest for digest in spare if parts[digest] == "train"]
+            # Training needs a validation photo, and can do without a test photo.
+            parts.update(dict.fromkeys((free or spare if part == "validation" else free)[:1], part))
+    by_class = sorted(parts, key=lambda digest: (labels[digest], digest))
+    train, validation, test = (
+        tuple(digest for digest in by_class if parts[digest] == part) for part in ("train", "validation", "test")
+    )
+    if len(last_of_class) < 2 or not validation:
         raise PstnError(
-            f"{collection.root} has {len(by_class)} classes and {len(parts['train'])} photos to train on. "
+            f"{collection.root} has {len(last_of_class)} classes and {len(train)} photos to train on. "
             "Give at least two classes, and at least two photos of one of them."
         )
-    return Split(tuple(parts["train"]), tuple(parts["validation"]), tuple(parts["test"]), fold)
+    return Split(train, validation, test, fold, dict(sorted(labels.items())))
+
+
+def _place(digest: str, seed: int) -> float:
+    """Return a number from 0 to 1 that is as good as random."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {digest}".encode()).digest()[:6], "big") / 2**48
+
+
+def _part_at(place: float, shares: dict[Part, float]) -> Part:
+    for part, share in shares.items():
+        if place < share:
+            return part
+        place -= share
+    return "train"
 
 
 def held_out_photos(collection: Collection, split: Split, part: Part, fold: int | None = None) -> list[Photo]:
@@ -119,6 +149,8 @@ def held_out_photos(collection: Collection, split: Split, part: Part, fold: int 
         photos = collection.select(stored)
         if missing := len(stored) - len(photos):
             logger.warning("%d of the model's %d %s photos are gone or changed.", missing, len(stored), part)
+        if moved := collection.describe_moved(split):
+            logger.warning("Since the model was trained, %s. Train again, so that it learns from that.", moved)
         if added := len(collection.photos.keys() - {*split.train, *split.validation, *split.test}):
             logger.warning("%d photos are not in the model's split, and are not used. Train again for them.", added)
     else:

@@ -20,23 +20,23 @@ _SCALES = np.random.RandomState(0).permutation(np.linspace(_SMALLEST_SCALE, 1, O
 
 
 @dataclass(frozen=True)
-class Trial:
+class FixedView:
     photo: int
     step: int
     """Its place in the orbit: it is turned by step/ORBIT of a circle."""
     pixels: Pixels
 
 
-def trials(photos: Pixels, test_set: str, turns: int = ORBIT) -> Iterator[Trial]:
+def trials(photos: Pixels, test_set: str, turns: int = ORBIT) -> Iterator[FixedView]:
     """Each of N×H×W×3 in `turns` evenly spaced poses of the orbit. Successive photos start at other steps."""
     for index, photo in enumerate(photos):
         if test_set == "plain":
-            yield Trial(index, 0, photo)
+            yield FixedView(index, 0, photo)
             continue
         for turn in range(turns):
             # 7 shares no factor with the orbit, so even a handful of photos spread around the circle.
             step = (7 * index + 3 + turn * ORBIT // turns) % ORBIT
-            yield Trial(index, step, _view(photo, test_set, index, step))
+            yield FixedView(index, step, _view(photo, test_set, index, step))
 
 
 def upright_and_turned(photos: Pixels) -> Pixels:

@@ -13,7 +13,7 @@ from pstn.runtime.arrays import Floats, Outputs, Pixels, pose_angle
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.io.batching import batched
 from pstn.train.data.photos import Photos
-from pstn.train.data.test_views import Trial, trials
+from pstn.train.data.test_views import FixedView, trials
 
 Answer = Callable[[Pixels], Outputs]
 """A checkpoint or a bundle: N×H×W×3 to its outputs."""
@@ -61,14 +61,14 @@ def with_novelty(answer: Answer, centres: Centres | None) -> Answer:
     return extended
 
 
-def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[list[Trial], Pixels]]:
+def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[list[FixedView], Pixels]]:
     """A few trials at a time with their pixels, N×H×W×3, under a progress bar."""
     total = len(photos) * (1 if test_set == "plain" else turns)
     for chunk in batched(tqdm(trials(photos.pixels, test_set, turns), test_set, total, disable=None), _CHUNK):
         yield chunk, np.stack([trial.pixels for trial in chunk])
 
 
-def answers_of(chunk: list[Trial], photos: Photos, outputs: Outputs) -> Answers:
+def answers_of(chunk: list[FixedView], photos: Photos, outputs: Outputs) -> Answers:
     shown, steps = np.array([(trial.photo, trial.step) for trial in chunk]).T
     angles, novelty = (
         pose_angle(outputs["pose"][:, 0]),

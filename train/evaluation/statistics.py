@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pstn.train.choices import ORBIT
 from pstn.train.evaluation.scoring import Answers
@@ -68,5 +68,10 @@ def confusions(answers: Answers) -> Counter[tuple[int, int]]:
 
 def share_following(plain: Answers, turned: Answers) -> float:
     """How often the reported angle moves from that of the plain photo by the turn that was applied."""
-    error = turned.angles - plain.angles[turned.photos] - turned.steps * 360 / ORBIT
-    return float((np.abs((error + 180) % 360 - 180) <= FOLLOWING_DEGREES).mean())
+    errors = degrees_apart(turned.angles - plain.angles[turned.photos], turned.steps * 360 / ORBIT)
+    return float((errors <= FOLLOWING_DEGREES).mean())
+
+
+def degrees_apart(first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
+    """Return the distance around the circle, from 0 to 180."""
+    return np.asarray(np.abs((np.subtract(first, second) + 180) % 360 - 180), np.float64)

@@ -25,24 +25,26 @@ _PATIENCE = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
-class Team:
+class Processes:
+    """This process's device, and its place among those that train together."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
     nodes: int = 1
 
     @property
-    def leads(self) -> bool:
-        """The leader alone writes files."""
+    def is_main(self) -> bool:
+        """Whether this is the process that writes the files."""
         return self.rank == 0
 
-    def follow_leader(self, model: nn.Module) -> None:
-        """Wait for the leader, and take its weights and batch statistics."""
+    def broadcast_weights(self, model: nn.Module) -> None:
+        """Wait for the main process, and take its weights and batch statistics."""
         for tensor in model.state_dict().values() if self.size > 1 else ():
             distributed.broadcast(tensor, 0)
 
-    def sharing(self, answer: Answer) -> Answer:
-        """Called by all with the same images, it has each image answered by one, and gives all the answers."""
+    def sharded(self, answer: Answer) -> Answer:
+        """Wrap `answer` so that each process answers a part of the images, and all get all the answers."""
 
         def shared(images: Pixels) -> Outputs:
             own = np.array_split(images, self.size)[self.rank]
@@ -54,12 +56,11 @@ class Team:
 
 
 @contextmanager
-def joined_team() -> Iterator[Team]:
-    device = best_device()
-    launchers = (TorchElasticEnvironment, SLURMEnvironment)
-    cluster = next((launcher() for launcher in launchers if launcher.detect()), None)
+def join_processes() -> Iterator[Processes]:
+    """Join the launcher's process group, if there is one, and leave it afterwards."""
+    device, cluster = best_device(), _cluster()
     if cluster is None or cluster.world_size() == 1:
-        yield Team(device)
+        yield Processes(device)
         return
     rank, size = cluster.global_rank(), cluster.world_size()
     if device.type == "cuda":
@@ -77,7 +78,24 @@ def joined_team() -> Iterator[Team]:
     distributed.init_process_group(backend, rank=rank, world_size=size, timeout=_PATIENCE)
     nodes = "GROUP_WORLD_SIZE" if isinstance(cluster, TorchElasticEnvironment) else "SLURM_NNODES"
     try:
-        yield Team(device, rank, size, int(os.environ.get(nodes, 1)))
+        yield Processes(device, rank, size, int(os.environ.get(nodes, 1)))
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
+
+
+def _cluster() -> TorchElasticEnvironment | SLURMEnvironment | None:
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    tasks = int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() else 1
+    if tasks == 1:
+        return None
+    # A batch script has the job's variables too, but only srun sets those of a step.
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) == 1:
+        raise PstnError(
+            f"This SLURM job has {tasks} tasks, but only one process was started, which would wait for the others. "
+            "Write `srun pstn-train ...` in the batch script, or ask for --ntasks 1."
+        )
+    if "SLURM_NTASKS_PER_NODE" not in os.environ:
+        raise PstnError("Training needs to know the tasks on each node. Give SLURM --ntasks-per-node, not --ntasks.")
+    return SLURMEnvironment()

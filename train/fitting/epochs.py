@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
 import torch.nn.functional as F
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DistributedSampler
 from tqdm import tqdm
 
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import load_tensors, save_tensors
 from pstn.train.data.augmentation import TrainingViews, View
+from pstn.train.data.loading import view_batches
 from pstn.train.data.photos import Photos
-from pstn.train.fitting.distributed import Team
+from pstn.train.fitting.distributed import Processes
 from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import training_precision
 from pstn.train.geometry import Pose
@@ -33,45 +34,58 @@ from pstn.train.model.network import Model
 
 
 def train_epochs(
-    model: Model, photos: Photos, state: Path, team: Team, after_epoch: Callable[[int, float], None]
+    model: Model, photos: Photos, state: Path, processes: Processes, after_epoch: Callable[[int, float], None]
 ) -> None:
     """Train to the recipe's last epoch, from `state` if it exists. `after_epoch` gets its number and loss."""
-    recipe, device, batch = model.recipe, team.device, model.recipe.batch // team.size
+    recipe, device, batch = model.recipe, processes.device, model.recipe.batch // processes.size
     # The largest part of the batch that fits, and that adds up to the whole of it.
     fitting = max(1, recipe.views_at_once // recipe.views)
     part = max(size for size in range(1, fitting + 1) if batch % size == 0)
-    views = TrainingViews(photos, recipe)
-    sampler: DistributedSampler[View] = DistributedSampler(views, team.size, team.rank, seed=recipe.seed)
-    batches = DataLoader(
-        views,
-        part,
-        sampler=sampler,
-        generator=torch.Generator().manual_seed(recipe.seed + team.rank),
-        num_workers=min(8, os.cpu_count() or 1) if device.type == "cuda" else 0,
-        # Batch normalization cannot train on a last batch of one.
-        drop_last=part > 1 and len(sampler) % part == 1,
-    )
+    training = _Training(model, after_epoch)
+    batches = _EpochBatches(TrainingViews(photos, recipe), part, processes, lambda: training.current_epoch)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     with warnings.catch_warnings():
         # Advice on workers, frozen modules and deprecations is for us, and not for the user.
         warnings.filterwarnings("ignore", module="lightning")
         trainer = lightning.Trainer(
             accelerator=device.type,
-            devices=team.size // team.nodes,
-            num_nodes=team.nodes,
+            devices=processes.size // processes.nodes,
+            num_nodes=processes.nodes,
             # A head on early layers leaves the later ones without a gradient.
-            strategy="ddp_find_unused_parameters_true" if team.size > 1 else "auto",
+            strategy="ddp_find_unused_parameters_true" if processes.size > 1 else "auto",
             precision=training_precision(device),
             max_epochs=recipe.epochs,
             accumulate_grad_batches=batch // part,
             gradient_clip_val=recipe.gradient_norm,
             logger=False,
             enable_model_summary=False,
-            plugins=[_WholeFiles()],
+            use_distributed_sampler=False,
+            # Lightning would otherwise take a lone process in a SLURM job for one of its tasks.
+            plugins=[_AtomicCheckpoints()] if processes.size > 1 else [_AtomicCheckpoints(), LightningEnvironment()],
             callbacks=[_Progress(), ModelCheckpoint(state.parent, state.stem, enable_version_counter=False)],
         )
-        trainer.fit(_Training(model, after_epoch), batches, ckpt_path=state if state.exists() else None)
+        trainer.fit(training, batches, ckpt_path=state if state.exists() else None)
     model.to(device).eval()
+
+
+class _EpochBatches:
+    """This process's batches, which depend on the seed and the epoch alone, so that a resumed run meets the same."""
+
+    def __init__(self, views: TrainingViews, batch: int, processes: Processes, epoch: Callable[[], int]) -> None:
+        self.views, self.batch, self.processes, self.epoch = views, batch, processes, epoch
+        self.order = DistributedSampler[int](views, processes.size, processes.rank, seed=views.recipe.seed)
+        # Batch normalization cannot train on a last batch of one.
+        self.count = len(self.order) - (len(self.order) % batch == 1)
+
+    def __len__(self) -> int:
+        return math.ceil(self.count / self.batch)
+
+    def __iter__(self) -> Iterator[View]:
+        # A generator reads the epoch at its first batch. Lightning asks for the iterator before it restores that.
+        epoch = self.epoch()
+        self.order.set_epoch(epoch)
+        random = torch.Generator().manual_seed(hash((self.views.recipe.seed, epoch, self.processes.rank, 1)))
+        yield from view_batches(self.views, list(self.order)[: self.count], self.batch, self.processes.device, random)
 
 
 class _Training(lightning.LightningModule):
@@ -80,12 +94,12 @@ class _Training(lightning.LightningModule):
         self.model, self.recipe, self.after_epoch = model, model.recipe, after_epoch
 
     def on_train_epoch_start(self) -> None:
-        # An epoch draws the same views and noise, whether or not the run was resumed.
+        # An epoch draws the same noise, whether or not the run was resumed.
         torch.manual_seed(hash((self.recipe.seed, self.current_epoch, self.global_rank)))
         self.model.train()
 
     def training_step(self, batch: View) -> Tensor:
-        trace = training_pass(self.model, batch.pixels, self.recipe.draws)
+        trace = training_pass(self.model, batch.pixels, self.recipe.training_draws)
         labels = batch.label[:, None].expand(trace.logits.shape[:2])
         by_view = F.cross_entropy(
             trace.logits.transpose(1, 2),
@@ -118,8 +132,8 @@ class _Training(lightning.LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
 
 
-class _WholeFiles(TorchCheckpointIO):
-    """Lightning drafts a checkpoint in the temporary folder, from where the move is not atomic."""
+class _AtomicCheckpoints(TorchCheckpointIO):
+    """Draft a checkpoint beside its place. Lightning's move from the temporary folder is not atomic."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         save_tensors(checkpoint, Path(path))

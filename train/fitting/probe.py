@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from pstn.train.checkpoint import load_tensors, save_tensors
 from pstn.train.data.augmentation import TrainingViews
+from pstn.train.data.loading import view_batches
 from pstn.train.data.photos import Photos
+from pstn.train.evaluation.following import log_following, share_of_turns_followed
 from pstn.train.fitting.discriminant import ClassStatistics, best_scale
 from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import mixed_precision
@@ -23,7 +24,7 @@ _VIEWS_FOR_MASK = 96
 
 
 def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> None:
-    """Each stage is saved to `state`, and a later call continues after the last one."""
+    """Warm up the localizer and fit the head. Each stage is saved to `state`, from which a later call continues."""
     recipe = model.recipe
     if not (recipe.warm_up_steps or recipe.probe_views):
         return
@@ -39,6 +40,8 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
         torch.manual_seed(hash((recipe.seed, -2 - stage)))
         if stage == 0:
             warm_up_localizer(model, training)
+            if model.localizer.learns_alone and recipe.warm_up_steps:
+                log_following(share_of_turns_followed(model, validation), recipe)
             _fit_mask(model, training)
         elif stage < last:
             for features, labels in view_features(model, training, 1, f"Probe {stage}/{recipe.probe_views}"):
@@ -80,7 +83,7 @@ def view_features(model: Model, photos: Photos, passes: int, title: str) -> Iter
 def _traces(model: Model, photos: Photos, order: list[int], title: str) -> Iterator[tuple[Trace, Tensor]]:
     """Random views, as the head would meet them in training."""
     recipe, device = model.recipe, model.grid.device
-    batches = DataLoader(TrainingViews(photos, recipe), recipe.views_at_once, sampler=order)
+    batches = view_batches(TrainingViews(photos, recipe), order, recipe.views_at_once, device)
     for batch in tqdm(batches, title, mininterval=1):
         with mixed_precision(device):
             trace = training_pass(model, batch.pixels.to(device), 1)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import read_text, replacing_file
-from pstn.train.data.split import Split
-from pstn.train.recipe import Recipe
+from pstn.train.data.split import Collection, Split
+from pstn.train.recipe import Recipe, as_in_format_1, stored_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +29,8 @@ class Score(msgspec.Struct, frozen=True):
     validation_top1: float
     validation_loss: float
     seconds: float
+    angle_follows: float | None = None
+    """The share of turns that the localizer follows, if there is a localizer."""
 
 
 class _Record(msgspec.Struct):
@@ -37,14 +44,44 @@ def last_epoch_path(out: Path) -> Path:
     return out.with_suffix(".run") / "last.ckpt"
 
 
+@contextmanager
+def locked_run(out: Path) -> Iterator[None]:
+    """Hold the run folder of `out` for this process. The system lets go of it if the process dies."""
+    folder = last_epoch_path(out).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / "lock").acquire(timeout=0)
+    except Timeout:
+        raise PstnError(f"Another run is training in {folder}. Wait for it to end, or choose another --out.") from None
+    with held:
+        # An earlier release kept the last model here, where deleting the folder would lose it.
+        if (folder / "previous.pt").exists():
+            _keep_beside(folder / "previous.pt", out)
+        yield
+
+
+def as_begun(out: Path, collection: Collection, recipe: Recipe, split: Split) -> tuple[Recipe, Split]:
+    """Return the recipe and split to resume with. A run that format 1 began keeps that format's defaults and split."""
+    earlier = _read(last_epoch_path(out).with_name("run.json"))
+    if earlier and (moved := collection.describe_moved(earlier.split)):
+        raise PstnError(f"Since the run to resume began, {moved}. Move them back, or choose another --out.")
+    if earlier is None or earlier.split.labels:
+        return recipe, split
+    drawn = earlier.split
+    same = {*drawn.train, *drawn.validation, *drawn.test} == collection.photos.keys() and drawn.fold == split.fold
+    return as_in_format_1(recipe), drawn if same else split
+
+
 class RunFolder:
+    """The record of one run. The caller holds `locked_run`."""
+
     def __init__(self, out: Path, recipe: Recipe, split: Split, *, resume: bool) -> None:
         self.last_epoch = last_epoch_path(out)
         self.path = self.last_epoch.parent
         self.started = self.path / "started.pt"
         """The warm-up and the probe, as far as they got."""
         self._file = self.path / "run.json"
-        earlier = self._read()
+        earlier = _read(self._file)
         self._record = _Record(recipe, split)
         if resume and earlier:
             _refuse_changes(earlier, recipe, split)
@@ -84,15 +121,7 @@ class RunFolder:
         self.started.unlink(missing_ok=True)
         self.last_epoch.unlink(missing_ok=True)
         if out.exists():
-            logger.warning("%s exists. It is kept as %s.", out, out.replace(self.path / "previous.pt"))
-
-    def _read(self) -> _Record | None:
-        if not self._file.exists():
-            return None
-        try:
-            return msgspec.json.decode(read_text(self._file), type=_Record)
-        except msgspec.DecodeError as error:
-            raise PstnError(f"{self._file} is damaged ({error}). Delete {self.path} to start again.") from None
+            _keep_beside(out, out)
 
     def _write(self) -> None:
         table = io.StringIO()
@@ -106,13 +135,32 @@ class RunFolder:
                 draft.write_bytes(content)
 
 
+def _keep_beside(model: Path, out: Path) -> None:
+    """Move an earlier model to a new name beside `out`: ours.previous.pt, ours.previous-2.pt and so on."""
+    names = (f"{out.stem}.previous{f'-{number}' * (number > 1)}{out.suffix}" for number in itertools.count(1))
+    kept = next(path for path in map(out.with_name, names) if not path.exists())
+    logger.warning("%s exists. It is kept as %s.", model, model.rename(kept))
+
+
+def _read(path: Path) -> _Record | None:
+    if not path.exists():
+        return None
+    try:
+        stored = msgspec.json.decode(read_text(path), type=dict[str, Any])
+        recipe = msgspec.to_builtins(stored_recipe(stored["recipe"]))
+        return msgspec.convert(stored | {"recipe": recipe}, _Record)
+    except (msgspec.DecodeError, KeyError, TypeError) as error:
+        raise PstnError(f"{path} is damaged ({error}). Delete {path.parent} to start again.") from None
+
+
 def _best(scores: list[Score]) -> Score:
     return max(scores, key=lambda score: (score.validation_top1, -score.validation_loss))
 
 
 def _refuse_changes(earlier: _Record, recipe: Recipe, split: Split) -> None:
     before, now = msgspec.structs.asdict(earlier.recipe), msgspec.structs.asdict(recipe)
-    changed = [f"{name} = {before[name]!r}" for name in now if now[name] != before[name] and name != "epochs"]
+    fixed = (name for name in now if name not in ("epochs", "workers"))
+    changed = [f"{name} = {before[name]!r}" for name in fixed if now[name] != before[name]]
     if earlier.scores and recipe.epochs < earlier.scores[-1].epoch:
         changed.append(f"{earlier.scores[-1].epoch} epochs done")
     if recipe.refits != earlier.recipe.refits:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +16,14 @@ from pstn.runtime.bundle.bundle import Calibration
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
-from pstn.train.data.split import Collection, make_split
+from pstn.train.data.split import Collection, Split, make_split
+from pstn.train.evaluation.following import log_following, share_of_turns_followed
 from pstn.train.evaluation.scoring import answer_validation
-from pstn.train.fitting.distributed import Team
+from pstn.train.fitting.distributed import Processes
 from pstn.train.fitting.epochs import train_epochs
 from pstn.train.fitting.precision import training_precision
 from pstn.train.fitting.probe import prepare
-from pstn.train.fitting.run_folder import RunFolder, Score, last_epoch_path
+from pstn.train.fitting.run_folder import RunFolder, Score, as_begun, last_epoch_path, locked_run
 from pstn.train.model.network import Model
 from pstn.train.recipe import Recipe
 
@@ -37,45 +39,66 @@ class Outcome(NamedTuple):
 
 
 def train(
-    recipe: Recipe, collection: Collection, out: Path, team: Team, *, fold: int | None = None, resume: bool = False
+    recipe: Recipe,
+    collection: Collection,
+    out: Path,
+    processes: Processes,
+    *,
+    fold: int | None = None,
+    resume: bool = False,
+    split_seed: int | None = None,
 ) -> Outcome | None:
-    """Write the model with the best validation accuracy to `out`. The team's leader is told how it went."""
-    began = time.monotonic()
+    """Write the model with the best validation accuracy to `out`. Only the main process gets an outcome."""
     if out.is_dir() or out.suffix == ".run":
         raise PstnError(f"{out} cannot be a checkpoint. Give --out a file name such as ours.pt.")
-    if recipe.batch % team.size:
-        raise PstnError(f"{team.size} processes cannot share a batch of {recipe.batch}. Set `batch` to a multiple.")
-    split = make_split(collection, fold, recipe.validation_share, recipe.seed)
+    if recipe.batch % processes.size:
+        raise PstnError(
+            f"{processes.size} processes cannot share a batch of {recipe.batch}. Set `batch` to a multiple."
+        )
+    split = make_split(collection, fold, recipe.validation_share, recipe.seed if split_seed is None else split_seed)
+    with locked_run(out) if processes.is_main else nullcontext():
+        if resume:
+            recipe, split = as_begun(out, collection, recipe, split)
+        return _run(recipe, collection, split, out, processes, resume=resume)
+
+
+def _run(
+    recipe: Recipe, collection: Collection, split: Split, out: Path, processes: Processes, *, resume: bool
+) -> Outcome | None:
+    began = time.monotonic()
     classes = tuple(sorted({photo.label for photo in collection.select(split.train)}))
     training, classes = _readable_classes(
         load_photos(collection.select(split.train), classes, recipe.input_size), classes
     )
     torch.manual_seed(recipe.seed)
-    model = Model(recipe, len(classes), load_weights=team.leads).to(team.device)
+    model = Model(recipe, len(classes), load_weights=processes.is_main).to(processes.device)
     validation = load_photos(collection.select(split.validation), classes, recipe.input_size)
-    run = RunFolder(out, recipe, split, resume=resume) if team.leads else None
+    run = RunFolder(out, recipe, split, resume=resume) if processes.is_main else None
     logger.info(
         "Training %s with %s on %d × %s (%s): %d classes; %d training, %d validation and %d test photos.",
-        *(recipe.method, recipe.backbone, team.size, team.device.type, training_precision(team.device)),
+        *(recipe.method, recipe.backbone, processes.size, processes.device.type, training_precision(processes.device)),
         *(len(classes), len(training), len(validation), len(split.test)),
     )
     if untested := sorted(set(classes) - {photo.label for photo in collection.select(split.test)}):
         logger.info("%d classes have no test photo, such as %s.", len(untested), untested[0])
     warms_up = model.localizer.learns_alone and recipe.warm_up_steps
-    if recipe.parts.canonicalizes and not warms_up and (recipe.parts.warm_up_steps or not recipe.epochs):
-        remedy = "localizer_steps" if recipe.parts.warm_up_steps else "epochs"
-        logger.warning("No stage of this recipe trains the localizer of %s. Raise `%s`.", recipe.method, remedy)
+    learns_in_epochs = recipe.trains_localizer_in_epochs and recipe.epochs
+    if recipe.parts.canonicalizes and not warms_up and not learns_in_epochs:
+        remedy = "`localizer_steps`" if model.localizer.learns_alone else "`alignment_weight` and `localizer_steps`"
+        logger.warning("No stage of this recipe trains the localizer of %s. Raise %s.", recipe.method, remedy)
     if recipe.refit and not recipe.refits:
         logger.warning("`refit` needs probe_views and no epochs, so the validation photos are not trained on.")
     spread = np.linspace(0, len(validation) - 1, min(CARRIED_IMAGES, len(validation))).astype(int)
     checkpoint = Checkpoint(model, classes, split, validation.pixels[spread], Calibration())
 
-    def keep_if_best(epoch: int, training_loss: float | None, judges: Team = team) -> None:
-        judges.follow_leader(model)
-        answer = judges.sharing(checkpoint.held_out_eager())
+    def keep_if_best(epoch: int, training_loss: float | None, validators: Processes = processes) -> None:
+        validators.broadcast_weights(model)
+        answer = validators.sharded(checkpoint.held_out_eager(recipe.training_draws))
         answers = answer_validation(answer, validation, turned=recipe.parts.random_poses)
         if run:
-            score = Score(epoch, training_loss, answers.top1(), answers.log_loss(), round(time.monotonic() - began, 1))
+            follows = share_of_turns_followed(model, validation) if recipe.parts.canonicalizes else None
+            seconds = round(time.monotonic() - began, 1)
+            score = Score(epoch, training_loss, answers.top1(), answers.log_loss(), seconds, follows)
             if run.would_be_best(score):
                 checkpoint.save(out)
             run.add(score)
@@ -86,17 +109,19 @@ def train(
     if run:
         prepare(model, training, validation, run.started)
         if not run.scores and (recipe.probe_views or not recipe.epochs):
-            keep_if_best(0, None, Team(team.device))
-    team.follow_leader(model)
-    if recipe.parts.warm_up_steps:
+            keep_if_best(0, None, Processes(processes.device))
+    processes.broadcast_weights(model)
+    if not recipe.trains_localizer_in_epochs:
         model.localizer.requires_grad_(False)
     if recipe.epochs:
-        train_epochs(model, training, last_epoch_path(out), team, keep_if_best)
+        train_epochs(model, training, last_epoch_path(out), processes, keep_if_best)
     if not run:
         return None
     if not out.exists():
         raise PstnError(f"{out} was removed after its best epoch. Delete {run.path}, and train again.")
     run.finish()
+    if learns_in_epochs and (follows := run.best().angle_follows) is not None:
+        log_following(follows, recipe)
     return Outcome(run.best(), training.unreadable + validation.unreadable)
 
 

@@ -2,40 +2,80 @@
 
 from __future__ import annotations
 
+import msgspec
 import torch
-from torch.utils.data import DataLoader
+from torch import Tensor
 from tqdm import tqdm
 
 from pstn.train.data.augmentation import TrainingViews
+from pstn.train.data.loading import view_batches
 from pstn.train.data.photos import Photos
+from pstn.train.fitting.muon import Muon
 from pstn.train.geometry import Pose
+from pstn.train.model.localizers.base import Localizer
 from pstn.train.model.network import Model
+from pstn.train.recipe import Recipe
 
 _BATCH = 32
+_POSES = 8
+"""Drawn for each view, whatever S is: without the backbone they cost next to nothing."""
 _PHOTOS_TO_FINISH = 128
+_LOOSE_BOXES = 0.35
+_MUON_RATE = 3.0
+"""Muon's learning rate, as a multiple of AdamW's."""
 
 
 def warm_up_localizer(model: Model, photos: Photos) -> None:
     recipe, localizer, device = model.recipe, model.localizer, model.grid.device
-    parameters = [parameter for parameter in localizer.parameters() if parameter.requires_grad]
     if not localizer.learns_alone or not recipe.warm_up_steps:
         return
-    optimizer = torch.optim.AdamW(parameters, weight_decay=recipe.weight_decay)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, recipe.localizer_learning_rate, total_steps=recipe.warm_up_steps + 1
-    )
+    optimizers = _optimizers(localizer, recipe)
+    schedules = [
+        torch.optim.lr_scheduler.OneCycleLR(optimizer, optimizer.defaults["lr"], recipe.warm_up_steps + 1)
+        if len(optimizers) == 1
+        else torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _trapezoid(step / recipe.warm_up_steps))
+        for optimizer in optimizers
+    ]
     pairs = torch.randint(len(photos), (recipe.warm_up_steps * _BATCH // 2,)).repeat_interleave(2)
-    batches = DataLoader(TrainingViews(photos, recipe, localizer.warm_up_size), _BATCH, sampler=pairs.tolist())
-    model.train()
+    augments = recipe.localizer_augmentation and recipe.parts.localizer == "regression"
+    # Where specimens are always centred, a localizer takes the heavier side of the image for the tail.
+    shown = msgspec.structs.replace(recipe, loose_boxes=max(recipe.loose_boxes, _LOOSE_BOXES)) if augments else recipe
+    batches = view_batches(TrainingViews(photos, shown, localizer.warm_up_size), pairs.tolist(), _BATCH, device)
+    localizer.train()
     for batch in tqdm(batches, "Localizer", mininterval=1):
-        noise = localizer.draw_noise(len(batch.pixels), recipe.draws)
-        estimate = model.localize(model.normalize(batch.pixels.to(device)), noise)
+        pixels = _in_random_light(batch.pixels.to(device)) if augments else batch.pixels.to(device)
+        estimate = model.localize(model.normalize(pixels), localizer.draw_noise(len(pixels), _POSES))
         loss = localizer.warm_up_loss(estimate, Pose.unpack(batch.pose.to(device)), batch.mirrored.to(device))
-        optimizer.zero_grad()
+        localizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(parameters, recipe.gradient_norm)
-        optimizer.step()
-        schedule.step()
+        torch.nn.utils.clip_grad_norm_(localizer.parameters(), recipe.gradient_norm)
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
     model.eval()
     some = photos.pixels[pairs[: 2 * _PHOTOS_TO_FINISH : 2].numpy()]
     localizer.finish_warm_up(model.normalize(torch.tensor(some, device=device)))
+
+
+def _in_random_light(pixels: Tensor) -> Tensor:
+    """Change the exposure, black level and colour of each of N×H×W×3. Some sheets burn out, as they do at a trap."""
+    count = len(pixels)
+    gain = (torch.empty(count, 1, 1, 1).uniform_(-0.35, 0.65) + 0.04 * torch.randn(count, 1, 1, 3)).exp()
+    black = 12 * torch.randn(count, 1, 1, 1)
+    return (pixels * gain.to(pixels.device)).add_(black.to(pixels.device)).clamp_(0, 255)
+
+
+def _optimizers(localizer: Localizer, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    """Return AdamW, and for a localizer that regresses perhaps Muon, which takes its hidden layers' weights."""
+    rate, decay = recipe.localizer_learning_rate, recipe.weight_decay
+    trainable = {name: weight for name, weight in localizer.named_parameters() if weight.requires_grad}
+    if recipe.localizer_optimizer == "adamw" or recipe.parts.localizer != "regression":
+        return [torch.optim.AdamW(trainable.values(), rate, weight_decay=decay)]
+    hidden = [name for name in trainable if ".reader." in name and name.endswith("weight") and trainable[name].ndim > 1]
+    muon = Muon([trainable.pop(name) for name in hidden], _MUON_RATE * rate, decay)
+    return [torch.optim.AdamW(trainable.values(), rate, weight_decay=decay, foreach=True), muon]
+
+
+def _trapezoid(progress: float) -> float:
+    """Return the share of the learning rate: it rises over the first 5% of the steps, and falls over the last 70%."""
+    return min(0.02 + progress / 0.05, 1, (1 - progress) / 0.7)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from timm.layers import PatchEmbed
 from timm.models import group_parameters
+from timm.models.swin_transformer import SwinTransformer
 from torch import Tensor, nn
 
 from pstn.runtime.errors import PstnError
@@ -30,6 +34,18 @@ class Tokenizer(nn.Module):
         return tokens.permute(0, 3, 1, 2) if self.channels_last else tokens
 
 
+class AnySizeTokenizer(nn.Module):
+    """A patch embedding's own layers without its check of the image's size: N×3×H×W to N×C×h×w."""
+
+    def __init__(self, embedding: PatchEmbed) -> None:
+        super().__init__()
+        self.embedding = embedding
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens: Tensor = self.embedding.norm(self.embedding.proj(images).permute(0, 2, 3, 1))
+        return tokens.permute(0, 3, 1, 2)
+
+
 class Backbone(nn.Module):
     def __init__(self, network: Any, recipe: Recipe) -> None:
         super().__init__()
@@ -38,12 +54,16 @@ class Backbone(nn.Module):
         blank = torch.zeros(1, 3, recipe.input_size, recipe.input_size)
         try:
             with torch.no_grad():
+                self.reads_swin_blocks = bool(recipe.head_blocks) and isinstance(network, SwinTransformer)
+                if recipe.head_blocks:
+                    self.layers = self._evenly_spaced_blocks(recipe.head_blocks, blank)
+                self.read_stages = _end_stages_at(network, self.layers) if self.reads_swin_blocks else []
                 self.readout = Readout(*self.maps(blank)[-1].shape[1:3]) if self.layers else None
                 self.width: int = self(blank).shape[1]
         except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
             raise PstnError(
-                f"{recipe.backbone} cannot run with input_size {recipe.input_size} and head_layers "
-                f"{list(recipe.head_layers)} ({error}). Change one of them in the recipe."
+                f"{recipe.backbone} cannot run with input_size {recipe.input_size}, head_blocks {recipe.head_blocks} "
+                f"and head_layers {list(recipe.head_layers)} ({error}). Change one of them in the recipe."
             ) from None
         embedding = getattr(network, "patch_embed", None)
         self.has_tokenizer = embedding is not None and isinstance(embedding(blank), Tensor)
@@ -56,8 +76,27 @@ class Backbone(nn.Module):
 
     def maps(self, views: Tensor) -> list[Tensor]:
         """N×C×h×w for each of the head's layers."""
+        if self.reads_swin_blocks:
+            return self._swin_maps(views)
         options = {"norm": True, "stop_early": True, "intermediates_only": True}
         return list(self.network.forward_intermediates(views, indices=self.layers, **options))
+
+    def _evenly_spaced_blocks(self, count: int, blank: Tensor) -> list[int]:
+        """Return the indices of up to `count` blocks, of which the last is the network's last."""
+        if self.reads_swin_blocks:
+            depth = sum(len(stage.blocks) for stage in self.network.layers)
+        else:
+            depth = len(self.network.forward_intermediates(blank, intermediates_only=True))
+        return sorted({math.ceil(depth * (place + 1) / count) - 1 for place in range(count)})
+
+    def _swin_maps(self, views: Tensor) -> list[Tensor]:
+        tokens, maps = self.network.patch_embed(views), []
+        for index, stage in enumerate(self.network.layers):
+            tokens = stage(tokens)
+            if index in self.read_stages:
+                # Normalized, since a few tokens are far longer than the rest and would dominate a mean.
+                maps.append(F.layer_norm(tokens, tokens.shape[-1:]).permute(0, 3, 1, 2))
+        return maps
 
     def _freeze(self, recipe: Recipe) -> None:
         if recipe.trainable_blocks == 0:
@@ -69,3 +108,26 @@ class Backbone(nn.Module):
                 parameter.requires_grad_(depths[name] > last - recipe.trainable_blocks)
         if self.has_tokenizer:
             self.network.patch_embed.requires_grad_(False)
+
+
+def _end_stages_at(swin: Any, blocks: list[int]) -> list[int]:
+    """Cut a Swin's stages so that each of these blocks ends one, and return the indices of those stages.
+
+    18 of Swin-B's 24 blocks are one stage. Only its end can be read, since export reorders the tokens within a stage.
+    """
+    stages: list[Any] = []
+    ends, index = [], 0
+    for stage in swin.layers:
+        own, downsample = list(stage.blocks), stage.downsample
+        stage.blocks, stage.downsample = nn.Sequential(), nn.Identity()
+        first = len(stages)
+        for place, block in enumerate(own):
+            if place == 0 or index - 1 in blocks:
+                stages.append(copy.deepcopy(stage))
+            stages[-1].blocks.append(block)
+            if index in blocks:
+                ends.append(len(stages) - 1)
+            index += 1
+        stages[first].downsample = downsample
+    swin.layers = nn.Sequential(*stages)
+    return ends

@@ -118,13 +118,16 @@ class Model(nn.Module):
             return self.localizer.draw_noise(count)
 
     def train(self, mode: bool = True) -> Model:
-        """Batch statistics stay as they are in frozen parts, and in a backbone to which the head was fitted."""
+        """Keep the batch statistics of frozen parts, of a warmed-up localizer, and of a backbone under a probe."""
         super().train(mode)
         for module in self.modules():
             trainable = [parameter.requires_grad for parameter in module.parameters()]
             if trainable and not any(trainable):
                 module.eval()
-        for module in self.backbone.modules() if self.recipe.probe_views else ():
+        fitted: list[nn.Module] = [self.backbone] if self.recipe.probe_views else []
+        if self.localizer.learns_alone and self.recipe.warm_up_steps:
+            fitted.append(self.localizer)
+        for module in (module for part in fitted for module in part.modules()):
             if getattr(module, "track_running_stats", False):
                 module.eval()
         return self

@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pstn.train.geometry import Pose, matrix_angle, polar_grid, sample, square_grid
+from pstn.train.geometry import Pose, matrix_angle, polar_grid, quarter_turns, sample, square_grid
+from pstn.train.model.localizers.angles import own_angle_fit
 from pstn.train.model.localizers.base import Estimate, Localizer
 from pstn.train.recipe import Recipe
 
@@ -23,7 +24,7 @@ _STEP = 2 * math.pi / ANGLES
 _PEAK_REACH = 3
 """A peak is the largest within this many angles on either side."""
 _FINDER_WEIGHT = 5.0
-_TARGET_CONCENTRATION, _HEAD_UP_CONCENTRATION = 60.0, 40.0
+_TARGET_CONCENTRATION = 60.0
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,8 @@ class Equivariant(Localizer):
         self.compass = nn.Sequential(*blocks, nn.Conv2d(width, 1, 1))
         self.head_up_logit = nn.Parameter(torch.zeros(()))
 
-        turns = Pose.similarity(torch.arange(4) * math.pi / 2, torch.ones(4), torch.zeros(4, 2)).matrix()
         self.register_buffer("polar_grid", polar_grid((torch.arange(RADII) + 0.5) / RADII, ANGLES))
-        self.register_buffer("quarter_turns", turns.round(), persistent=False)
+        self.register_buffer("quarter_turns", quarter_turns(), persistent=False)
         self.register_buffer("small_grid", square_grid(self.side), persistent=False)
 
     def forward(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> PolarEstimate:
@@ -116,17 +116,12 @@ class Equivariant(Localizer):
         A mirrored view has to agree on the negated angle. For a symmetric animal only head or tail can.
         """
         assert isinstance(estimate, PolarEstimate)
-        matrix = applied.matrix()
         place = F.smooth_l1_loss(estimate.centre, applied.shift, beta=0.02)
         size = F.smooth_l1_loss(estimate.log_size, applied.scale.log().mean(1), beta=0.02)
-        angles = torch.arange(ANGLES, device=matrix.device) * _STEP
-        own = torch.arange(2 * ANGLES, device=matrix.device) * _STEP / 2
-        in_view = matrix_angle(matrix)[:, None] + torch.where(mirrored[:, None], -own, own)
-        targets = (_TARGET_CONCENTRATION * (angles - in_view[..., None]).cos()).softmax(-1)
-        fit = (targets * estimate.log_posterior[:, None]).sum(-1).unflatten(0, (-1, 2)).sum(1)
-        share = self.head_up_share()
-        prior = share * (_HEAD_UP_CONCENTRATION * own.cos()).softmax(0) + (1 - share) / len(own)
-        disagreement: Tensor = -(fit + prior.log()).logsumexp(1).mean() / 2
+        views = (estimate.log_posterior, matrix_angle(applied.matrix()), mirrored)
+        log_posterior, angles, mirrors = (values.unflatten(0, (-1, 2)) for values in views)
+        fit = own_angle_fit(log_posterior, angles, mirrors, self.head_up_share(), _TARGET_CONCENTRATION)
+        disagreement = -fit.logsumexp(1).mean() / 2
         return disagreement + _FINDER_WEIGHT * (place + size)
 
     def head_up_share(self) -> Tensor:
@@ -152,7 +147,7 @@ class Equivariant(Localizer):
 
 
 def _standardized(images: Tensor) -> Tensor:
-    """Free of the lamp's colour and strength."""
+    """Centre each channel of N×3×h×w and scale each image, which removes the lamp's colour and strength."""
     centred = images - images.mean((2, 3), keepdim=True)
     return centred / ((centred * centred).mean((1, 2, 3), keepdim=True) + 1e-3).sqrt()
 

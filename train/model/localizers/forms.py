@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pstn.train.geometry import Pose, matrix_exponential
+from pstn.train.geometry import Pose, matrix_angle, matrix_exponential, rotation
 from pstn.train.recipe import Recipe
 
 ANGLE_WEIGHT, SCALE_WEIGHT, SHEAR_WEIGHT = 2.0, 0.5, 0.5
+_RESIDUAL_WEIGHT, _SMOOTHING = 2.0, 0.01
 _LARGEST_GENERATOR = 4.0
 """A little over a half turn."""
 
@@ -82,6 +83,26 @@ def alignment_loss(drawn: Pose, applied: Pose) -> Tensor:
 def matrix_distance(matrices: Tensor, applied: Pose) -> Tensor:
     """Half the squared distance of N×S×2×3 from N poses. For a turn alone it equals `alignment_loss`."""
     return 3 * F.mse_loss(matrices, applied.matrix()[:, None].expand_as(matrices))
+
+
+def residuals(matrices: Tensor, applied: Tensor) -> Tensor:
+    """Describe what is left of the N×2×3 applied poses once N×K×2×3 have undone them, as N×K×8.
+
+    The numbers are a turn's cosine and sine, the four entries of a stretch, and a shift. Components cannot be compared
+    in this way one by one, since opposite shears make a turn, and so many sets of components give one image.
+    """
+    left = torch.linalg.inv(applied[:, None, :, :2]) @ matrices[..., :2]
+    angle = matrix_angle(left)
+    stretch = rotation(-angle)[..., :2] @ left
+    shift = matrices[..., 2] - applied[:, None, :, 2]
+    return torch.cat([torch.stack([angle.cos(), angle.sin()], -1), stretch.flatten(2), shift], -1)
+
+
+def residual_distance(first: Tensor, second: Tensor) -> Tensor:
+    """Return the mean distance between residuals …×8. It is not squared, so that a wrong label pulls little."""
+    parts = (first - second).split([2, 4, 2], -1)
+    lengths = [(part.square().sum(-1) + _SMOOTHING**2).sqrt() - _SMOOTHING for part in parts]
+    return _RESIDUAL_WEIGHT * torch.stack(lengths).sum(0).mean()
 
 
 def _to_pose(components: Tensor) -> Pose:

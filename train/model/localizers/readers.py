@@ -1,4 +1,7 @@
-"""What a localizer reads. Each reader takes normalized images N×3×H×W to one vector each, N×width."""
+"""What a localizer reads. Each reader takes normalized images N×3×H×W to one vector each, N×width.
+
+A reader's `reduction` says by what factor the images are to be reduced before it gets them.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +10,59 @@ import math
 
 import torch
 import torch.nn.functional as F
+from timm.layers import PatchEmbed, build_sincos2d_pos_embed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from pstn.train.geometry import polar_grid, sample, square_grid
-from pstn.train.model.backbone import Backbone, Tokenizer
+from pstn.train.model.backbone import AnySizeTokenizer, Backbone, Tokenizer
 from pstn.train.recipe import Recipe
 
 _SIDE = 64
 _INNERMOST = 0.05
 """The smallest radius of a log-polar image."""
+_OWN_PATCH = 4
+_FEWEST_TO_MERGE = 8
+"""A smaller grid of tokens keeps its size."""
 
 
 class TokenReader(nn.Module):
+    """Two transformer layers, a mean and an MLP, on the tokens of a reduced image.
+
+    Each token is normalized and mixed with its neighbours first. Raw tokens hardly differ beside their positions.
+    """
+
+    def __init__(self, tokenizer: nn.Module, patch: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.tokenizer, width = tokenizer, recipe.localizer_width
+        # Reducing the image keeps what averaging tokens would lose, and spares tokenizing it whole.
+        reduction = max(1, recipe.input_size // (patch * recipe.token_grid))
+        self.pooling = 2 if reduction % 2 == 0 else 1
+        self.reduction = reduction // self.pooling
+        blank = torch.zeros(1, 3, recipe.input_size // reduction, recipe.input_size // reduction)
+        _, channels, side, _ = tokenizer(blank).shape
+        stride = 2 if side >= _FEWEST_TO_MERGE else 1
+        self.stem = nn.Sequential(
+            *(nn.BatchNorm2d(channels), nn.Conv2d(channels, width // 2, 1, bias=False)),
+            *(nn.BatchNorm2d(width // 2), nn.GELU()),
+            *(nn.Conv2d(width // 2, width, stride + 2, stride, 1, bias=False), nn.BatchNorm2d(width)),
+        )
+        self.position = nn.Parameter(build_sincos2d_pos_embed([side // stride] * 2, width, temperature=10.0))
+        self.blocks = nn.Sequential(*(Block(width, num_heads=4, mlp_ratio=2, qkv_bias=True) for _ in range(2)))
+        self.norm = nn.LayerNorm(width)
+        self.mlp = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width), nn.GELU())
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens = self.stem(self.tokenizer(F.avg_pool2d(images, self.pooling)))
+        encoded: Tensor = self.mlp(self.norm(self.blocks(tokens.flatten(2).transpose(1, 2) + self.position)).mean(1))
+        return encoded
+
+
+class PooledTokenReader(nn.Module):
+    """The same on averages of the whole image's tokens, as they come. It learns the angle far more slowly."""
+
+    reduction = 1
+
     def __init__(self, tokenizer: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.tokenizer = tokenizer
@@ -44,6 +87,7 @@ class PixelReader(nn.Module):
     """A convolutional network on the image as a grid shows it. It keeps a 4×4 layout: a mean loses the angle."""
 
     grid: Tensor
+    reduction = 1
 
     def __init__(self, grid: Tensor, recipe: Recipe) -> None:
         super().__init__()
@@ -61,7 +105,7 @@ class PixelReader(nn.Module):
         return encoded
 
 
-def create_reader(recipe: Recipe, backbone: Backbone) -> nn.Module:
+def create_reader(recipe: Recipe, backbone: Backbone) -> TokenReader | PooledTokenReader | PixelReader:
     outward = (torch.arange(_SIDE) + 0.5) / _SIDE
     match recipe.parts.reads:
         case "pixels":
@@ -70,7 +114,12 @@ def create_reader(recipe: Recipe, backbone: Backbone) -> nn.Module:
             return PixelReader(polar_grid(outward, _SIDE), recipe)
         case "log-polar":
             return PixelReader(polar_grid(_INNERMOST ** (1 - outward), _SIDE), recipe)
-    if backbone.has_tokenizer:
-        return TokenReader(Tokenizer(backbone.network.patch_embed), recipe)
+    embedding = backbone.network.patch_embed if backbone.has_tokenizer else None
     patch = max(1, recipe.input_size // recipe.token_grid)
-    return TokenReader(nn.Conv2d(3, recipe.localizer_width, patch, patch), recipe)
+    if recipe.token_stem == "pooled":
+        tokenizer = nn.Conv2d(3, recipe.localizer_width, patch, patch) if embedding is None else Tokenizer(embedding)
+        return PooledTokenReader(tokenizer, recipe)
+    if isinstance(embedding, PatchEmbed):
+        return TokenReader(AnySizeTokenizer(embedding), embedding.patch_size[0], recipe)
+    patch = min(patch, _OWN_PATCH)
+    return TokenReader(nn.Conv2d(3, recipe.localizer_width, patch, patch), patch, recipe)

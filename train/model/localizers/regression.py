@@ -10,17 +10,20 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pstn.train.geometry import Pose, chain, sample, square_grid
+from pstn.train.geometry import Pose, chain, rotation, sample, square_grid
 from pstn.train.model.backbone import Backbone
 from pstn.train.model.localizers.base import Estimate, Localizer
-from pstn.train.model.localizers.forms import FORMS, Matrix, matrix_distance
+from pstn.train.model.localizers.coarse import CoarseAngle, coarse_loss, likeliest_angle
+from pstn.train.model.localizers.forms import FORMS, Matrix, matrix_distance, residual_distance, residuals
 from pstn.train.model.localizers.posteriors import POSTERIORS
 from pstn.train.model.localizers.readers import create_reader
 from pstn.train.recipe import Recipe
 
 LOG_VARIANCE_SPREAD, LOG_VARIANCE_CENTRE = 4.0, -6.0
+_SATURATED, _SATURATION_WEIGHT = 1.5, 0.1
 _GLIMPSE_SIZE, _GLIMPSE_OFFSET = 0.6, 0.3
 
 
@@ -30,11 +33,15 @@ class Regressed:
     """N×K×P in the stage's form: the mean, and then the S samples if there is a posterior."""
     log_variance: Tensor | None
     """N×P"""
+    saturation: Tensor | None = None
+    """N×P: how far the variance head is beyond where its bound still passes a gradient."""
 
 
 @dataclass(frozen=True)
 class RegressedEstimate(Estimate):
     stages: list[Regressed]
+    coarse_logits: Tensor | None
+    """N×angles, where a coarse angle comes first."""
 
 
 class Stage(nn.Module):
@@ -53,12 +60,14 @@ class Stage(nn.Module):
         mean = self.form.bounded(self.mean_head(encoded))[:, None]
         if self.variance_head is None:
             return Regressed(mean, None)
-        log_variance = LOG_VARIANCE_SPREAD * self.variance_head(encoded).tanh() + LOG_VARIANCE_CENTRE
-        return Regressed(torch.cat([mean, mean + (log_variance[:, None] / 2).exp() * noise], 1), log_variance)
+        raw = self.variance_head(encoded)
+        log_variance = LOG_VARIANCE_SPREAD * raw.tanh() + LOG_VARIANCE_CENTRE
+        drawn = mean + (log_variance[:, None] / 2).exp() * noise
+        return Regressed(torch.cat([mean, drawn], 1), log_variance, (raw.abs() - _SATURATED).relu())
 
 
 class Regression(Localizer):
-    """`glimpses` stacks of `stages` transformers each."""
+    """`glimpses` stacks of `stages` transformers each, perhaps behind a coarse angle."""
 
     grid: Tensor
     windows: Tensor
@@ -67,12 +76,16 @@ class Regression(Localizer):
         super().__init__()
         self.recipe, self.form = recipe, FORMS[recipe.parts.form](recipe)
         self.posterior = POSTERIORS.get(recipe.parts.posterior)
-        self.stages = nn.ModuleList(
-            Stage(create_reader(recipe, backbone), self.form, recipe.localizer_width, is_random=bool(self.posterior))
-            for _ in range(recipe.glimpses * recipe.stages)
-        )
+        width, is_random = recipe.localizer_width, bool(self.posterior)
+        self.stages, self.reduction = nn.ModuleList(), 1
+        for _ in range(recipe.glimpses * recipe.stages):
+            reader = create_reader(recipe, backbone)
+            self.stages.append(Stage(reader, self.form, width, is_random=is_random))
+            self.reduction = reader.reduction
+        self.coarse = CoarseAngle(create_reader(recipe, backbone), width) if recipe.has_coarse_angle else None
         self.learns_alone = recipe.alignment > 0
-        self.register_buffer("grid", square_grid(recipe.input_size), persistent=False)
+        self.warm_up_size = recipe.input_size // self.reduction
+        self.register_buffer("grid", square_grid(self.warm_up_size), persistent=False)
         self.register_buffer("windows", _windows(recipe.glimpses - 1), persistent=False)
 
     def draw_noise(self, *shape: int) -> Tensor:
@@ -81,35 +94,70 @@ class Regression(Localizer):
         return self.posterior.draw(torch.Size([*shape, len(self.stages) * len(self.form.start)]))
 
     def forward(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> RegressedEstimate:
+        if images.shape[-1] != self.warm_up_size:
+            images = F.avg_pool2d(images, self.reduction)
+        logits = None if self.coarse is None else self.coarse(images, self.grid)
+        start = None if logits is None else rotation(likeliest_angle(logits.detach()))[:, None]
         stacks: list[Tensor] = []
         stages: list[Regressed] = []
         size = len(self.form.start)
         for index, stage in enumerate(self.stages):
-            is_first = index % self.recipe.stages == 0
-            # A later stage sees the image itself under the matrices so far, and never a view of a view.
-            seen = images if is_first else sample(images, stacks[-1][:, :1], self.grid)
+            before = stacks.pop() if index % self.recipe.stages else start
+            # A stage sees the image itself under the matrices so far, and never a view of a view.
+            seen = images if before is None else sample(images, before[:, :1], self.grid)
             stages.append(stage(seen, noise[..., index * size : (index + 1) * size]))
             matrices = self.form.matrices(stages[-1].numbers)
-            stacks.append(matrices if is_first else chain(stacks.pop(), matrices))
+            stacks.append(matrices if before is None else chain(before, matrices))
         glimpses = [stacks[0], *(chain(stack, self.windows[index]) for index, stack in enumerate(stacks[1:]))]
         poses = torch.stack(glimpses, 2).flatten(1, 2)
-        return RegressedEstimate(poses, poses[:, len(glimpses) :] if self.posterior else poses, stages)
+        return RegressedEstimate(poses, poses[:, len(glimpses) :] if self.posterior else poses, stages, logits)
 
     def loss(self, estimate: Estimate, applied: Pose, progress: float = 1.0) -> Tensor:
-        """Only the first glimpse is aligned. The others are free to find what helps the classifier."""
+        unmirrored = torch.zeros_like(applied.angle, dtype=torch.bool)
+        with torch.autocast(unmirrored.device.type, enabled=False):
+            return self._loss(estimate, applied, unmirrored, 1, progress)
+
+    def warm_up_loss(self, estimate: Estimate, applied: Pose, mirrored: Tensor) -> Tensor:
+        return self._loss(estimate, applied, mirrored, 2, 0.0)
+
+    def _loss(self, estimate: Estimate, applied: Pose, mirrored: Tensor, views: int, progress: float) -> Tensor:
+        """Add up the coarse angle's loss, the alignment loss and KL. Each photo has `views` successive rows."""
         assert isinstance(estimate, RegressedEstimate)
-        assert estimate.sampled is not None
-        recipe = self.recipe
-        if recipe.stages == 1:
-            distance = self.form.misalignment(estimate.stages[0].numbers[:, bool(self.posterior) :], applied)
-        else:
-            distance = matrix_distance(estimate.sampled[:, :: recipe.glimpses], applied)
-        loss = recipe.alignment * distance
+        recipe, target = self.recipe, applied.matrix()
+        loss = target.new_zeros(())
+        if estimate.coarse_logits is not None:
+            loss, own_angle = coarse_loss(estimate.coarse_logits, target, mirrored, views)
+            target = chain(target, rotation(own_angle))
+        loss = recipe.alignment * (loss + self._misalignment(estimate, applied, target))
         for stage in estimate.stages:
             if self.posterior and stage.log_variance is not None:
                 divergence = self.posterior.divergence(stage.numbers[:, 0], stage.log_variance).sum(-1).mean()
                 loss = loss + recipe.kl_weight * _annealed(progress, recipe.kl_cycles) * divergence
         return loss
+
+    def _misalignment(self, estimate: RegressedEstimate, applied: Pose, target: Tensor) -> Tensor:
+        """Measure the first glimpse against the applied poses. The others are free to find what helps the classifier.
+
+        `target`, N×2×3, is `applied` with the specimen's own angle in its photo, as far as that is known.
+        """
+        assert estimate.sampled is not None
+        recipe, drawn = self.recipe, estimate.sampled[:, :: self.recipe.glimpses]
+        if recipe.align == "residual":
+            mean, exact = residuals(estimate.poses[:, :1], target), residuals(target[:, None], target)
+            left = residuals(drawn, target)
+            distance = residual_distance(left, exact)
+            if recipe.fit_spread and self.posterior:
+                # The energy score, which is least where the samples are spread as the errors are.
+                score = distance - residual_distance(left, mean) / math.sqrt(2)
+                # Early errors are large, and would drive the variance into its bound for good.
+                stuck = sum(
+                    stage.saturation.square().mean() for stage in estimate.stages if stage.saturation is not None
+                )
+                return (score + residual_distance(mean, exact)) / 2 + _SATURATION_WEIGHT * stuck
+            return distance
+        if recipe.stages > 1:
+            return matrix_distance(drawn, applied)
+        return self.form.misalignment(estimate.stages[0].numbers[:, bool(self.posterior) :], applied)
 
 
 def _head(width: int, start: tuple[float, ...]) -> nn.Linear:

@@ -1,0 +1,41 @@
+"""Batches of training views, made in worker processes where that pays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+import torch
+from torch.utils.data import DataLoader
+
+from pstn.train.data.augmentation import TrainingViews, View
+from pstn.train.recipe import Recipe
+
+_MOST_WORKERS = 8
+
+
+def view_batches(
+    views: TrainingViews,
+    order: Sequence[int],
+    batch: int,
+    device: torch.device,
+    random: torch.Generator | None = None,
+) -> DataLoader[View]:
+    """Load a view of each photo in `order`. They depend on `random` or torch's own generator, and not on workers."""
+    seeds = torch.randint(2**32, (len(order),), generator=random).tolist()
+    return DataLoader(
+        views,
+        batch,
+        sampler=list(zip(order, seeds, strict=True)),
+        num_workers=worker_count(views.recipe, device),
+        # The loader draws a seed for its workers, which must not move the generator that draws the noise.
+        generator=torch.Generator(),
+    )
+
+
+def worker_count(recipe: Recipe, device: torch.device) -> int:
+    """A GPU would wait for views from one process. On a CPU, workers would only take cores from the model."""
+    if recipe.workers is not None:
+        return recipe.workers
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(_MOST_WORKERS, cores) if device.type == "cuda" else 0

@@ -1,0 +1,54 @@
+"""Checking that a localizer has learned: does its angle follow a turn? It costs no pass through the backbone."""
+
+from __future__ import annotations
+
+import logging
+
+import numpy as np
+import torch
+
+from pstn.runtime.arrays import Floats, Pixels, pose_angle
+from pstn.train.data.photos import Photos
+from pstn.train.data.posing import pack_pose, show_in_pose
+from pstn.train.evaluation.statistics import FOLLOWING_DEGREES, degrees_apart
+from pstn.train.model.network import Model
+from pstn.train.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+LEARNED_SHARE = 0.5
+"""Chance is 8%, and a localizer that has learned is above 90%."""
+_PHOTOS = 100
+_DEGREES = np.array([0, 72, 144, 216, 288])
+"""No quarter turn is among them, since some localizers follow those by construction."""
+
+
+@torch.no_grad()
+def reported_angles(model: Model, images: Pixels) -> Floats:
+    """Return the degrees that the model reports for N×H×W×3."""
+    normalized = model.normalize(torch.tensor(images, device=model.grid.device))
+    return pose_angle(model.localize(normalized, model.frozen_noise(1)).poses[:, 0].cpu().numpy())
+
+
+def share_of_turns_followed(model: Model, photos: Photos) -> float:
+    """Turn some of the photos by four angles each, and count how often the reported angle moves by as much."""
+    errors = []
+    for photo in photos.pixels[:: -(-len(photos) // _PHOTOS)]:
+        found = reported_angles(model, np.stack([show_in_pose(photo, pack_pose(a)) for a in np.radians(_DEGREES)]))
+        errors.append(degrees_apart(found[1:] - found[0], _DEGREES[1:]))
+    return float((np.array(errors) <= FOLLOWING_DEGREES).mean())
+
+
+def log_following(share: float, recipe: Recipe) -> None:
+    """Log the share, as a warning with a remedy where the localizer has not learned."""
+    figure = f"follows {share:.0%} of turns of the validation photos within {FOLLOWING_DEGREES}°"
+    if share >= LEARNED_SHARE:
+        logger.info("The localizer's angle %s.", figure)
+        return
+    aligned = recipe.alignment or recipe.parts.localizer == "equivariant"
+    logger.warning(
+        "The localizer has not learned: its angle %s, so `angle` means little. %s in the recipe%s.",
+        figure,
+        "Raise localizer_steps" if aligned else "Set alignment_weight = 1 and localizer_steps",
+        ", and check that each photo is cropped to one specimen" if aligned else "",
+    )
