@@ -25,10 +25,13 @@ class OpenVinoBackend:
         except RuntimeError as error:
             raise BuildFailedError(f"OpenVINO cannot compile the graph: {error}. Use --backend cpu.") from None
         self._input, self._request = graph.input_name, compiled.create_infer_request()
+        # An output also answers to the names of the operations that OpenVINO has optimized away before it.
+        known = graph.reference.outputs.keys()
+        self._outputs = [min(port.names & known, default=port.any_name) for port in compiled.outputs]
 
     def run(self, images: Pixels) -> Outputs:
         try:
-            return {port.any_name: values for port, values in self._request.infer({self._input: images}).items()}
+            return dict(zip(self._outputs, self._request.infer({self._input: images}).to_tuple(), strict=True))
         except RuntimeError as error:
             raise PstnError(
                 f"OpenVINO failed on a batch of {len(images)}: {error}. If memory ran out, lower --max-batch."

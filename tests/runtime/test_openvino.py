@@ -3,9 +3,12 @@ import sys
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from pstn.runtime import Classifier
+from pstn.runtime.backends.open_vino import OpenVinoBackend
 from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.graph import Graph, Reference
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -16,6 +19,22 @@ def test_it_answers_as_onnx_runtime_does_in_arrays_of_their_own(bundle, precisio
     assert found.keys() == expected.keys()
     limit = {"fp32": 1e-4, "fp16": 1e-2}[precision]
     np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=limit, rtol=0)
+
+
+def test_an_output_keeps_its_name_when_the_operation_before_it_is_optimized_away(tmp_path):
+    image, outputs = np.ones((1, 2, 2, 3), np.uint8), [f"output_{number}" for number in range(8)]
+    nodes = [helper.make_node("Cast", ["image"], ["floats"], to=TensorProto.FLOAT)]
+    for name in outputs:
+        nodes.append(helper.make_node("Neg", ["floats"], [f"before_{name}"]))
+        nodes.append(helper.make_node("Identity", [f"before_{name}"], [name]))
+    described = [helper.make_tensor_value_info(name, TensorProto.FLOAT, image.shape) for name in outputs]
+    taken = [helper.make_tensor_value_info("image", TensorProto.UINT8, image.shape)]
+    model = helper.make_model(
+        helper.make_graph(nodes, "g", taken, described), opset_imports=[helper.make_opsetid("", 17)]
+    )
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    graph = Graph(path, "", "fp32", "image", Reference(image, dict.fromkeys(outputs, -image.astype("f"))), {}, tmp_path)
+    assert list(OpenVinoBackend(graph).run(image)) == outputs
 
 
 def test_it_passes_the_self_check_in_int8(calibrated_bundle):
