@@ -7,6 +7,7 @@ python -m benchmarks.unknown DATA NEW_FOLDER    # lays out fold 0 without 20 spe
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from torchmetrics.functional.classification import binary_auroc
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.taxonomy import RANKS
 from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.io.images import read_image
@@ -55,12 +57,16 @@ def report(data: Path, collection: Collection, bundle: Bundle) -> None:
     classifier = Classifier(bundle.path)
     threshold = bundle.manifest.calibration.unknown_threshold or np.inf
 
-    def novelty(crops: Iterable[Pixels]) -> Floats:
-        return np.array([reading.novelty for reading in classifier.read(crops)], np.float32)
+    def judge(crops: Iterable[Pixels]) -> tuple[Floats, str]:
+        """Return each crop's novelty, and how many are named at each rank."""
+        readings = list(classifier.read(crops))
+        ranks = Counter(classifier.name(reading).rank for reading in readings)
+        named = ", ".join(f"{ranks[rank]} to {rank}" for rank in RANKS)
+        return np.array([reading.novelty for reading in readings], np.float32), named
 
     test = collection.select(make_split(collection, 0, 0.1, 0).test)
-    known = novelty(read_image(photo.path) for photo in test if photo.label in classifier.classes)
-    print(f"known species: {(known > threshold).mean():.1%} of {len(known)} unknown")
+    known, named = judge(read_image(photo.path) for photo in test if photo.label in classifier.classes)
+    print(f"known species: {(known > threshold).mean():.1%} of {len(known)} unknown; {named}")
     crops = sorted((data / "trap-crops").iterdir())
     groups: dict[str, Iterable[Pixels]] = {
         "left-out species": (
@@ -70,13 +76,14 @@ def report(data: Path, collection: Collection, bundle: Bundle) -> None:
         "bare sheet": bare_sheet(read_image(data / "frames" / "stills" / "empty-sheet.jpg")),
     }
     for name, images in groups.items():
-        if len(found := novelty(images)):
+        found, named = judge(images)
+        if len(found):
             scores = torch.tensor(np.concatenate([known, found]))
             area = binary_auroc(scores / scores.max(), torch.arange(len(scores)) >= len(known))
-            print(f"{name}: {(found > threshold).mean():.1%} of {len(found)} unknown, AUROC {area:.3f}")
+            print(f"{name}: {(found > threshold).mean():.1%} of {len(found)} unknown, AUROC {area:.3f}; {named}")
     for path in [*sorted((data / "frames" / "stills").iterdir()), max((data / "frames" / "denmark-2s").iterdir())]:
-        found = novelty(large_insects(path))
-        print(f"{path.parent.name}/{path.name}: {(found > threshold).sum()} of {len(found)} large insects unknown")
+        found, named = judge(large_insects(path))
+        print(f"{path.name}: {(found > threshold).sum()} of {len(found)} large insects unknown; {named}")
 
 
 if __name__ == "__main__":

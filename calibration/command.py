@@ -18,11 +18,36 @@ from pstn.runtime.commands.shell import command
     default=0.95,
     help="The share of known moths that get a name. With 1, nothing is unknown.",
 )
-def main(checkpoint: Path, data: Path, keep: float) -> None:
-    """Fit the temperature that makes confidence match accuracy, and the threshold for "unknown". Export afterwards."""
+@click.option(
+    "--wanted-precision",
+    type=click.FloatRange(0.5, 1, max_open=True),
+    callback=options.number,
+    help="The share of names that should be right, such as 0.97. Doubt gives a genus or a family.",
+)
+@options.taxonomy
+@click.option("--not-moths", type=options.PATH, metavar="DIR", help="Crops of flies, beetles, dirt and the like.")
+def main(
+    checkpoint: Path,
+    data: Path,
+    keep: float,
+    wanted_precision: float | None,
+    taxonomy: Path | None,
+    not_moths: Path | None,
+) -> None:
+    """Make confidence match accuracy, and fit which names are safe to state. Export afterwards."""
+    if not_moths and not wanted_precision:
+        raise click.UsageError("--not-moths is used only with --wanted-precision. Pass that too, such as 0.97.")
+
     from pstn.calibration.calibrating import calibrate
 
     diagram = checkpoint.parent / f"{checkpoint.stem}.reliability.png"
-    fitted = calibrate(checkpoint, data, keep, diagram)
+    fitted = calibrate(
+        checkpoint, data, keep, diagram, table=taxonomy, wanted_precision=wanted_precision, not_moths=not_moths
+    )
     unknown = "nothing unknown" if fitted.unknown_threshold is None else f"unknown above {fitted.unknown_threshold:.3f}"
-    click.echo(f"{checkpoint}: temperature {fitted.temperature:.3f}, {unknown}; see {diagram}")
+    ranks = (
+        f", names to {' or '.join(fitted.backoff.weights)} for a precision of {wanted_precision:g}"
+        if fitted.backoff
+        else ""
+    )
+    click.echo(f"{checkpoint}: temperature {fitted.temperature:.3f}, {unknown}{ranks}; see {diagram}")

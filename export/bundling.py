@@ -75,6 +75,7 @@ def export_bundle(
         (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
         manifest = Manifest(
             classes=checkpoint.classes,
+            taxonomy=checkpoint.taxonomy,
             input_size=recipe.input_size,
             samples=len(eager.noise),
             seed=seed,

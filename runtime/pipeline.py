@@ -214,7 +214,7 @@ class Pipeline:
         digest = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
         name = f"{printable(self._bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
         self._pulse.beat.model = name
-        return Model(digest, name, manifest.classes, self._classifier.species)
+        return Model(digest, name, manifest.classes, self._classifier.species, manifest.taxonomy)
 
     @cached_property
     def _stages(self) -> Stages:

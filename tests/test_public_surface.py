@@ -16,16 +16,17 @@ from tests.test_commands import COMMANDS
 
 FLAGS = {
     "pstn-bench": "--backend --precision --repeats --max-batch --json",
-    "pstn-calibrate": "--checkpoint --data --keep",
+    "pstn-calibrate": "--checkpoint --data --keep --wanted-precision --taxonomy --not-moths",
     "pstn-compare": "--data --out --fold",
     "pstn-doctor": "--model --db --json",
-    "pstn-eval": "--data --fold --backend --precision --against --set --turns --answers --pictures --json",
+    "pstn-eval": "--data --fold --backend --precision --against --set --turns --answers --pictures --json --taxonomy",
     "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace",
     "pstn-infer": "--camera --model --crops --backend --precision --format --db --timezone --time-from --species "
     "--region --min-size --save-frames --max-frames --resolution --interval --stall-seconds "
     "--max-batch --workspace --build-engine --trap --exclude --reidentify --video-clock --keep-frames --keep-frames-gb",
     "pstn-report": "--format --out --deployment --skip-damaged",
-    "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume",
+    "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume "
+    "--taxonomy",
 }
 SETTINGS = """method samples seed backbone backbone_options weights input_size head_layers dropout localizer_reads
 pose_form posterior stages glimpses localizer_width token_grid scale_range stretch shear_range flip
@@ -69,10 +70,10 @@ def test_python(bundle):
 def test_json_keys(calibrated_bundle, photos):
     """Those of records and reports are held by test_stored_files.py, and pstn-bench's by test_bench.py."""
     manifest = json.loads((calibrated_bundle / "manifest.json").read_text())
-    assert not missing("format classes input_size samples seed calibration hashes parity provenance", manifest)
+    assert not missing("format classes input_size samples seed calibration hashes parity provenance taxonomy", manifest)
     flags = ("--data", photos, "--json", "--turns", 1, "--against", calibrated_bundle.with_suffix(".pt"))
     summary = json.loads(call("pstn-eval", calibrated_bundle, *flags).stdout)
     assert not missing("top1 top1_interval top5 calibration_error per_species confused unknown angle_follows", summary)
-    assert not missing("trials photos unreadable backend precision against", summary)
+    assert not missing("trials photos unreadable backend precision against names", summary)
     assert not missing("plain roto_scaled sheared degraded loose", summary["top1"])
     assert not missing("top1_difference equal_labels largest_gap largest_pose_gap ties limit fault", summary["against"])

@@ -61,11 +61,17 @@ def test_a_database_gives_its_stored_report(tmp_path, database, visits):
 
 
 def test_a_run_that_format_2_began_is_continued(tmp_path):
-    recording = Recording("equivariant.pstn", shutil.copy(ROOT / "tests" / "format_2" / "season.sqlite", tmp_path))
+    stored = shutil.copytree(ROOT / "tests" / "format_2", tmp_path / "format_2")
+    recording = Recording(stored / "ranked.pstn", stored / "season.sqlite")
     assert [record["frame"] for record in recording.run("card", status=1) if not record["error"]] == [2, 3, 4]
     assert recording.visits_by_trap == {"heath": 5, "garden": 2}
     frames = {visit.visit: visit.frames for visit in recording.visits}
     assert frames == {1: 2, 2: 2, 3: 7, 4: 6, 5: 2, 6: 1, 7: 2}
     names = query(recording.db, "SELECT label, person FROM identifications WHERE visit = 1 ORDER BY id")
     assert names[-2:] == [("Aglia tau", "SQL"), ("narrow_red", None)]
-    assert recording.visits[0].label == "Aglia tau"
+    assert [(visit.taxon, visit.rank) for visit in recording.visits][:7:2] == [
+        ("Aglia tau", "species"),
+        ("Fictidae", "family"),
+        ("Rubra angusta", "species"),
+        ("Viridia striata", "species"),
+    ]

@@ -18,6 +18,7 @@ import torch
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle.bundle import Calibration
 from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import replacing_file
 from pstn.train.data.split import Split
@@ -39,6 +40,8 @@ class Checkpoint:
     images: Pixels
     """A few validation photos, N×H×W×3, for the parity gate."""
     calibration: Calibration
+    taxonomy: tuple[Lineage, ...]
+    """For each class."""
     centres: Centres | None = None
     """There if the calibration has a threshold for "unknown"."""
     sha256: str = ""
@@ -62,6 +65,7 @@ class Checkpoint:
             "format": FORMAT,
             "recipe": msgspec.to_builtins(self.model.recipe),
             "classes": list(self.classes),
+            "taxonomy": msgspec.to_builtins(self.taxonomy),
             "split": msgspec.to_builtins(self.split),
             "calibration": msgspec.to_builtins(self.calibration),
             "centres": self.centres and {name: torch.tensor(array) for name, array in vars(self.centres).items()},
@@ -86,9 +90,12 @@ class Checkpoint:
             model.load_state_dict(stored["weights"])
             split = msgspec.convert(stored["split"], Split)
             calibration = msgspec.convert(stored["calibration"], Calibration)
+            taxonomy = msgspec.convert(
+                stored.get("taxonomy") or list(map(Lineage.from_name, classes)), tuple[Lineage, ...]
+            )
             arrays = {name: tensor.numpy() for name, tensor in (stored.get("centres") or {}).items()}
             centres, sha256 = Centres(**arrays) if arrays else None, hashlib.sha256(content).hexdigest()
-            return cls(model, classes, split, stored["images"].numpy(), calibration, centres, sha256)
+            return cls(model, classes, split, stored["images"].numpy(), calibration, taxonomy, centres, sha256)
         except (KeyError, TypeError, AttributeError, RuntimeError, msgspec.ValidationError) as error:
             raise PstnError(f"Checkpoint {path} is damaged ({str(error)[:300]}). {remedy}") from None
 

@@ -16,6 +16,7 @@ from pstn.runtime.bundle.manifest import COPY_AGAIN, MANIFEST, Manifest, read_ma
 from pstn.runtime.bundle.manifest import Calibration as Calibration
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.parity import LIMITS, Gaps, int8_limits
+from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import sha256_of
 
@@ -51,6 +52,10 @@ class Bundle:
     @property
     def precisions(self) -> list[str]:
         return [precision for precision, name in GRAPHS.items() if name in self.manifest.hashes]
+
+    @property
+    def taxonomy(self) -> tuple[Lineage, ...]:
+        return self.manifest.taxonomy or tuple(map(Lineage.from_name, self.manifest.classes))
 
     def describe(self, precision: str) -> Graph:
         """The classifier's graph in one precision, as a backend takes it."""

@@ -9,10 +9,12 @@ from typing import Annotated
 
 import msgspec
 
+from pstn.runtime.bundle.backoff import Backoff
+from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import read_text
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 COPY_AGAIN = "Copy the bundle again, or export it anew with pstn-export."
 
@@ -23,11 +25,15 @@ class Calibration(msgspec.Struct, frozen=True):
     """The novelty above which a crop is unknown."""
     keep: float = 1.0
     """The share of validation views that were within it."""
+    backoff: Backoff | None = None
+    """Without it, a crop that is not unknown gets its likeliest class."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
+    taxonomy: tuple[Lineage, ...] = ()
+    """For each class. Format 1 has none."""
     input_size: Annotated[int, msgspec.Meta(ge=16, le=1024)]
     samples: int
     seed: int

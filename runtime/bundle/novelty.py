@@ -23,8 +23,16 @@ class Centres:
         It is the distance to the nearest allowed class, divided by the square root of the distance to the second
         nearest of all. The division spares a poor picture of a known moth, which is far from every class.
         """
+        return novelty_at(self.distances(features), allowed)
+
+    def distances(self, features: Floats) -> Floats:
+        """N×D to N×classes."""
         # Not `@`: BLAS would wake threads that then spin against the engine's.
         places = np.einsum("nd,dk->nk", features, self.projection)
-        distances = np.stack([np.linalg.norm(self.centres - place, axis=1) for place in places])
-        nearest = (distances if allowed is None else distances[:, allowed]).min(1)
-        return np.asarray(nearest / np.sqrt(np.partition(distances, 1)[:, 1] + 1e-12), np.float32)
+        return np.stack([np.linalg.norm(self.centres - place, axis=1) for place in places])
+
+
+def novelty_at(distances: Floats, allowed: NDArray[np.bool_] | None = None) -> Floats:
+    """From N×classes distances to the centres."""
+    nearest = (distances if allowed is None else distances[:, allowed]).min(1)
+    return np.asarray(nearest / np.sqrt(np.partition(distances, 1)[:, 1] + 1e-12), np.float32)

@@ -50,8 +50,9 @@ class Classifier:
         self.classes = opened.manifest.classes
         self.input_size = opened.manifest.input_size
         self.max_batch = max_batch
-        self.species = None if species is None else allowed_classes(species, self.classes)
-        self._namer = Namer(opened, self.species)
+        self.species = None if species is None else allowed_classes(species, self.classes, opened.taxonomy)
+        calibration = opened.manifest.calibration
+        self._namer = Namer(self.classes, opened.taxonomy, calibration, opened.centres(), self.species)
         self._lock = threading.Lock()
         self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
         # Also when the last reference goes, and at exit, when a GPU must be released in order.

@@ -1,14 +1,18 @@
-"""From a graph's outputs to a name, or to "unknown"."""
+"""From a graph's outputs to a species, a genus, a family, or "unknown"."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from pstn.runtime.arrays import Floats, Outputs, pose_angle
-from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.bundle.taxonomy import RANKS, Lineage, Rank, Taxon, Tree
 
 CANDIDATES = 5
 
@@ -22,16 +26,21 @@ class Candidate:
 @dataclass(frozen=True)
 class Prediction:
     label: str | None
-    """The species, or None for unknown."""
+    """The class of the species. None if no species is stated."""
     confidence: float
     top: tuple[Candidate, ...]
     """The best candidates, best first."""
     angle: float
     """Degrees counter-clockwise by which the specimen is turned from its canonical pose."""
+    taxon: str | None = None
+    """The scientific name of the species, genus or family that the evidence supports. None for unknown."""
+    rank: Rank | None = None
 
     def __str__(self) -> str:
-        """The confidence is the first candidate's, and beside "unknown" it would read as that of being unknown."""
-        return "unknown" if self.label is None else f"{self.label} {self.confidence:.0%}"
+        """The confidence is the first candidate's, and beside any other name it would read as that name's."""
+        if self.label is not None:
+            return f"{self.label} {self.confidence:.0%}"
+        return f"{self.taxon} ({self.rank})" if self.taxon else "unknown"
 
 
 class Reading(NamedTuple):
@@ -44,10 +53,18 @@ class Reading(NamedTuple):
 
 
 class Namer:
-    def __init__(self, bundle: Bundle, species: tuple[str, ...] | None = None) -> None:
-        self._classes = species or bundle.manifest.classes
-        self._allowed = np.isin(bundle.manifest.classes, self._classes)
-        self._centres, self._threshold = bundle.centres(), bundle.manifest.calibration.unknown_threshold
+    def __init__(
+        self,
+        classes: tuple[str, ...],
+        taxonomy: Sequence[Lineage],
+        calibration: Calibration,
+        centres: Centres | None,
+        species: tuple[str, ...] | None = None,
+    ) -> None:
+        self._classes = species or classes
+        self._allowed = np.isin(classes, self._classes)
+        self._lineages = list(compress(taxonomy, self._allowed))
+        self._tree, self._calibration, self._centres = Tree(self._lineages), calibration, centres
 
     def readings(self, outputs: Outputs) -> list[Reading]:
         # The floor leaves something to share out when the model is certain of a masked class.
@@ -60,5 +77,18 @@ class Namer:
     def name(self, reading: Reading) -> Prediction:
         best = np.argsort(-reading.probabilities, kind="stable")[:CANDIDATES]
         top = tuple(Candidate(self._classes[index], float(reading.probabilities[index])) for index in best)
-        is_unknown = self._threshold is not None and reading.novelty > self._threshold
-        return Prediction(None if is_unknown else top[0].label, top[0].probability, top, reading.angle)
+        taxon, rank = self._taxon(reading) or (None, None)
+        label = top[0].label if rank == "species" else None
+        return Prediction(label, top[0].probability, top, reading.angle, taxon, rank)
+
+    def _taxon(self, reading: Reading) -> Taxon | None:
+        threshold, backoff = self._calibration.unknown_threshold, self._calibration.backoff
+        if threshold is not None and reading.novelty > threshold:
+            return None
+        if backoff is None:
+            return self._lineages[reading.probabilities.argmax()].finest
+        for rank in RANKS:
+            [name], probability = self._tree.likeliest(reading.probabilities[None], rank)
+            if name and backoff.is_safe(rank, probability, np.array([reading.novelty], np.float32))[0]:
+                return Taxon(name, rank)
+        return None

@@ -10,44 +10,50 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import read_text
 
 logger = logging.getLogger(__name__)
 
 
-def allowed_classes(species: Iterable[str] | str | os.PathLike[str], classes: Sequence[str]) -> tuple[str, ...]:
+def allowed_classes(
+    species: Iterable[str] | str | os.PathLike[str], classes: Sequence[str], taxonomy: Sequence[Lineage] = ()
+) -> tuple[str, ...]:
     """The classes that some names, or the lines of a file, allow. They are in the model's order."""
+    scientific = {name: lineage.species or name for name, lineage in zip(classes, taxonomy, strict=False)}
     if not isinstance(species, str | os.PathLike):
-        return _named_classes(map(str, species), classes, "`species`")
+        return _named_classes(map(str, species), classes, scientific, "`species`")
     if not (path := Path(species)).exists():
         raise PstnError(f"There is no species list {path}. Check the path; in Python, names go in a list.")
-    return _named_classes(read_text(path).splitlines(), classes, str(path))
+    return _named_classes(read_text(path).splitlines(), classes, scientific, str(path))
 
 
-def _named_classes(lines: Iterable[str], classes: Sequence[str], origin: str) -> tuple[str, ...]:
-    """A line names a class if it holds that class's words, whatever their case and whatever stands around them.
+def _named_classes(
+    lines: Iterable[str], classes: Sequence[str], scientific: dict[str, str], origin: str
+) -> tuple[str, ...]:
+    """A line names a class if it holds its words or its scientific name, in any case and among any others.
 
     So a spreadsheet's rows will do, and so will `Noctua pronuba (Linnaeus, 1758)`.
     """
     by_words = defaultdict(list)
     for name in classes:
         plain = re.sub(r"\(.*\)\s*$", "", name)  # It may have its author too.
-        for words in {_words(name), _words(plain), *_members(plain)} - {()}:
-            by_words[words].append(name)
+        for key in {words(name), words(plain), words(scientific.get(name, name)), *members(plain)} - {()}:
+            by_words[key].append(name)
     longest = max(map(len, by_words), default=0)
     listed: set[str] = set()
     strangers = []
     for line in lines:
-        words = _words(line.partition("#")[0])
+        said = words(line.partition("#")[0])
         found, start = [], 0
-        while start < len(words):
+        while start < len(said):
             # The longest name wins, so that a species does not also name the class of its genus.
-            length = next((n for n in range(longest, 0, -1) if words[start : start + n] in by_words), 0)
-            found += by_words.get(words[start : start + length], [])
+            length = next((n for n in range(longest, 0, -1) if said[start : start + n] in by_words), 0)
+            found += by_words.get(said[start : start + length], [])
             start += max(1, length)
         listed.update(found)
-        if words and not found:
+        if said and not found:
             strangers.append(line.strip()[:60])
     if not listed:
         raise PstnError(f"{origin} names none of the model's classes. List one per line, such as {classes[0]}.")
@@ -61,13 +67,14 @@ def _named_classes(lines: Iterable[str], classes: Sequence[str], origin: str) ->
     return tuple(name for name in classes if name in listed)
 
 
-def _members(name: str) -> list[tuple[str, ...]]:
+def members(name: str) -> list[tuple[str, ...]]:
     """The species of a joined class, such as `noctua_janthina_-_janthe` or `Mesapamea secalis/didyma`."""
-    first, *others = map(_words, re.split(r"[_ ]+-[_ ]+|/", name))
+    first, *others = map(words, re.split(r"[_ ]+-[_ ]+|/", name))
     if len(first) < 2 or not others:
         return []
     return [first, *(other if other[:1] == first[:1] else (first[0], *other) for other in others if other)]
 
 
-def _words(text: str) -> tuple[str, ...]:
+def words(text: str) -> tuple[str, ...]:
+    """A name in a form that ignores case, underscores and punctuation."""
     return tuple(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold()))

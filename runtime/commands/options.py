@@ -16,6 +16,7 @@ backend = click.option(
     "--backend", type=click.Choice(BACKENDS), default="auto", help="auto takes the first that this node has."
 )
 precision = click.option("--precision", type=click.Choice(PRECISIONS), help="[default: fp16 on a GPU, fp32 on a CPU]")
+taxonomy = click.option("--taxonomy", type=PATH, metavar="FILE.csv", help="Each class's genus and family.")
 max_batch = click.option(
     "--max-batch",
     type=click.IntRange(1, MAX_BATCH),
@@ -32,8 +33,8 @@ workspace = click.option(
 )
 
 
-def number(_: click.Context, __: click.Parameter, value: float) -> float:
-    if math.isnan(value):  # No range excludes it.
+def number(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and math.isnan(value):  # No range excludes it.
         raise click.BadParameter("give a number.")
     return value
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from pstn.runtime.bundle.taxonomy import Rank
 from pstn.runtime.classification.naming import Candidate, Prediction
 from pstn.runtime.detection.base import Box
 from pstn.runtime.sources.frame import Frame
@@ -22,17 +23,20 @@ class NamedDetection:
     """Fractions of the frame: x, y, width, height."""
     visit: int | None
     label: str | None
-    """The species, or None for unknown."""
+    """The class of the species. None if no species is stated."""
     confidence: float
     top: tuple[Candidate, ...]
     angle: float
+    taxon: str | None = None
+    """The species, genus or family that the evidence supports. None for unknown."""
+    rank: Rank | None = None
 
     @classmethod
     def of(cls, box: Box, visit: int | None, name: Prediction) -> NamedDetection:
-        return cls(box, visit, name.label, name.confidence, name.top, name.angle)
+        return cls(box, visit, name.label, name.confidence, name.top, name.angle, name.taxon, name.rank)
 
     def __str__(self) -> str:
-        return str(Prediction(self.label, self.confidence, self.top, self.angle))
+        return str(Prediction(self.label, self.confidence, self.top, self.angle, self.taxon, self.rank))
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ def _as_jsonl(record: Record) -> str:
             "confidence": round(found.confidence, 6),
             "top": [{"label": c.label, "probability": round(c.probability, 6)} for c in found.top],
             "angle": round(found.angle, 2),
+            "taxon": found.taxon,
+            "rank": found.rank,
         }
         for found in record.detections
     ]
@@ -97,13 +103,12 @@ def _as_jsonl(record: Record) -> str:
 
 def _as_csv(record: Record) -> str:
     """A row per detection. A frame without any has one row too, so that it is seen to have been read."""
-    rows = [
-        [s.visit, s.label, round(s.confidence, 6), round(s.angle, 2)] + [round(side, 6) for side in s.box]
-        for s in record.detections
-    ]
-    return csv_text(
-        [record.source, record.frame, _time(record), record.error, *row, record.trap] for row in rows or [[None] * 8]
-    )
+    frame = (record.source, record.frame, _time(record), record.error)
+    rows: list[tuple[object, ...]] = []
+    for found in record.detections:
+        name = (found.visit, found.label, round(found.confidence, 6), round(found.angle, 2))
+        rows.append((*frame, *name, *(round(side, 6) for side in found.box), record.trap, found.taxon, found.rank))
+    return csv_text(rows or [(*frame, *[None] * 8, record.trap, None, None)])
 
 
 def _as_text(record: Record) -> str:
@@ -114,7 +119,20 @@ def _as_text(record: Record) -> str:
     return "".join("".join(c if c.isprintable() else "?" for c in f"{place}: {line}") + "\n" for line in lines)
 
 
-_COLUMNS = ("source", "frame", "time", "error", "visit", "label", "confidence", "angle", *Box._fields, "trap")
+_COLUMNS = (
+    "source",
+    "frame",
+    "time",
+    "error",
+    "visit",
+    "label",
+    "confidence",
+    "angle",
+    *Box._fields,
+    "trap",
+    "taxon",
+    "rank",
+)
 
 FORMATS: dict[str, tuple[str, Callable[[Record], str]]] = {
     "text": ("", _as_text),

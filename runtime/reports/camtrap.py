@@ -21,7 +21,7 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.output.records import csv_text
 from pstn.runtime.reports.deployment import Deployment, Deployments
 from pstn.runtime.reports.effort import Effort, efforts
-from pstn.runtime.reports.names import species_name, timestamp
+from pstn.runtime.reports.times import timestamp
 from pstn.runtime.sources import health
 from pstn.runtime.store.survey import StoredFrame, StoredVisit, Survey
 
@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 Row = dict[str, object]
 
 _STANDARD = "https://raw.githubusercontent.com/tdwg/camtrap-dp/1.0.2"
+_GBIF = "https://www.gbif.org/species"
 _DESCRIPTOR = "datapackage.json"
 # Validation wants every column, used or not, in this order.
 _COLUMNS = {
@@ -202,8 +203,8 @@ def _naming(visit: StoredVisit) -> Row:
     return {
         "trap": visit.trap,
         "eventID": f"visit-{visit.id}",
-        "observationType": "animal" if visit.label else "unknown",
-        "scientificName": visit.label and species_name(visit.label),
+        "observationType": "animal" if visit.taxon else "unknown",
+        "scientificName": visit.taxon,
         "count": 1,
         "classificationMethod": "human" if visit.by_person else "machine",
         "classifiedBy": visit.named_by,
@@ -218,7 +219,6 @@ def _descriptor(survey: Survey, traps: list[Deployment], coverage: _Coverage) ->
     holder = {"title": trap.rights_holder or trap.organization or trap.contact, "role": "rightsHolder"}
     identity = "|".join([trap.project, *sorted(f"{one.id}|{one.latitude}|{one.longitude}" for one in traps)])
     contact = {"title": trap.contact, "role": "contact", "email": trap.email, "organization": trap.organization}
-    names = {species_name(visit.label) for visit in survey.visits.values() if visit.label and visit.first}
     licenses = [{"name": trap.data_license, "scope": "data"}, {"name": trap.media_license, "scope": "media"}]
     return {
         "profile": f"{_STANDARD}/camtrap-dp-profile.json",
@@ -241,7 +241,7 @@ def _descriptor(survey: Survey, traps: list[Deployment], coverage: _Coverage) ->
         },
         "spatial": _spatial(traps),
         "temporal": {"start": coverage.start.date().isoformat(), "end": coverage.end.date().isoformat()},
-        "taxonomic": [{"scientificName": name} for name in sorted(names)],
+        "taxonomic": list(_taxa(survey)),
         "resources": [
             {
                 "name": table,
@@ -255,6 +255,14 @@ def _descriptor(survey: Survey, traps: list[Deployment], coverage: _Coverage) ->
             for table in _COLUMNS
         ],
     }
+
+
+def _taxa(survey: Survey) -> Iterator[Row]:
+    keys = {lineage.finest.name: lineage.gbif_key for model in survey.models for lineage in model.taxonomy}
+    ranks = {visit.taxon: visit.rank for visit in survey.visits.values() if visit.taxon and visit.first}
+    for name, rank in sorted(ranks.items()):
+        key = keys.get(name)
+        yield {"scientificName": name, "taxonRank": rank} | ({"taxonID": f"{_GBIF}/{key}"} if key else {})
 
 
 def _spatial(traps: list[Deployment]) -> Row:

@@ -16,7 +16,7 @@ _ANIMAL = "1"
 
 def megadetector_json(survey: Survey, _: Deployments) -> Iterator[str]:
     labels = [label for model in survey.models for label in model.classes]
-    labels += [visit.label for visit in survey.visits.values() if visit.label]
+    labels += [name for visit in survey.visits.values() if (name := visit.label or visit.taxon)]
     categories = {label: str(number) for number, label in enumerate(dict.fromkeys(labels))}
     classifier = "; ".join(dict.fromkeys(model.name for model in survey.models))
     head = {
@@ -62,7 +62,7 @@ def _image(survey: Survey, frames: list[StoredFrame], categories: dict[str, str]
 def _detection(found: StoredDetection, categories: dict[str, str]) -> dict[str, object]:
     fields: dict[str, object] = {"category": _ANIMAL, "conf": round(found.score, 4), "bbox": list(found.box)}
     # A review tool would show an unknown's nearest candidate as its name.
-    if label := found.visit.label:
+    if label := found.visit.label or found.visit.taxon:
         top = [(candidate.label, candidate.probability) for candidate in found.visit.top]
         is_corrected = not top or top[0][0] != label or not all(name in categories for name, _ in top)
         names = [(label, found.visit.confidence)] if is_corrected else top

@@ -8,10 +8,11 @@ from dataclasses import dataclass, fields
 from datetime import date, datetime
 from pathlib import Path
 
+from pstn.runtime.bundle.taxonomy import Rank
 from pstn.runtime.output.records import csv_text
 from pstn.runtime.reports.deployment import Deployments
 from pstn.runtime.reports.effort import efforts
-from pstn.runtime.reports.names import species_name, timestamp
+from pstn.runtime.reports.times import timestamp
 from pstn.runtime.store.survey import Survey, open_survey
 
 _BYTE_ORDER_MARK = "\ufeff"
@@ -44,6 +45,8 @@ class Visit:
     trap: str
     uid: str
     watched_seconds: int | None
+    taxon: str | None
+    rank: Rank | None
 
 
 _COLUMNS = tuple(field.name for field in fields(Visit))
@@ -83,7 +86,7 @@ def _visits(survey: Survey) -> Iterator[Visit]:
         first, second, *_ = [*top, (None, None), (None, None)]
         yield Visit(
             visit.id,
-            species_name(visit.label) if visit.label else "unknown",
+            visit.species or "unknown",
             visit.label,
             round(visit.confidence, 4),
             visit.night,
@@ -103,4 +106,6 @@ def _visits(survey: Survey) -> Iterator[Visit]:
             visit.trap,
             visit.uid,
             watched.get((visit.trap, visit.night)) if visit.night else None,
+            visit.taxon,
+            visit.rank,
         )

@@ -12,13 +12,13 @@ from pstn.runtime.classification.naming import Prediction
 from pstn.runtime.io.batching import batched
 from pstn.runtime.store.database import transaction
 from pstn.runtime.store.rows import DamagedError
-from pstn.runtime.store.visits import identify, read_crops, replace_crops
+from pstn.runtime.store.visits import identify, read_crops, replace_crops, stated
 
 logger = logging.getLogger(__name__)
 
 _VISITS_PER_TRANSACTION, _VISITS_PER_LINE = 50, 1000
 _NAMED_BY_ANOTHER_MODEL = """
-SELECT v.id, i.label FROM trap_visits AS v
+SELECT v.id, i.label, i.taxon, i.rank FROM trap_visits AS v
 JOIN identifications AS i ON i.id = (SELECT max(id) FROM identifications WHERE visit = v.id AND person IS NULL)
 WHERE v.joined_to IS NULL AND i.model != ? ORDER BY v.id
 """
@@ -39,14 +39,14 @@ def reidentify(db: sqlite3.Connection, classifier: Classifier, model: int) -> Re
     done = changed = unreadable = 0
     for batch in batched(due, _VISITS_PER_TRANSACTION):
         with transaction(db):
-            for visit, label in batch:
+            for visit, *before in batch:
                 try:
                     name = name_from_crops(db, visit, read_crops(db, visit), classifier, model)
                 except (OSError, DamagedError) as error:
                     logger.warning("Visit %d keeps its name, since its crop is damaged: %s.", visit, error)
                     unreadable += 1
                     continue
-                done, changed = done + 1, changed + (name.label != label)
+                done, changed = done + 1, changed + ((name.taxon, name.rank) != stated(*before))
                 if done % _VISITS_PER_LINE == 0:
                     logger.info("Named %d of %d visits.", done, len(due))
     with transaction(db):
@@ -62,7 +62,7 @@ def name_from_crops(
     evidence, read = evidence_from(crops, classifier)
     name = classifier.name(evidence.reading())
     if not any(crop.worth for crop in crops):
-        name = replace(name, label=None)
+        name = replace(name, label=None, taxon=None, rank=None)
     identify(db, visit, name, model)
     replace_crops(db, visit, choose_crops(read, name.top[0].label))
     return name

@@ -17,6 +17,7 @@ CREATE TABLE models (
     name TEXT NOT NULL,
     classes TEXT NOT NULL,      -- JSON
     species TEXT,               -- JSON: the classes that a species list allowed
+    taxonomy TEXT,              -- JSON: for each class its species, genus, family and gbif_key
     checksum INTEGER
 );
 CREATE TABLE settings (
@@ -91,7 +92,9 @@ CREATE TABLE crops (
 CREATE TABLE identifications (
     id INTEGER PRIMARY KEY,
     visit INTEGER NOT NULL REFERENCES trap_visits,
-    label TEXT,                 -- NULL for unknown
+    label TEXT,                 -- the class; NULL if no species is stated
+    taxon TEXT,                 -- the scientific name; NULL for unknown, or where the label says it all
+    rank TEXT,                  -- of the taxon: species, genus or family
     confidence REAL NOT NULL,
     top TEXT NOT NULL,          -- JSON: [{"label", "probability"}], best first
     model INTEGER REFERENCES models,

@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import sqlite3
 import uuid
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import msgspec
 
+from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.detection.base import Box
 from pstn.runtime.store import rows
 
@@ -36,6 +37,8 @@ class Model:
     classes: tuple[str, ...]
     species: tuple[str, ...] | None
     """The classes that the species list allowed."""
+    taxonomy: tuple[Lineage, ...] = ()
+    """For each class, if the bundle has one."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,10 @@ def read_models(db: sqlite3.Connection) -> dict[int, Model]:
         return msgspec.json.decode(text, type=tuple[str, ...])
 
     return {
-        row["id"]: Model(row["digest"], row["name"], names(row["classes"]), row["species"] and names(row["species"]))
+        row["id"]: Model(
+            *(row["digest"], row["name"], names(row["classes"]), row["species"] and names(row["species"])),
+            msgspec.json.decode(row["taxonomy"] or "[]", type=tuple[Lineage, ...]),
+        )
         for row in rows.select(db, "models")
     }
 
@@ -103,12 +109,10 @@ def model_id(db: sqlite3.Connection, model: Model) -> int:
     for number, stored in read_models(db).items():
         if (stored.digest, stored.classes, stored.species) == (model.digest, model.classes, model.species):
             return number
-    names = {
-        name: value and msgspec.json.encode(value).decode()
-        for name, value in asdict(model).items()
-        if not isinstance(value, str)
+    lists = {
+        name: msgspec.json.encode(value).decode() for name, value in vars(model).items() if isinstance(value, tuple)
     }
-    return rows.append(db, "models", asdict(model) | names)
+    return rows.append(db, "models", vars(model) | lists)
 
 
 def read_settings(db: sqlite3.Connection) -> dict[int, Settings]:

@@ -16,12 +16,13 @@ from typing import Any
 
 import msgspec
 
+from pstn.runtime.bundle.taxonomy import Rank
 from pstn.runtime.classification.naming import Candidate
 from pstn.runtime.detection.base import Box
 from pstn.runtime.store import setup
 from pstn.runtime.store.database import open_for_report
 from pstn.runtime.store.progress import late_nights
-from pstn.runtime.store.visits import COUNTING_IDENTIFICATION
+from pstn.runtime.store.visits import COUNTING_IDENTIFICATION, stated
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +52,8 @@ WITH arrival AS (
 ), departure AS (
     SELECT visit, max(seconds), time FROM trap_detections JOIN trap_frames ON id = frame GROUP BY visit
 )
-SELECT v.id, top, arrival.night, arrival.time, departure.time, arrival.time_source, arrival.frames,
-       uid, traps.name, named.label, confidence, coalesce(person, models.name), person NOT NULL,
+SELECT v.id, top, arrival.night, arrival.time, departure.time, named.label, taxon, rank,
+       arrival.time_source, arrival.frames, uid, traps.name, confidence, coalesce(person, models.name), person NOT NULL,
        coalesce(best.kind, 'image'), coalesce(best.source, ''), coalesce(best.position, 0), coalesce(crops.angle, 0)
 FROM trap_visits AS v
 JOIN traps ON traps.id = v.trap
@@ -97,11 +98,13 @@ class StoredVisit:
     night: date | None
     first: datetime | None
     last: datetime | None
+    label: str | None
+    taxon: str | None
+    rank: Rank | None
     time_source: str | None
     frames: int
     uid: str
     trap: str
-    label: str | None
     confidence: float
     named_by: str
     """A model's name, or a person's."""
@@ -110,6 +113,10 @@ class StoredVisit:
     crop_source: str
     crop_position: int
     crop_angle: float
+
+    @property
+    def species(self) -> str | None:
+        return self.taxon if self.rank == "species" else None
 
     @property
     def seconds(self) -> float | None:
@@ -153,10 +160,11 @@ class Survey:
     @cached_property
     def visits(self) -> dict[int, StoredVisit]:
         top = msgspec.json.Decoder(tuple[Candidate, ...])
-        return {
-            number: StoredVisit(number, top.decode(best), _date(night), _time(first), _time(last), *rest)
-            for number, best, night, first, last, *rest in self._db.execute(_VISITS)
-        }
+        visits = {}
+        for number, best, night, first, last, label, taxon, rank, *rest in self._db.execute(_VISITS):
+            when = (_date(night), _time(first), _time(last))
+            visits[number] = StoredVisit(number, top.decode(best), *when, label, *stated(label, taxon, rank), *rest)
+        return visits
 
     def settings_changes(self) -> Iterator[SettingsChange]:
         settings = setup.read_settings(self._db)

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 
 import msgspec
 
+from pstn.runtime.bundle.taxonomy import Lineage, Rank
 from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.classification.naming import Candidate, Prediction
 from pstn.runtime.detection.base import Box
@@ -28,20 +29,27 @@ def add_visit(db: sqlite3.Connection, visit: int, frame: rows.Row, number: int, 
 
 
 def identify(db: sqlite3.Connection, visit: int, name: Prediction, model: int) -> None:
-    row = {"visit": visit, "label": name.label, "confidence": name.confidence, "model": model}
+    row: rows.Row = {"visit": visit, "label": name.label, "taxon": name.taxon, "rank": name.rank}
+    row |= {"confidence": name.confidence, "model": model}
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
     rows.append(db, "identifications", row | {"top": msgspec.json.encode(name.top).decode(), "time": now})
 
 
+def stated(label: str | None, taxon: str | None, rank: Rank | None) -> tuple[str | None, Rank | None]:
+    """An identification's taxon and rank. One from format 1, or typed in by SQL, has only its label to go by."""
+    return Lineage.from_name(label).finest if label and not taxon else (taxon, rank)
+
+
 def stored_names(db: sqlite3.Connection, frame: int) -> tuple[list[tuple[Box, int, Prediction]], tuple[str, ...]]:
     """A frame's boxes, each with its visit and the model's latest name for that; and the frame's health."""
-    query = """SELECT x, y, width, height, d.visit, label, confidence, top, angle FROM trap_detections AS d
+    query = """SELECT x, y, width, height, d.visit, label, confidence, top, angle, taxon, rank
+        FROM trap_detections AS d
         JOIN identifications ON id = (SELECT max(id) FROM identifications WHERE visit = d.visit AND person IS NULL)
         WHERE frame = ? ORDER BY number"""
-    found = [
-        (Box(*box), visit, Prediction(label, confidence, msgspec.json.decode(top, type=tuple[Candidate, ...]), angle))
-        for *box, visit, label, confidence, top, angle in db.execute(query, [frame])
-    ]
+    found = []
+    for *box, visit, label, confidence, top, angle, taxon, rank in db.execute(query, [frame]):
+        candidates = msgspec.json.decode(top, type=tuple[Candidate, ...])
+        found.append((Box(*box), visit, Prediction(label, confidence, candidates, angle, *stated(label, taxon, rank))))
     return found, tuple(db.execute("SELECT health FROM trap_frames WHERE id = ?", [frame]).fetchone()[0].split())
 
 

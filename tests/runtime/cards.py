@@ -57,6 +57,11 @@ class Recording:
         self.db = db
         self.flags = ("--model", bundle, "--timezone", ZONE, "--format", "jsonl", "--db", db)
 
+    def allow(self, *species):
+        """Give later runs a species list. In a twice compressed crop, the tiny model mistakes red for brown."""
+        (path := self.db.with_name("allowed.txt")).write_text("\n".join(species))
+        self.flags += ("--species", path)
+
     def run(self, *arguments, status=0):
         """Return the records. The log is then in `self.log`."""
         result = call("pstn-infer", *self.flags, *arguments, status=status)

@@ -33,7 +33,7 @@ def survey(equivariant_bundle, tmp_path_factory):
     bundle = shutil.copytree(equivariant_bundle, folder / "<i>odd.pstn")
     manifest = read_manifest(bundle)
     classes = tuple(AWKWARD_NAMES.get(name, name) for name in manifest.classes)
-    write_manifest(bundle, msgspec.structs.replace(manifest, classes=classes))
+    write_manifest(bundle, msgspec.structs.replace(manifest, classes=classes, taxonomy=()))
     red, green, brown = ("narrow_red", 150, 150, 90), ("streaked_green", 450, 300, 0), ("banded_brown", 300, 445, 0)
     frames = {
         "20250701220000": scene(red, seed=0),

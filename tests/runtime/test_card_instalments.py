@@ -18,6 +18,7 @@ FRAMES_BY_TRAP = "SELECT name, count() FROM trap_frames JOIN traps ON traps.id =
 
 @pytest.mark.parametrize("is_gone", [False, True])
 def test_each_part_of_a_visit_that_late_frames_split_is_named_by_its_own_picture(recording, card, is_gone):
+    recording.allow("narrow_red", "streaked_green")
     recording.run(save_resting(card / "a", [0, 60, 900, 960], [RED]), "--trap", "heath")
     assert len(recording.visits) == 1
     if is_gone:

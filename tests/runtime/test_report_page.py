@@ -59,6 +59,7 @@ def test_counts_and_health_are_told_and_names_stay_text(survey, open_page):
     page = open_page(survey)
     assert [page.inner_text(f"#{total}") for total in ("visits", "unknown")] == ["5", "0"]
     assert "1 dark frame, 1 gap, 1 unreadable file" in page.inner_text("#verdict")
+    assert ". That cost" in page.inner_text("#verdict")
     assert page.locator("#nights tbody tr").count() == 2
     assert names(page)[:2] == [MARKUP, FORMULA]
     assert {MARKUP, FORMULA} <= set(page.locator("#species .name").all_text_contents())

@@ -47,6 +47,7 @@ def test_a_few_different_crops_are_kept_at_no_less_than_the_input_size(recording
 
 @pytest.mark.parametrize("blurred", [0, 1, 2])
 def test_a_blurred_view_is_not_kept_and_does_not_sway_the_name(recording, card, blurred):
+    recording.allow("narrow_red", "spotted_brown")
     frames = [scene((*RED[:3], 60 * step), BROWN, seed=step) for step in range(3)]
     frames[blurred][70:230, 70:230] = cv2.GaussianBlur(frames[blurred][70:230, 70:230], (0, 0), 5)
     run_frames(recording, card, frames)
@@ -89,6 +90,7 @@ def test_reidentifying_keeps_earlier_names_and_a_persons_name_counts(recording, 
 
 
 def test_another_model_names_the_visits_and_the_night_goes_on(recording, card, bundle, equivariant_bundle):
+    recording.allow("narrow_red", "streaked_green")
     recording.run(save_resting(card, [0], [RED]), "--model", bundle)
     call("pstn-infer", *recording.flags, "--reidentify")
     recording.run(save_resting(card, [60], [RED]))

@@ -165,5 +165,5 @@ def test_a_class_without_a_readable_photo_is_left_out_and_an_untrained_localizer
     assert "is usable, but 1 photos" in told
     assert "No stage of this recipe trains the localizer" in told
     assert Checkpoint.load(tmp_path / "ours.pt").classes == tuple(sorted(path.name for path in photos.iterdir()))
-    (data / "garbled" / "2.jpg").write_bytes(b"added later")
+    (data / "narrow_red" / "2.jpg").write_bytes(b"added later")
     assert "1 photos are not in" in call("pstn-eval", tmp_path / "ours.pt", "--data", data, "--set", "plain").stderr

@@ -16,6 +16,7 @@ from pstn.train.choices import ORBIT, TEST_SETS
 @click.argument("model", type=options.PATH)
 @click.option("--data", type=options.PATH, required=True, help="A folder per class, or the EU-Moths layout.")
 @click.option("--fold", type=click.IntRange(0), help="The test fold.  [default: the model's own]")
+@options.taxonomy
 @options.backend
 @options.precision
 @click.option("--against", type=options.PATH, help="Hold a bundle to the answers of this checkpoint.")
@@ -30,6 +31,7 @@ def main(
     model: Path,
     data: Path,
     fold: int | None,
+    taxonomy: Path | None,
     backend: str,
     precision: str | None,
     against: Path | None,
@@ -43,6 +45,9 @@ def main(
     options.refuse_bundle_flags(model, against=against, backend=backend != "auto", precision=precision)
 
     from pstn.runtime.bundle.bundle import Bundle
+    from pstn.train.data.split import Collection
+    from pstn.train.data.taxonomy import read_table
+    from pstn.train.evaluation.names import score_unlisted
     from pstn.train.evaluation.parity import compare, eager_twin
     from pstn.train.evaluation.predictors import open_predictor
     from pstn.train.evaluation.scoring import answer_test_set
@@ -50,7 +55,9 @@ def main(
 
     test_sets, parity = test_sets or TEST_SETS, None
     with open_predictor(model, backend, precision) as predictor:
-        photos = predictor.test_photos(data, fold)
+        collection = Collection.read(data)
+        photos = predictor.test_photos(collection, fold)
+        unlisted = score_unlisted(predictor, collection, read_table(taxonomy) if taxonomy else None)
         if against:
             answers, parity = compare(predictor, eager_twin(against, Bundle.open(model)), photos, test_sets, turns)
         else:
@@ -61,7 +68,7 @@ def main(
             pictures.mkdir(parents=True, exist_ok=True)
             draw_poses(predictor, photos, pictures / "poses.png")
             draw_accuracy_by_angle(answers, pictures / "accuracy-by-angle.png")
-    summary = summarize(predictor, photos, answers, parity)
+    summary = summarize(predictor, photos, answers, parity) | ({"unlisted": unlisted} if unlisted else {})
     click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
     if answers_file:
         with replacing_file(answers_file) as draft:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
 from pstn.runtime.bench.measuring import Timed
 from pstn.runtime.bundle.bundle import SPLIT, Bundle
+from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.classification.naming import Namer
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, Split, held_out_photos
@@ -28,9 +30,14 @@ class Predictor:
     backend: str
     precision: str
     unknown_threshold: float | None
+    taxonomy: tuple[Lineage, ...]
+    namer: Namer
 
-    def test_photos(self, data: Path, fold: int | None) -> Photos:
-        held_out = held_out_photos(Collection.read(data), self.split, "test", fold)
+    def test_photos(self, collection: Collection, fold: int | None) -> Photos:
+        """Of the classes that the model has."""
+        classes = set(self.classes)
+        known = {digest: photo for digest, photo in collection.photos.items() if photo.label in classes}
+        held_out = held_out_photos(replace(collection, photos=known), self.split, "test", fold)
         return load_photos(held_out, self.classes, self.input_size)
 
 
@@ -42,14 +49,25 @@ def open_predictor(path: Path, backend: str = "auto", precision: str | None = No
         threshold = bundle.manifest.calibration.unknown_threshold
         with Classifier(path, backend, precision) as opened:
             answer = with_novelty(opened.outputs, bundle.centres())
+            namer = Namer(opened.classes, bundle.taxonomy, bundle.manifest.calibration, None)
             yield Predictor(
-                answer, opened.classes, opened.input_size, split, opened.backend, opened.precision, threshold
+                answer,
+                opened.classes,
+                opened.input_size,
+                split,
+                opened.backend,
+                opened.precision,
+                threshold,
+                bundle.taxonomy,
+                namer,
             )
     else:
         checkpoint = Checkpoint.load(path)
         size, threshold = checkpoint.model.to(best_device()).recipe.input_size, checkpoint.calibration.unknown_threshold
         answer = with_novelty(checkpoint.eager(), checkpoint.centres)
-        yield Predictor(answer, checkpoint.classes, size, checkpoint.split, "pytorch", "fp32", threshold)
+        classes, taxonomy = checkpoint.classes, checkpoint.taxonomy
+        namer = Namer(classes, taxonomy, checkpoint.calibration, None)
+        yield Predictor(answer, classes, size, checkpoint.split, "pytorch", "fp32", threshold, taxonomy, namer)
 
 
 @contextmanager

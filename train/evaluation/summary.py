@@ -9,6 +9,7 @@ from typing import Any
 from pstn.runtime.output.records import csv_text
 from pstn.train.choices import ORBIT
 from pstn.train.data.photos import Photos
+from pstn.train.evaluation.names import score_names
 from pstn.train.evaluation.parity import Parity
 from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers
@@ -35,6 +36,7 @@ def summarize(
         "top1_interval": {name: interval(per_photo(a.photos, a.correct())) for name, a in answers.items()},
         "top5": {name: top5(found) for name, found in answers.items()},
         "calibration_error": {name: Reliability.of(found).error() for name, found in answers.items()},
+        "names": {name: score_names(predictor.namer, found, predictor.taxonomy) for name, found in answers.items()},
         "per_species": {classes[label]: top1 for label, top1 in per_class(pooled).items()},
         "confused": [
             {"label": classes[label], "named": classes[named], "trials": count}
@@ -69,6 +71,10 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
         if name in summary.get("angle_follows", ()):
             line += f", angle within {FOLLOWING_DEGREES}° in {summary['angle_follows'][name]:.1%}"
         yield line + (f", {100 * against['top1_difference'][name]:+.2f} points from PyTorch" if against else "")
+    for name, shares in summary["names"].items():
+        yield f"{name:<12} {_names_line(shares)}"
+    if unlisted := summary.get("unlisted"):
+        yield "{photos} photos of {classes} classes that the model lacks: ".format_map(unlisted) + _names_line(unlisted)
     weakest = sorted((top1, name) for name, top1 in summary["per_species"].items() if top1 < 1)[:_MOST_PRINTED]
     if weakest:
         yield "Weakest species: " + ", ".join(f"{name} {top1:.0%}" for top1, name in weakest)
@@ -78,6 +84,13 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Equal labels: {against['equal_labels']:.2%}, with {against['ties']} tied poses"
         limit = f" (limit {against['limit']:g})" if against["limit"] else ""
         yield f"Largest gap in probability: {against['largest_gap']:.1e}{limit}"
+
+
+def _names_line(shares: dict[str, Any]) -> str:
+    if not shares["any"]:
+        return "no name is stated"
+    line = f"{shares['species']:.1%} get a species, {shares['right_genus_or_family']:.1%} their genus or family"
+    return f"{line}; {shares['precision']:.1%} of stated names are right"
 
 
 def as_csv(classes: tuple[str, ...], answers: dict[str, Answers]) -> str:

@@ -17,6 +17,7 @@ from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, Split, make_split
+from pstn.train.data.taxonomy import Table, find_taxonomy
 from pstn.train.evaluation.following import log_following, share_of_turns_followed
 from pstn.train.evaluation.scoring import answer_validation
 from pstn.train.fitting.distributed import Processes
@@ -47,6 +48,7 @@ def train(
     fold: int | None = None,
     resume: bool = False,
     split_seed: int | None = None,
+    table: Table | None = None,
 ) -> Outcome | None:
     """Write the model with the best validation accuracy to `out`. Only the main process gets an outcome."""
     if out.is_dir() or out.suffix == ".run":
@@ -59,11 +61,18 @@ def train(
     with locked_run(out) if processes.is_main else nullcontext():
         if resume:
             recipe, split = as_begun(out, collection, recipe, split)
-        return _run(recipe, collection, split, out, processes, resume=resume)
+        return _run(recipe, collection, split, out, processes, table, resume=resume)
 
 
 def _run(
-    recipe: Recipe, collection: Collection, split: Split, out: Path, processes: Processes, *, resume: bool
+    recipe: Recipe,
+    collection: Collection,
+    split: Split,
+    out: Path,
+    processes: Processes,
+    table: Table | None,
+    *,
+    resume: bool,
 ) -> Outcome | None:
     began = time.monotonic()
     classes = tuple(sorted({photo.label for photo in collection.select(split.train)}))
@@ -89,7 +98,8 @@ def _run(
     if recipe.refit and not recipe.refits:
         logger.warning("`refit` needs probe_views and no epochs, so the validation photos are not trained on.")
     spread = np.linspace(0, len(validation) - 1, min(CARRIED_IMAGES, len(validation))).astype(int)
-    checkpoint = Checkpoint(model, classes, split, validation.pixels[spread], Calibration())
+    taxonomy = find_taxonomy(classes, collection, table)
+    checkpoint = Checkpoint(model, classes, split, validation.pixels[spread], Calibration(), taxonomy)
 
     def keep_if_best(epoch: int, training_loss: float | None, validators: Processes = processes) -> None:
         validators.broadcast_weights(model)

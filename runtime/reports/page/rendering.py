@@ -13,9 +13,9 @@ from pathlib import PurePath
 
 import jinja2
 
+from pstn.runtime.bundle.taxonomy import RANKS, Rank, species_name
 from pstn.runtime.reports.deployment import Deployments
 from pstn.runtime.reports.effort import Effort, efforts
-from pstn.runtime.reports.names import species_name
 from pstn.runtime.reports.page import charts, wording
 from pstn.runtime.reports.page.thumbnails import side_for, thumbnail
 from pstn.runtime.sources import health
@@ -28,8 +28,9 @@ _BRIEF_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class SpeciesRow:
-    label: str | None
+class TaxonRow:
+    taxon: str | None
+    rank: Rank | None
     name: str
     visits: int
     nights: int
@@ -63,8 +64,8 @@ def page_html(survey: Survey, deployments: Deployments) -> Iterator[str]:
     timed = [effort for effort in all_efforts if effort.night]
     nights = sorted({effort.night for effort in timed if effort.night})
     clock = charts.Clock.covering(timed) if any(effort.stretches for effort in timed) else None
-    species = _species_rows(survey, visits)
-    species_index = {row.label: index for index, row in enumerate(species)}
+    taxa = _taxon_rows(survey, visits)
+    taxon_index = {row.taxon: index for index, row in enumerate(taxa)}
     incidents = [(effort, stretch) for effort in all_efforts for stretch in effort.interruptions()]
     longest = sorted(range(len(incidents)), key=lambda index: -incidents[index][1].seconds)[:_MOST_INCIDENTS]
     night_rows = list(_night_rows(timed, visits))
@@ -76,8 +77,8 @@ def page_html(survey: Survey, deployments: Deployments) -> Iterator[str]:
         traps=_trap_rows(all_efforts, visits),
         deployments=list(deployments.values()),
         visits=len(visits),
-        species=species,
-        species_index=species_index,
+        taxa=taxa,
+        taxon_index=taxon_index,
         nights=nights if clock else [],
         period=_period(nights),
         night_rows=night_rows,
@@ -95,7 +96,7 @@ def page_html(survey: Survey, deployments: Deployments) -> Iterator[str]:
         clock=clock,
         night_chart=clock and charts.through_the_night(clock, timed, visits),
         season_chart=charts.through_the_season(timed, visits) if len(nights) > 1 else None,
-        cards=_cards(survey, visits, species_index),
+        cards=_cards(survey, visits, taxon_index),
     )
 
 
@@ -117,31 +118,32 @@ def _period(nights: list[date]) -> str:
     return f"{len(nights)} nights, {wording.days(nights[0], nights[-1])}" if nights else ""
 
 
-def _species_rows(survey: Survey, visits: Iterable[StoredVisit]) -> list[SpeciesRow]:
-    """The commonest first, and the unknown last."""
-    by_label = defaultdict(list)
+def _taxon_rows(survey: Survey, visits: Iterable[StoredVisit]) -> list[TaxonRow]:
+    """Species, then genera, then families, each with the commonest first. The unknown come last."""
+    by_taxon = defaultdict(list)
     for visit in visits:
-        by_label[visit.label].append(visit)
+        by_taxon[visit.taxon].append(visit)
     rows = []
-    for label, own in by_label.items():
+    for taxon, own in by_taxon.items():
         surest = max(own, key=lambda visit: visit.confidence)
         rows.append(
-            SpeciesRow(
-                label,
-                species_name(label) if label else "Unknown",
+            TaxonRow(
+                taxon,
+                surest.rank,
+                (taxon or "Unknown") + " sp." * (surest.rank == "genus"),
                 len(own),
                 len({visit.night for visit in own if visit.night}),
                 statistics.median(visit.confidence for visit in own),
                 thumbnail(survey.crop(surest), surest.crop_angle, _PORTRAIT_SIDE),
             )
         )
-    return sorted(rows, key=lambda row: (row.label is None, -row.visits, -row.median_confidence, row.name))
+    return sorted(rows, key=lambda row: ((*RANKS, None).index(row.rank), -row.visits, -row.median_confidence, row.name))
 
 
 def _trap_rows(all_efforts: list[Effort], visits: Iterable[StoredVisit]) -> list[TrapRow]:
     labels = defaultdict(list)
     for visit in visits:
-        labels[visit.trap].append(visit.label)
+        labels[visit.trap].append(visit.species)
     rows = []
     for trap, group in groupby(all_efforts, attrgetter("trap")):
         own = [effort for effort in group if effort.first]
@@ -153,7 +155,7 @@ def _trap_rows(all_efforts: list[Effort], visits: Iterable[StoredVisit]) -> list
 def _night_rows(timed: list[Effort], visits: Iterable[StoredVisit]) -> Iterator[NightRow]:
     labels = defaultdict(list)
     for visit in visits:
-        labels[visit.trap, visit.night].append(visit.label)
+        labels[visit.trap, visit.night].append(visit.species)
     expected: dict[str, date] = {}
     for effort in timed:
         trap, night, own = effort.trap, effort.night, labels[effort.trap, effort.night]
@@ -166,7 +168,7 @@ def _night_rows(timed: list[Effort], visits: Iterable[StoredVisit]) -> Iterator[
 
 
 def _cards(
-    survey: Survey, visits: list[StoredVisit], species_index: dict[str | None, int]
+    survey: Survey, visits: list[StoredVisit], taxon_index: dict[str | None, int]
 ) -> Iterator[dict[str, object]]:
     """What gallery.js shows of each visit."""
     side = side_for(len(visits))
@@ -175,9 +177,9 @@ def _cards(
         yield {
             "id": visit.id,
             "trap": visit.trap,
-            "species": species_index[visit.label],
-            "named": visit.label is not None,
-            "percent": wording.percent(visit.confidence) if visit.label else 0,
+            "species": taxon_index[visit.taxon],
+            "named": visit.species is not None,
+            "percent": wording.percent(visit.confidence) if visit.species else 0,
             "top": [(species_name(c.label), wording.percent(c.probability)) for c in visit.top[:_CANDIDATES]],
             "night": visit.night.isoformat() if visit.night else "",
             "day": wording.day(visit.first) if visit.first else "",
