@@ -1,17 +1,13 @@
 """Weights under transformers' key names, against that library's own outputs."""
 
-import os
-
 import msgspec
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 
 from pstn.train.model.network import Model
 from pstn.train.recipe import Recipe
-
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-transformers = pytest.importorskip("transformers")
 
 SHAPE = {"embed_dim": 16, "depths": [2, 2, 4], "num_heads": [1, 2, 4], "window_size": 4}
 
