@@ -4,6 +4,7 @@ python -m benchmarks.following EU_MOTHS_FOLDER EMPTY_SHEET.jpg ours.pt [validati
 
 A turned photo shows its angle in its corners, its weave and its shadows, and a localizer could read those in place of
 the moth. So each moth is also cut out with GrabCut, and turned on a patch of a trap's sheet. Only the localizer runs.
+The cut is not training's, so that a localizer gains nothing from having learned the faults of that one.
 """
 
 from __future__ import annotations

@@ -110,3 +110,9 @@ def sample(images: Tensor, matrices: Tensor, grid: Tensor) -> Tensor:
     tall = F.grid_sample(images, points, mode="bilinear", padding_mode="reflection", align_corners=False)
     separate = tall.reshape(-1, channels, views, height, width).transpose(1, 2)
     return separate.reshape(-1, channels, height, width)
+
+
+def standardized(images: Tensor) -> Tensor:
+    """Centre each channel of N×3×h×w and scale each image, which removes the lamp's colour and strength."""
+    centred = images - images.mean((2, 3), keepdim=True)
+    return centred / ((centred * centred).mean((1, 2, 3), keepdim=True) + 1e-3).sqrt()

@@ -56,11 +56,15 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     scale_range: Annotated[float, Meta(ge=0, le=0.9)] = 0.25
     stretch: bool = True
     shear_range: Annotated[float, Meta(ge=0, le=0.5)] = 0.25
+    sheared: Share = 1.0
+    framing: Literal["photo", "specimen"] = "photo"
+    straighten: bool = False
 
     flip: Share = 0.5
     blur_or_sharpen: Share = 0.1
     degrade: Share = 0.0
     loose_boxes: Share = 0.0
+    trap_views: Share = 0.0
     pose_jitter: Annotated[float, Meta(ge=0, le=90)] = 0.0
     far_poses: Share = 0.0
 
@@ -68,6 +72,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     localizer_learning_rate: Amount = 3e-3
     localizer_optimizer: Literal["muon", "adamw"] = "muon"
     localizer_augmentation: bool = True
+    narrowed: Share = 0.0
     probe_views: Count = 0
     probe_shrinkage: Annotated[float, Meta(gt=0, le=1)] = 0.2
     refit: bool = False
@@ -102,6 +107,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 f"`{self.method}` regresses no pose; "
                 "leave out localizer_reads, pose_form, posterior, stages and glimpses"
             )
+        if (self.straighten or self.framing == "specimen") and self.parts.localizer == "regression":
+            raise ValueError(f'`{self.method}` regresses its pose; set straighten = false and framing = "photo"')
         if self.coarse_angle and not (self.parts.localizer == "regression" and self.alignment):
             raise ValueError("coarse_angle needs a method that regresses, and an alignment_weight above 0")
         if self.align == "components" and self.has_coarse_angle:

@@ -17,9 +17,11 @@ from pstn.runtime.bundle.bundle import Reference
 from pstn.runtime.bundle.parity import LIMITS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import load_photos
+from pstn.train.data.posing import pack_pose, show_in_pose
 from pstn.train.data.split import Collection
 from pstn.train.evaluation.statistics import degrees_apart
 from pstn.train.fitting import probe
+from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 from pstn.train.model.readout import Readout
 from pstn.train.recipe import Recipe
@@ -161,3 +163,19 @@ def test_evaluation_measures_and_draws_the_pose(equivariant_bundle, photos, tmp_
     assert all(low <= summary["top1"][name] <= high for name, (low, high) in summary["top1_interval"].items())
     assert len((tmp_path / "answers.csv").read_text().splitlines()) == 1 + sum(summary["trials"].values())
     assert all(np.asarray(Image.open(tmp_path / "new" / n)).std() > 10 for n in ("poses.png", "accuracy-by-angle.png"))
+
+
+def test_a_straightener_undoes_shear_and_its_graph_passes_the_gate(photos, tmp_path):
+    settings = {"straighten": True, "shear_range": 0.25, "sheared": 0.6, "loose_boxes": 0.0, "probe_views": 1}
+    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | settings | {"localizer_steps": 400})
+    call("pstn-train", "--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe)
+    call("pstn-export", "--checkpoint", tmp_path / "ours.pt")
+    upright, _ = turned_on_a_still_background(30)
+    poses = [pack_pose(shear=shear) for shear in np.random.default_rng(0).uniform(-0.7, 0.7, (30, 2))]
+    with Classifier(tmp_path / "ours.pstn") as classifier:
+        found = torch.tensor(classifier.outputs(map(show_in_pose, upright, poses))["pose"][:, 0])
+    applied = Pose.unpack(torch.tensor(np.stack(poses))).matrix()
+    left, at_first = (
+        torch.linalg.cond(m[..., :2]).log().median() for m in (applied[..., :2].inverse() @ found, applied)
+    )
+    assert left < 0.6 * at_first

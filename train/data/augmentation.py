@@ -14,9 +14,13 @@ from torch.utils.data import Dataset
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.io.images import fit_square
 from pstn.train.data.degradation import LOOSEST_OFFSET, degrade, loose_box
+from pstn.train.data.outlines import Outline, find_outline
 from pstn.train.data.photos import Photos
-from pstn.train.data.posing import pack_pose, show_in_pose
+from pstn.train.data.posing import pack_pose, pose_matrix, show_in_pose
+from pstn.train.data.trap_views import Specimen, boxed_pose, show_at_trap
 from pstn.train.recipe import Recipe
+
+_NARROWING = (0.3, 0.8)
 
 
 class View(NamedTuple):
@@ -26,17 +30,19 @@ class View(NamedTuple):
     """H×W×3, uint8"""
     label: Tensor
     pose: Tensor
-    """7, packed: what augmentation applied."""
+    """7, packed: the pose that a localizer should find."""
     mirrored: Tensor
 
 
 class TrainingViews(Dataset[View]):
     """Views by a photo's index and a seed, so that a view is the same in whichever process it is made."""
 
-    def __init__(self, photos: Photos, recipe: Recipe, size: int | None = None) -> None:
-        self.photos, self.recipe = photos, recipe
+    def __init__(self, photos: Photos, recipe: Recipe, size: int | None = None, narrowed: float = 0.0) -> None:
+        """`narrowed` is the share of trap views of tall specimens in which they are made slender."""
+        self.photos, self.recipe, self._narrowed = photos, recipe, narrowed
         self._size = size or photos.pixels.shape[1]
         self._random = np.random.RandomState()
+        self._outlines: dict[int, Outline | None] = {}
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -51,15 +57,43 @@ class TrainingViews(Dataset[View]):
             pixels = np.ascontiguousarray(pixels[:, ::-1])
         if random.random() < recipe.blur_or_sharpen:
             pixels = _blur_or_sharpen(pixels, random)
-        pose = pack_pose()
-        if recipe.parts.random_poses:
-            loose = random.random() < recipe.loose_boxes
-            pose = _random_pose(recipe, random, loose=loose)
-            pixels = show_in_pose(pixels, pose, on_sheet=loose)
-        if random.random() < recipe.degrade:
-            pixels = degrade(pixels, random)
+        at_trap = bool(recipe.parts.random_poses and recipe.trap_views) and random.random() < recipe.trap_views
+        reframes = recipe.framing == "specimen" and recipe.parts.canonicalizes
+        outline = self._outline(index, mirrored=mirrored) if at_trap or reframes else None
+        if at_trap and outline:
+            specimen = Specimen(pixels, outline)
+            if self._narrowed and outline.is_tall() and random.random() < self._narrowed:
+                specimen = specimen.narrowed(random.uniform(*_NARROWING))
+            pose = boxed_pose(outline := specimen.outline, random)
+            pixels = show_at_trap(specimen, pose, random)
+        else:
+            pixels, pose = _posed_photo(pixels, recipe, random)
+        if reframes and outline:
+            pose = _pose_of_specimen(pose, outline)
         label = self.photos.labels[index]
         return View(torch.tensor(pixels), torch.tensor(label), torch.from_numpy(pose), torch.tensor(mirrored))
+
+    def _outline(self, index: int, *, mirrored: bool) -> Outline | None:
+        if index not in self._outlines:
+            self._outlines[index] = find_outline(self.photos.pixels[index])
+        outline = self._outlines[index]
+        return outline.mirrored() if outline and mirrored else outline
+
+
+def _posed_photo(pixels: Pixels, recipe: Recipe, random: np.random.RandomState) -> tuple[Pixels, Floats]:
+    """Return the whole photo in a random pose and perhaps degraded, and that pose."""
+    pose = pack_pose()
+    if recipe.parts.random_poses:
+        loose = random.random() < recipe.loose_boxes
+        pose = _random_pose(recipe, random, loose=loose)
+        pixels = show_in_pose(pixels, pose, on_sheet=loose)
+    return degrade(pixels, random) if random.random() < recipe.degrade else pixels, pose
+
+
+def _pose_of_specimen(pose: Floats, outline: Outline) -> Floats:
+    """From the packed pose of a photo to that of the square around its specimen."""
+    centre, size = outline.frame()
+    return np.array([pose[0], *(size * pose[1:3]), *pose[3:5], *(pose_matrix(pose) @ [*centre, 1])], np.float32)
 
 
 def _random_pose(recipe: Recipe, random: np.random.RandomState, *, loose: bool) -> Floats:
@@ -71,6 +105,8 @@ def _random_pose(recipe: Recipe, random: np.random.RandomState, *, loose: bool) 
     if loose or not recipe.stretch:
         scale_y = scale_x
     shear_x, shear_y = recipe.shear_range * math.pi * random.uniform(-1, 1, 2)
+    if recipe.sheared < 1 and random.random() >= recipe.sheared:
+        shear_x = shear_y = 0.0
     return pack_pose(random.uniform(-math.pi, math.pi), (scale_x, scale_y), (shear_x, shear_y), shift)
 
 

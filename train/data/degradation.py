@@ -22,9 +22,13 @@ def degrade(pixels: Pixels, random: np.random.RandomState) -> Pixels:
     gains = np.exp(random.uniform(-0.25, 0.25) + random.uniform(-0.1, 0.1, 3))
     tinted = cv2.transform(small, np.diag(gains))
     blurred = cv2.GaussianBlur(tinted, (0, 0), random.uniform(0.2, 1.0))
-    _, jpeg = cv2.imencode(".jpg", blurred, [cv2.IMWRITE_JPEG_QUALITY, random.randint(40, 96)])
-    decoded = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
+    decoded = through_jpeg(np.asarray(blurred, np.uint8), random.randint(40, 96))
     return np.asarray(cv2.resize(decoded, (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
+
+
+def through_jpeg(pixels: Pixels, quality: int) -> Pixels:
+    _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), np.uint8)
 
 
 def loose_box(offset: float, random: np.random.RandomState) -> tuple[float, tuple[float, float]]:

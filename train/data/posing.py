@@ -5,6 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.io.images import sheet_colour
@@ -21,16 +22,26 @@ def pack_pose(
     return np.array([angle, *scale, *shear, *shift], np.float32)
 
 
+def pose_matrix(pose: Floats) -> Floats:
+    """Return the 2×3 of a packed pose."""
+    return np.asarray(Pose.unpack(torch.from_numpy(pose)).matrix().numpy())
+
+
+def pixel_matrix(pose: Floats, source: int, target: int) -> NDArray[np.float64]:
+    """Return the 2×3 from the pixel indices of a photo to those of its view, given the sides of both."""
+    matrix = pose_matrix(pose).astype(np.float64)
+    matrix[:, :2] *= target / source
+    matrix[:, 2] = matrix[:, 2] * target / 2 + (target - 1) / 2 - matrix[:, :2].sum(1) * ((source - 1) / 2)
+    return matrix
+
+
 def show_in_pose(photo: Pixels, pose: Floats, *, on_sheet: bool = False) -> Pixels:
     """Square H×W×3 to the same, such that sampling with the pose's matrix gives the photo back.
 
     Beyond the photo lie its reflections, as in the paper, or with `on_sheet` the colour of its border.
     """
     size = len(photo)
-    matrix = Pose.unpack(torch.from_numpy(pose)).matrix().numpy().astype(np.float64)
-    # From coordinates in [-1, 1] to pixel indices, whose middle is at (size - 1) / 2.
-    middle = (size - 1) / 2
-    matrix[:, 2] = matrix[:, 2] * size / 2 + middle - matrix[:, :2].sum(1) * middle
+    matrix = pixel_matrix(pose, size, size)
     view = cv2.warpAffine(photo, matrix, (size, size), borderMode=cv2.BORDER_REFLECT)
     if on_sheet:
         inside = cv2.warpAffine(np.ones((size, size), np.float32), matrix, (size, size))

@@ -36,8 +36,7 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
         model.load_state_dict(stored["model"])
         statistics.load_state_dict(stored["statistics"], strict=done <= last)
     for stage in range(done, last + 1):
-        # A stage draws the same views, whether or not the run was resumed.
-        torch.manual_seed(hash((recipe.seed, -2 - stage)))
+        seed_stage(recipe.seed, stage)
         if stage == 0:
             warm_up_localizer(model, training)
             if model.localizer.learns_alone and recipe.warm_up_steps:
@@ -51,6 +50,11 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
             fit_heads(model, statistics, *map(torch.cat, zip(*views, strict=True)))
         sums = statistics.state_dict() if stage < last else {}
         save_tensors({"done": stage + 1, "model": model.state_dict(), "statistics": sums}, state)
+
+
+def seed_stage(seed: int, stage: int) -> None:
+    """Make a stage draw the same views each time, as in a resumed run. The warm-up is 0, and the first pass is 1."""
+    torch.manual_seed(hash((seed, -2 - stage)))
 
 
 @torch.no_grad()

@@ -20,7 +20,7 @@ _BATCH = 32
 _POSES = 8
 """Drawn for each view, whatever S is: without the backbone they cost next to nothing."""
 _PHOTOS_TO_FINISH = 128
-_LOOSE_BOXES = 0.35
+_LOOSE_BOXES, _TRAP_VIEWS = 0.25, 0.3
 _MUON_RATE = 3.0
 """Muon's learning rate, as a multiple of AdamW's."""
 
@@ -39,8 +39,11 @@ def warm_up_localizer(model: Model, photos: Photos) -> None:
     pairs = torch.randint(len(photos), (recipe.warm_up_steps * _BATCH // 2,)).repeat_interleave(2)
     augments = recipe.localizer_augmentation and recipe.parts.localizer == "regression"
     # Where specimens are always centred, a localizer takes the heavier side of the image for the tail.
-    shown = msgspec.structs.replace(recipe, loose_boxes=max(recipe.loose_boxes, _LOOSE_BOXES)) if augments else recipe
-    batches = view_batches(TrainingViews(photos, shown, localizer.warm_up_size), pairs.tolist(), _BATCH, device)
+    # Where the background always turns with them, it reads the background.
+    more = {"loose_boxes": max(recipe.loose_boxes, _LOOSE_BOXES), "trap_views": max(recipe.trap_views, _TRAP_VIEWS)}
+    shown = msgspec.structs.replace(recipe, **more) if augments else recipe
+    views = TrainingViews(photos, shown, localizer.warm_up_size, recipe.narrowed)
+    batches = view_batches(views, pairs.tolist(), _BATCH, device)
     localizer.train()
     for batch in tqdm(batches, "Localizer", mininterval=1):
         pixels = _in_random_light(batch.pixels.to(device)) if augments else batch.pixels.to(device)

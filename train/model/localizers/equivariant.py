@@ -13,9 +13,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pstn.train.geometry import Pose, matrix_angle, polar_grid, quarter_turns, sample, square_grid
+from pstn.train.geometry import (
+    Pose,
+    chain,
+    matrix_angle,
+    polar_grid,
+    quarter_turns,
+    rotation,
+    sample,
+    square_grid,
+    standardized,
+)
 from pstn.train.model.localizers.angles import own_angle_fit
 from pstn.train.model.localizers.base import Estimate, Localizer
+from pstn.train.model.localizers.straightener import Straightener, stretch_loss
 from pstn.train.recipe import Recipe
 
 WORKING_SIZE = 56
@@ -23,7 +34,7 @@ ANGLES, RADII = 48, 16
 _STEP = 2 * math.pi / ANGLES
 _PEAK_REACH = 3
 """A peak is the largest within this many angles on either side."""
-_FINDER_WEIGHT = 5.0
+_FINDER_WEIGHT, _STRETCH_WEIGHT = 5.0, 3.0
 _TARGET_CONCENTRATION = 60.0
 
 
@@ -35,6 +46,10 @@ class PolarEstimate(Estimate):
     """N"""
     log_posterior: Tensor
     """N×ANGLES"""
+    stretch: Tensor | None
+    """N×2×3, where there is a straightener."""
+    first_logits: Tensor | None
+    """N×ANGLES, from before that stretch was undone."""
 
 
 class Finder(nn.Module):
@@ -51,7 +66,7 @@ class Finder(nn.Module):
         self.votes = nn.Sequential(*layers, nn.Conv2d(width // 2, 4, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        votes = self.votes(_standardized(images))
+        votes = self.votes(standardized(images))
         places = square_grid(votes.shape[-1]).to(votes.device) * votes.new_tensor([1, 1, 0])[:, None, None]
         weights = votes[:, :1].flatten(2).softmax(-1)
         found: Tensor = (weights * (places + votes[:, 1:] / 4).flatten(2)).sum(-1)
@@ -86,6 +101,7 @@ class Equivariant(Localizer):
         widths = (3, width // 2, 3 * width // 4, width, width)
         blocks = [_CircularBlock(widths[i], widths[i + 1], dilation) for i, dilation in enumerate((1, 2, 4, 6))]
         self.compass = nn.Sequential(*blocks, nn.Conv2d(width, 1, 1))
+        self.straightener = Straightener(width) if recipe.straighten else None
         self.head_up_logit = nn.Parameter(torch.zeros(()))
 
         self.register_buffer("polar_grid", polar_grid((torch.arange(RADII) + 0.5) / RADII, ANGLES))
@@ -99,16 +115,26 @@ class Equivariant(Localizer):
         centre, log_size = found[:, :2], found[:, 2]
         # The finder has its own targets. The compass should not bend it toward easier angles.
         shift, size = centre.detach().clamp(-1, 1), log_size.detach().clamp(-1.5, 0.5).exp()
-        disc = Pose.similarity(torch.zeros_like(size), size, shift).matrix()[:, None]
-        logits = self.compass(_standardized(sample(small, disc, self.polar_grid))).flatten(1)
+        disc = Pose.similarity(torch.zeros_like(size), size, shift).matrix()
+        logits = self._angle_logits(small, disc)
+        stretch = first_logits = None
+        if self.straightener is not None:
+            stretch = self.straightener(small, disc, logits.detach())
+            disc = chain(disc, stretch.detach())
+            first_logits, logits = logits, self._angle_logits(small, disc)
         log_posterior = logits.log_softmax(1)
         posterior = log_posterior.exp()
         peaks = _peaks(posterior if ranking is None else ranking, min(noise.shape[-2], ANGLES))
-        angles = _refined_angles(logits).gather(1, peaks)
-        every = torch.ones_like(angles)
-        poses = Pose.similarity(angles, size[:, None] * every, shift[:, None] * every[..., None]).matrix()
+        poses = chain(disc[:, None], rotation(_refined_angles(logits).gather(1, peaks)))
         weights = logits.gather(1, peaks).softmax(1)
-        return PolarEstimate(poses, poses, centre, log_size, log_posterior, weights=weights, posterior=posterior)
+        return PolarEstimate(
+            poses, poses, centre, log_size, log_posterior, stretch, first_logits, weights=weights, posterior=posterior
+        )
+
+    def _angle_logits(self, small: Tensor, disc: Tensor) -> Tensor:
+        """Images N×3×h×w, and the N×2×3 around their specimens, to N×ANGLES."""
+        logits: Tensor = self.compass(standardized(sample(small, disc[:, None], self.polar_grid)))
+        return logits.flatten(1)
 
     def warm_up_loss(self, estimate: Estimate, applied: Pose, mirrored: Tensor) -> Tensor:
         """Each photo's own angle is unknown, so it is summed out: what counts is that its two views agree on it.
@@ -118,11 +144,14 @@ class Equivariant(Localizer):
         assert isinstance(estimate, PolarEstimate)
         place = F.smooth_l1_loss(estimate.centre, applied.shift, beta=0.02)
         size = F.smooth_l1_loss(estimate.log_size, applied.scale.log().mean(1), beta=0.02)
-        views = (estimate.log_posterior, matrix_angle(applied.matrix()), mirrored)
+        loss, log_posterior = _FINDER_WEIGHT * (place + size), estimate.log_posterior
+        if estimate.stretch is not None and estimate.first_logits is not None:
+            loss = loss + _STRETCH_WEIGHT * stretch_loss(estimate.stretch, applied.matrix())
+            log_posterior = (log_posterior + estimate.first_logits.log_softmax(1)) / 2
+        views = (log_posterior, matrix_angle(applied.matrix()), mirrored)
         log_posterior, angles, mirrors = (values.unflatten(0, (-1, 2)) for values in views)
         fit = own_angle_fit(log_posterior, angles, mirrors, self.head_up_share(), _TARGET_CONCENTRATION)
-        disagreement = -fit.logsumexp(1).mean() / 2
-        return disagreement + _FINDER_WEIGHT * (place + size)
+        return loss - fit.logsumexp(1).mean() / 2
 
     def head_up_share(self) -> Tensor:
         """Of the training photos, as learned. The factor lets it cross its range within a short warm-up."""
@@ -144,12 +173,6 @@ class Equivariant(Localizer):
         found = self.finder(sample(small, turns.expand(small.shape[0], 4, 2, 3), self.small_grid)).reshape(-1, 4, 3)
         centres = (turns[:, :, :2] * found[:, :, None, :2]).sum(-1)
         return torch.cat([centres, found[:, :, 2:]], -1).mean(1)
-
-
-def _standardized(images: Tensor) -> Tensor:
-    """Centre each channel of N×3×h×w and scale each image, which removes the lamp's colour and strength."""
-    centred = images - images.mean((2, 3), keepdim=True)
-    return centred / ((centred * centred).mean((1, 2, 3), keepdim=True) + 1e-3).sqrt()
 
 
 def _wrapped(values: Tensor, reach: int) -> Tensor:

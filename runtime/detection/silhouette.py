@@ -1,0 +1,71 @@
+"""The silhouette of the specimen in a crop, and its length."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.detection.base import Box
+from pstn.runtime.detection.crops import cut_crop
+from pstn.runtime.io.images import fit_square
+
+_SIDE = 80
+_EDGE = 0.002
+_SMALLEST, _LARGEST = 0.04, 0.8
+"""The share of a crop that a specimen can cover."""
+
+
+@dataclass(frozen=True)
+class Ruler:
+    region: Box
+    """The part of the frame in which insects are found."""
+    width_mm: float
+    """Of that part."""
+
+    def measure(self, frame: Pixels, box: Box, degrees: float) -> float | None:
+        """Return the millimetres along the body of an insect in H×W×3, or None if the region's border cuts it."""
+        left, top = box.x - self.region.x, box.y - self.region.y
+        if min(left, top, self.region.width - left - box.width, self.region.height - top - box.height) < _EDGE:
+            return None
+        length = length_along(cut_crop(frame, box), degrees)
+        return length and round(length * self.width_mm / (self.region.width * frame.shape[1]), 1)
+
+
+def find_silhouette(crop: Pixels, radius: float = 0.55) -> Pixels | None:
+    """Return a square mask of 0 and 1 over the body and wings in H×W×3, or None if nothing stands out in its middle.
+
+    GrabCut starts from a central disc, `radius` of the way to the edge, and takes the crop's border for the sheet.
+    """
+    lab = cv2.cvtColor(cv2.GaussianBlur(fit_square(crop, _SIDE), (0, 0), 0.7), cv2.COLOR_RGB2LAB)
+    # Hue tells a pale wing from a shaded sheet better than lightness does.
+    lab[..., 1:] = (2.0 * lab[..., 1:] - 128).clip(0, 255)
+    axis = np.linspace(-1, 1, _SIDE)
+    rings = [cv2.GC_FGD, cv2.GC_PR_FGD, cv2.GC_PR_BGD]
+    mask = np.array(rings, np.uint8)[np.digitize(np.hypot(axis, axis[:, None]), [0.12, radius])]
+    mask[[0, -1]] = mask[:, [0, -1]] = cv2.GC_BGD
+    cv2.setRNGSeed(0)
+    cv2.grabCut(lab, mask, (0, 0, 0, 0), np.zeros((1, 65)), np.zeros((1, 65)), 2, cv2.GC_INIT_WITH_MASK)
+    body = middle_part(np.isin(mask, rings[:2]).astype(np.uint8))
+    return body if _SMALLEST < body.mean() < _LARGEST else None
+
+
+def middle_part(mask: Pixels) -> Pixels:
+    """Keep the connected part of a square mask that its middle pixel belongs to."""
+    _, parts = cv2.connectedComponents(mask)
+    return np.asarray(parts == parts[len(mask) // 2, len(mask) // 2], np.uint8)
+
+
+def length_along(crop: Pixels, degrees: float) -> float | None:
+    """Measure in pixels how far body and wings extend along an axis that is turned counter-clockwise from upright."""
+    # An insect fills more of a detector's crop than of a photo.
+    if (silhouette := find_silhouette(crop, 0.8)) is None:
+        return None
+    without_limbs = cv2.morphologyEx(silhouette, cv2.MORPH_OPEN, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5)))
+    rows, columns = np.nonzero(without_limbs)
+    places = columns * math.sin(math.radians(degrees)) + rows * math.cos(math.radians(degrees))
+    # The blurred rim goes to the silhouette, and adds most of a pixel at each end.
+    return float((np.ptp(places) - 0.5) * max(crop.shape[:2]) / _SIDE) if len(places) else None
