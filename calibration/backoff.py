@@ -23,6 +23,11 @@ from pstn.runtime.errors import PstnError
 UNLISTED_SHARE, NOT_MOTHS_SHARE = 0.1, 0.1
 """Of a trap's insects, as fitting assumes."""
 _RIDGE = 1e-4
+_Mask = NDArray[np.bool_] | bool
+
+
+class OutOfReachError(PstnError):
+    """No threshold gives the wanted precision."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +36,20 @@ class Cases:
 
     probabilities: Floats
     novelty: Floats
+    """Infinite for a crop that gets no name in any case."""
     truths: Sequence[Lineage]
     weights: NDArray[np.float64]
 
     @classmethod
-    def of(cls, probabilities: Floats, distances: Floats | None, truths: Sequence[Lineage], share: float) -> Cases:
-        novelty = np.zeros(len(truths), np.float32) if distances is None else novelty_at(distances)
-        floored = np.maximum(probabilities, 1e-30)
+    def of(
+        cls, outputs: Outputs, distances: Floats | None, truths: Sequence[Lineage], share: float, lacking: _Mask = False
+    ) -> Cases:
+        """`lacking` marks, in N×classes, those that are taken out of the model."""
+        novelty = np.zeros(len(truths), np.float32)
+        if distances is not None:
+            novelty = novelty_at(np.where(lacking, np.inf, distances))
+        novelty[np.flatnonzero(outputs.get("is_refused", ()))] = np.inf
+        floored = np.where(lacking, 1e-30, np.maximum(outputs["probabilities"], 1e-20))
         return cls(floored / floored.sum(1, keepdims=True), novelty, truths, np.full(len(truths), share / len(truths)))
 
     @classmethod
@@ -60,24 +72,20 @@ def trap_cases(
     """Mix N validation views, the same as unlisted species, and any crops that are no moths."""
     truths, own = [taxonomy[label] for label in labels], np.arange(len(taxonomy)) == labels[:, None]
     distances = centres.distances(views["features"]) if centres else None
-    parts = [
-        Cases.of(views["probabilities"], distances, truths, 1 - UNLISTED_SHARE - NOT_MOTHS_SHARE * bool(not_moths))
-    ]
+    parts = [Cases.of(views, distances, truths, 1 - UNLISTED_SHARE - NOT_MOTHS_SHARE * bool(not_moths))]
     if len(taxonomy) > 2:  # Novelty needs two classes to be left.
-        without_own = None if distances is None else np.where(own, np.inf, distances)
-        parts.append(
-            Cases.of(np.where(own, 0, np.maximum(views["probabilities"], 1e-20)), without_own, truths, UNLISTED_SHARE)
-        )
+        parts.append(Cases.of(views, distances, truths, UNLISTED_SHARE, own))
     if not_moths:
         distances = centres.distances(not_moths["features"]) if centres else None
         nothing = [Lineage()] * len(not_moths["features"])
-        parts.append(Cases.of(not_moths["probabilities"], distances, nothing, NOT_MOTHS_SHARE))
+        parts.append(Cases.of(not_moths, distances, nothing, NOT_MOTHS_SHARE))
     return Cases.join(parts)
 
 
 def fit_backoff(cases: Cases, taxonomy: Sequence[Lineage], unknown_threshold: float | None, wanted: float) -> Backoff:
     """State as many names as the wanted precision allows, and none that is more likely wrong than right."""
-    tree, is_judged = Tree(taxonomy), cases.novelty <= (np.inf if unknown_threshold is None else unknown_threshold)
+    tree, is_judged = Tree(taxonomy), np.isfinite(cases.novelty)
+    is_judged &= cases.novelty <= (np.inf if unknown_threshold is None else unknown_threshold)
     weights: dict[Rank, tuple[float, float, float]] = {}
     log_odds, is_right = np.full((len(RANKS), len(is_judged)), -np.inf), np.zeros((len(RANKS), len(is_judged)), bool)
     for place, rank in enumerate(RANKS):
@@ -97,9 +105,9 @@ def fit_backoff(cases: Cases, taxonomy: Sequence[Lineage], unknown_threshold: fl
         if precision >= wanted:
             return Backoff(wanted, weights, least)
         best = max(best, precision)
-    raise PstnError(
+    raise OutOfReachError(
         f"On the validation photos at most {best:.1%} of this model's names are right, however few it states. "
-        "Lower --wanted-precision, or train on more photos. The checkpoint is unchanged."
+        "Lower --wanted-precision, or train on more photos."
     )
 
 

@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from tqdm import tqdm
 
-from pstn.calibration.backoff import fit_backoff, trap_cases
+from pstn.calibration.backoff import OutOfReachError, fit_backoff, trap_cases
 from pstn.calibration.centres import fit_centres
-from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_temperature
-from pstn.runtime.arrays import Outputs, Pixels, join_outputs
+from pstn.calibration.moths import DEEPEST_FEATURES, fit_moths, with_boundary
+from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_softening, fit_temperature
+from pstn.calibration.views import CLEAR_SIDE, SIDES, Views, trap_trials
 from pstn.runtime.bundle.bundle import Calibration
-from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.classification.quality import FEWEST_PIXELS, resolution_of
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.folders import walk_files
-from pstn.runtime.io.images import IMAGE_SUFFIXES
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.data.layouts import Photo
-from pstn.train.data.photos import Photos, load_photos
+from pstn.train.choices import KEEP, KEEP_WITH_RANKS, WANTED_PRECISION
+from pstn.train.data.not_moths import load_not_moths
+from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection, held_out_photos
 from pstn.train.data.taxonomy import find_taxonomy, read_table
+from pstn.train.data.test_views import trials
 from pstn.train.device import best_device
 from pstn.train.evaluation.pictures import draw_reliability
-from pstn.train.evaluation.scoring import Answer, Answers, answer_test_set, answer_validation, with_novelty
-from pstn.train.fitting.probe import view_features
+from pstn.train.fitting.probe import seed_stage, view_features
 from pstn.train.model.network import Model
 
 logger = logging.getLogger(__name__)
@@ -38,85 +42,114 @@ _PHOTOS_PER_CENTRE = 32
 def calibrate(
     path: Path,
     data: Path,
-    keep: float,
+    keep: float | None,
     diagram: Path,
     *,
     table: Path | None = None,
     wanted_precision: float | None = None,
     not_moths: Path | None = None,
 ) -> Calibration:
-    """Fit on validation photos, and store the result in the checkpoint."""
-    checkpoint = Checkpoint.load(path)
-    checkpoint.model.to(best_device())
-    collection, eager = Collection.read(data), replace(checkpoint.held_out_eager(), temperature=1.0)
+    """Fit on validation photos, and store the result in the checkpoint. `keep` alone asks for no ranks."""
+    checkpoint, collection = Checkpoint.load(path), Collection.read(data)
+    size = checkpoint.model.to(best_device()).recipe.input_size
+    eager, has_ranks = replace(checkpoint.held_out_eager(), temperature=1.0), keep is None or bool(wanted_precision)
     if table:
         checkpoint = replace(checkpoint, taxonomy=find_taxonomy(checkpoint.classes, collection, read_table(table)))
-    others = _not_moths(not_moths, checkpoint.model.recipe.input_size) if not_moths else None
-    held_out = held_out_photos(collection, checkpoint.split, "validation")
-    photos = load_photos(held_out, checkpoint.classes, checkpoint.model.recipe.input_size)
-    # They depend on the training photos alone, so those of an earlier calibration still hold.
-    centres = (checkpoint.centres or _centres(eager.model, checkpoint, collection)) if keep < 1 else None
-    answer = _Remembering(with_novelty(eager, centres))
-    answers = answer_validation(answer, photos)
-    temperature, threshold = fit_temperature(answers), None
-    tempered = at_temperature(answers, temperature)
+    others = load_not_moths(not_moths, size) if not_moths else None
+    photos = load_photos(held_out_photos(collection, checkpoint.split, "validation"), checkpoint.classes, size)
+    if keep == 1:
+        checkpoint = replace(checkpoint, centres=None, moths=None)
+    elif checkpoint.centres is None or (has_ranks and checkpoint.moths is None):
+        checkpoint = _with_centres(checkpoint, eager.model, collection)
+
+    def answered(*names: str) -> Views:
+        shown = (view for name in names for view in trials(photos.pixels, name, 1))
+        return Views.of(eager, checkpoint.centres, photos, shown)
+
+    views = answered("plain", "roto_scaled")
+    temperature = fit_temperature(clear := views.answers)
+    tempered = at_temperature(clear, temperature)
     logger.info(
-        "Log loss on %d validation photos: %.3f, then %.3f.", len(photos), answers.log_loss(), tempered.log_loss()
+        "Log loss on %d validation photos: %.3f, then %.3f.", len(photos), clear.log_loss(), tempered.log_loss()
     )
     if not LOWEST < temperature < HIGHEST:
         logger.warning("The temperature is at the end of its range. More validation photos would fit it better.")
-    views, backoff = answers, None
-    if centres or wanted_precision:
-        # Crops from a trap are poorer than photos, and what is fitted should hold for them too.
-        views = Answers.join([answers, answer_test_set(answer, photos, "degraded", 1)])
-    if centres:
-        threshold = float(np.quantile(views.novelty, keep, method="higher"))
-    if wanted_precision:
-        of_moths = answer.outputs(views, temperature)
-        of_others = answer.outputs(answer_validation(answer, others), temperature) if others else None
-        cases = trap_cases(of_moths, views.labels, of_others, checkpoint.taxonomy, centres)
-        backoff = fit_backoff(cases, checkpoint.taxonomy, threshold, wanted_precision)
-    calibration = Calibration(temperature, threshold, keep, backoff)
-    replace(checkpoint, calibration=calibration, centres=centres).save(path)
-    draw_reliability({"before": answers, "after": tempered}, diagram)
-    return calibration
+    # Crops from a trap are poorer than photos, and what is fitted should hold for them too.
+    views = views + answered("degraded") if checkpoint.centres or has_ranks else views
+    fitted = None
+    if has_ranks:
+        at_trap = tqdm(trap_trials(photos.pixels), "Trap views", len(SIDES) * len(photos), disable=None)
+        moths = views + Views.of(eager, checkpoint.centres, photos, at_trap)
+        no_moths = Views.of(eager, checkpoint.centres, others, trials(others.pixels, "plain")) if others else None
+        try:
+            ranks = (keep or KEEP_WITH_RANKS, wanted_precision or WANTED_PRECISION, temperature)
+            fitted = _with_ranks(checkpoint, moths, no_moths, *ranks)
+        except OutOfReachError as error:
+            if wanted_precision:
+                raise PstnError(f"{error} The checkpoint is unchanged.") from None
+            logger.warning(
+                "%s Until then it states species alone, as with --keep %g, and some will be false.", error, KEEP
+            )
+    if fitted is None:
+        calibration = Calibration(temperature, _threshold(checkpoint, views, keep or KEEP), keep or KEEP)
+        fitted = replace(checkpoint, calibration=calibration, moths=None)
+    fitted.save(path)
+    draw_reliability({"before": clear, "after": tempered}, diagram)
+    return fitted.calibration
 
 
-class _Remembering:
-    """Answers, and keeps the features, which `Answers` leaves out."""
+def _with_ranks(
+    checkpoint: Checkpoint, views: Views, others: Views | None, keep: float, wanted: float, temperature: float
+) -> Checkpoint:
+    """Fit what tells moths from other things, then the softening, and then the backoff."""
+    size, moths = checkpoint.model.recipe.input_size, checkpoint.moths
+    threshold = _threshold(checkpoint, views, keep)
+    if moths:
+        is_clear = views.answers.resolution >= resolution_of(min(CLEAR_SIDE, size), size)
+        moths = with_boundary(moths, views.features[is_clear], others.features if others else None)
+    softening = fit_softening(at_temperature(views.answers, temperature))
 
-    def __init__(self, answer: Answer) -> None:
-        self._answer, self._features = answer, list[Outputs]()
+    def judged(some: Views) -> dict[str, NDArray[Any]]:
+        answers = at_temperature(some.answers, temperature)
+        is_refused = answers.resolution < np.log(FEWEST_PIXELS)
+        is_refused |= moths.oddness(some.features) > 1 if moths else False
+        probabilities = softening.applied(answers.probabilities, answers.resolution, answers.focus)
+        return {"probabilities": probabilities, "features": some.features, "is_refused": is_refused}
 
-    def __call__(self, images: Pixels) -> Outputs:
-        outputs = self._answer(images)
-        self._features.append({"features": outputs["features"]})
-        return outputs
-
-    def outputs(self, answers: Answers, temperature: float) -> Outputs:
-        """Join the answers given since the last call to their features, at a temperature."""
-        features, self._features = join_outputs(self._features), []
-        return features | {"probabilities": at_temperature(answers, temperature).probabilities}
-
-
-def _not_moths(folder: Path, size: int) -> Photos:
-    files = walk_files(folder, lambda error: logger.warning("Left out: %s", error)) if folder.is_dir() else ()
-    if not (crops := [Photo(path, "") for path in files if path.suffix.lower() in IMAGE_SUFFIXES]):
-        raise PstnError(f"{folder} holds no images. Give --not-moths a folder of crops that show no moth.")
-    return load_photos(crops, [""], size)
+    cases = trap_cases(
+        judged(views), views.answers.labels, judged(others) if others else None, checkpoint.taxonomy, checkpoint.centres
+    )
+    backoff = fit_backoff(cases, checkpoint.taxonomy, threshold, wanted)
+    return replace(checkpoint, calibration=Calibration(temperature, threshold, keep, backoff, softening), moths=moths)
 
 
-def _centres(model: Model, checkpoint: Checkpoint, collection: Collection) -> Centres:
+def _threshold(checkpoint: Checkpoint, views: Views, keep: float) -> float | None:
+    return float(np.quantile(views.answers.novelty, keep, method="higher")) if checkpoint.centres else None
+
+
+def _with_centres(checkpoint: Checkpoint, model: Model, collection: Collection) -> Checkpoint:
+    """Measure where each class and all moths lie. That depends on the training photos alone, and so is done once."""
     chosen, counts = [], Counter[str]()
     for photo in collection.select(checkpoint.split.train):
         counts[photo.label] += 1
         if counts[photo.label] <= _PHOTOS_PER_CENTRE:
             chosen.append(photo)
     if lacking := [name for name in checkpoint.classes if not counts[name]]:
+        cause = f"{collection.root} lacks the training photos of {lacking[0]}"
+        if checkpoint.centres:
+            logger.warning("%s, so this model will not tell moths from other things.", cause)
+            return checkpoint
         raise PstnError(
-            f'{collection.root} lacks the training photos of {lacking[0]}, from which "unknown" is measured. '
+            f'{cause}, from which "unknown" is measured. '
             "Calibrate once on the data that the model was trained on, or pass --keep 1 for the temperature alone."
         )
-    torch.manual_seed(model.recipe.seed)
-    photos = load_photos(chosen, checkpoint.classes, model.recipe.input_size)
-    return fit_centres(model.head, view_features(model, photos, 1, "Centres"))
+    seed_stage(model.recipe.seed, 1)
+    photos, deepest = load_photos(chosen, checkpoint.classes, model.recipe.input_size), []
+
+    def views() -> Iterator[tuple[Tensor, Tensor]]:
+        for features, labels in view_features(model, photos, 1, "Centres"):
+            deepest.append(features[:, -DEEPEST_FEATURES:].numpy().copy())
+            yield features, labels
+
+    centres = fit_centres(model.head, views())
+    return replace(checkpoint, centres=centres, moths=fit_moths(np.concatenate(deepest)))

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import torch
 
+from pstn.runtime.bundle.softening import Softening
 from pstn.train.evaluation.scoring import Answers
 
 # A validation set without one mistake would drive the temperature to 0, and magnify rounding without bound.
 LOWEST, HIGHEST = 0.25, 10.0
+_SOFTENINGS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0)
 
 
 def at_temperature(answers: Answers, temperature: float) -> Answers:
@@ -23,3 +26,14 @@ def fit_temperature(answers: Answers) -> float:
     """The temperature with the least log loss, to within 1%."""
     candidates = np.geomspace(LOWEST, HIGHEST, 371).tolist()
     return float(min(candidates, key=lambda temperature: at_temperature(answers, temperature).log_loss()))
+
+
+def fit_softening(answers: Answers) -> Softening:
+    """The softening with the least log loss, from answers to good and poor views. The sharper half count as sharp."""
+    sharp = float(np.median(answers.focus))
+
+    def log_loss(softening: Softening) -> float:
+        softened = softening.applied(answers.probabilities, answers.resolution, answers.focus)
+        return round(replace(answers, probabilities=softened).log_loss(), 4)
+
+    return min((Softening(first, second, sharp) for first, second in product(_SOFTENINGS, repeat=2)), key=log_loss)

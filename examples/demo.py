@@ -8,6 +8,7 @@ import subprocess
 import sys
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from examples.drawn_moths import draw_folder
 from examples.drawn_night import Night
@@ -23,6 +24,14 @@ def run(command: str, *arguments: object) -> str:
     if done.returncode:
         sys.exit(f"The demo failed in {command}.")
     return done.stdout
+
+
+def visit_at(detections: list[dict[str, Any]], point: tuple[float, float]) -> int | None:
+    for found in detections:
+        x, y, width, height = found["box"]
+        if x <= point[0] <= x + width and y <= point[1] <= y + height:
+            return int(found["visit"])
+    return None
 
 
 def main() -> None:
@@ -47,9 +56,13 @@ def main() -> None:
     frames = night.save(FOLDER / "night", 210, datetime(2025, 7, 1, 22), seconds=120)
     flags = ("--db", database, "--timezone", "Europe/Copenhagen", "--format", "jsonl")
     lines = run("pstn-infer", "--model", bundle, *flags, frames).splitlines()
-    visits = {detection["visit"] for line in lines for detection in json.loads(line)["detections"]}
+    seen = [json.loads(line)["detections"] for line in lines]
+    labels = {found["visit"]: found["label"] for detections in seen for found in detections}
     run("pstn-report", database, "--format", "html", "--out", report)
-    print(f"\nCounted {len(visits)} visits in a drawn night that had {len(night.arrived)}. Open {report}.")
+    given = [labels.get(visit_at(seen[frame], centre)) for frame, centre in night.landings]
+    right = sum(label == name for label, name in zip(given, night.arrived, strict=True))
+    print(f"\nCounted {len(labels)} visits in a drawn night that had {len(night.arrived)}.")
+    print(f"{right} moths got their species, and {sum(map(bool, given)) - right} a false one. Open {report}.")
 
 
 if __name__ == "__main__":

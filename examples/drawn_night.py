@@ -36,6 +36,8 @@ class Night:
     longest_stay: int = 150
     arrived: list[str] = field(default_factory=list)
     """The truth: the species of each visit so far."""
+    landings: list[tuple[int, tuple[float, float]]] = field(default_factory=list)
+    """For each of them, its first frame and its centre there, in fractions of the frame."""
 
     def frames(self, count: int) -> Iterator[Pixels]:
         random = np.random.default_rng(self.seed)
@@ -55,6 +57,7 @@ class Night:
                 moths.append(_Moth(draw_specimen(SPECIES[name], random), centre, size, random.uniform(0, 360), leaves))
                 place(frame, moths[-1].specimen, centre, size, moths[-1].degrees)
                 self.arrived.append(name)
+                self.landings.append((index, (centre[0] / WIDTH, centre[1] / HEIGHT)))
             yield frame
 
     def save(self, folder: Path, count: int, start: datetime, seconds: float) -> Path:

@@ -19,7 +19,7 @@ from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, REFERENCE, SPLIT
+from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, MOTHS, REFERENCE, SPLIT
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.manifest import MANIFEST, Manifest, write_manifest
 from pstn.runtime.errors import PstnError
@@ -72,6 +72,8 @@ def export_bundle(
         without_ties(eager, reference).save(draft / REFERENCE)
         if checkpoint.centres:
             np.savez(draft / CENTRES, **vars(checkpoint.centres))
+        if checkpoint.moths:
+            np.savez(draft / MOTHS, **vars(checkpoint.moths))
         (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
         manifest = Manifest(
             classes=checkpoint.classes,
@@ -112,6 +114,6 @@ def _gate_images(checkpoint: Checkpoint, validation: Photos | None) -> Pixels:
 def _refuse_to_replace_other_files(out: Path) -> None:
     if out.is_file():
         raise PstnError(f"{out} is a file, and a bundle is a folder. Choose another --out.")
-    ours = {MANIFEST, REFERENCE, CENTRES, SPLIT, ENGINES, *GRAPHS.values()}
+    ours = {MANIFEST, REFERENCE, CENTRES, MOTHS, SPLIT, ENGINES, *GRAPHS.values()}
     if others := [path.name for path in contents(out) if path.name not in ours]:
         raise PstnError(f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out.")

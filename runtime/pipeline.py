@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -17,12 +18,13 @@ from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.detection.base import WHOLE_FRAME, Box
 from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.batching import one_ahead
 from pstn.runtime.io.files import printable
 from pstn.runtime.output.kept_frames import FrameKeeper
 from pstn.runtime.output.records import Record
-from pstn.runtime.settings import MAX_TRAP_NAME, TIME_SOURCES, VIDEO_CLOCKS, Capacity, is_region
+from pstn.runtime.settings import MAX_TRAP_NAME, SHEET_WIDTHS_MM, TIME_SOURCES, VIDEO_CLOCKS, Capacity, is_region
 from pstn.runtime.sources.camera.address import without_secrets
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.card import Card
@@ -64,6 +66,7 @@ class Pipeline:
         species: Iterable[str] | _Path | None = None,
         region: Sequence[float] = WHOLE_FRAME,
         min_size: float = SheetDetector.min_size,
+        sheet_width_mm: float | None = None,
         time_from: str = "exif",
         video_clock: str = "auto",
         save_frames: _Path | None = None,
@@ -74,6 +77,9 @@ class Pipeline:
     ) -> None:
         _check_settings(trap, region, min_size, time_from, video_clock)
         self._bundle, self._trap = Bundle.open(Path(bundle)), trap and printable(trap.strip())
+        if sheet_width_mm is not None:
+            _check_measuring(sheet_width_mm, self._bundle)
+        self._sheet_width_mm = sheet_width_mm
         self._detector, self._clocks = SheetDetector(Box(*map(float, region)), min_size), (time_from, video_clock)
         self._asked_zone, self._save_frames = (
             timezone and named_zone(timezone),
@@ -212,20 +218,27 @@ class Pipeline:
     def _model(self) -> Model:
         manifest, made = self._bundle.manifest, self._bundle.manifest.provenance
         digest = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
+        if ranges := self._classifier._lengths:
+            digest += f" lengths={zlib.crc32(repr(sorted(ranges.items())).encode())}"
         name = f"{printable(self._bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
         self._pulse.beat.model = name
         return Model(digest, name, manifest.classes, self._classifier.species, manifest.taxonomy)
 
     @cached_property
     def _stages(self) -> Stages:
-        settings = Settings(self._model, self._zone.key, self._detector.region, self._detector.min_size, *self._clocks)
+        region, width = self._detector.region, self._sheet_width_mm
+        settings = Settings(self._model, self._zone.key, region, self._detector.min_size, *self._clocks, width)
+        if self._classifier._lengths and not width:
+            logger.warning("The species list gives lengths, which rule nothing out without --sheet-width-mm.")
         if not self._asked_zone:
             origin = "the database's" if self._store and self._store.history.traps() else "this machine's"
             logger.info("Time zone: %s, which is %s. Pass --timezone if the trap's is another.", self._zone.key, origin)
         recorder = (
             self._store.recorder(settings, self._classifier, traps_are_named=bool(self._trap)) if self._store else None
         )
-        stages = Stages(self._detector, self._classifier, recorder, self._save_frames)
+        stages = Stages(
+            self._detector, self._classifier, recorder, self._save_frames, Ruler(region, width) if width else None
+        )
         self._pulse.is_ready = True
         return stages
 
@@ -242,3 +255,14 @@ def _check_settings(
     for name, value, choices in (("time_from", time_from, TIME_SOURCES), ("video_clock", video_clock, VIDEO_CLOCKS)):
         if value not in choices:
             raise PstnError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
+
+
+def _check_measuring(sheet_width_mm: float, bundle: Bundle) -> None:
+    least, most = SHEET_WIDTHS_MM
+    if not least <= sheet_width_mm <= most:
+        raise PstnError(f"sheet_width_mm is {sheet_width_mm}. Give millimetres, from {least} to {most}.")
+    if (method := bundle.manifest.provenance.get("method")) in ("vanilla", "augmented"):
+        raise PstnError(
+            f"{bundle.path} was trained with the method `{method}`, which finds no body axis to measure along. "
+            "Leave out --sheet-width-mm, or use a model with a localizer."
+        )

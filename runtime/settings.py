@@ -11,6 +11,7 @@ MAX_SAMPLES = 64
 MAX_SEED = 2**32 - 1
 TIME_SOURCES = ("exif", "filename")
 VIDEO_CLOCKS = ("auto", "utc", "local")
+SHEET_WIDTHS_MM = (20, 10_000)
 MAX_TRAP_NAME = 200
 
 

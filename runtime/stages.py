@@ -12,6 +12,7 @@ import cv2
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.visits import VisitNamer
 from pstn.runtime.detection.base import Detection, Detector
+from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.output.drawing import save_drawn
 from pstn.runtime.output.kept_frames import FrameKeeper
 from pstn.runtime.output.records import NamedDetection, Record
@@ -40,14 +41,15 @@ class _Watch:
 
 class Stages:
     def __init__(
-        self, detector: Detector, classifier: Classifier, recorder: Recorder | None, save_frames: Path | None
+        self,
+        detector: Detector,
+        classifier: Classifier,
+        recorder: Recorder | None,
+        save_frames: Path | None,
+        ruler: Ruler | None = None,
     ) -> None:
-        self._detector, self._classifier, self._recorder, self._save_frames = (
-            detector,
-            classifier,
-            recorder,
-            save_frames,
-        )
+        self._detector, self._classifier, self._recorder = detector, classifier, recorder
+        self._save_frames, self._ruler = save_frames, ruler
         self._watch: _Watch | None = None
         self._next_visit, self._clock = 1, None if recorder else -float("inf")
 
@@ -145,12 +147,13 @@ class Stages:
         if self._recorder:
             night = self._recorder.night_of(frame)
             state, looks = self._recorder.load(night)
-            namer = VisitNamer(self._classifier, looks.evidence, self._recorder.crops)
+            namer = VisitNamer(self._classifier, looks.evidence, self._recorder.crops, self._ruler)
             self._watch = _Watch(
                 _night(frame), Tracker(state, looks.last, looks.background), namer, self._recorder.last_seconds(night)
             )
         else:
-            self._watch = _Watch(_night(frame), Tracker(), VisitNamer(self._classifier, {}))
+            namer = VisitNamer(self._classifier, {}, None, self._ruler)
+            self._watch = _Watch(_night(frame), Tracker(), namer)
         return self._watch
 
     def _is_late(self, frame: Frame) -> bool:

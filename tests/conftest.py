@@ -103,7 +103,7 @@ def calibrated_bundle(models, photos):
     path = _trained(models / "calibrated", photos, SMALL_CONVNET | trained)
     with _is_to_be_made(path.with_suffix(".pstn")) as is_missing:
         if is_missing:
-            call("pstn-calibrate", "--checkpoint", path, "--data", photos)
+            call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", 0.95)
             call("pstn-export", "--checkpoint", path, "--data", photos, "--precision", "fp32", "--precision", "int8")
     return path.with_suffix(".pstn")
 

@@ -19,11 +19,13 @@ FLAGS = {
     "pstn-calibrate": "--checkpoint --data --keep --wanted-precision --taxonomy --not-moths",
     "pstn-compare": "--data --out --fold",
     "pstn-doctor": "--model --db --json",
-    "pstn-eval": "--data --fold --backend --precision --against --set --turns --answers --pictures --json --taxonomy",
+    "pstn-eval": "--data --fold --backend --precision --against --set --turns --answers --pictures --json --taxonomy "
+    "--sheets --not-moths",
     "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace",
     "pstn-infer": "--camera --model --crops --backend --precision --format --db --timezone --time-from --species "
     "--region --min-size --save-frames --max-frames --resolution --interval --stall-seconds "
-    "--max-batch --workspace --build-engine --trap --exclude --reidentify --video-clock --keep-frames --keep-frames-gb",
+    "--max-batch --workspace --build-engine --trap --exclude --reidentify --video-clock --keep-frames --keep-frames-gb "
+    "--sheet-width-mm",
     "pstn-report": "--format --out --deployment --skip-damaged",
     "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume "
     "--taxonomy",
@@ -32,9 +34,10 @@ SETTINGS = """method samples seed backbone backbone_options weights input_size h
 pose_form posterior stages glimpses localizer_width token_grid scale_range stretch shear_range flip
 blur_or_sharpen degrade loose_boxes pose_jitter far_poses localizer_steps localizer_learning_rate
 probe_views probe_shrinkage refit epochs batch views_at_once trainable_blocks learning_rate
-weight_decay gradient_norm label_smoothing alignment_weight kl_weight kl_cycles validation_share"""
+weight_decay gradient_norm label_smoothing alignment_weight kl_weight kl_cycles validation_share
+sheared framing straighten narrowed trap_views"""
 PIPELINE_ARGUMENTS = """bundle timezone db trap species region min_size time_from video_clock save_frames
-backend precision max_batch workspace_mb"""
+backend precision max_batch workspace_mb sheet_width_mm"""
 METHOD_NAMES = (
     "vanilla augmented stn head-stn polar log-polar diffeo pstn-gamma pstn-gauss token-gamma token-gauss equivariant"
 )

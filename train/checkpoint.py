@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import torch
@@ -18,6 +18,7 @@ import torch
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle.bundle import Calibration
 from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import replacing_file
@@ -30,6 +31,7 @@ FORMAT = 2
 _KIND = "pstn-checkpoint"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _ZIP_FOLDER_BIT = 0x10
+_Arrays = TypeVar("_Arrays", Centres, Moths)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Checkpoint:
     """There if the calibration has a threshold for "unknown"."""
     sha256: str = ""
     """Of the bytes that `load` read, even if the file has been replaced since. Empty if it was not loaded."""
+    moths: Moths | None = None
+    """There if the calibration tells moths from other things."""
 
     def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
         """The model under the noise that export draws for these arguments."""
@@ -68,7 +72,8 @@ class Checkpoint:
             "taxonomy": msgspec.to_builtins(self.taxonomy),
             "split": msgspec.to_builtins(self.split),
             "calibration": msgspec.to_builtins(self.calibration),
-            "centres": self.centres and {name: torch.tensor(array) for name, array in vars(self.centres).items()},
+            "centres": _as_tensors(self.centres),
+            "moths": _as_tensors(self.moths),
             "images": torch.tensor(self.images),
             "weights": {name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
         }
@@ -93,11 +98,19 @@ class Checkpoint:
             taxonomy = msgspec.convert(
                 stored.get("taxonomy") or list(map(Lineage.from_name, classes)), tuple[Lineage, ...]
             )
-            arrays = {name: tensor.numpy() for name, tensor in (stored.get("centres") or {}).items()}
-            centres, sha256 = Centres(**arrays) if arrays else None, hashlib.sha256(content).hexdigest()
-            return cls(model, classes, split, stored["images"].numpy(), calibration, taxonomy, centres, sha256)
+            centres, moths = _from_tensors(Centres, stored.get("centres")), _from_tensors(Moths, stored.get("moths"))
+            images, sha256 = stored["images"].numpy(), hashlib.sha256(content).hexdigest()
+            return cls(model, classes, split, images, calibration, taxonomy, centres, sha256, moths)
         except (KeyError, TypeError, AttributeError, RuntimeError, msgspec.ValidationError) as error:
             raise PstnError(f"Checkpoint {path} is damaged ({str(error)[:300]}). {remedy}") from None
+
+
+def _as_tensors(arrays: Centres | Moths | None) -> dict[str, torch.Tensor] | None:
+    return {name: torch.tensor(array) for name, array in vars(arrays).items()} if arrays else None
+
+
+def _from_tensors(kind: type[_Arrays], tensors: dict[str, torch.Tensor] | None) -> _Arrays | None:
+    return kind(**{name: tensor.numpy() for name, tensor in tensors.items()}) if tensors else None
 
 
 def save_tensors(stored: object, path: Path) -> None:

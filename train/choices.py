@@ -1,4 +1,4 @@
-"""The methods and test sets on offer. This imports no torch, since --help lists them."""
+"""The methods, test sets and calibration defaults on offer. This imports no torch, since --help lists them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -50,3 +50,7 @@ METHODS = {
 TEST_SETS = ("plain", "roto_scaled", "sheared", "degraded", "loose")
 ORBIT = 16
 """Poses in which a turned test set shows each photo."""
+
+WANTED_PRECISION = 0.97
+KEEP, KEEP_WITH_RANKS = 0.95, 0.995
+"""The share of validation views within the threshold for "unknown". With ranks, the backoff refuses more."""

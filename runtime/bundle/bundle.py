@@ -15,6 +15,7 @@ from pstn.runtime.bundle.graph import Graph, Reference
 from pstn.runtime.bundle.manifest import COPY_AGAIN, MANIFEST, Manifest, read_manifest
 from pstn.runtime.bundle.manifest import Calibration as Calibration
 from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.bundle.parity import LIMITS, Gaps, int8_limits
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError
@@ -23,6 +24,7 @@ from pstn.runtime.io.files import sha256_of
 INPUT = "image"
 REFERENCE = "reference.npz"
 CENTRES = "centres.npz"
+MOTHS = "moths.npz"
 SPLIT = "split.json"
 ENGINES = "engines"
 GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx", "int8": "model.int8.onnx"}
@@ -95,6 +97,9 @@ class Bundle:
 
     def centres(self) -> Centres | None:
         return None if self.manifest.calibration.unknown_threshold is None else Centres(**self._arrays(CENTRES))
+
+    def moths(self) -> Moths | None:
+        return Moths(**self._arrays(MOTHS)) if MOTHS in self.manifest.hashes else None
 
     def _arrays(self, name: str) -> dict[str, Any]:
         # The bytes that are hashed are the ones loaded, even if an export replaces the bundle meanwhile.

@@ -10,6 +10,7 @@ from typing import Annotated
 import msgspec
 
 from pstn.runtime.bundle.backoff import Backoff
+from pstn.runtime.bundle.softening import Softening
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import read_text
@@ -27,6 +28,7 @@ class Calibration(msgspec.Struct, frozen=True):
     """The share of validation views that were within it."""
     backoff: Backoff | None = None
     """Without it, a crop that is not unknown gets its likeliest class."""
+    softening: Softening | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

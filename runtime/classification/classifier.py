@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pstn.runtime.arrays import Outputs, Pixels, checked_pixels, join_outputs
+from pstn.runtime.arrays import Outputs, Pixels, checked_pixels, join_outputs, pose_angle
 from pstn.runtime.backends.base import Backend
 from pstn.runtime.backends.selection import open_backend
 from pstn.runtime.bundle.bundle import Bundle
-from pstn.runtime.classification.naming import Namer, Prediction, Reading
+from pstn.runtime.classification.lengths import Lengths
+from pstn.runtime.classification.naming import Namer, Prediction, Reading, feature_scores
+from pstn.runtime.classification.quality import picture_quality
 from pstn.runtime.classification.species import allowed_classes
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.batching import batched
@@ -50,9 +52,12 @@ class Classifier:
         self.classes = opened.manifest.classes
         self.input_size = opened.manifest.input_size
         self.max_batch = max_batch
-        self.species = None if species is None else allowed_classes(species, self.classes, opened.taxonomy)
+        allowed = {} if species is None else allowed_classes(species, self.classes, opened.taxonomy)
+        self.species = tuple(allowed) or None
+        self._lengths = {name: lengths for name, lengths in allowed.items() if lengths != Lengths()}
         calibration = opened.manifest.calibration
-        self._namer = Namer(self.classes, opened.taxonomy, calibration, opened.centres(), self.species)
+        self._namer = Namer(self.classes, opened.taxonomy, calibration, allowed)
+        self._centres, self._moths = opened.centres(), opened.moths()
         self._lock = threading.Lock()
         self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
         # Also when the last reference goes, and at exit, when a GPU must be released in order.
@@ -65,27 +70,36 @@ class Classifier:
         """Name each crop: a uint8 RGB array, H×W×3, of any size."""
         return [self.name(reading) for reading in self.read(crops)]
 
-    def read(self, crops: Iterable[Pixels]) -> Iterator[Reading]:
-        """Yield the evidence in each crop, which may be pooled before it is named."""
+    def read(self, crops: Iterable[Pixels], sides: Iterable[int | None] = ()) -> Iterator[Reading]:
+        """Yield the evidence in each crop, which may be pooled before it is named.
+
+        `sides` are the crops' sizes in their frames, where they have been enlarged since.
+        """
+        given = iter(sides)
         for batch in batched(crops, self.max_batch):
-            yield from self._namer.readings(self.outputs(batch))
+            outputs = self._run(images := self._fitted(batch))
+            scores = feature_scores(outputs["features"], self._centres, self._moths, self._namer.allowed)
+            scores |= picture_quality(images, [next(given, None) or max(crop.shape[:2]) for crop in batch])
+            yield from self._namer.readings(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), scores)
 
     def name(self, reading: Reading) -> Prediction:
         return self._namer.name(reading)
 
     def outputs(self, crops: Iterable[Pixels]) -> Outputs:
         """The graph's outputs for one or more crops: `probabilities` N×classes, `pose` N×K×2×3, `features` N×D."""
-        parts = []
-        for batch in batched(crops, self.max_batch):
-            checked = (checked_pixels(crop, "A crop", "a list of uint8 RGB arrays, each H×W×3") for crop in batch)
-            images = np.stack([fit_square(crop, self.input_size) for crop in checked])
-            with self._lock:
-                if not self._release.alive:
-                    raise PstnError("This Classifier is closed. Open a new one.")
-                parts.append(self._backend.run(images))
-        if not parts:
+        if not (parts := [self._run(self._fitted(batch)) for batch in batched(crops, self.max_batch)]):
             raise PstnError("There are no crops to answer. Pass at least one.")
-        outputs = join_outputs(parts)
+        return join_outputs(parts)
+
+    def _fitted(self, crops: Iterable[Pixels]) -> Pixels:
+        checked = (checked_pixels(crop, "A crop", "a list of uint8 RGB arrays, each H×W×3") for crop in crops)
+        return np.stack([fit_square(crop, self.input_size) for crop in checked])
+
+    def _run(self, images: Pixels) -> Outputs:
+        with self._lock:
+            if not self._release.alive:
+                raise PstnError("This Classifier is closed. Open a new one.")
+            outputs = self._backend.run(images)
         if (found := outputs["probabilities"].shape[1]) != len(self.classes):
             raise PstnError(f"The manifest lists {len(self.classes)} classes, and the graph has {found}. Export again.")
         for name, values in outputs.items():

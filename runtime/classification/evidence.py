@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from pstn.runtime.classification.naming import Reading
 # Views of a sharp insect differ this much by chance. Beyond it, worth falls steeply.
 _AS_SHARP, _STEEPNESS = 0.8, 6
 _SUPERSEDING = 20
+_LENGTHS = 5
+_SUMMED = ("novelty", "oddness", "resolution")
 
 
 def focus_weight(sharpness: float, sharpest: float) -> float:
@@ -28,11 +31,18 @@ class Evidence:
     """Of the latest view."""
     best_worth: float = 0.0
     sharpest: float = 0.0
+    oddness: float = 0.0
+    resolution: float = 0.0
+    """These two are weighted sums as well."""
+    lengths: tuple[float, ...] = ()
+    """In millimetres, from the latest views that could be measured."""
 
     def reading(self) -> Reading:
         pooled = np.frombuffer(self.pooled, "<f4")
         weight = float(pooled.sum())
-        return Reading(np.asarray(pooled / weight, np.float32), self.angle, self.novelty / weight)
+        length = round(statistics.median(self.lengths), 1) if self.lengths else None
+        means = (self.novelty / weight, self.oddness / weight, self.resolution / weight)
+        return Reading(np.asarray(pooled / weight, np.float32), self.angle, *means, length)
 
     def with_view(self, view: Reading, worth: float, sharpness: float) -> Evidence:
         """Add a view to the mean. A product would be too sure, since views of one moth are far from independent.
@@ -44,7 +54,7 @@ class Evidence:
         if weight >= _SUPERSEDING * kept * self.best_worth:
             kept = 0.0
         pooled = view.probabilities * weight + (kept * np.frombuffer(self.pooled, "<f4") if kept else 0)
-        novelty = kept * self.novelty + weight * view.novelty
-        return Evidence(
-            pooled.astype("<f4").tobytes(), novelty, view.angle, max(kept * self.best_worth, weight), sharpest
-        )
+        sums = {name: kept * getattr(self, name) + weight * getattr(view, name) for name in _SUMMED}
+        lengths = self.lengths if view.length_mm is None else (*self.lengths, view.length_mm)[-_LENGTHS:]
+        best = {"best_worth": max(kept * self.best_worth, weight), "sharpest": sharpest}
+        return Evidence(pooled.astype("<f4").tobytes(), angle=view.angle, lengths=lengths, **best, **sums)

@@ -37,6 +37,9 @@ class KeptCrop:
     worth: float
     sharpness: float
     """0 from format 1."""
+    side: int | None = None
+    """In the frame's pixels, of which the JPEG may have more. None from format 1."""
+    length_mm: float | None = None
 
     def pixels(self) -> Pixels:
         with Image.open(io.BytesIO(self.jpeg), formats=["JPEG"]) as image:
@@ -75,7 +78,8 @@ def choose_crops(crops: Iterable[KeptCrop], label: str) -> list[KeptCrop]:
 def evidence_from(crops: list[KeptCrop], classifier: Classifier) -> tuple[Evidence, list[KeptCrop]]:
     """Classify a visit's crops again. Return the evidence, and the crops with this model's angles and labels."""
     evidence, read = Evidence(), []
-    for crop, reading in zip(crops, classifier.read(crop.pixels() for crop in crops), strict=True):
-        evidence = evidence.with_view(reading, crop.worth, crop.sharpness)
+    readings = classifier.read((crop.pixels() for crop in crops), (crop.side for crop in crops))
+    for crop, reading in zip(crops, readings, strict=True):
+        evidence = evidence.with_view(reading._replace(length_mm=crop.length_mm), crop.worth, crop.sharpness)
         read.append(replace(crop, angle=reading.angle, label=classifier.name(reading).top[0].label))
     return evidence, read

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pstn.runtime.arrays import Floats, Outputs, pose_angle
+from pstn.runtime.arrays import Floats, Outputs
 from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.bundle.taxonomy import RANKS, Lineage, Rank, Taxon, Tree
+from pstn.runtime.classification.lengths import Lengths, given_length
+from pstn.runtime.classification.quality import FEWEST_PIXELS
 
 CANDIDATES = 5
 
@@ -35,12 +40,16 @@ class Prediction:
     taxon: str | None = None
     """The scientific name of the species, genus or family that the evidence supports. None for unknown."""
     rank: Rank | None = None
+    length_mm: float | None = None
+    """Along the body's axis, where the sheet's width is known."""
+    is_moth: bool | None = None
+    """False for a fly, a beetle or dirt. None if the model is not calibrated to tell."""
 
     def __str__(self) -> str:
         """The confidence is the first candidate's, and beside any other name it would read as that name's."""
         if self.label is not None:
             return f"{self.label} {self.confidence:.0%}"
-        return f"{self.taxon} ({self.rank})" if self.taxon else "unknown"
+        return f"{self.taxon} ({self.rank})" if self.taxon else "not a moth" if self.is_moth is False else "unknown"
 
 
 class Reading(NamedTuple):
@@ -50,6 +59,10 @@ class Reading(NamedTuple):
     """Given that it is one of the allowed species."""
     angle: float
     novelty: float
+    oddness: float = 0.0
+    """0 where the model cannot tell moths from other things."""
+    resolution: float = 0.0
+    length_mm: float | None = None
 
 
 class Namer:
@@ -58,28 +71,36 @@ class Namer:
         classes: tuple[str, ...],
         taxonomy: Sequence[Lineage],
         calibration: Calibration,
-        centres: Centres | None,
-        species: tuple[str, ...] | None = None,
+        species: Mapping[str, Lengths] | None = None,
     ) -> None:
-        self._classes = species or classes
-        self._allowed = np.isin(classes, self._classes)
-        self._lineages = list(compress(taxonomy, self._allowed))
-        self._tree, self._calibration, self._centres = Tree(self._lineages), calibration, centres
+        self._classes, self._lengths = tuple(species or classes), list(species.values()) if species else []
+        self.allowed = np.isin(classes, self._classes)
+        self._lineages = list(compress(taxonomy, self.allowed))
+        self._tree, self._calibration = Tree(self._lineages), calibration
 
-    def readings(self, outputs: Outputs) -> list[Reading]:
+    def readings(self, probabilities: Floats, angles: Floats, scores: Outputs) -> list[Reading]:
+        """From N×classes, N degrees, and N each of `novelty`, `oddness`, `resolution` and `focus`."""
         # The floor leaves something to share out when the model is certain of a masked class.
-        allowed = np.maximum(outputs["probabilities"][:, self._allowed], 1e-30)
-        angles, novelty = pose_angle(outputs["pose"][:, 0]), np.zeros(len(allowed), np.float32)
-        if self._centres:
-            novelty = self._centres.novelty(outputs["features"], self._allowed)
-        return list(map(Reading, allowed / allowed.sum(1, keepdims=True), angles.tolist(), novelty.tolist()))
+        allowed = np.maximum(probabilities[:, self.allowed], 1e-30)
+        allowed /= allowed.sum(1, keepdims=True)
+        if softening := self._calibration.softening:
+            allowed = softening.applied(allowed, scores["resolution"], scores["focus"])
+        columns = (angles, scores["novelty"], scores["oddness"], scores["resolution"])
+        return list(map(Reading, allowed, *(column.tolist() for column in columns)))
 
     def name(self, reading: Reading) -> Prediction:
+        is_speck = self._calibration.backoff is not None and reading.resolution < math.log(FEWEST_PIXELS)
+        is_moth = reading.oddness <= 1 if reading.oddness and not is_speck else None
+        is_refused = is_speck or is_moth is False
+        if self._lengths and reading.length_mm is not None:
+            fitting = given_length(reading.probabilities, self._lengths, reading.length_mm)
+            is_refused |= not fitting[reading.probabilities.argmax()] and fitting.max() < 0.5
+            reading = reading._replace(probabilities=fitting)
         best = np.argsort(-reading.probabilities, kind="stable")[:CANDIDATES]
         top = tuple(Candidate(self._classes[index], float(reading.probabilities[index])) for index in best)
-        taxon, rank = self._taxon(reading) or (None, None)
+        taxon, rank = (None if is_refused else self._taxon(reading)) or (None, None)
         label = top[0].label if rank == "species" else None
-        return Prediction(label, top[0].probability, top, reading.angle, taxon, rank)
+        return Prediction(label, top[0].probability, top, reading.angle, taxon, rank, reading.length_mm, is_moth)
 
     def _taxon(self, reading: Reading) -> Taxon | None:
         threshold, backoff = self._calibration.unknown_threshold, self._calibration.backoff
@@ -92,3 +113,14 @@ class Namer:
             if name and backoff.is_safe(rank, probability, np.array([reading.novelty], np.float32))[0]:
                 return Taxon(name, rank)
         return None
+
+
+def feature_scores(
+    features: Floats, centres: Centres | None, moths: Moths | None, allowed: NDArray[np.bool_] | None = None
+) -> Outputs:
+    """Give the `novelty` and `oddness` of N×D features. Each is 0 for a model that is not calibrated for it."""
+    zeros = np.zeros(len(features), np.float32)
+    return {
+        "novelty": centres.novelty(features, allowed) if centres else zeros,
+        "oddness": moths.oddness(features) if moths else zeros,
+    }

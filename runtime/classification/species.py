@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pstn.runtime.bundle.taxonomy import Lineage
+from pstn.runtime.classification.lengths import Lengths, is_wingspan, lengths_in
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import read_text
 
@@ -19,8 +20,8 @@ logger = logging.getLogger(__name__)
 
 def allowed_classes(
     species: Iterable[str] | str | os.PathLike[str], classes: Sequence[str], taxonomy: Sequence[Lineage] = ()
-) -> tuple[str, ...]:
-    """The classes that some names, or the lines of a file, allow. They are in the model's order."""
+) -> dict[str, Lengths]:
+    """The classes that some names, or the lines of a file, allow, with their lengths. They are in the model's order."""
     scientific = {name: lineage.species or name for name, lineage in zip(classes, taxonomy, strict=False)}
     if not isinstance(species, str | os.PathLike):
         return _named_classes(map(str, species), classes, scientific, "`species`")
@@ -31,7 +32,7 @@ def allowed_classes(
 
 def _named_classes(
     lines: Iterable[str], classes: Sequence[str], scientific: dict[str, str], origin: str
-) -> tuple[str, ...]:
+) -> dict[str, Lengths]:
     """A line names a class if it holds its words or its scientific name, in any case and among any others.
 
     So a spreadsheet's rows will do, and so will `Noctua pronuba (Linnaeus, 1758)`.
@@ -42,17 +43,21 @@ def _named_classes(
         for key in {words(name), words(plain), words(scientific.get(name, name)), *members(plain)} - {()}:
             by_words[key].append(name)
     longest = max(map(len, by_words), default=0)
-    listed: set[str] = set()
-    strangers = []
+    listed: dict[str, Lengths] = {}
+    strangers, unclear, are_wingspans = [], [], False
     for line in lines:
-        said = words(line.partition("#")[0])
+        said = words(text := line.partition("#")[0])
         found, start = [], 0
         while start < len(said):
             # The longest name wins, so that a species does not also name the class of its genus.
             length = next((n for n in range(longest, 0, -1) if said[start : start + n] in by_words), 0)
             found += by_words.get(said[start : start + length], [])
             start += max(1, length)
-        listed.update(found)
+        are_wingspans |= not found and is_wingspan(text)  # A heading says so for the lines below it.
+        if (lengths := lengths_in(text)) is None or (are_wingspans and lengths != Lengths()):
+            unclear.append(line.strip()[:60])
+            lengths = Lengths()
+        listed |= {name: lengths.joined(listed.get(name, lengths)) for name in found}
         if said and not found:
             strangers.append(line.strip()[:60])
     if not listed:
@@ -60,11 +65,17 @@ def _named_classes(
     if strangers:
         examples = "; ".join(strangers[:5])
         logger.warning("%d lines of %s name no class of the model, such as: %s", len(strangers), origin, examples)
+    if unclear:
+        logger.warning(
+            "%d lines of %s have a size that is not used, such as: %s. Give the length from head to tail, and not "
+            "the wingspan, as in `Noctua pronuba; 24-32 mm`.",
+            *(len(unclear), origin, unclear[0]),
+        )
     masked = [name for name in classes if name not in listed]
     logger.info(
         "The species list allows %d classes, and masks %d: %s", len(listed), len(masked), "; ".join(masked[:50])
     )
-    return tuple(name for name in classes if name in listed)
+    return {name: listed[name] for name in classes if name in listed}
 
 
 def members(name: str) -> list[tuple[str, ...]]:

@@ -10,6 +10,7 @@ from pstn.runtime.classification.evidence import Evidence
 from pstn.runtime.classification.kept_crops import KeptCrop, as_jpeg, evidence_from
 from pstn.runtime.classification.naming import Prediction
 from pstn.runtime.detection.crops import cut_crop
+from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.tracking.tracker import Tracked
 
 
@@ -19,8 +20,10 @@ class VisitNamer:
         classifier: Classifier,
         evidence: dict[int, Evidence],
         stored_crops: Callable[[int], list[KeptCrop]] | None = None,
+        ruler: Ruler | None = None,
     ) -> None:
         """With `stored_crops`, crops are made to be kept, and a visit without evidence starts from those it has."""
+        self._ruler = ruler
         self._classifier, self.evidence, self._stored_crops = classifier, evidence, stored_crops
 
     def name(
@@ -36,10 +39,12 @@ class VisitNamer:
         crops = {}
         readings = self._classifier.read(cut_crop(pixels, look.box) for look in tracked.looks.values())
         for (visit, look), reading in zip(tracked.looks.items(), readings, strict=True):
-            evidence[visit] = evidence[visit].with_view(reading, look.worth, look.sharpness)
+            # Only an insect that is whole and alone, in a sound frame, is measured.
+            length = self._ruler.measure(pixels, look.box, reading.angle) if self._ruler and look.worth >= 1 else None
+            evidence[visit] = evidence[visit].with_view(reading._replace(length_mm=length), look.worth, look.sharpness)
             if self._stored_crops:
-                jpeg = as_jpeg(cut_crop(pixels, look.box), self._classifier.input_size)
+                jpeg = as_jpeg(crop := cut_crop(pixels, look.box), self._classifier.input_size)
                 view = (reading.angle, self._classifier.name(reading).top[0].label, look.worth, look.sharpness)
-                crops[visit] = KeptCrop(0, tracked.visits.index(visit), jpeg, look.picture, *view)
+                crops[visit] = KeptCrop(0, tracked.visits.index(visit), jpeg, look.picture, *view, len(crop), length)
         self.evidence = evidence
         return {visit: self._classifier.name(evidence[visit].reading()) for visit in visits}, crops

@@ -10,7 +10,7 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.io.files import real_path
-from pstn.runtime.settings import TIME_SOURCES, VIDEO_CLOCKS, is_region
+from pstn.runtime.settings import SHEET_WIDTHS_MM, TIME_SOURCES, VIDEO_CLOCKS, is_region
 
 
 def _resolution(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -59,6 +59,12 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
     default=0.012,
     help="The shortest insect, as a fraction of the frame's width.",
 )
+@click.option(
+    "--sheet-width-mm",
+    type=click.FloatRange(*SHEET_WIDTHS_MM),
+    callback=options.number,
+    help="The real width of what the frame, or --region, shows. Visits then get their length.",
+)
 @click.option("--save-frames", type=options.PATH, metavar="DIR", help="Save frames with boxes and names drawn.")
 @click.option(
     "--keep-frames",
@@ -98,8 +104,10 @@ def main(paths: tuple[Path, ...], camera: str | None, build_engine: bool, reiden
         raise click.UsageError("Give exactly one of PATH..., --camera, --reidentify and --build-engine.")
     if reidentify and not flags["db"]:
         raise click.UsageError("--reidentify needs --db: the database whose visits are to be named again.")
-    if flags["crops"] and (flags["trap"] or flags["keep_frames"]):
-        raise click.UsageError("--trap and --keep-frames are for a trap's frames. Leave them out with --crops.")
+    if flags["crops"] and (flags["trap"] or flags["keep_frames"] or flags["sheet_width_mm"]):
+        raise click.UsageError(
+            "--trap, --keep-frames and --sheet-width-mm are for a trap's frames. Leave them out with --crops."
+        )
     if not paths and flags["exclude"]:
         raise click.UsageError("--exclude is for PATH.")
     if flags["crops"] and flags["db"]:

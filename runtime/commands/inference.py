@@ -23,7 +23,7 @@ from pstn.runtime.pipeline import Pipeline
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.card import frames_as_given
 from pstn.runtime.sources.clocks import Timekeeper
-from pstn.runtime.sources.frame import at_most
+from pstn.runtime.sources.frame import Frame, at_most
 from pstn.runtime.sources.timestamps import named_zone
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class Job:
     species: Path | None
     region: tuple[float, float, float, float]
     min_size: float
+    sheet_width_mm: float | None
     save_frames: Path | None
     keep_frames: Path | None
     keep_frames_gb: float
@@ -68,7 +69,7 @@ class Job:
         )
 
     def pipeline(self) -> Pipeline:
-        names = """timezone db trap species region min_size time_from video_clock save_frames
+        names = """timezone db trap species region min_size sheet_width_mm time_from video_clock save_frames
                    backend precision max_batch workspace_mb"""
         return Pipeline(self.model or default_bundle_path(), **{name: getattr(self, name) for name in names.split()})
 
@@ -136,10 +137,7 @@ def _crops(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[[
 
     def named() -> Iterator[Record]:
         # Reduced at once, so that a batch of large photos is never held whole.
-        small = (
-            frame if frame.pixels is None else replace(frame, pixels=fit_square(frame.pixels, classifier.input_size))
-            for frame in at_most(frames, job.max_frames)
-        )
+        small = (_reduced(frame, classifier.input_size) for frame in at_most(frames, job.max_frames))
         # A camera decodes on a thread of its own, and a frame held ready would be stale.
         for batch in batched(small, 1) if job.camera else one_ahead(batched(small, classifier.max_batch)):
             names = iter(classifier.classify(frame.pixels for frame in batch if frame.pixels is not None))
@@ -150,6 +148,13 @@ def _crops(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[[
                 yield Record.of(frame, found, frame.faults)
 
     return named(), print_at_once
+
+
+def _reduced(frame: Frame, size: int) -> Frame:
+    """A smaller crop stays as it is, since its number of pixels counts toward its name."""
+    if frame.pixels is None or max(frame.pixels.shape[:2]) <= size:
+        return frame
+    return replace(frame, pixels=fit_square(frame.pixels, size))
 
 
 def _deliver(records: Iterable[Record], print_text: Callable[[str], None], form: str) -> int:

@@ -16,6 +16,7 @@ backend = click.option(
     "--backend", type=click.Choice(BACKENDS), default="auto", help="auto takes the first that this node has."
 )
 precision = click.option("--precision", type=click.Choice(PRECISIONS), help="[default: fp16 on a GPU, fp32 on a CPU]")
+not_moths = click.option("--not-moths", type=PATH, metavar="DIR", help="Crops of flies, beetles, dirt and the like.")
 taxonomy = click.option("--taxonomy", type=PATH, metavar="FILE.csv", help="Each class's genus and family.")
 max_batch = click.option(
     "--max-batch",

@@ -6,7 +6,7 @@ import csv
 import io
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 
 from pstn.runtime.bundle.taxonomy import Rank
@@ -30,13 +30,15 @@ class NamedDetection:
     taxon: str | None = None
     """The species, genus or family that the evidence supports. None for unknown."""
     rank: Rank | None = None
+    length_mm: float | None = None
+    is_moth: bool | None = None
 
     @classmethod
     def of(cls, box: Box, visit: int | None, name: Prediction) -> NamedDetection:
-        return cls(box, visit, name.label, name.confidence, name.top, name.angle, name.taxon, name.rank)
+        return cls(box, visit, **vars(name))
 
     def __str__(self) -> str:
-        return str(Prediction(self.label, self.confidence, self.top, self.angle, self.taxon, self.rank))
+        return str(Prediction(*(getattr(self, field.name) for field in fields(Prediction))))
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,12 @@ def _as_jsonl(record: Record) -> str:
             "angle": round(found.angle, 2),
             "taxon": found.taxon,
             "rank": found.rank,
+            "length_mm": found.length_mm,
+            "is_moth": found.is_moth,
         }
         for found in record.detections
     ]
-    fields = {
+    frame = {
         "source": record.source,
         "trap": record.trap,
         "frame": record.frame,
@@ -96,7 +100,7 @@ def _as_jsonl(record: Record) -> str:
         "error": record.error,
     }
     return (
-        json.dumps(fields | {"detections": detections, "time_source": record.time_source, "health": record.health})
+        json.dumps(frame | {"detections": detections, "time_source": record.time_source, "health": record.health})
         + "\n"
     )
 
@@ -107,8 +111,9 @@ def _as_csv(record: Record) -> str:
     rows: list[tuple[object, ...]] = []
     for found in record.detections:
         name = (found.visit, found.label, round(found.confidence, 6), round(found.angle, 2))
-        rows.append((*frame, *name, *(round(side, 6) for side in found.box), record.trap, found.taxon, found.rank))
-    return csv_text(rows or [(*frame, *[None] * 8, record.trap, None, None)])
+        box = (round(side, 6) for side in found.box)
+        rows.append((*frame, *name, *box, record.trap, found.taxon, found.rank, found.length_mm, found.is_moth))
+    return csv_text(rows or [(*frame, *[None] * 8, record.trap, *[None] * 4)])
 
 
 def _as_text(record: Record) -> str:
@@ -132,6 +137,8 @@ _COLUMNS = (
     "trap",
     "taxon",
     "rank",
+    "length_mm",
+    "is_moth",
 )
 
 FORMATS: dict[str, tuple[str, Callable[[Record], str]]] = {

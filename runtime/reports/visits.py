@@ -47,6 +47,8 @@ class Visit:
     watched_seconds: int | None
     taxon: str | None
     rank: Rank | None
+    length_mm: float | None
+    is_moth: bool | None
 
 
 _COLUMNS = tuple(field.name for field in fields(Visit))
@@ -108,4 +110,6 @@ def _visits(survey: Survey) -> Iterator[Visit]:
             watched.get((visit.trap, visit.night)) if visit.night else None,
             visit.taxon,
             visit.rank,
+            visit.length_mm,
+            visit.is_moth,
         )

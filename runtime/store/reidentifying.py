@@ -62,7 +62,7 @@ def name_from_crops(
     evidence, read = evidence_from(crops, classifier)
     name = classifier.name(evidence.reading())
     if not any(crop.worth for crop in crops):
-        name = replace(name, label=None, taxon=None, rank=None)
+        name = replace(name, label=None, taxon=None, rank=None, is_moth=None)
     identify(db, visit, name, model)
     replace_crops(db, visit, choose_crops(read, name.top[0].label))
     return name

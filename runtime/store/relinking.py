@@ -158,8 +158,8 @@ class _Renumbering:
         if (pixels := _read_again(frame)) is None:
             logger.warning("A visit at %s has no picture and no name, since its file is gone.", frame["time"])
             return [missing_crop(*place, input_size)]
-        jpeg = as_jpeg(cut_crop(pixels, _box(found)), input_size)
-        return [KeptCrop(*place, jpeg, picture_of(pixels, _box(found)), 0.0, None, 1.0, 0.0)]
+        jpeg = as_jpeg(crop := cut_crop(pixels, _box(found)), input_size)
+        return [KeptCrop(*place, jpeg, picture_of(pixels, _box(found)), 0.0, None, 1.0, 0.0, len(crop))]
 
     def _new_visit(self, first: _Place) -> int:
         visit = rows.next_id(self._db, "trap_visits")

@@ -28,6 +28,7 @@ CREATE TABLE settings (
     min_size REAL NOT NULL,
     time_from TEXT NOT NULL,
     video_clock TEXT NOT NULL,
+    sheet_width_mm REAL,
     checksum INTEGER
 );
 CREATE TABLE trap_frames (
@@ -85,6 +86,8 @@ CREATE TABLE crops (
     label TEXT,                 -- the best candidate for this crop alone
     worth REAL NOT NULL,        -- 1 if whole, alone and from a sound frame
     sharpness REAL NOT NULL,
+    side INTEGER,               -- in the frame's pixels
+    length_mm REAL,             -- along the body's axis; NULL without --sheet-width-mm, or if cut or crowded
     checksum INTEGER,
     jpeg BLOB NOT NULL,         -- square, as the insect lay
     PRIMARY KEY (visit, place)
@@ -95,6 +98,7 @@ CREATE TABLE identifications (
     label TEXT,                 -- the class; NULL if no species is stated
     taxon TEXT,                 -- the scientific name; NULL for unknown, or where the label says it all
     rank TEXT,                  -- of the taxon: species, genus or family
+    is_moth INTEGER,            -- 0 for a fly, a beetle or dirt; NULL if the model or person did not say
     confidence REAL NOT NULL,
     top TEXT NOT NULL,          -- JSON: [{"label", "probability"}], best first
     model INTEGER REFERENCES models,

@@ -51,6 +51,7 @@ class Settings:
     min_size: float
     time_from: str
     video_clock: str
+    sheet_width_mm: float | None = None
 
     def changes_from(self, before: Settings) -> list[str]:
         """In words."""
@@ -61,6 +62,8 @@ class Settings:
             changes.append(f"a list of {len(self.model.species)} species" if self.model.species else "no species list")
         if self.region != before.region:
             changes.append("--region " + ",".join(f"{side:g}" for side in self.region))
+        if self.sheet_width_mm != before.sheet_width_mm:
+            changes.append(f"--sheet-width-mm {self.sheet_width_mm:g}" if self.sheet_width_mm else "no sheet width")
         flags = ("timezone", "min_size", "time_from", "video_clock")
         return changes + [
             f"--{f.replace('_', '-')} {getattr(self, f)}" for f in flags if getattr(self, f) != getattr(before, f)
@@ -122,7 +125,7 @@ def read_settings(db: sqlite3.Connection) -> dict[int, Settings]:
             models[row["model"]],
             row["timezone"],
             Box(*(row[f"region_{side}"] for side in Box._fields)),
-            *(row["min_size"], row["time_from"], row["video_clock"]),
+            *(row["min_size"], row["time_from"], row["video_clock"], row["sheet_width_mm"]),
         )
         for row in rows.select(db, "settings")
     }
@@ -133,5 +136,5 @@ def settings_id(db: sqlite3.Connection, settings: Settings) -> int:
         if not settings.changes_from(stored):
             return number
     row = {f"region_{side}": value for side, value in settings.region._asdict().items()}
-    flags = {name: getattr(settings, name) for name in ("timezone", "min_size", "time_from", "video_clock")}
+    flags = {name: value for name, value in vars(settings).items() if name not in ("model", "region")}
     return rows.append(db, "settings", {"model": model_id(db, settings.model), **row, **flags})

@@ -22,7 +22,7 @@ from pstn.runtime.detection.base import Box
 from pstn.runtime.store import setup
 from pstn.runtime.store.database import open_for_report
 from pstn.runtime.store.progress import late_nights
-from pstn.runtime.store.visits import COUNTING_IDENTIFICATION, stated
+from pstn.runtime.store.visits import COUNTING_IDENTIFICATION, LENGTH, as_truth, stated
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +52,10 @@ WITH arrival AS (
 ), departure AS (
     SELECT visit, max(seconds), time FROM trap_detections JOIN trap_frames ON id = frame GROUP BY visit
 )
-SELECT v.id, top, arrival.night, arrival.time, departure.time, named.label, taxon, rank,
+SELECT v.id, top, arrival.night, arrival.time, departure.time, named.label, taxon, rank, is_moth,
        arrival.time_source, arrival.frames, uid, traps.name, confidence, coalesce(person, models.name), person NOT NULL,
-       coalesce(best.kind, 'image'), coalesce(best.source, ''), coalesce(best.position, 0), coalesce(crops.angle, 0)
+       coalesce(best.kind, 'image'), coalesce(best.source, ''), coalesce(best.position, 0), coalesce(crops.angle, 0),
+       {LENGTH.format(visit="v.id")}
 FROM trap_visits AS v
 JOIN traps ON traps.id = v.trap
 JOIN arrival ON arrival.visit = v.id
@@ -101,6 +102,7 @@ class StoredVisit:
     label: str | None
     taxon: str | None
     rank: Rank | None
+    is_moth: bool | None
     time_source: str | None
     frames: int
     uid: str
@@ -113,6 +115,7 @@ class StoredVisit:
     crop_source: str
     crop_position: int
     crop_angle: float
+    length_mm: float | None
 
     @property
     def species(self) -> str | None:
@@ -161,9 +164,10 @@ class Survey:
     def visits(self) -> dict[int, StoredVisit]:
         top = msgspec.json.Decoder(tuple[Candidate, ...])
         visits = {}
-        for number, best, night, first, last, label, taxon, rank, *rest in self._db.execute(_VISITS):
+        for number, best, night, first, last, label, taxon, rank, is_moth, *rest in self._db.execute(_VISITS):
             when = (_date(night), _time(first), _time(last))
-            visits[number] = StoredVisit(number, top.decode(best), *when, label, *stated(label, taxon, rank), *rest)
+            name: tuple[Any, ...] = (label, *stated(label, taxon, rank), as_truth(is_moth), *rest)
+            visits[number] = StoredVisit(number, top.decode(best), *when, *name)
         return visits
 
     def settings_changes(self) -> Iterator[SettingsChange]:

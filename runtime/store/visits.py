@@ -19,6 +19,7 @@ COUNTING_IDENTIFICATION = """(
     SELECT id FROM identifications WHERE visit = {visit} ORDER BY person IS NOT NULL DESC, id DESC LIMIT 1
 )"""
 """A person's latest, else the latest model's."""
+LENGTH = "(SELECT round(avg(length_mm), 1) FROM crops WHERE visit = {visit})"
 
 
 def add_visit(db: sqlite3.Connection, visit: int, frame: rows.Row, number: int, box: Box) -> None:
@@ -30,7 +31,7 @@ def add_visit(db: sqlite3.Connection, visit: int, frame: rows.Row, number: int, 
 
 def identify(db: sqlite3.Connection, visit: int, name: Prediction, model: int) -> None:
     row: rows.Row = {"visit": visit, "label": name.label, "taxon": name.taxon, "rank": name.rank}
-    row |= {"confidence": name.confidence, "model": model}
+    row |= {"is_moth": name.is_moth, "confidence": name.confidence, "model": model}
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
     rows.append(db, "identifications", row | {"top": msgspec.json.encode(name.top).decode(), "time": now})
 
@@ -40,16 +41,22 @@ def stated(label: str | None, taxon: str | None, rank: Rank | None) -> tuple[str
     return Lineage.from_name(label).finest if label and not taxon else (taxon, rank)
 
 
+def as_truth(stored: int | None) -> bool | None:
+    return None if stored is None else bool(stored)
+
+
 def stored_names(db: sqlite3.Connection, frame: int) -> tuple[list[tuple[Box, int, Prediction]], tuple[str, ...]]:
     """A frame's boxes, each with its visit and the model's latest name for that; and the frame's health."""
-    query = """SELECT x, y, width, height, d.visit, label, confidence, top, angle, taxon, rank
+    query = f"""SELECT x, y, width, height, d.visit, label, confidence, top, angle, taxon, rank, is_moth,
+        {LENGTH.format(visit="d.visit")}
         FROM trap_detections AS d
         JOIN identifications ON id = (SELECT max(id) FROM identifications WHERE visit = d.visit AND person IS NULL)
         WHERE frame = ? ORDER BY number"""
     found = []
-    for *box, visit, label, confidence, top, angle, taxon, rank in db.execute(query, [frame]):
+    for *box, visit, label, confidence, top, angle, taxon, rank, is_moth, length in db.execute(query, [frame]):
         candidates = msgspec.json.decode(top, type=tuple[Candidate, ...])
-        found.append((Box(*box), visit, Prediction(label, confidence, candidates, angle, *stated(label, taxon, rank))))
+        name = Prediction(label, confidence, candidates, angle, *stated(label, taxon, rank), length, as_truth(is_moth))
+        found.append((Box(*box), visit, name))
     return found, tuple(db.execute("SELECT health FROM trap_frames WHERE id = ?", [frame]).fetchone()[0].split())
 
 

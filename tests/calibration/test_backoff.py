@@ -5,19 +5,23 @@ import json
 import shutil
 from collections import Counter
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
-from examples.drawn_moths import draw_sheet
+from examples.drawn_moths import SPECIES, draw_photo, draw_sheet
 from pstn.calibration.backoff import UNLISTED_SHARE, fit_backoff, trap_cases
-from pstn.runtime import PstnError
+from pstn.runtime import Classifier, PstnError
 from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.taxonomy import Lineage
-from pstn.runtime.classification.naming import Namer
+from pstn.runtime.classification.naming import Namer, feature_scores
+from pstn.runtime.io.images import fit_square
 from pstn.train.checkpoint import Checkpoint
-from tests.helpers import call, records
+from tests.helpers import SMALL_CONVNET, call, records, write_recipe
+from tests.runtime.cards import RED, Recording, name_at, save
+from tests.runtime.scenes import scene
 
 TABLE = """class,species,genus,family,gbif_key
 banded_brown,Brunnea fasciata,Brunnea,Fictidae,1
@@ -47,24 +51,21 @@ class Fauna:
         features = self._places[species] + self._random.normal(size=(len(species), 16)).astype(np.float32)
         logits = -0.5 * self.centres.distances(features) ** 2
         probabilities = np.exp(logits - logits.max(1, keepdims=True))
-        pose = np.tile(np.eye(2, 3, dtype=np.float32), (len(species), 1, 1, 1))
-        return {
-            "features": features,
-            "probabilities": probabilities / probabilities.sum(1, keepdims=True),
-            "pose": pose,
-        }
+        return {"features": features, "probabilities": probabilities / probabilities.sum(1, keepdims=True)}
 
     def namer(self, wanted):
         labels = np.arange(4000) % len(self.known)
         cases = trap_cases(self.outputs(self.known[labels]), labels, None, self.taxonomy, self.centres)
         calibration = Calibration(backoff=fit_backoff(cases, self.taxonomy, None, wanted))
-        return Namer(tuple(lineage.species for lineage in self.taxonomy), self.taxonomy, calibration, self.centres)
+        return Namer(tuple(lineage.species for lineage in self.taxonomy), self.taxonomy, calibration)
 
     def night(self, namer):
         """Return the ranks of 5,000 names, and the share of them that is right."""
         unlisted = round(5000 * UNLISTED_SHARE)
         species = np.concatenate([np.resize(self.known, 5000 - unlisted), np.resize(self.unlisted, unlisted)])
-        names = [namer.name(reading) for reading in namer.readings(self.outputs(species))]
+        outputs, zeros = self.outputs(species), np.zeros(len(species))
+        scores = feature_scores(outputs["features"], self.centres, None) | {"resolution": zeros}
+        names = [namer.name(reading) for reading in namer.readings(outputs["probabilities"], zeros, scores)]
         assert all((name.label is not None) == (name.rank == "species") for name in names)
         right = [
             name.taxon == self.lineages[one].at(name.rank)
@@ -133,3 +134,64 @@ def test_classes_that_the_model_lacks_are_scored_as_what_should_get_no_species(r
         "4 photos of 1 classes that the model lacks"
         in call("pstn-eval", ranked, "--data", data, "--set", "plain").stdout
     )
+
+
+def beetle(random):
+    sheet = draw_sheet(96, 96, random)
+    axes = (int(random.integers(14, 22)), int(random.integers(30, 40)))
+    return cv2.ellipse(sheet, (48, 48), axes, random.uniform(0, 180), 0, 360, (20, 25, 90), -1)
+
+
+@pytest.fixture(scope="module")
+def by_default(calibrated_bundle, photos, tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("default"), np.random.default_rng(0)
+    path = shutil.copy(calibrated_bundle.with_suffix(".pt"), folder / "ours.pt")
+    (folder / "beetles").mkdir()
+    for number in range(12):
+        Image.fromarray(beetle(random)).save(folder / "beetles" / f"{number}.png")
+    result = call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--not-moths", folder / "beetles")
+    assert "for a precision of 0.97" in result.stdout
+    call("pstn-export", "--checkpoint", path, "--precision", "fp32")
+    return path.with_suffix(".pstn")
+
+
+def test_moths_are_told_from_things_like_those_that_were_given(by_default):
+    random = np.random.default_rng(1)
+    with Classifier(by_default) as classifier:
+        moths = classifier.classify(draw_photo(name, random, random.uniform(0, 360)) for name in [*SPECIES] * 8)
+        beetles = classifier.classify(beetle(random) for _ in range(20))
+    assert np.mean([name.is_moth for name in moths]) >= 0.95
+    assert {(name.is_moth, name.taxon, str(name)) for name in beetles} == {(False, None, "not a moth")}
+
+
+def test_a_speck_gets_no_name_however_much_it_looks_like_a_species(by_default, tmp_path):
+    photo = draw_photo("narrow_red", np.random.default_rng(1))
+    for side in (10, 96):
+        Image.fromarray(fit_square(photo, side)).save(tmp_path / f"{side}.png")
+    found = records(call("pstn-infer", "--model", by_default, "--crops", tmp_path, "--format", "jsonl").stdout)
+    speck, moth = (record["detections"][0] for record in found)
+    assert (speck["taxon"], speck["is_moth"]) == (None, None)
+    assert (moth["label"], moth["is_moth"]) == ("narrow_red", True)
+
+
+def test_a_visit_that_is_no_moth_says_so_in_the_reports(by_default, tmp_path):
+    frame = scene(RED)
+    cv2.ellipse(frame, (400, 300), (16, 32), 20, 0, 360, (20, 25, 90), -1)
+    recording = Recording(by_default, tmp_path / "night.sqlite")
+    recording.run(save(tmp_path / "card" / name_at(0), frame))
+    assert [visit.is_moth for visit in recording.visits] == [True, False]
+    assert ">Not a moth<" in recording.report("html").read_text()
+
+
+def test_without_flags_a_model_too_weak_for_the_default_is_told_so_and_still_calibrated(photos, tmp_path):
+    data, path = tmp_path / "shuffled", tmp_path / "ours.pt"
+    for number, photo in enumerate(sorted(photos.glob("*/*.png"))):
+        (data / f"class {number % 5}").mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo, data / f"class {number % 5}" / f"{number}.png")
+    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 1, "probe_views": 1})
+    call("pstn-train", "--data", data, "--out", path, "--recipe", recipe)
+    flags = ("--checkpoint", path, "--data", data)
+    assert "unchanged" in call("pstn-calibrate", *flags, "--wanted-precision", 0.97, status=1).stderr
+    assert "some will be false" in call("pstn-calibrate", *flags).stderr
+    calibration = Checkpoint.load(path).calibration
+    assert (calibration.backoff, calibration.keep) == (None, 0.95)

@@ -18,7 +18,7 @@ CLASSES = ("noctua", "noctua_comes", "noctua_pronuba", "xestia_c-nigrum")
 )
 def test_a_list_means_the_same_however_it_is_typed(tmp_path, text):
     (tmp_path / "list").write_bytes(text.encode())
-    assert allowed_classes(tmp_path / "list", CLASSES) == ("noctua_pronuba", "xestia_c-nigrum")
+    assert tuple(allowed_classes(tmp_path / "list", CLASSES)) == ("noctua_pronuba", "xestia_c-nigrum")
 
 
 def test_a_misspelt_name_is_told_and_a_list_without_a_class_is_refused(tmp_path, caplog):
@@ -31,10 +31,12 @@ def test_a_misspelt_name_is_told_and_a_list_without_a_class_is_refused(tmp_path,
 
 def test_a_class_may_carry_its_author(tmp_path):
     (tmp_path / "list").write_text("Aglia tau")
-    assert allowed_classes(tmp_path / "list", ("Aglia tau (L., 1758)", "Arctia caja")) == ("Aglia tau (L., 1758)",)
+    assert tuple(allowed_classes(tmp_path / "list", ("Aglia tau (L., 1758)", "Arctia caja"))) == (
+        "Aglia tau (L., 1758)",
+    )
 
 
 @pytest.mark.parametrize("member", ["Noctua janthina", "Noctua janthe", "Noctua janthina/janthe"])
 @pytest.mark.parametrize("joined", ["noctua_janthina_-_janthe", "Noctua janthina/janthe"])
 def test_a_member_allows_its_joined_class(member, joined):
-    assert allowed_classes([member], (joined, "noctua_comes", "xestia_janthe")) == (joined,)
+    assert tuple(allowed_classes([member], (joined, "noctua_comes", "xestia_janthe"))) == (joined,)

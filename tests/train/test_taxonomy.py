@@ -67,7 +67,7 @@ def test_a_joined_class_is_placed_by_a_member_and_a_missing_one_is_named(tmp_pat
 def test_a_species_list_may_use_the_scientific_name(tmp_path):
     classes = ("class_7", "class_8")
     taxonomy = from_table(tmp_path, "class,species,family\nclass_7,Noctua pronuba,Noctuidae\n", *classes)
-    assert allowed_classes(["Noctua pronuba"], classes, taxonomy) == ("class_7",)
+    assert tuple(allowed_classes(["Noctua pronuba"], classes, taxonomy)) == ("class_7",)
 
 
 @pytest.mark.parametrize(

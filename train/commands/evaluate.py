@@ -24,6 +24,13 @@ from pstn.train.choices import ORBIT, TEST_SETS
     "--set", "test_sets", type=click.Choice(TEST_SETS), multiple=True, help="May be repeated.  [default: all]"
 )
 @click.option("--turns", type=click.IntRange(1, ORBIT), default=ORBIT, help="Poses per photo in a turned set.")
+@click.option(
+    "--sheets",
+    type=options.PATH,
+    multiple=True,
+    help="Trap frames, or a folder of them. Specimens are also laid on these, and found by the detector.",
+)
+@options.not_moths
 @click.option("--answers", "answers_file", type=options.PATH, metavar="FILE.csv", help="Write a row per trial.")
 @click.option("--pictures", type=options.PATH, metavar="DIR", help="Draw poses, and accuracy against angle.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -37,6 +44,8 @@ def main(
     against: Path | None,
     test_sets: tuple[str, ...],
     turns: int,
+    sheets: tuple[Path, ...],
+    not_moths: Path | None,
     answers_file: Path | None,
     pictures: Path | None,
     as_json: bool,
@@ -45,19 +54,27 @@ def main(
     options.refuse_bundle_flags(model, against=against, backend=backend != "auto", precision=precision)
 
     from pstn.runtime.bundle.bundle import Bundle
+    from pstn.train.data.not_moths import load_not_moths
     from pstn.train.data.split import Collection
     from pstn.train.data.taxonomy import read_table
-    from pstn.train.evaluation.names import score_unlisted
+    from pstn.train.data.whole_way import sheet_paths
+    from pstn.train.evaluation.names import score_not_moths, score_unlisted
     from pstn.train.evaluation.parity import compare, eager_twin
     from pstn.train.evaluation.predictors import open_predictor
     from pstn.train.evaluation.scoring import answer_test_set
     from pstn.train.evaluation.summary import as_csv, as_lines, summarize
+    from pstn.train.evaluation.whole_way import score_whole_way
 
-    test_sets, parity = test_sets or TEST_SETS, None
+    test_sets, parity, frames = test_sets or TEST_SETS, None, sheet_paths(sheets)
     with open_predictor(model, backend, precision) as predictor:
         collection = Collection.read(data)
         photos = predictor.test_photos(collection, fold)
-        unlisted = score_unlisted(predictor, collection, read_table(taxonomy) if taxonomy else None)
+        others = load_not_moths(not_moths, predictor.input_size) if not_moths else None
+        more = {
+            "unlisted": score_unlisted(predictor, collection, read_table(taxonomy) if taxonomy else None),
+            "not_moths": score_not_moths(predictor, others) if others else None,
+            "whole_way": score_whole_way(predictor, photos, frames, turns, others) if frames else None,
+        }
         if against:
             answers, parity = compare(predictor, eager_twin(against, Bundle.open(model)), photos, test_sets, turns)
         else:
@@ -68,7 +85,7 @@ def main(
             pictures.mkdir(parents=True, exist_ok=True)
             draw_poses(predictor, photos, pictures / "poses.png")
             draw_accuracy_by_angle(answers, pictures / "accuracy-by-angle.png")
-    summary = summarize(predictor, photos, answers, parity) | ({"unlisted": unlisted} if unlisted else {})
+    summary = summarize(predictor, photos, answers, parity) | {key: found for key, found in more.items() if found}
     click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
     if answers_file:
         with replacing_file(answers_file) as draft:

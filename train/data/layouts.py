@@ -150,3 +150,11 @@ def _integers(path: Path, expected: int) -> list[int]:
     if len(lines) != expected:
         raise PstnError(f"{path} has {len(lines)} lines for the {expected} of images.txt. Give one per photo.")
     return [int(text) for _, text in lines]
+
+
+def images_in(path: Path) -> list[Path]:
+    """List the images below a folder. A file stands for itself."""
+    if not path.is_dir():
+        return [path] if path.exists() else []
+    files = walk_files(path, lambda error: logger.warning("Left out: %s", error))
+    return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]

@@ -9,7 +9,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing import reduction
 from typing import Any
 
@@ -37,6 +37,8 @@ class Photos:
     """How many files were left out."""
     descriptor: int | None = None
     """Of the open file that `pixels` maps, if it maps one."""
+    sides: tuple[int, ...] = ()
+    """Each photo's longer side in its file."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -53,27 +55,29 @@ def load_photos(photos: Sequence[Photo], classes: Sequence[str], size: int) -> P
             ", ".join(strangers[:5]) + (", …" if len(strangers) > 5 else ""),
         )
 
-    def decode(photo: Photo) -> Pixels | None:
+    def decode(photo: Photo) -> tuple[Pixels, int] | None:
         try:
-            return fit_square(read_image(photo.path), size)
+            return fit_square(whole := read_image(photo.path), size), max(whole.shape[:2])
         except UnreadableInputError as error:
             logger.warning("%s is left out: %s.", photo.path, error)
             return None
 
-    labels = []
+    labels, sides = [], []
     with tempfile.TemporaryFile() as file, ThreadPoolExecutor(_DECODING_THREADS) as pool:
         # A few at a time, so that a slow or full disk does not leave them all waiting in memory.
         images = (image for some in batched(known, 16 * _DECODING_THREADS) for image in pool.map(decode, some))
         decoded = zip(known, images, strict=True)
         for photo, image in tqdm(decoded, "Reading photos", len(known), leave=False, disable=None):
             if image is not None:
-                file.write(image.tobytes())
+                file.write(image[0].tobytes())
+                sides.append(image[1])
                 labels.append(index[photo.label])
         if not labels:
             raise PstnError("No photo is both readable and of a class that the model has. Check --data.")
         file.flush()
         shape = (len(labels), size, size, 3)
-        return _mapped(os.dup(file.fileno()), shape, np.array(labels, np.int64), len(known) - len(labels))
+        mapped = _mapped(os.dup(file.fileno()), shape, np.array(labels, np.int64), len(known) - len(labels))
+        return replace(mapped, sides=tuple(sides))
 
 
 def _mapped(descriptor: int, shape: tuple[int, ...], labels: NDArray[np.int64], unreadable: int) -> Photos:

@@ -25,6 +25,8 @@ class FixedView:
     step: int
     """Its place in the orbit: it is turned by step/ORBIT of a circle."""
     pixels: Pixels
+    side: int | None = None
+    """Of the crop that `pixels` was made from, if that is not the photo."""
 
 
 def trials(photos: Pixels, test_set: str, turns: int = ORBIT) -> Iterator[FixedView]:

@@ -3,32 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pstn.runtime.bundle.taxonomy import Lineage
-from pstn.runtime.classification.naming import Namer, Reading
+from pstn.runtime.classification.naming import Namer
 from pstn.runtime.errors import PstnError
-from pstn.train.data.photos import load_photos
+from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection
 from pstn.train.data.taxonomy import Table, find_taxonomy
 from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers, answer_test_set
 
 
+class Tally(NamedTuple):
+    """Counts of the names that were stated."""
+
+    stated: int
+    right: int
+    species: int
+    right_genus_or_family: int
+
+    @classmethod
+    def of(cls, namer: Namer, answers: Answers, taxonomy: Sequence[Lineage]) -> Tally:
+        """The answers' labels index `taxonomy`."""
+        verdicts = [
+            (name.rank == "species", name.taxon == taxonomy[label].at(name.rank))
+            for name, label in zip(map(namer.name, answers.readings(namer)), answers.labels, strict=True)
+            if name.rank
+        ]
+        right, species = sum(is_right for _, is_right in verdicts), sum(is_species for is_species, _ in verdicts)
+        return cls(len(verdicts), right, species, verdicts.count((False, True)))
+
+    def shares(self, trials: int) -> dict[str, float | None]:
+        """Give shares of the trials, and as `precision` the share of stated names that are right."""
+        return {
+            "species": self.species / trials,
+            "right_genus_or_family": self.right_genus_or_family / trials,
+            "any": self.stated / trials,
+            "precision": self.right / self.stated if self.stated else None,
+        }
+
+
 def score_names(namer: Namer, answers: Answers, taxonomy: Sequence[Lineage]) -> dict[str, float | None]:
-    """Shares of the trials, and as `precision` the share of stated names that are right. Labels index `taxonomy`."""
-    names = map(namer.name, map(Reading, answers.probabilities, answers.angles.tolist(), answers.novelty.tolist()))
-    verdicts = [
-        (name.rank, name.taxon == taxonomy[label].at(name.rank))
-        for name, label in zip(names, answers.labels, strict=True)
-        if name.rank
-    ]
-    trials = len(answers.labels)
-    return {
-        "species": sum(rank == "species" for rank, _ in verdicts) / trials,
-        "right_genus_or_family": sum(is_right for rank, is_right in verdicts if rank != "species") / trials,
-        "any": len(verdicts) / trials,
-        "precision": sum(is_right for _, is_right in verdicts) / len(verdicts) if verdicts else None,
-    }
+    return Tally.of(namer, answers, taxonomy).shares(len(answers.labels))
+
+
+def score_not_moths(predictor: Predictor, crops: Photos) -> dict[str, float | None]:
+    """Score crops for which every name is wrong."""
+    answers = answer_test_set(predictor.answer, crops, "plain", 1)
+    return {"crops": len(crops)} | score_names(predictor.namer, answers, [Lineage()])
 
 
 def score_unlisted(predictor: Predictor, collection: Collection, table: Table | None) -> dict[str, float | None] | None:

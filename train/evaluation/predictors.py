@@ -48,8 +48,8 @@ def open_predictor(path: Path, backend: str = "auto", precision: str | None = No
         split = msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split)
         threshold = bundle.manifest.calibration.unknown_threshold
         with Classifier(path, backend, precision) as opened:
-            answer = with_novelty(opened.outputs, bundle.centres())
-            namer = Namer(opened.classes, bundle.taxonomy, bundle.manifest.calibration, None)
+            answer = with_novelty(opened.outputs, bundle.centres(), bundle.moths())
+            namer = Namer(opened.classes, bundle.taxonomy, bundle.manifest.calibration)
             yield Predictor(
                 answer,
                 opened.classes,
@@ -64,9 +64,9 @@ def open_predictor(path: Path, backend: str = "auto", precision: str | None = No
     else:
         checkpoint = Checkpoint.load(path)
         size, threshold = checkpoint.model.to(best_device()).recipe.input_size, checkpoint.calibration.unknown_threshold
-        answer = with_novelty(checkpoint.eager(), checkpoint.centres)
+        answer = with_novelty(checkpoint.eager(), checkpoint.centres, checkpoint.moths)
         classes, taxonomy = checkpoint.classes, checkpoint.taxonomy
-        namer = Namer(classes, taxonomy, checkpoint.calibration, None)
+        namer = Namer(classes, taxonomy, checkpoint.calibration)
         yield Predictor(answer, classes, size, checkpoint.split, "pytorch", "fp32", threshold, taxonomy, namer)
 
 

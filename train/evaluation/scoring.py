@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -11,6 +11,9 @@ from tqdm import tqdm
 
 from pstn.runtime.arrays import Floats, Outputs, Pixels, pose_angle
 from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.bundle.oddness import Moths
+from pstn.runtime.classification.naming import Namer, Reading, feature_scores
+from pstn.runtime.classification.quality import picture_quality
 from pstn.runtime.io.batching import batched
 from pstn.train.data.photos import Photos
 from pstn.train.data.test_views import FixedView, trials
@@ -34,10 +37,16 @@ class Answers:
     """Degrees, as the model reports them."""
     novelty: Floats
     """0 where the model has no centres to measure it from."""
+    oddness: Floats
+    resolution: Floats
+    focus: Floats
 
     @classmethod
     def join(cls, parts: Sequence[Answers]) -> Answers:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def readings(self, namer: Namer) -> list[Reading]:
+        return namer.readings(self.probabilities, self.angles, vars(self))
 
     def named(self) -> NDArray[np.intp]:
         return np.asarray(self.probabilities.argmax(1))
@@ -53,10 +62,10 @@ class Answers:
         return float(-np.log(np.maximum(of_truth, 1e-30)).mean())
 
 
-def with_novelty(answer: Answer, centres: Centres | None) -> Answer:
+def with_novelty(answer: Answer, centres: Centres | None, moths: Moths | None = None) -> Answer:
     def extended(images: Pixels) -> Outputs:
         outputs = answer(images)
-        return outputs | {"novelty": centres.novelty(outputs["features"])} if centres else outputs
+        return outputs | feature_scores(outputs["features"], centres, moths)
 
     return extended
 
@@ -70,11 +79,16 @@ def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[li
 
 def answers_of(chunk: list[FixedView], photos: Photos, outputs: Outputs) -> Answers:
     shown, steps = np.array([(trial.photo, trial.step) for trial in chunk]).T
-    angles, novelty = (
-        pose_angle(outputs["pose"][:, 0]),
-        outputs.get("novelty", np.zeros(len(chunk), np.float32)),
-    )
-    return Answers(shown, steps, photos.labels[shown], outputs["probabilities"], angles, novelty)
+    scores = {name: outputs.get(name, np.zeros(len(chunk), np.float32)) for name in ("novelty", "oddness")}
+    images = np.stack([trial.pixels for trial in chunk])
+    sides = [trial.side or (photos.sides[trial.photo] if photos.sides else len(trial.pixels)) for trial in chunk]
+    angles, quality = pose_angle(outputs["pose"][:, 0]), picture_quality(images, sides)
+    return Answers(shown, steps, photos.labels[shown], outputs["probabilities"], angles, **scores, **quality)
+
+
+def answer_views(answer: Answer, photos: Photos, views: Iterable[FixedView]) -> list[Answers]:
+    """Answer any views of the photos, a few at a time."""
+    return [answers_of(some, photos, answer(np.stack([v.pixels for v in some]))) for some in batched(views, _CHUNK)]
 
 
 def answer_test_set(answer: Answer, photos: Photos, test_set: str, turns: int) -> Answers:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
+
+import numpy as np
 
 from pstn.runtime.output.records import csv_text
 from pstn.train.choices import ORBIT
@@ -35,7 +37,7 @@ def summarize(
         "top1": {name: found.top1() for name, found in answers.items()},
         "top1_interval": {name: interval(per_photo(a.photos, a.correct())) for name, a in answers.items()},
         "top5": {name: top5(found) for name, found in answers.items()},
-        "calibration_error": {name: Reliability.of(found).error() for name, found in answers.items()},
+        "calibration_error": {name: _calibration_error(predictor, found) for name, found in answers.items()},
         "names": {name: score_names(predictor.namer, found, predictor.taxonomy) for name, found in answers.items()},
         "per_species": {classes[label]: top1 for label, top1 in per_class(pooled).items()},
         "confused": [
@@ -48,8 +50,8 @@ def summarize(
         "backend": predictor.backend,
         "precision": predictor.precision,
     }
-    if (threshold := predictor.unknown_threshold) is not None:
-        summary["unknown"] = {name: float((found.novelty > threshold).mean()) for name, found in answers.items()}
+    if predictor.unknown_threshold is not None:
+        summary["unknown"] = {name: 1 - shares["any"] for name, shares in summary["names"].items()}
     if "plain" in answers and any(found.angles.any() for found in answers.values()):
         # A shear turns an image too, so in that set the applied angle is not the one to follow.
         turned = {name: found for name, found in answers.items() if name not in ("plain", "sheared")}
@@ -57,6 +59,12 @@ def summarize(
     if parity:
         summary["against"] = asdict(parity)
     return summary
+
+
+def _calibration_error(predictor: Predictor, answers: Answers) -> float:
+    """Of the confidence that users are given."""
+    stated = np.stack([reading.probabilities for reading in answers.readings(predictor.namer)])
+    return Reliability.of(replace(answers, probabilities=stated)).error()
 
 
 def as_lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -75,6 +83,13 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"{name:<12} {_names_line(shares)}"
     if unlisted := summary.get("unlisted"):
         yield "{photos} photos of {classes} classes that the model lacks: ".format_map(unlisted) + _names_line(unlisted)
+    if others := summary.get("not_moths"):
+        yield f"{others['crops']} crops that are no moths: {_false_names_line(others)}"
+    if whole := summary.get("whole_way"):
+        yield "whole_way    top-1 {top1:6.1%} of {trials}; the detector found {found:.1%}".format_map(whole)
+        yield f"whole_way    {_names_line(whole)}"
+        if others := whole.get("not_moths"):
+            yield f"whole_way    of {others['trials']} that are no moths, {_false_names_line(others)}"
     weakest = sorted((top1, name) for name, top1 in summary["per_species"].items() if top1 < 1)[:_MOST_PRINTED]
     if weakest:
         yield "Weakest species: " + ", ".join(f"{name} {top1:.0%}" for top1, name in weakest)
@@ -91,6 +106,10 @@ def _names_line(shares: dict[str, Any]) -> str:
         return "no name is stated"
     line = f"{shares['species']:.1%} get a species, {shares['right_genus_or_family']:.1%} their genus or family"
     return f"{line}; {shares['precision']:.1%} of stated names are right"
+
+
+def _false_names_line(shares: dict[str, Any]) -> str:
+    return f"{shares['species']:.1%} get a species, {shares['any']:.1%} a name at any rank"
 
 
 def as_csv(classes: tuple[str, ...], answers: dict[str, Answers]) -> str:

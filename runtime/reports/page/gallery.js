@@ -40,6 +40,7 @@ function showCloseup(visit) {
     Trap: visit.trap,
     Arrived: visit.time && `${visit.day}, ${visit.time}`,
     Stayed: [visit.stay, `${visit.frames} ${visit.frames === 1 ? "frame" : "frames"}`].filter(Boolean).join(", "),
+    Length: visit.mm && `${visit.mm} mm`,
     Candidates: visit.top.map(([name, percent]) => `${name} ${percent}%`).join("\n"),
     Picture: visit.file,
   };

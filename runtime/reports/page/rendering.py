@@ -29,7 +29,6 @@ _BRIEF_SECONDS = 3600
 
 @dataclass(frozen=True)
 class TaxonRow:
-    taxon: str | None
     rank: Rank | None
     name: str
     visits: int
@@ -65,7 +64,7 @@ def page_html(survey: Survey, deployments: Deployments) -> Iterator[str]:
     nights = sorted({effort.night for effort in timed if effort.night})
     clock = charts.Clock.covering(timed) if any(effort.stretches for effort in timed) else None
     taxa = _taxon_rows(survey, visits)
-    taxon_index = {row.taxon: index for index, row in enumerate(taxa)}
+    taxon_index = {row.name: index for index, row in enumerate(taxa)}
     incidents = [(effort, stretch) for effort in all_efforts for stretch in effort.interruptions()]
     longest = sorted(range(len(incidents)), key=lambda index: -incidents[index][1].seconds)[:_MOST_INCIDENTS]
     night_rows = list(_night_rows(timed, visits))
@@ -122,15 +121,14 @@ def _taxon_rows(survey: Survey, visits: Iterable[StoredVisit]) -> list[TaxonRow]
     """Species, then genera, then families, each with the commonest first. The unknown come last."""
     by_taxon = defaultdict(list)
     for visit in visits:
-        by_taxon[visit.taxon].append(visit)
+        by_taxon[_heading(visit)].append(visit)
     rows = []
-    for taxon, own in by_taxon.items():
+    for name, own in by_taxon.items():
         surest = max(own, key=lambda visit: visit.confidence)
         rows.append(
             TaxonRow(
-                taxon,
                 surest.rank,
-                (taxon or "Unknown") + " sp." * (surest.rank == "genus"),
+                name,
                 len(own),
                 len({visit.night for visit in own if visit.night}),
                 statistics.median(visit.confidence for visit in own),
@@ -138,6 +136,12 @@ def _taxon_rows(survey: Survey, visits: Iterable[StoredVisit]) -> list[TaxonRow]
             )
         )
     return sorted(rows, key=lambda row: ((*RANKS, None).index(row.rank), -row.visits, -row.median_confidence, row.name))
+
+
+def _heading(visit: StoredVisit) -> str:
+    if visit.taxon:
+        return visit.taxon + " sp." * (visit.rank == "genus")
+    return {True: "Unknown moth", False: "Not a moth", None: "Unknown"}[visit.is_moth]
 
 
 def _trap_rows(all_efforts: list[Effort], visits: Iterable[StoredVisit]) -> list[TrapRow]:
@@ -167,9 +171,7 @@ def _night_rows(timed: list[Effort], visits: Iterable[StoredVisit]) -> Iterator[
             expected[trap] = night + timedelta(days=1)
 
 
-def _cards(
-    survey: Survey, visits: list[StoredVisit], taxon_index: dict[str | None, int]
-) -> Iterator[dict[str, object]]:
+def _cards(survey: Survey, visits: list[StoredVisit], taxon_index: dict[str, int]) -> Iterator[dict[str, object]]:
     """What gallery.js shows of each visit."""
     side = side_for(len(visits))
     for visit in visits:
@@ -177,7 +179,7 @@ def _cards(
         yield {
             "id": visit.id,
             "trap": visit.trap,
-            "species": taxon_index[visit.taxon],
+            "species": taxon_index[_heading(visit)],
             "named": visit.species is not None,
             "percent": wording.percent(visit.confidence) if visit.species else 0,
             "top": [(species_name(c.label), wording.percent(c.probability)) for c in visit.top[:_CANDIDATES]],
@@ -186,6 +188,7 @@ def _cards(
             "time": f"{visit.first:%H:%M:%S}" if visit.first else "",
             "stay": wording.duration(visit.seconds) if visit.seconds else "",
             "frames": visit.frames,
+            **({"mm": round(visit.length_mm)} if visit.length_mm else {}),
             "file": f"{file}, frame {visit.crop_position}" if visit.crop_kind == "video" else file,
             "crop": thumbnail(survey.crop(visit), visit.crop_angle, side),
         }

@@ -1,0 +1,38 @@
+"""Fitting where moths lie among the features, so that what lies elsewhere is called no moth."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from pstn.runtime.arrays import Floats
+from pstn.runtime.bundle.oddness import Moths
+
+DEEPEST_FEATURES = 768
+_SHRINKAGE = 0.2
+_REACH, _LEAST_KEPT = 1.6, 0.95
+"""A moth lies within this many times the median distance, or within that of this share of validation views."""
+_LEAST_KEPT_FROM_OTHERS = 0.99
+
+
+def fit_moths(features: Floats) -> Moths:
+    """From the deepest features of training views, N×K. The result still needs `with_boundary`."""
+    mean, spread = features.mean(0), features.std(0) + 1e-3 * features.std(0).mean() + 1e-12
+    standard = ((features - mean) / spread).astype(np.float64)
+    variances, directions = np.linalg.eigh(standard.T @ standard / len(standard))
+    whitening = directions / spread[:, None] / np.sqrt(variances + _SHRINKAGE)
+    return Moths(mean, whitening.astype(np.float32), np.zeros_like(mean))
+
+
+def with_boundary(moths: Moths, validation: Floats, not_moths: Floats | None) -> Moths:
+    """Set the boundary by the features N×D of validation views, and of any crops that are no moths."""
+    distances = np.linalg.norm(moths.places(validation), axis=1)
+    radius = max(_REACH * float(np.median(distances)), float(np.quantile(distances, _LEAST_KEPT)), 1e-12)
+    moths = Moths(moths.mean, moths.whitening / np.float32(radius), np.zeros_like(moths.mean))
+    if not_moths is None:
+        return moths
+    centre = moths.places(not_moths).mean(0)
+    # Halfway, unless the two overlap so much that moths would be lost there.
+    edge = max(centre @ centre / 2, np.quantile(moths.places(validation) @ centre, _LEAST_KEPT_FROM_OTHERS), 1e-12)
+    return replace(moths, toward_others=(centre / edge).astype(np.float32))
