@@ -107,8 +107,6 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 f"`{self.method}` regresses no pose; "
                 "leave out localizer_reads, pose_form, posterior, stages and glimpses"
             )
-        if (self.straighten or self.framing == "specimen") and self.parts.localizer == "regression":
-            raise ValueError(f'`{self.method}` regresses its pose; set straighten = false and framing = "photo"')
         if self.coarse_angle and not (self.parts.localizer == "regression" and self.alignment):
             raise ValueError("coarse_angle needs a method that regresses, and an alignment_weight above 0")
         if self.align == "components" and self.has_coarse_angle:

@@ -13,6 +13,8 @@ from pstn.runtime.classification.naming import Reading
 _AS_SHARP, _STEEPNESS = 0.8, 6
 _SUPERSEDING = 20
 _LENGTHS = 5
+_WHOLE = 0.5
+"""Every flaw leaves a view this worth or less."""
 _SUMMED = ("novelty", "oddness", "resolution")
 
 
@@ -42,7 +44,7 @@ class Evidence:
         weight = float(pooled.sum())
         length = round(statistics.median(self.lengths), 1) if self.lengths else None
         means = (self.novelty / weight, self.oddness / weight, self.resolution / weight)
-        return Reading(np.asarray(pooled / weight, np.float32), self.angle, *means, length)
+        return Reading(np.asarray(pooled / weight, np.float32), self.angle, *means, length, self.best_worth > _WHOLE)
 
     def with_view(self, view: Reading, worth: float, sharpness: float) -> Evidence:
         """Add a view to the mean. A product would be too sure, since views of one moth are far from independent.

@@ -63,6 +63,8 @@ class Reading(NamedTuple):
     """0 where the model cannot tell moths from other things."""
     resolution: float = 0.0
     length_mm: float | None = None
+    is_whole: bool = True
+    """False for a visit that was only ever seen cut, crowded or in a faulty frame."""
 
 
 class Namer:
@@ -90,8 +92,10 @@ class Namer:
 
     def name(self, reading: Reading) -> Prediction:
         is_speck = self._calibration.backoff is not None and reading.resolution < math.log(FEWEST_PIXELS)
-        is_moth = reading.oddness <= 1 if reading.oddness and not is_speck else None
-        is_refused = is_speck or is_moth is False
+        is_odd = reading.oddness > 1
+        # Half a moth looks odd too.
+        can_tell = reading.oddness and not is_speck and (reading.is_whole or not is_odd)
+        is_moth, is_refused = not is_odd if can_tell else None, is_speck or is_odd
         if self._lengths and reading.length_mm is not None:
             fitting = given_length(reading.probabilities, self._lengths, reading.length_mm)
             is_refused |= not fitting[reading.probabilities.argmax()] and fitting.max() < 0.5

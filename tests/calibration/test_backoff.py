@@ -174,12 +174,13 @@ def test_a_speck_gets_no_name_however_much_it_looks_like_a_species(by_default, t
     assert (moth["label"], moth["is_moth"]) == ("narrow_red", True)
 
 
-def test_a_visit_that_is_no_moth_says_so_in_the_reports(by_default, tmp_path):
+def test_a_visit_that_is_no_moth_says_so_in_the_reports_unless_it_was_cut(by_default, tmp_path):
     frame = scene(RED)
     cv2.ellipse(frame, (400, 300), (16, 32), 20, 0, 360, (20, 25, 90), -1)
+    cv2.ellipse(frame, (635, 200), (32, 16), 0, 0, 360, (20, 25, 90), -1)
     recording = Recording(by_default, tmp_path / "night.sqlite")
     recording.run(save(tmp_path / "card" / name_at(0), frame))
-    assert [visit.is_moth for visit in recording.visits] == [True, False]
+    assert [visit.is_moth for visit in recording.visits] == [True, False, None]
     assert ">Not a moth<" in recording.report("html").read_text()
 
 

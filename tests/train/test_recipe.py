@@ -1,7 +1,8 @@
 import pytest
 
 from pstn.runtime import PstnError
-from pstn.train.recipe import Recipe, load_recipe
+from pstn.train.choices import METHODS
+from pstn.train.recipe import Recipe, built_in_recipes, load_recipe
 from tests.helpers import ROOT
 
 
@@ -45,3 +46,9 @@ def test_a_fault_is_named(tmp_path, text, message):
     (tmp_path / "mine.toml").write_bytes(text)
     with pytest.raises(PstnError, match=message):
         load_recipe(str(tmp_path / "mine.toml"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", built_in_recipes())
+def test_every_built_in_recipe_takes_every_method(name, method):
+    assert load_recipe(name, method=method).method == method

@@ -58,7 +58,7 @@ class TrainingViews(Dataset[View]):
         if random.random() < recipe.blur_or_sharpen:
             pixels = _blur_or_sharpen(pixels, random)
         at_trap = bool(recipe.parts.random_poses and recipe.trap_views) and random.random() < recipe.trap_views
-        reframes = recipe.framing == "specimen" and recipe.parts.canonicalizes
+        reframes = recipe.framing == "specimen" and recipe.parts.localizer == "equivariant"
         outline = self._outline(index, mirrored=mirrored) if at_trap or reframes else None
         if at_trap and outline:
             specimen = Specimen(pixels, outline)
