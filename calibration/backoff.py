@@ -112,7 +112,10 @@ def fit_backoff(cases: Cases, taxonomy: Sequence[Lineage], unknown_threshold: fl
 
 
 def _logistic(seen: Floats, is_right: NDArray[np.bool_], weights: NDArray[np.float64]) -> tuple[float, float, float]:
-    """Weighted logistic regression on N×3 clues, of which the last is 1."""
+    """Weighted logistic regression on N×3 clues, of which the last is 1.
+
+    A few validation photos may say that a likelier or a more familiar crop is less safe. Such a clue is left out.
+    """
     centre, spread = seen.mean(0) * (1, 1, 0), np.where(seen.std(0) > 1e-6, seen.std(0), 1)
     inputs, targets = torch.from_numpy((seen - centre) / spread).double(), torch.from_numpy(is_right).double()
     slopes, shares = torch.zeros(3, dtype=torch.float64, requires_grad=True), torch.from_numpy(weights / weights.sum())
@@ -127,4 +130,6 @@ def _logistic(seen: Floats, is_right: NDArray[np.bool_], weights: NDArray[np.flo
 
     optimizer.step(loss)
     of_odds, of_novelty, constant = plain = slopes.detach().numpy() / spread
+    if (is_backward := np.array([of_odds < 0, of_novelty > 0, False])).any():
+        return _logistic(np.where(is_backward, np.float32(0), seen), is_right, weights)
     return float(of_odds), float(of_novelty), float(constant - plain @ centre)

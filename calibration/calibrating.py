@@ -57,10 +57,15 @@ def calibrate(
         checkpoint = replace(checkpoint, taxonomy=find_taxonomy(checkpoint.classes, collection, read_table(table)))
     others = load_not_moths(not_moths, size) if not_moths else None
     photos = load_photos(held_out_photos(collection, checkpoint.split, "validation"), checkpoint.classes, size)
+    recipe = checkpoint.model.recipe
+    knows_traps = bool(recipe.trap_views) and recipe.parts.random_poses
+    # To a model that has seen photos alone, any crop from a trap looks odd.
+    tells_moths = has_ranks and (knows_traps or others is not None)
+    checkpoint = checkpoint if tells_moths else replace(checkpoint, moths=None)
     if keep == 1:
         checkpoint = replace(checkpoint, centres=None, moths=None)
-    elif checkpoint.centres is None or (has_ranks and checkpoint.moths is None):
-        checkpoint = _with_centres(checkpoint, eager.model, collection)
+    elif checkpoint.centres is None or (tells_moths and checkpoint.moths is None):
+        checkpoint = _with_centres(checkpoint, eager.model, collection, tells_moths)
 
     def answered(*names: str) -> Views:
         shown = (view for name in names for view in trials(photos.pixels, name, 1))
@@ -78,11 +83,21 @@ def calibrate(
     views = views + answered("degraded") if checkpoint.centres or has_ranks else views
     fitted = None
     if has_ranks:
-        at_trap = tqdm(trap_trials(photos.pixels), "Trap views", len(SIDES) * len(photos), disable=None)
-        moths = views + Views.of(eager, checkpoint.centres, photos, at_trap)
+        moths = views
+        if knows_traps:
+            at_trap = tqdm(trap_trials(photos.pixels), "Trap views", len(SIDES) * len(photos), disable=None)
+            moths += Views.of(eager, checkpoint.centres, photos, at_trap)
+        else:
+            logger.info(
+                "The precision is fitted for photos. For a trap's crops, train with `trap_views`, as `fast` does."
+            )
         no_moths = Views.of(eager, checkpoint.centres, others, trials(others.pixels, "plain")) if others else None
         try:
-            ranks = (keep or KEEP_WITH_RANKS, wanted_precision or WANTED_PRECISION, temperature)
+            ranks = (
+                keep or (KEEP_WITH_RANKS if knows_traps else KEEP),
+                wanted_precision or WANTED_PRECISION,
+                temperature,
+            )
             fitted = _with_ranks(checkpoint, moths, no_moths, *ranks)
         except OutOfReachError as error:
             if wanted_precision:
@@ -127,7 +142,7 @@ def _threshold(checkpoint: Checkpoint, views: Views, keep: float) -> float | Non
     return float(np.quantile(views.answers.novelty, keep, method="higher")) if checkpoint.centres else None
 
 
-def _with_centres(checkpoint: Checkpoint, model: Model, collection: Collection) -> Checkpoint:
+def _with_centres(checkpoint: Checkpoint, model: Model, collection: Collection, tells_moths: bool) -> Checkpoint:
     """Measure where each class and all moths lie. That depends on the training photos alone, and so is done once."""
     chosen, counts = [], Counter[str]()
     for photo in collection.select(checkpoint.split.train):
@@ -152,4 +167,4 @@ def _with_centres(checkpoint: Checkpoint, model: Model, collection: Collection) 
             yield features, labels
 
     centres = fit_centres(model.head, views())
-    return replace(checkpoint, centres=centres, moths=fit_moths(np.concatenate(deepest)))
+    return replace(checkpoint, centres=centres, moths=fit_moths(np.concatenate(deepest)) if tells_moths else None)

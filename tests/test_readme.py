@@ -39,8 +39,10 @@ def test_the_workflow_runs(photos, tmp_path, monkeypatch, capsys):
 
     Image.open(photos / "narrow_red" / "0.png").save("moth.jpg", quality=98)
     one_photo, a_card = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    exec(one_photo, {})
-    assert capsys.readouterr().out.startswith("narrow_red ")
+    exec(one_photo, names := {})
+    # So small a model may not be safe enough to state its best candidate.
+    assert names["moth"].top[0].label == "narrow_red"
+    assert capsys.readouterr().out.startswith(f"{names['moth'].label} ")
     exec(a_card, {})
     assert capsys.readouterr().out.splitlines()[4:] == [f"{len(night.arrived)} visits"]
 

@@ -53,4 +53,4 @@ ORBIT = 16
 
 WANTED_PRECISION = 0.97
 KEEP, KEEP_WITH_RANKS = 0.95, 0.995
-"""The share of validation views within the threshold for "unknown". With ranks, the backoff refuses more."""
+"""The share of validation views within the threshold for "unknown". The second is for ranks with trap views."""

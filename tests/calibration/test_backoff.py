@@ -86,6 +86,13 @@ def test_the_wanted_precision_holds_among_species_that_fitting_never_saw(seed):
     assert shy[None] < shy["genus"] + shy["family"]
 
 
+def test_a_surer_answer_is_never_less_safe():
+    taxonomy, labels = [Lineage(name) for name in "ab"], (np.arange(200) < 4).astype(int)
+    first = np.where(labels, 0.999, np.linspace(0.6, 0.99, 200))  # The only mistakes are the surest answers.
+    cases = trap_cases({"probabilities": np.stack([first, 1 - first], 1)}, labels, None, taxonomy, None)
+    assert fit_backoff(cases, taxonomy, None, 0.97).weights["species"][0] == 0
+
+
 def test_a_precision_beyond_the_model_is_refused():
     taxonomy, random = [Lineage(name) for name in "abc"], np.random.default_rng(0)
     guesses = {"probabilities": random.dirichlet([1, 1, 1], 300).astype(np.float32)}

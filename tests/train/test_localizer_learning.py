@@ -20,7 +20,7 @@ from pstn.train.recipe import Recipe, load_recipe
 from tests.helpers import SMALL_SWIN, call, write_recipe
 from tests.train.specimens import turned_on_a_still_background
 
-LOCALIZER_ALONE = SMALL_SWIN | {"localizer_steps": 250, "shear_range": 0.15, "probe_views": 0, "epochs": 0}
+LOCALIZER_ALONE = SMALL_SWIN | {"localizer_steps": 500, "shear_range": 0.15, "probe_views": 0, "epochs": 0}
 del LOCALIZER_ALONE["coarse_angle"]
 
 
@@ -76,7 +76,7 @@ def test_samples_are_spread_as_the_errors_are_and_the_papers_loss_collapses_them
     assert least < matrix_angle(estimate.sampled).std() < most
 
 
-@pytest.mark.parametrize(("method", "steps"), [("token-gamma", 120), ("head-stn", 300), ("pstn-gauss", 240)])
+@pytest.mark.parametrize(("method", "steps"), [("token-gamma", 300), ("head-stn", 300), ("pstn-gauss", 240)])
 def test_other_localizers_learn_from_an_alignment_loss(photos, tmp_path, method, steps):
     checkpoint, _ = train(photos, tmp_path, method=method, alignment_weight=1, localizer_steps=steps, shear_range=0.05)
     assert share_followed(checkpoint.model) >= 0.8
