@@ -57,8 +57,7 @@ def calibrate(
         checkpoint = replace(checkpoint, taxonomy=find_taxonomy(checkpoint.classes, collection, read_table(table)))
     others = load_not_moths(not_moths, size) if not_moths else None
     photos = load_photos(held_out_photos(collection, checkpoint.split, "validation"), checkpoint.classes, size)
-    recipe = checkpoint.model.recipe
-    knows_traps = bool(recipe.trap_views) and recipe.parts.random_poses
+    knows_traps = _knows_traps(checkpoint)
     # To a model that has seen photos alone, any crop from a trap looks odd.
     tells_moths = has_ranks and (knows_traps or others is not None)
     checkpoint = checkpoint if tells_moths else replace(checkpoint, moths=None)
@@ -121,7 +120,9 @@ def _with_ranks(
     threshold = _threshold(checkpoint, views, keep)
     if moths:
         is_clear = views.answers.resolution >= resolution_of(min(CLEAR_SIDE, size), size)
-        moths = with_boundary(moths, views.features[is_clear], others.features if others else None)
+        moths = with_boundary(
+            moths, views.features[is_clear], others.features if others else None, knows_traps=_knows_traps(checkpoint)
+        )
     softening = fit_softening(at_temperature(views.answers, temperature))
 
     def judged(some: Views) -> dict[str, NDArray[Any]]:
@@ -136,6 +137,11 @@ def _with_ranks(
     )
     backoff = fit_backoff(cases, checkpoint.taxonomy, threshold, wanted)
     return replace(checkpoint, calibration=Calibration(temperature, threshold, keep, backoff, softening), moths=moths)
+
+
+def _knows_traps(checkpoint: Checkpoint) -> bool:
+    recipe = checkpoint.model.recipe
+    return bool(recipe.trap_views) and recipe.parts.random_poses
 
 
 def _threshold(checkpoint: Checkpoint, views: Views, keep: float) -> float | None:

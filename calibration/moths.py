@@ -14,6 +14,7 @@ _SHRINKAGE = 0.2
 _REACH, _LEAST_KEPT = 1.6, 0.95
 """A moth lies within this many times the median distance, or within that of this share of validation views."""
 _LEAST_KEPT_FROM_OTHERS = 0.99
+_OUT_OF_REACH = 1000
 
 
 def fit_moths(features: Floats) -> Moths:
@@ -25,10 +26,14 @@ def fit_moths(features: Floats) -> Moths:
     return Moths(mean, whitening.astype(np.float32), np.zeros_like(mean))
 
 
-def with_boundary(moths: Moths, validation: Floats, not_moths: Floats | None) -> Moths:
-    """Set the boundary by the features N×D of validation views, and of any crops that are no moths."""
+def with_boundary(moths: Moths, validation: Floats, not_moths: Floats | None, *, knows_traps: bool) -> Moths:
+    """Set the boundary by the features N×D of validation views, and of any crops that are no moths.
+
+    For a model that has seen photos alone, any crop from a trap lies far out. There only the direction counts.
+    """
     distances = np.linalg.norm(moths.places(validation), axis=1)
     radius = max(_REACH * float(np.median(distances)), float(np.quantile(distances, _LEAST_KEPT)), 1e-12)
+    radius *= 1 if knows_traps else _OUT_OF_REACH
     moths = Moths(moths.mean, moths.whitening / np.float32(radius), np.zeros_like(moths.mean))
     if not_moths is None:
         return moths

@@ -77,7 +77,7 @@ class Classifier:
         """
         given = iter(sides)
         for batch in batched(crops, self.max_batch):
-            outputs = self._run(images := self._fitted(batch))
+            outputs = self.outputs(images := self._fitted(batch))
             scores = feature_scores(outputs["features"], self._centres, self._moths, self._namer.allowed)
             scores |= picture_quality(images, [next(given, None) or max(crop.shape[:2]) for crop in batch])
             yield from self._namer.readings(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), scores)
