@@ -86,3 +86,11 @@ def test_onnx_runtimes_reporting_is_off_before_it_loads(program, state):
     """A short run may end before a report is due. The process stops at the import, so the last case sends nothing."""
     output = subprocess.check_output([sys.executable, "-c", WATCH_IMPORT + program], env=PLAIN, cwd=STORED, text=True)
     assert output == f"reporting is {state}\n"
+
+
+def test_the_hubs_client_is_told_not_to_report():
+    program = "import pstn.train.model.weights; from huggingface_hub.utils import build_hf_headers as h; print(h())"
+    surroundings = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    headers = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=surroundings).stdout
+    assert "user-agent" in headers
+    assert "torch/" not in headers
