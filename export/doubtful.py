@@ -26,17 +26,21 @@ def in_doubt(reference: Reference) -> NDArray[np.bool_]:
 
 
 def with_doubtful_images(eager: Eager, reference: Reference) -> Reference:
-    """Append blends until the model is in doubt on four images. Those with tied poses do not count."""
+    """Append blends until the model is in doubt on four images. Those with tied poses do not count.
+
+    A blend on which PyTorch's own answer depends on rounding is taken only if there are too few others.
+    """
     missing = _WANTED - int((in_doubt(reference) & ~eager.near_ties(reference.images)).sum())
     named = reference.outputs["probabilities"].argmax(1)
-    parts = [reference]
+    parts, unsteady = [reference], list[Reference]()
     for first, image in enumerate(reference.images):
         others = np.flatnonzero(named != named[first])
-        if len(parts) > missing or not len(others):
+        if len(parts) > missing or len(unsteady) >= _WANTED or not len(others):
             break
         blend = _doubtful_blend(eager, image, named[first], reference.images[others[first % len(others)]])
         if blend and not eager.near_ties(blend.images).any():
-            parts.append(blend)
+            (unsteady if eager.unsteady(blend.images).any() else parts).append(blend)
+    parts = (parts + unsteady)[: 1 + max(0, missing)]
     return Reference(np.concatenate([part.images for part in parts]), join_outputs([part.outputs for part in parts]))
 
 

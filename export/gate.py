@@ -37,6 +37,8 @@ def pass_gate(graph: Path, precision: str, eager: Eager, reference: Reference) -
             raise WrongAnswersError(fault)
     except WrongAnswersError as error:
         remedy = "Export with --precision fp32" if precision != "fp32" else "Use the versions in constraints.txt"
+        if precision == "fp32" and eager.unsteady(reference.images[in_doubt(reference)]).any():
+            remedy = "On one of the images rounding moves PyTorch's own answer too. Try another --seed or --samples"
         raise WrongAnswersError(f"Parity failed in {precision}: {error}. No bundle was written. {remedy}.") from None
     count, doubtful = len(reference.images), int(in_doubt(reference).sum())
     tie_note = f", {ties} tied poses" if "posterior" in found else ""

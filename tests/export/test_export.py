@@ -25,6 +25,7 @@ from pstn.runtime.bundle.bundle import Bundle, Calibration
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.test_views import upright_and_turned
 from tests.helpers import ROOT, SMALL_SWIN, call, write_recipe
 
 GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx"}
@@ -127,6 +128,27 @@ def test_images_in_doubt_reveal_a_wrong_head_that_saturated_photos_hide(calibrat
     np.testing.assert_allclose(sure(both.images)["probabilities"], both.outputs["probabilities"], atol=1e-4)
     hidden, revealed = (wrong.gaps(one.images, one.outputs, wrong(one.images))[0] for one in (photos, both))
     assert hidden.probabilities < 1e-4 < 1e-2 < revealed.probabilities
+
+
+def test_a_blend_on_which_rounding_moves_pytorch_itself_gives_way_to_another(calibrated_bundle):
+    loaded = Checkpoint.load(calibrated_bundle.with_suffix(".pt"))
+    eager = replace(loaded.eager(), temperature=0.25)
+    photos = Reference(images := upright_and_turned(loaded.images), eager(images))
+    photos = photos.select(np.flatnonzero(~in_doubt(photos)))
+    blend = with_doubtful_images(eager, photos).images[[len(photos.images)]]
+    assert not eager.unsteady(blend).any()
+    verge = eager.model(torch.tensor(blend), eager.noise).views
+
+    def magnify_near_one_view(_, given, features):
+        change = given[0] - verge
+        is_near = change.abs().amax((1, 2, 3)) < 1e-3
+        return features * (1 + 300 * (is_near[:, None] * change.flatten(1)[:, ::17][:, : features.shape[1]]))
+
+    eager.model.backbone.register_forward_hook(magnify_near_one_view)
+    assert eager.unsteady(blend).all()
+    chosen = with_doubtful_images(eager, photos)
+    assert in_doubt(chosen).sum() == 4
+    assert not (chosen.images == blend).all((1, 2, 3)).any()
 
 
 def test_a_node_is_checked_on_images_in_doubt(calibrated_bundle):

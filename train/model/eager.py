@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pstn.runtime.arrays import Floats, Outputs, Pixels, join_outputs
-from pstn.runtime.bundle.parity import POSE_LIMIT, Gaps, measure_gaps
+from pstn.runtime.bundle.parity import LIMITS, POSE_LIMIT, Gaps, measure_gaps
 from pstn.train.model.network import Model
+
+_POSE_ROUNDING = 2**-23
+"""One step of FP32, for the numbers near 1 that a pose has."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Eager:
         """N×H×W×3 of any length, run a few at a time."""
         step = max(1, self.model.recipe.views_at_once // (len(self.noise) * self.model.recipe.glimpses))
         parts = []
-        with torch.no_grad(), _without_tf32():
+        with torch.no_grad(), without_tf32():
             for start in range(0, len(images), step):
                 rows = slice(start, start + step)
                 ranks = None if ranking is None else self._tensor(ranking[rows])
@@ -53,7 +56,7 @@ class Eager:
     def near_ties(self, images: Pixels) -> NDArray[np.bool_]:
         """For each image, whether an error in its posterior far above FP32's could change its poses."""
         near = np.zeros(len(images), bool)
-        with torch.no_grad(), _without_tf32():
+        with torch.no_grad(), without_tf32():
             normalized = self.model.normalize(self._tensor(images))
             plain = self.model.localize(normalized, self.noise)
             if plain.posterior is not None:
@@ -61,6 +64,26 @@ class Eager:
                     nudged = self.model.localize(normalized, self.noise, plain.posterior * self._tensor(nudge))
                     near |= _differ(plain.poses.cpu().numpy(), nudged.poses.cpu().numpy())
         return near
+
+    def unsteady(self, images: Pixels) -> NDArray[np.bool_]:
+        """For each image, whether rounding in its poses moves this model's own answer beyond the limit for FP32.
+
+        A transformer makes a few tokens huge. Where one is on the verge, a change of 1e-5 in a view moves it by 0.3.
+        """
+        moved = np.zeros(len(images))
+        with torch.no_grad(), without_tf32():
+            for row, image in enumerate(images):
+                normalized = self.model.normalize(self._tensor(image[None]))
+                estimate = self.model.localize(normalized, self.noise)
+                if estimate.sampled is not None:
+                    nudges = np.random.default_rng(0).choice([-1, 1], (3, *estimate.sampled.shape)).astype(np.float32)
+                    traces = (
+                        self.model.classify(normalized, replace(estimate, sampled=poses))
+                        for poses in estimate.sampled + _POSE_ROUNDING * self._tensor(nudges)
+                    )
+                    answers = torch.cat([trace.outputs(self.temperature)["probabilities"] for trace in traces])
+                    moved[row] = np.ptp(answers.cpu().numpy(), axis=0).max()
+        return moved > LIMITS["fp32"].probabilities
 
     def _tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.tensor(array, device=self.model.grid.device)
@@ -71,7 +94,7 @@ def _differ(poses: Floats, others: Floats) -> NDArray[np.bool_]:
 
 
 @contextmanager
-def _without_tf32() -> Iterator[None]:
+def without_tf32() -> Iterator[None]:
     """On Ampere, FP32 otherwise means a 10-bit mantissa."""
     backends: Any = torch.backends
     settings = [backends.cuda.matmul, backends.cudnn.conv]
