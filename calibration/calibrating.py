@@ -20,7 +20,7 @@ from pstn.calibration.moths import DEEPEST_FEATURES, fit_moths, with_boundary
 from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_softening, fit_temperature
 from pstn.calibration.views import CLEAR_SIDE, SIDES, Views, trap_trials
 from pstn.runtime.bundle.bundle import Calibration
-from pstn.runtime.classification.quality import FEWEST_PIXELS, resolution_of
+from pstn.runtime.classification.quality import is_speck, resolution_of
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.choices import KEEP, KEEP_WITH_RANKS, WANTED_PRECISION
@@ -127,8 +127,7 @@ def _with_ranks(
 
     def judged(some: Views) -> dict[str, NDArray[Any]]:
         answers = at_temperature(some.answers, temperature)
-        is_refused = answers.resolution < np.log(FEWEST_PIXELS)
-        is_refused |= moths.oddness(some.features) > 1 if moths else False
+        is_refused = is_speck(answers.resolution) | (moths.oddness(some.features) > 1 if moths else False)
         probabilities = softening.applied(answers.probabilities, answers.resolution, answers.focus)
         return {"probabilities": probabilities, "features": some.features, "is_refused": is_refused}
 
@@ -169,7 +168,7 @@ def _with_centres(checkpoint: Checkpoint, model: Model, collection: Collection, 
 
     def views() -> Iterator[tuple[Tensor, Tensor]]:
         for features, labels in view_features(model, photos, 1, "Centres"):
-            deepest.append(features[:, -DEEPEST_FEATURES:].numpy().copy())
+            deepest.append(features[:, -DEEPEST_FEATURES * model.recipe.head_bands :].numpy().copy())
             yield features, labels
 
     centres = fit_centres(model.head, views())

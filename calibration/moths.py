@@ -10,6 +10,7 @@ from pstn.runtime.arrays import Floats
 from pstn.runtime.bundle.oddness import Moths
 
 DEEPEST_FEATURES = 768
+"""For each of the head's bands."""
 _SHRINKAGE = 0.2
 _REACH, _LEAST_KEPT = 1.6, 0.95
 """A moth lies within this many times the median distance, or within that of this share of validation views."""

@@ -42,6 +42,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     input_size: Annotated[int, Meta(ge=16, le=1024)] = 224
     head_layers: tuple[Positive, ...] = ()
     head_blocks: Annotated[int, Meta(ge=0, le=64)] = 0
+    head_bands: Annotated[int, Meta(ge=1, le=4)] = 1
     dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.2
 
     localizer_reads: Reads | None = None

@@ -54,8 +54,9 @@ class Classifier:
         self.max_batch = max_batch
         allowed = {} if species is None else allowed_classes(species, self.classes, opened.taxonomy)
         self.species = tuple(allowed) or None
-        self._lengths = {name: lengths for name, lengths in allowed.items() if lengths != Lengths()}
+        self.length_ranges = {name: lengths for name, lengths in allowed.items() if lengths != Lengths()}
         calibration = opened.manifest.calibration
+        self._needs_focus = bool(calibration.softening and calibration.softening.per_focus)
         self._namer = Namer(self.classes, opened.taxonomy, calibration, allowed)
         self._centres, self._moths = opened.centres(), opened.moths()
         self._lock = threading.Lock()
@@ -77,9 +78,10 @@ class Classifier:
         """
         given = iter(sides)
         for batch in batched(crops, self.max_batch):
-            outputs = self.outputs(images := self._fitted(batch))
+            outputs = self._run(images := self._fitted(batch))
             scores = feature_scores(outputs["features"], self._centres, self._moths, self._namer.allowed)
-            scores |= picture_quality(images, [next(given, None) or max(crop.shape[:2]) for crop in batch])
+            crop_sides = [next(given, None) or max(crop.shape[:2]) for crop in batch]
+            scores |= picture_quality(images, crop_sides, with_focus=self._needs_focus)
             yield from self._namer.readings(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), scores)
 
     def name(self, reading: Reading) -> Prediction:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -17,7 +16,7 @@ from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.bundle.taxonomy import RANKS, Lineage, Rank, Taxon, Tree
 from pstn.runtime.classification.lengths import Lengths, given_length
-from pstn.runtime.classification.quality import FEWEST_PIXELS
+from pstn.runtime.classification.quality import is_speck
 
 CANDIDATES = 5
 
@@ -91,11 +90,11 @@ class Namer:
         return list(map(Reading, allowed, *(column.tolist() for column in columns)))
 
     def name(self, reading: Reading) -> Prediction:
-        is_speck = self._calibration.backoff is not None and reading.resolution < math.log(FEWEST_PIXELS)
+        is_tiny = self._calibration.backoff is not None and bool(is_speck(reading.resolution))
         is_odd = reading.oddness > 1
         # Half a moth looks odd too.
-        can_tell = reading.oddness and not is_speck and (reading.is_whole or not is_odd)
-        is_moth, is_refused = not is_odd if can_tell else None, is_speck or is_odd
+        can_tell = reading.oddness and not is_tiny and (reading.is_whole or not is_odd)
+        is_moth, is_refused = not is_odd if can_tell else None, is_tiny or is_odd
         if self._lengths and reading.length_mm is not None:
             fitting = given_length(reading.probabilities, self._lengths, reading.length_mm)
             is_refused |= not fitting[reading.probabilities.argmax()] and fitting.max() < 0.5

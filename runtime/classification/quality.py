@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from pstn.runtime.arrays import Outputs, Pixels
+from pstn.runtime.arrays import Floats, Outputs, Pixels
 
 FEWEST_PIXELS = 0.2
 """As a share of the model's input, across. A crop with fewer is a speck, on which any name would be a guess."""
@@ -17,19 +18,23 @@ _NOISE = 0.25
 """Grey levels of contrast that rounding alone gives."""
 
 
-def picture_quality(images: Pixels, sides: Sequence[int]) -> Outputs:
+def picture_quality(images: Pixels, sides: Sequence[int], *, with_focus: bool = True) -> Outputs:
     """Rate the model's input, N×H×W×3, given the sides of the crops that it was made from.
 
     `resolution` and `focus` are both 0 for a picture that is as good as the model can use, and negative below that.
     """
     return {
         "resolution": np.array([resolution_of(side, images.shape[1]) for side in sides], np.float32),
-        "focus": np.array([_focus(image) for image in images], np.float32),
+        "focus": np.array([_focus(image) if with_focus else 0 for image in images], np.float32),
     }
 
 
 def resolution_of(side: int, input_size: int) -> float:
     return math.log(min(1, side / input_size))
+
+
+def is_speck(resolution: Floats | float) -> NDArray[np.bool_]:
+    return np.asarray(resolution < math.log(FEWEST_PIXELS))
 
 
 def _focus(image: Pixels) -> float:

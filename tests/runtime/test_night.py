@@ -102,7 +102,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_continues_later(night, flags, 
     [
         (lambda db: db.write_text("my notes"), "not a database"),
         (lambda db: query(db, "PRAGMA application_id = 7"), "not a pstn database"),
-        (lambda db: query(db, "PRAGMA user_version = 3"), "format 3"),
+        (lambda db: query(db, "PRAGMA user_version = 4"), "format 4"),
     ],
 )
 def test_a_foreign_or_newer_file_is_left_as_it_is(night, flags, unbroken, tmp_path, spoil, message):
@@ -161,8 +161,8 @@ def test_a_closed_pipe_does_not_pass_for_a_whole_database(night, flags, tmp_path
 def test_a_visit_is_classified_when_new_or_changed(flags, tmp_path, monkeypatch):
     poses = [0, 0, 0, 70, 70]
     folder = save_frames(tmp_path, {f"2200{n}0": scene((*RED[:3], turn), seed=n) for n, turn in enumerate(poses)})
-    asked, outputs = [], Classifier.outputs
-    monkeypatch.setattr(Classifier, "outputs", lambda self, crops: asked.append(len(crops)) or outputs(self, crops))
+    asked, outputs = [], Classifier._run
+    monkeypatch.setattr(Classifier, "_run", lambda self, crops: asked.append(len(crops)) or outputs(self, crops))
     found = [record["detections"][0] for record in records(call("pstn-infer", *flags, folder).stdout)]
     assert asked == [1, 1]
     assert [detection["visit"] for detection in found] == [1] * 5

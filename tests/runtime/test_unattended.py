@@ -129,7 +129,7 @@ def test_damaged_frames_start_no_visit(recording, equivariant_bundle):
 
 
 def test_the_watchdog_is_fed_through_an_outage_and_starves_when_the_engine_hangs(recording, tmp_path, monkeypatch):
-    hanging, released, outputs = threading.Event(), threading.Event(), Classifier.outputs
+    hanging, released, outputs = threading.Event(), threading.Event(), Classifier._run
 
     def hang_on_a_second_moth(classifier, crops):
         if camera.frame is two_moths:
@@ -157,7 +157,7 @@ def test_the_watchdog_is_fed_through_an_outage_and_starves_when_the_engine_hangs
             released.set()
 
     heard, two_moths = [], scene(RED, GREEN)
-    monkeypatch.setattr(Classifier, "outputs", hang_on_a_second_moth)
+    monkeypatch.setattr(Classifier, "_run", hang_on_a_second_moth)
     monkeypatch.setenv("NOTIFY_SOCKET", f"@{tmp_path}")
     monkeypatch.setenv("WATCHDOG_USEC", "1000000")
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener, LoopbackCamera(scene(RED)) as camera:

@@ -57,7 +57,7 @@ def show_at_trap(specimen: Specimen, pose: Floats, random: RandomState, pixels: 
     gains = exposure ** random.uniform(0, 1.3) * (lamp / lamp.mean()) ** random.uniform(0.3, 1.3)
     shadow = (*random.normal(0, 0.025 * side, 2), random.uniform(0, 0.4))
     scene = lay_on_sheet(sheet, specimen, pose, gains * random.lognormal(0, 0.04, 3), shadow, random.random() < 0.7)
-    return np.asarray(cv2.resize(_photograph(scene, random), (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
+    return np.asarray(cv2.resize(photograph(scene, random), (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
 
 
 def lay_on_sheet(
@@ -91,7 +91,7 @@ def _draw_sheet(side: int, random: RandomState) -> Pixels:
     return np.asarray(cv2.convertScaleAbs(cv2.merge([shade * float(level) for level in colour])), np.uint8)
 
 
-def _photograph(scene: Pixels, random: RandomState) -> Pixels:
+def photograph(scene: Pixels, random: RandomState) -> Pixels:
     """Apply a webcam's focus, noise, sharpening, saturation, tone curve and JPEG, each of a random strength."""
     side = len(scene)
     image = cv2.GaussianBlur(scene, (0, 0), 0.3 + side / 128 * random.random() ** 2)

@@ -58,7 +58,10 @@ class Backbone(nn.Module):
                 if recipe.head_blocks:
                     self.layers = self._evenly_spaced_blocks(recipe.head_blocks, blank)
                 self.read_stages = _end_stages_at(network, self.layers) if self.reads_swin_blocks else []
-                self.readout = Readout(*self.maps(blank)[-1].shape[1:3]) if self.layers else None
+                self.readout = None
+                if self.layers:
+                    channels, side = self.maps(blank)[-1].shape[1:3]
+                    self.readout = Readout(channels, side, recipe.head_bands)
                 self.width: int = self(blank).shape[1]
         except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
             raise PstnError(
