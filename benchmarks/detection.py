@@ -1,6 +1,6 @@
-"""Recall and precision of the sheet detector against model-labelled points, and its cost beside decoding.
+"""Recall and precision of a detector against model-labelled points, and its cost beside decoding.
 
-Usage: python benchmarks/detection.py FRAMES_FOLDER
+Usage: python -m benchmarks.detection FRAMES_FOLDER [--model ours.pstn] [--split NAME]...
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import math
 import statistics
 import time
 from collections import Counter, defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 
 import cv2
@@ -18,6 +19,7 @@ import msgspec
 from pstn.runtime.detection.base import Box, Detector
 from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.io.images import read_image
+from pstn.train.detector.evaluation import open_detector
 
 REQUIRED_LENGTH = 0.015
 SEQUENCES = ("denmark-2s", "ami-irregular")
@@ -73,9 +75,11 @@ def tally(labels: LabelledFrame, boxes: list[Box], aspect: float) -> Counter[str
     return Counter(hits=len(required) - len(missed), missed=len(missed), false=len(false_alarms))
 
 
-def print_accuracy(detector: Detector, folder: Path) -> None:
+def print_accuracy(detector: Detector, folder: Path, splits: list[str]) -> None:
     totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for labels in read_labels():
+        if splits and labels.split not in splits:
+            continue
         frame = read_image(folder / labels.file)
         boxes = [detection.box for detection in detector.detect(frame)]
         counts = tally(labels, boxes, frame.shape[0] / frame.shape[1])
@@ -96,25 +100,33 @@ def _percent(part: int, whole: int) -> str:
 def print_speed(detector: Detector, folder: Path) -> None:
     """Decoding and detection alternate and count CPU time, so other work on the machine hits both alike."""
     for sequence in SEQUENCES:
-        decoding, detecting = [], []
+        decoding, detecting, still = [], [], []
         for path in sorted((folder / sequence).glob("*.jpg")) * 3:
             start = time.process_time()
             frame = read_image(path)
             decoded = time.process_time()
+            detector.forget()
             detector.detect(frame)
-            detecting.append(time.process_time() - decoded)
+            detected = time.process_time()
+            detector.detect(frame)
+            still.append(time.process_time() - detected)
+            detecting.append(detected - decoded)
             decoding.append(decoded - start)
         decode, detect = 1e3 * statistics.median(decoding), 1e3 * statistics.median(detecting)
-        print(f"{sequence}: decode {decode:.0f} ms, detect {detect:.0f} ms, ratio {detect / decode:.2f}")
+        print(f"{sequence}: decode {decode:.0f} ms, detect {detect:.0f} ms, ratio {detect / decode:.2f}", end="")
+        print(f"; {1e3 * statistics.median(still) / decode:.2f} where nothing moved")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("frames", type=Path, help="the folder that holds stills/ and the two sequences")
-    folder = parser.parse_args().frames
+    parser.add_argument("--model", type=Path, help="a bundle or a detector's checkpoint; else the sheet detector")
+    parser.add_argument("--split", action="append", default=[], help="tuning, held-out or blind")
+    arguments = parser.parse_args()
     cv2.setNumThreads(1)
-    print_accuracy(SheetDetector(), folder)
-    print_speed(SheetDetector(), folder)
+    with open_detector(arguments.model, "learned") if arguments.model else nullcontext(SheetDetector()) as detector:
+        print_accuracy(detector, arguments.frames, arguments.split)
+        print_speed(detector, arguments.frames)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import onnx
 
+from pstn.export.detector import write_detector
 from pstn.export.doubtful import with_doubtful_images
 from pstn.export.fp16 import largest_values, to_half
 from pstn.export.gate import BATCH_SIZES, pass_accuracy_gate, pass_gate, warn_if_uninformative, without_ties
@@ -20,6 +21,7 @@ from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, MOTHS, REFERENCE, SPLIT
+from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DETECTOR_REFERENCE
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.manifest import MANIFEST, Manifest, write_manifest
 from pstn.runtime.errors import PstnError
@@ -30,6 +32,7 @@ from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, held_out_photos
 from pstn.train.data.test_views import upright_and_turned
+from pstn.train.detector.checkpoint import DetectorCheckpoint
 from pstn.train.model.network import DEFAULT_NOISE_SEED
 
 logger = logging.getLogger(__name__)
@@ -44,8 +47,10 @@ def export_bundle(
     samples: int | None = None,
     seed: int = DEFAULT_NOISE_SEED,
     data: Path | None = None,
+    detector: Path | None = None,
 ) -> Manifest:
     _refuse_to_replace_other_files(out)
+    finder = DetectorCheckpoint.load(detector) if detector else None
     checkpoint = Checkpoint.load(source)
     recipe, eager = checkpoint.model.recipe, checkpoint.eager(samples, seed)
     if samples and not recipe.parts.takes_samples:
@@ -75,6 +80,7 @@ def export_bundle(
         if checkpoint.moths:
             np.savez(draft / MOTHS, **vars(checkpoint.moths))
         (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
+        entry = write_detector(finder, draft, precisions) if finder else None
         manifest = Manifest(
             classes=checkpoint.classes,
             taxonomy=checkpoint.taxonomy,
@@ -84,6 +90,7 @@ def export_bundle(
             calibration=checkpoint.calibration,
             hashes={path.name: sha256_of(path) for path in sorted(draft.iterdir())},
             parity=parity,
+            detector=entry,
             provenance={
                 "method": recipe.method,
                 "backbone": recipe.backbone,
@@ -115,5 +122,6 @@ def _refuse_to_replace_other_files(out: Path) -> None:
     if out.is_file():
         raise PstnError(f"{out} is a file, and a bundle is a folder. Choose another --out.")
     ours = {MANIFEST, REFERENCE, CENTRES, MOTHS, SPLIT, ENGINES, *GRAPHS.values()}
+    ours |= {DETECTOR_REFERENCE, *DETECTOR_GRAPHS.values()}
     if others := [path.name for path in contents(out) if path.name not in ours]:
         raise PstnError(f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out.")

@@ -24,6 +24,7 @@ from pstn.runtime.settings import FLOAT_PRECISIONS, MAX_SAMPLES, MAX_SEED, PRECI
 @click.option("--samples", type=click.IntRange(1, MAX_SAMPLES), help="S.  [default: as trained]")
 @click.option("--seed", type=click.IntRange(0, MAX_SEED), default=0, help="Of the frozen noise.")
 @click.option("--data", type=options.PATH, help="Add validation photos from here to the parity gate. int8 needs it.")
+@click.option("--detector", type=options.PATH, help="Add this file from pstn-train --task detector to the bundle.")
 @options.max_batch
 @options.workspace
 def main(
@@ -34,6 +35,7 @@ def main(
     samples: int | None,
     seed: int,
     data: Path | None,
+    detector: Path | None,
     max_batch: int,
     workspace_mb: int,
 ) -> None:
@@ -42,15 +44,19 @@ def main(
         raise click.UsageError("--precision int8 is gated on the accuracy of validation photos. Pass --data.")
 
     from pstn.export.bundling import export_bundle
+    from pstn.runtime.bundle.bundle import Bundle
     from pstn.runtime.classification.classifier import Classifier
+    from pstn.runtime.detection.selection import DetectorChoice
 
     out = out or checkpoint.parent / f"{checkpoint.stem}.pstn"
-    export_bundle(checkpoint, out, precisions or FLOAT_PRECISIONS, samples, seed, data)
+    export_bundle(checkpoint, out, precisions or FLOAT_PRECISIONS, samples, seed, data, detector)
     click.echo(out)
     if trt:
         try:
             # FP32 beside FP16 is the fall-back, which a node builds if it comes to that.
             for by_name in sorted(set(precisions) - ({"fp32"} if "fp16" in precisions else set())) or (None,):
                 Classifier(out, "tensorrt", by_name, max_batch=max_batch, workspace_mb=workspace_mb).close()
+                with DetectorChoice.of(Bundle.open(out), "auto").open("tensorrt", by_name, workspace_mb):
+                    pass
         except PstnError as error:
             raise PstnError(f"{out} is written and usable, but has no engine. {error}") from None

@@ -48,8 +48,13 @@ def trace_graph(eager: Eager) -> onnx.ModelProto:
     frozen, recipe = _Frozen(eager), eager.model.recipe
     if sum(parameter.nbytes for parameter in frozen.parameters()) > _MAX_BYTES:
         raise PstnError(f"{recipe.backbone} does not fit the 2 GB of one ONNX file. Train a smaller backbone.")
+    return trace_module(frozen, (recipe.input_size, recipe.input_size), recipe.backbone)
+
+
+def trace_module(frozen: nn.Module, shape: tuple[int, int], backbone: str) -> onnx.ModelProto:
+    """Trace a module that takes uint8 N×shape×3 to its outputs by name, and to the two ends of its backbone."""
     # A batch of 0 or 1 would be taken for a constant.
-    example = torch.zeros(2, recipe.input_size, recipe.input_size, 3, dtype=torch.uint8)
+    example = torch.zeros(2, *shape, 3, dtype=torch.uint8)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
@@ -67,7 +72,7 @@ def trace_graph(eager: Eager) -> onnx.ModelProto:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise PstnError(f"PyTorch cannot export {recipe.backbone}: {cause}. Train another backbone.") from None
+        raise PstnError(f"PyTorch cannot export {backbone}: {cause}. Train another backbone.") from None
     assert program is not None
     # The exporter records stack traces, which hold the paths of the machine that ran it.
     ClearMetadataAndDocStringPass()(program.model)

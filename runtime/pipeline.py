@@ -17,14 +17,22 @@ from pstn.runtime.arrays import Pixels, checked_pixels
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.detection.base import WHOLE_FRAME, Box
-from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.detection.selection import DetectorChoice
 from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.batching import one_ahead
 from pstn.runtime.io.files import printable
 from pstn.runtime.output.kept_frames import FrameKeeper
 from pstn.runtime.output.records import Record
-from pstn.runtime.settings import MAX_TRAP_NAME, SHEET_WIDTHS_MM, TIME_SOURCES, VIDEO_CLOCKS, Capacity, is_region
+from pstn.runtime.settings import (
+    MAX_TRAP_NAME,
+    MIN_SIZE,
+    SHEET_WIDTHS_MM,
+    TIME_SOURCES,
+    VIDEO_CLOCKS,
+    Capacity,
+    is_region,
+)
 from pstn.runtime.sources.camera.address import without_secrets
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.card import Card
@@ -64,8 +72,9 @@ class Pipeline:
         db: _Path | None = None,
         trap: str | None = None,
         species: Iterable[str] | _Path | None = None,
+        detector: str = "auto",
         region: Sequence[float] = WHOLE_FRAME,
-        min_size: float = SheetDetector.min_size,
+        min_size: float = MIN_SIZE,
         sheet_width_mm: float | None = None,
         time_from: str = "exif",
         video_clock: str = "auto",
@@ -80,7 +89,9 @@ class Pipeline:
         if sheet_width_mm is not None:
             _check_measuring(sheet_width_mm, self._bundle)
         self._sheet_width_mm = sheet_width_mm
-        self._detector, self._clocks = SheetDetector(Box(*map(float, region)), min_size), (time_from, video_clock)
+        self._detector = DetectorChoice.of(self._bundle, detector, Box(*map(float, region)), min_size)
+        self._open_detector = partial(self._detector.open, backend, precision, workspace_mb)
+        self._clocks = (time_from, video_clock)
         self._asked_zone, self._save_frames = (
             timezone and named_zone(timezone),
             Path(save_frames) if save_frames else None,
@@ -218,7 +229,7 @@ class Pipeline:
     def _model(self) -> Model:
         manifest, made = self._bundle.manifest, self._bundle.manifest.provenance
         digest = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
-        if ranges := self._classifier._lengths:
+        if ranges := self._classifier.length_ranges:
             digest += f" lengths={zlib.crc32(repr(sorted(ranges.items())).encode())}"
         name = f"{printable(self._bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
         self._pulse.beat.model = name
@@ -227,8 +238,10 @@ class Pipeline:
     @cached_property
     def _stages(self) -> Stages:
         region, width = self._detector.region, self._sheet_width_mm
-        settings = Settings(self._model, self._zone.key, region, self._detector.min_size, *self._clocks, width)
-        if self._classifier._lengths and not width:
+        flags = (region, self._detector.min_size, *self._clocks, width, self._detector.digest)
+        settings = Settings(self._model, self._zone.key, *flags)
+        detector = self._resources.enter_context(self._open_detector())
+        if self._classifier.length_ranges and not width:
             logger.warning("The species list gives lengths, which rule nothing out without --sheet-width-mm.")
         if not self._asked_zone:
             origin = "the database's" if self._store and self._store.history.traps() else "this machine's"
@@ -237,7 +250,7 @@ class Pipeline:
             self._store.recorder(settings, self._classifier, traps_are_named=bool(self._trap)) if self._store else None
         )
         stages = Stages(
-            self._detector, self._classifier, recorder, self._save_frames, Ruler(region, width) if width else None
+            detector, self._classifier, recorder, self._save_frames, Ruler(region, width) if width else None
         )
         self._pulse.is_ready = True
         return stages

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 BACKENDS = ("auto", "tensorrt", "cuda", "cpu", "openvino")
 FLOAT_PRECISIONS = ("fp32", "fp16")
 PRECISIONS = (*FLOAT_PRECISIONS, "int8")
+DETECTORS = ("auto", "sheet", "learned")
+MIN_SIZE = 0.012
+"""The shortest insect to report, as a fraction of the frame's width."""
 MAX_BATCH = 256
 MAX_SAMPLES = 64
 MAX_SEED = 2**32 - 1

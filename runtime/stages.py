@@ -51,6 +51,7 @@ class Stages:
         self._detector, self._classifier, self._recorder = detector, classifier, recorder
         self._save_frames, self._ruler = save_frames, ruler
         self._watch: _Watch | None = None
+        self._searched_night: tuple[object, ...] = ()
         self._next_visit, self._clock = 1, None if recorder else -float("inf")
 
     def take_in_order(self, frames: Iterable[Frame]) -> Iterator[Record]:
@@ -123,6 +124,9 @@ class Stages:
         """What is found in a damaged frame is as likely the damage as an insect, so nothing is looked for."""
         if frame.pixels is None or health.DAMAGED in frame.faults:
             return frame, []
+        if _night(frame) != self._searched_night:  # So that a night's visits do not depend on what was read before it.
+            self._searched_night = _night(frame)
+            self._detector.forget()
         try:
             return frame, self._detector.detect(frame.pixels)
         except (MemoryError, cv2.error) as error:

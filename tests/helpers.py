@@ -51,6 +51,16 @@ SMALL_CONVNET = {
     "epochs": 0,
     "validation_share": 0.16,
 }
+SMALL_DETECTOR = {
+    "backbone": "test_resnet",
+    "weights": "none",
+    "width": 32,
+    "side": 256,
+    "crop": 128,
+    "epochs": 2,
+    "steps_per_epoch": 250,
+    "learning_rate": 0.006,
+}
 
 
 def write_recipe(path, settings):

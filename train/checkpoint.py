@@ -8,6 +8,8 @@ import io
 import pickle
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,7 +30,7 @@ from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
 from pstn.train.recipe import stored_recipe
 
 FORMAT = 2
-_KIND = "pstn-checkpoint"
+_KIND, DETECTOR_KIND = "pstn-checkpoint", "pstn-detector"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _ZIP_FOLDER_BIT = 0x10
 _Arrays = TypeVar("_Arrays", Centres, Moths)
@@ -81,15 +83,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> Checkpoint:
-        remedy = "Name a file that pstn-train wrote, or copy it again."
-        if not path.is_file():
-            raise PstnError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. {remedy}")
-        content = _read_archive(path, remedy)
-        stored = _unpickle(content, path, remedy)
-        if not isinstance(stored, dict) or stored.get("kind") != _KIND:
-            raise PstnError(f"{path} is not a pstn checkpoint. {remedy}")
-        try:
-            refuse_newer_format(f"Checkpoint {path}", stored["format"], FORMAT)
+        with opened_checkpoint(path, _KIND, FORMAT) as (stored, sha256):
             classes = msgspec.convert(stored["classes"], tuple[str, ...])
             model = Model(stored_recipe(stored["recipe"]), len(classes))
             model.load_state_dict(stored["weights"])
@@ -99,10 +93,30 @@ class Checkpoint:
                 stored.get("taxonomy") or list(map(Lineage.from_name, classes)), tuple[Lineage, ...]
             )
             centres, moths = _from_tensors(Centres, stored.get("centres")), _from_tensors(Moths, stored.get("moths"))
-            images, sha256 = stored["images"].numpy(), hashlib.sha256(content).hexdigest()
-            return cls(model, classes, split, images, calibration, taxonomy, centres, sha256, moths)
-        except (KeyError, TypeError, AttributeError, RuntimeError, msgspec.ValidationError) as error:
-            raise PstnError(f"Checkpoint {path} is damaged ({str(error)[:300]}). {remedy}") from None
+            return cls(model, classes, split, stored["images"].numpy(), calibration, taxonomy, centres, sha256, moths)
+
+
+@contextmanager
+def opened_checkpoint(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str, Any], str]]:
+    """Yield what a checkpoint of that kind holds, and its SHA-256. A value that the block cannot use is damage."""
+    remedy = "Name a file that pstn-train wrote, or copy it again."
+    if not path.is_file():
+        raise PstnError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. {remedy}")
+    content = _read_archive(path, remedy)
+    stored = _unpickle(content, path, remedy)
+    if not isinstance(stored, dict) or stored.get("kind") not in (_KIND, DETECTOR_KIND):
+        raise PstnError(f"{path} is not a pstn checkpoint. {remedy}")
+    if stored["kind"] != kind:
+        found, wanted = ("classifier", "detector") if kind == DETECTOR_KIND else ("detector", "classifier")
+        raise PstnError(
+            f"{path} holds a {found}, and this takes a {wanted}. pstn-export takes a classifier as --checkpoint "
+            "and a detector as --detector; pstn-eval scores them with --data and with --boxes."
+        )
+    try:
+        refuse_newer_format(f"Checkpoint {path}", stored["format"], newest)
+        yield stored, hashlib.sha256(content).hexdigest()
+    except (KeyError, TypeError, AttributeError, RuntimeError, msgspec.ValidationError) as error:
+        raise PstnError(f"Checkpoint {path} is damaged ({str(error)[:300]}). {remedy}") from None
 
 
 def _as_tensors(arrays: Centres | Moths | None) -> dict[str, torch.Tensor] | None:

@@ -85,7 +85,7 @@ class Bundle:
 
     def reference(self) -> Reference:
         """The reference answers. Their shapes are checked against the manifest, which may have no checksum."""
-        arrays = self._arrays(REFERENCE)
+        arrays = self.arrays(REFERENCE)
         reference = Reference(arrays.pop(INPUT), arrays)
         listed = (len(self.manifest.classes), self.manifest.input_size)
         if (found := (arrays["probabilities"].shape[1], reference.images.shape[1])) != listed:
@@ -96,12 +96,12 @@ class Bundle:
         return reference
 
     def centres(self) -> Centres | None:
-        return None if self.manifest.calibration.unknown_threshold is None else Centres(**self._arrays(CENTRES))
+        return None if self.manifest.calibration.unknown_threshold is None else Centres(**self.arrays(CENTRES))
 
     def moths(self) -> Moths | None:
-        return Moths(**self._arrays(MOTHS)) if MOTHS in self.manifest.hashes else None
+        return Moths(**self.arrays(MOTHS)) if MOTHS in self.manifest.hashes else None
 
-    def _arrays(self, name: str) -> dict[str, Any]:
+    def arrays(self, name: str) -> dict[str, Any]:
         # The bytes that are hashed are the ones loaded, even if an export replaces the bundle meanwhile.
         content = self._existing(name).read_bytes()
         self._check_hash(self.path / name, hashlib.sha256(content).hexdigest())

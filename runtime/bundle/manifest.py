@@ -15,7 +15,7 @@ from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import read_text
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 COPY_AGAIN = "Copy the bundle again, or export it anew with pstn-export."
 
@@ -29,6 +29,19 @@ class Calibration(msgspec.Struct, frozen=True):
     backoff: Backoff | None = None
     """Without it, a crop that is not unknown gets its likeliest class."""
     softening: Softening | None = None
+
+
+_TileSide = Annotated[int, msgspec.Meta(ge=128, le=2048, multiple_of=32)]
+
+
+class DetectorEntry(msgspec.Struct, frozen=True):
+    tile: tuple[_TileSide, _TileSide]
+    """The height and width of the graph's input."""
+    threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)]
+    """The score from which a peak is an insect."""
+    backbone: str
+    checkpoint_sha256: str
+    parity: dict[str, dict[str, float]]
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,6 +58,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     parity: dict[str, dict[str, float]]
     """The gate's figures by precision."""
     provenance: dict[str, str]
+    detector: DetectorEntry | None = None
     checksum: str | None = None
     """SHA-256 of all the other values. The first bundles of format 1 have none."""
 

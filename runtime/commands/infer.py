@@ -52,13 +52,8 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
 )
 @click.option("--species", type=options.PATH, help="A list of the species in the region. Others are never named.")
 @click.option("--region", callback=_region, default="0,0,1,1", metavar="X,Y,W,H", help="The sheet, in fractions.")
-@click.option(
-    "--min-size",
-    type=click.FloatRange(0.001, 1),
-    callback=options.number,
-    default=0.012,
-    help="The shortest insect, as a fraction of the frame's width.",
-)
+@options.detector
+@options.min_size
 @click.option(
     "--sheet-width-mm",
     type=click.FloatRange(*SHEET_WIDTHS_MM),
@@ -108,6 +103,8 @@ def main(paths: tuple[Path, ...], camera: str | None, build_engine: bool, reiden
         raise click.UsageError(
             "--trap, --keep-frames and --sheet-width-mm are for a trap's frames. Leave them out with --crops."
         )
+    if flags["crops"] and flags["detector"] != "auto":
+        raise click.UsageError("With --crops nothing is detected. Leave out --detector.")
     if not paths and flags["exclude"]:
         raise click.UsageError("--exclude is for PATH.")
     if flags["crops"] and flags["db"]:

@@ -8,10 +8,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pstn.runtime.bundle.bundle import default_bundle_path
+from pstn.runtime.bundle.bundle import Bundle, default_bundle_path
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.commands.systemd import notifying
 from pstn.runtime.detection.base import WHOLE_FRAME
+from pstn.runtime.detection.selection import DetectorChoice
 from pstn.runtime.errors import PstnError, Stopped
 from pstn.runtime.io.batching import batched, one_ahead
 from pstn.runtime.io.files import discard_output
@@ -48,6 +49,7 @@ class Job:
     exclude: tuple[str, ...]
     species: Path | None
     region: tuple[float, float, float, float]
+    detector: str
     min_size: float
     sheet_width_mm: float | None
     save_frames: Path | None
@@ -70,13 +72,15 @@ class Job:
 
     def pipeline(self) -> Pipeline:
         names = """timezone db trap species region min_size sheet_width_mm time_from video_clock save_frames
-                   backend precision max_batch workspace_mb"""
+                   backend precision max_batch workspace_mb detector"""
         return Pipeline(self.model or default_bundle_path(), **{name: getattr(self, name) for name in names.split()})
 
 
 def provision(job: Job) -> str:
     """Build and check the engine. `auto` means TensorRT here, so that a broken GPU is an error."""
-    with job.classifier("tensorrt" if job.backend == "auto" else job.backend) as classifier:
+    backend = "tensorrt" if job.backend == "auto" else job.backend
+    choice = DetectorChoice.of(Bundle.open(job.model or default_bundle_path()), job.detector)
+    with job.classifier(backend) as classifier, choice.open(backend, job.precision, job.workspace_mb):
         return f"Ready: {classifier.backend} in {classifier.precision}"
 
 

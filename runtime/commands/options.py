@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from pstn.runtime.settings import BACKENDS, MAX_BATCH, PRECISIONS, Capacity
+from pstn.runtime.settings import BACKENDS, DETECTORS, MAX_BATCH, MIN_SIZE, PRECISIONS, Capacity
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -38,6 +38,18 @@ def number(_: click.Context, __: click.Parameter, value: float | None) -> float 
     if value is not None and math.isnan(value):  # No range excludes it.
         raise click.BadParameter("give a number.")
     return value
+
+
+detector = click.option(
+    "--detector", type=click.Choice(DETECTORS), default="auto", help="auto takes the bundle's learned one, if any."
+)
+min_size = click.option(
+    "--min-size",
+    type=click.FloatRange(0.001, 1),
+    callback=number,
+    default=MIN_SIZE,
+    help="The shortest insect, as a fraction of the frame's width.",
+)
 
 
 def refuse_bundle_flags(model: Path, **given: object) -> None:

@@ -18,7 +18,8 @@ _EXTRAS = {
     "onnxruntime": "cpu",
     **dict.fromkeys(("onnx", "onnx_ir", "onnxscript"), "export"),
     **dict.fromkeys(
-        ("torch", "torchvision", "timm", "lightning", "safetensors", "huggingface_hub", "matplotlib"), "train"
+        ("torch", "torchvision", "timm", "lightning", "safetensors", "huggingface_hub", "matplotlib", "pycocotools"),
+        "train",
     ),
 }
 

@@ -1,4 +1,4 @@
-"""What a detector is. A learned one needs only this."""
+"""What a detector is."""
 
 from __future__ import annotations
 
@@ -29,4 +29,7 @@ class Detection:
 
 class Detector(Protocol):
     def detect(self, frame: Pixels) -> list[Detection]:
-        """The insects in one RGB frame, H×W×3. The answer depends on that frame alone."""
+        """The insects in one RGB frame, H×W×3. An earlier frame's answer may stand for a part that has not changed."""
+
+    def forget(self) -> None:
+        """Let the next answer depend on its frame alone."""

@@ -93,6 +93,7 @@ def _bundle(model: Path | None) -> Finding:
     except PstnError as error:
         return Finding("Bundle", "fault", str(error))
     text = f"{path}: {' and '.join(bundle.precisions)}, every hash matches"
+    text += "; it has a learned detector" * bool(bundle.manifest.detector)
     if bundle.manifest.checksum is None:
         return Finding("Bundle", "note", f"{text}. Its class names have no checksum: export it again to get one.")
     return Finding("Bundle", "ok", text)

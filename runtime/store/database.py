@@ -15,10 +15,11 @@ from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import real_path
-from pstn.runtime.store.integrity import check_columns, check_rows, check_structure, remove_damaged_rows
-from pstn.runtime.store.migration import create_tables, migrate
+from pstn.runtime.store.integrity import check_rows, check_structure, remove_damaged_rows
+from pstn.runtime.store.migration import migrate_format_1
 from pstn.runtime.store.rows import DamagedRowsError
 from pstn.runtime.store.schema import APPLICATION_ID, FORMAT
+from pstn.runtime.store.tables import check_columns, create_tables, upgrade
 
 logger = logging.getLogger(__name__)
 
@@ -61,22 +62,27 @@ def open_for_run(path: Path) -> Iterator[sqlite3.Connection]:
             _switch_to_wal(db, path)
             db.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
             if version < FORMAT:
-                _announce_migration(path)
+                _announce_migration(path, _ROOM_TO_MIGRATE if version == 1 else 0)
             if is_new or version < FORMAT:
                 with transaction(db):
-                    (create_tables if is_new else migrate)(db)
+                    (create_tables if is_new else migrate_format_1 if version == 1 else upgrade)(db)
                 db.execute("PRAGMA wal_checkpoint")
         yield db
 
 
-def _announce_migration(path: Path) -> None:
-    needed, free = _ROOM_TO_MIGRATE * path.stat().st_size, shutil.disk_usage(path).free
+def _announce_migration(path: Path, room: int) -> None:
+    needed, free = room * path.stat().st_size, shutil.disk_usage(path).free
     if needed > free:
         raise PstnError(
             f"Bringing {path} to format {FORMAT} needs {needed / 1e9:.2f} GB for a while, and {free / 1e9:.2f} are "
             "free. It is unchanged. Free some space, or start a new --db."
         )
-    logger.info("Bringing %s to format %d, which an older pstn cannot open. A season takes minutes.", path, FORMAT)
+    logger.info(
+        "Bringing %s to format %d, which an older pstn cannot open.%s",
+        path,
+        FORMAT,
+        " A season takes minutes." * bool(room),
+    )
 
 
 def _switch_to_wal(db: sqlite3.Connection, path: Path) -> None:
@@ -129,8 +135,13 @@ def open_for_report(path: Path, *, skip_damaged: bool = False) -> Iterator[tuple
             original.close()
             db = copy
             with transaction(db):
-                warnings += migrate(db, skip_damaged=skip_damaged) if version < FORMAT else remove_damaged_rows(db)
-        else:
+                if version == 1:
+                    warnings += migrate_format_1(db, skip_damaged=skip_damaged)
+                elif version < FORMAT:
+                    upgrade(db)
+                if version > 1 and skip_damaged:
+                    warnings += remove_damaged_rows(db)
+        if version > 1 and not skip_damaged:
             check_rows(db)
         if lacks_log and was_open:
             warnings.append(
@@ -156,8 +167,8 @@ def _format_of(db: sqlite3.Connection, path: Path) -> int:
         raise PstnError(f"{path} is not a pstn database. Name another file.")
     version = int(db.execute("PRAGMA user_version").fetchone()[0])
     refuse_newer_format(f"Database {path}", version, FORMAT)
-    if version == FORMAT:
-        check_columns(db)
+    if version > 1:
+        check_columns(db, version)
     return version
 
 

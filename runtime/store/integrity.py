@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import sqlite3
 from collections import Counter
-from contextlib import closing
 
 from pstn.runtime.store.rows import KEYS, DamagedError, DamagedRowsError, damaged_rows, describe
-from pstn.runtime.store.schema import SCHEMA
 
 _REPORTED = tuple(table for table in KEYS if table != "progress")
 _EXPENDABLE = ("trap_frames", "trap_visits", "trap_detections", "crops", "identifications")
@@ -17,16 +15,6 @@ def check_structure(db: sqlite3.Connection) -> None:
     [verdict] = db.execute("PRAGMA integrity_check(1)").fetchone()
     if verdict != "ok":
         raise DamagedError(f"its structure is broken ({verdict.splitlines()[-1]})")
-
-
-def check_columns(db: sqlite3.Connection) -> None:
-    """Damage to the schema's own text can rename a column, and leave a file that SQLite finds sound."""
-    with closing(sqlite3.connect(":memory:")) as model:
-        model.executescript(SCHEMA)
-        for [table] in model.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            query = ("SELECT name FROM pragma_table_info(?)", (table,))
-            if missing := sorted(set(model.execute(*query)) - set(db.execute(*query))):
-                raise DamagedError(f"its table {table} lacks the column {missing[0][0]}")
 
 
 def check_rows(db: sqlite3.Connection, tables: tuple[str, ...] = _REPORTED) -> None:

@@ -1,4 +1,4 @@
-"""Creating format 2's tables, and bringing format 1 into them. The caller holds the transaction."""
+"""Bringing a database of format 1 into the present tables. The caller holds the transaction."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from pstn.runtime.store import rows, setup
 from pstn.runtime.store.integrity import check_structure, left_out
 from pstn.runtime.store.progress import Looks, Night
 from pstn.runtime.store.rows import DamagedError, DamagedRowsError
-from pstn.runtime.store.schema import APPLICATION_ID, FORMAT, SCHEMA
+from pstn.runtime.store.tables import create_tables
 from pstn.runtime.store.visits import add_visit, replace_crops
 from pstn.runtime.tracking.linking import Track
 from pstn.runtime.tracking.state import TrackerState
@@ -37,17 +37,6 @@ _OLD_TABLES = {"setup": 1, "frames": 14, "visits": 7, "detections": 8, "progress
 """With their numbers of columns."""
 _Fraction = Annotated[float, Meta(ge=-0.001, le=1.001)]
 _Degrees = Annotated[float, Meta(ge=-360, le=360)]
-
-
-def create_tables(db: sqlite3.Connection) -> None:
-    statement = ""
-    # Not executescript, which would commit.
-    for line in SCHEMA.splitlines(keepends=True):
-        if sqlite3.complete_statement(statement := statement + line):
-            db.execute(statement)
-            statement = ""
-    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 # Format 1 has no checksums. What can be checked is that each row is of its type, and agrees with itself.
@@ -125,13 +114,12 @@ class _Evidence(msgspec.Struct):
 _Old = TypeVar("_Old", _Frame, _Visit, _Detection)
 
 
-def migrate(db: sqlite3.Connection, *, skip_damaged: bool = False) -> list[str]:
+def migrate_format_1(db: sqlite3.Connection, *, skip_damaged: bool = False) -> list[str]:
     """Return what a report must warn of."""
     check_structure(db)
     db.execute("PRAGMA legacy_alter_table = ON")  # So that people's own views go on reading `frames` and the rest.
     for table in _OLD_TABLES:
         db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
-    _set_users_tables_aside(db)
     create_tables(db)
     migration = _Migration(db, skip_damaged=skip_damaged)
     migration.run()
@@ -141,14 +129,6 @@ def migrate(db: sqlite3.Connection, *, skip_damaged: bool = False) -> list[str]:
         else:
             db.execute(f"DROP TABLE old_{table}")
     return left_out(migration.skipped)
-
-
-def _set_users_tables_aside(db: sqlite3.Connection) -> None:
-    """Rename those whose names format 2 needs."""
-    tables = {name.lower() for [name] in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    for name in sorted(tables.intersection(re.findall(r"CREATE TABLE (\w+)", SCHEMA))):
-        db.execute(f"ALTER TABLE {name} RENAME TO old_{name}")
-        logger.warning("Format %d has a table %s, so yours becomes old_%s.", FORMAT, name, name)
 
 
 class _Migration:

@@ -1,7 +1,11 @@
-"""The tables of format 2. `sqlite3 night.sqlite .schema` shows them with these comments."""
+"""The tables of format 3. `sqlite3 night.sqlite .schema` shows them with these comments."""
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"pstn", "big")
+ADDED_IN_3: dict[str, tuple[str, ...]] = {
+    "settings": ("detector",),
+}
+"""The columns that format 2 lacks. A table that is new has none listed."""
 
 SCHEMA = """
 CREATE TABLE traps (
@@ -29,6 +33,7 @@ CREATE TABLE settings (
     time_from TEXT NOT NULL,
     video_clock TEXT NOT NULL,
     sheet_width_mm REAL,
+    detector TEXT,              -- the digest of a learned one; NULL for the sheet detector
     checksum INTEGER
 );
 CREATE TABLE trap_frames (

@@ -52,6 +52,8 @@ class Settings:
     time_from: str
     video_clock: str
     sheet_width_mm: float | None = None
+    detector: str | None = None
+    """The digest of a learned one. None for the sheet detector."""
 
     def changes_from(self, before: Settings) -> list[str]:
         """In words."""
@@ -60,6 +62,8 @@ class Settings:
             changes.append(f"another model, {self.model.name}")
         if self.model.species != before.model.species:
             changes.append(f"a list of {len(self.model.species)} species" if self.model.species else "no species list")
+        if self.detector != before.detector:
+            changes.append(f"the learned detector {self.detector}" if self.detector else "the sheet detector")
         if self.region != before.region:
             changes.append("--region " + ",".join(f"{side:g}" for side in self.region))
         if self.sheet_width_mm != before.sheet_width_mm:
@@ -125,7 +129,7 @@ def read_settings(db: sqlite3.Connection) -> dict[int, Settings]:
             models[row["model"]],
             row["timezone"],
             Box(*(row[f"region_{side}"] for side in Box._fields)),
-            *(row["min_size"], row["time_from"], row["video_clock"], row["sheet_width_mm"]),
+            *(row["min_size"], row["time_from"], row["video_clock"], row["sheet_width_mm"], row["detector"]),
         )
         for row in rows.select(db, "settings")
     }

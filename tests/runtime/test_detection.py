@@ -104,6 +104,18 @@ def test_ignores_a_banner_and_a_black_bar_but_not_the_moths_beside_them():
     assert_finds(sheet.photo(), moths, 0.6)
 
 
+@pytest.mark.parametrize(("x", "y", "degrees"), [(400, 18, 0), (1262, 300, -90), (500, 500, 25)])
+def test_ignores_a_clip_but_not_a_black_moth_or_beetle(x, y, degrees):
+    sheet, turn = Sheet(), cv2.getRotationMatrix2D((0, 0), degrees, 1)[:, :2]
+    body = np.array([(-40, -20), (40, -20), (40, 20), (-40, 20)])
+    handle = np.array([(-20, 0), (-8, 55), (-16, 75), (0, 85), (16, 75), (8, 55), (20, 0)])
+    cv2.polylines(sheet.pixels, [(handle @ turn.T + (x, y)).astype(np.int32)], False, (110, 110, 110), 3)
+    cv2.fillPoly(sheet.pixels, [(body @ turn.T + (x, y)).astype(np.int32)], BLACK)
+    cv2.ellipse(sheet.pixels, (900, 600), (30, 16), 0, 0, 360, BLACK, cv2.FILLED)
+    insects = [sheet.moth(0.2, 0.5, colour=BLACK), Box(870 / 1280, 584 / 720, 61 / 1280, 33 / 720)]
+    assert_finds(sheet.photo(), insects)
+
+
 def test_ignores_screws_scale_bars_and_stains():
     sheet = Sheet()
     cv2.circle(sheet.pixels, (900, 500), 30, (170, 165, 150), cv2.FILLED)

@@ -1,4 +1,4 @@
-"""A database of format 1: it is reported on as it is, and a run brings it to format 2 and continues it."""
+"""A database of format 1: it is reported on as it is, and a run brings it up to date and continues it."""
 
 import csv
 import json
@@ -50,7 +50,7 @@ def counted(report):
 
 def migrate(recording):
     assert recording.run("card/20250701220000.webp") == []
-    assert query(recording.db, "PRAGMA user_version") == [(2,)]
+    assert query(recording.db, "PRAGMA user_version") == [(3,)]
 
 
 def test_queries_and_reports_keep_their_answers(begun):

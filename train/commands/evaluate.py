@@ -1,9 +1,13 @@
 """pstn-eval"""
 
+import inspect
 import json
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
@@ -14,7 +18,10 @@ from pstn.train.choices import ORBIT, TEST_SETS
 
 @command
 @click.argument("model", type=options.PATH)
-@click.option("--data", type=options.PATH, required=True, help="A folder per class, or the EU-Moths layout.")
+@click.option("--data", type=options.PATH, help="Score names on these photos: a folder per class, or EU-Moths' layout.")
+@click.option("--boxes", type=options.PATH, metavar="DIR", help="Score the detector on a COCO or YOLO export.")
+@options.detector
+@options.min_size
 @click.option("--fold", type=click.IntRange(0), help="The test fold.  [default: the model's own]")
 @options.taxonomy
 @options.backend
@@ -32,11 +39,49 @@ from pstn.train.choices import ORBIT, TEST_SETS
 )
 @options.not_moths
 @click.option("--answers", "answers_file", type=options.PATH, metavar="FILE.csv", help="Write a row per trial.")
-@click.option("--pictures", type=options.PATH, metavar="DIR", help="Draw poses, and accuracy against angle.")
+@click.option("--pictures", type=options.PATH, metavar="DIR", help="Draw poses and accuracy by angle; or the misses.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def main(
+def main(data: Path | None, boxes: Path | None, **flags: Any) -> None:
+    """Score MODEL, a checkpoint or a bundle, on photos or boxes that it has not seen."""
+    if [data, boxes].count(None) != 1:
+        raise click.UsageError("Give one of --data and --boxes.")
+    options.refuse_bundle_flags(
+        flags["model"], against=flags["against"], backend=flags["backend"] != "auto", precision=flags["precision"]
+    )
+    job, given = (_score_photos, "--data") if data else (_score_boxes, "--boxes")
+    context, taken = click.get_current_context(), inspect.signature(job).parameters
+    for option in context.command.params:
+        if option.name in flags.keys() - taken and context.get_parameter_source(option.name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[0]} is of no use with {given}. Leave it out.")
+    flags |= {"data": data, "boxes": boxes}
+    job(**{name: value for name, value in flags.items() if name in taken})
+
+
+def _score_boxes(
+    model: Path,
+    boxes: Path,
+    detector: str,
+    min_size: float,
+    backend: str,
+    precision: str | None,
+    pictures: Path | None,
+    as_json: bool,
+) -> None:
+    from pstn.train.detector.drawn_boxes import read_boxes
+    from pstn.train.detector.evaluation import as_line, open_detector, score_boxes
+
+    images = read_boxes(boxes, ["test", "validation"])
+    with open_detector(model, detector, min_size, backend, precision) as opened:
+        summary = score_boxes(opened, images, pictures)
+    click.echo(json.dumps(summary) if as_json else as_line(summary))
+    if summary["unreadable"]:
+        raise PstnError(f"{summary['unreadable']} images could not be read, and are not in the score. Replace them.")
+
+
+def _score_photos(
     model: Path,
     data: Path,
+    detector: str,
     fold: int | None,
     taxonomy: Path | None,
     backend: str,
@@ -50,14 +95,13 @@ def main(
     pictures: Path | None,
     as_json: bool,
 ) -> None:
-    """Score MODEL, a checkpoint or a bundle, on photos that it has not seen."""
-    options.refuse_bundle_flags(model, against=against, backend=backend != "auto", precision=precision)
-
     from pstn.runtime.bundle.bundle import Bundle
+    from pstn.runtime.detection.sheet.detector import SheetDetector
     from pstn.train.data.not_moths import load_not_moths
     from pstn.train.data.split import Collection
     from pstn.train.data.taxonomy import read_table
     from pstn.train.data.whole_way import sheet_paths
+    from pstn.train.detector.evaluation import open_detector
     from pstn.train.evaluation.names import score_not_moths, score_unlisted
     from pstn.train.evaluation.parity import compare, eager_twin
     from pstn.train.evaluation.predictors import open_predictor
@@ -73,8 +117,11 @@ def main(
         more = {
             "unlisted": score_unlisted(predictor, collection, read_table(taxonomy) if taxonomy else None),
             "not_moths": score_not_moths(predictor, others) if others else None,
-            "whole_way": score_whole_way(predictor, photos, frames, turns, others) if frames else None,
         }
+        if frames:
+            is_classifier = model.is_file() and detector != "learned"
+            with nullcontext(SheetDetector()) if is_classifier else open_detector(model, detector) as finder:
+                more["whole_way"] = score_whole_way(predictor, photos, frames, turns, others, finder)
         if against:
             answers, parity = compare(predictor, eager_twin(against, Bundle.open(model)), photos, test_sets, turns)
         else:

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -16,10 +17,11 @@ logger = logging.getLogger(__name__)
 
 
 @command
-@click.option("--data", type=PATH, required=True, help="A folder per class, or the EU-Moths layout.")
+@click.option("--task", type=click.Choice(["classifier", "detector"]), default="classifier")
+@click.option("--data", type=PATH, help="A folder per class, or the EU-Moths layout.")
 @click.option("--out", type=PATH, required=True, help="The checkpoint. Metrics go beside it, in NAME.run/.")
 @click.option(
-    "--recipe", default="paper", metavar="paper|paper-cpu|fast|FILE.toml", help="The flags below override it."
+    "--recipe", metavar="paper|paper-cpu|fast|FILE.toml", help="The flags below override it.  [default: paper]"
 )
 @click.option("--backbone", metavar="TIMM_NAME", help="Any timm model.")
 @click.option("--weights", metavar="SOURCE", help="pretrained (timm's), a file, a Hub repository, or none.")
@@ -29,14 +31,37 @@ logger = logging.getLogger(__name__)
 @click.option("--fold", type=click.IntRange(0), help="The test fold of the EU-Moths layout.  [default: 0]")
 @click.option("--seed", type=click.IntRange(0, MAX_SEED))
 @options.taxonomy
+@click.option("--frames", type=PATH, multiple=True, metavar="DIR", help="For a detector: a trap's unlabelled frames.")
+@click.option("--boxes", type=PATH, multiple=True, metavar="DIR", help="For a detector: a COCO or YOLO export.")
 @click.option("--resume", is_flag=True, help="Continue from the last finished stage or epoch of the same command.")
-def main(
-    data: Path, out: Path, recipe: str, fold: int | None, taxonomy: Path | None, resume: bool, **overrides: object
+def main(task: str, frames: tuple[Path, ...], boxes: tuple[Path, ...], **flags: Any) -> None:
+    """Train a classifier on labelled photos, or a detector on photos and a trap's frames."""
+    if task == "classifier":
+        if frames or boxes:
+            raise click.UsageError("--frames and --boxes are for --task detector.")
+        if flags["data"] is None:
+            raise click.UsageError("Missing option '--data'.")
+        _train_classifier(**flags)
+    else:
+        if given := [name for name in ("method", "samples", "taxonomy") if flags.pop(name)]:
+            raise click.UsageError(f"--{given[0]} is for a classifier. Leave it out with --task detector.")
+        if not (flags["data"] or frames or boxes):
+            raise click.UsageError("A detector learns from --data and --frames, or from --boxes. Give some of them.")
+        _train_detector(frames, boxes, **flags)
+
+
+def _train_classifier(
+    data: Path,
+    out: Path,
+    recipe: str | None,
+    fold: int | None,
+    taxonomy: Path | None,
+    resume: bool,
+    **overrides: object,
 ) -> None:
-    """Train a model on labelled photos, and keep the epoch with the best validation accuracy."""
     from pstn.train.recipe import load_recipe
 
-    chosen = load_recipe(recipe, **overrides)
+    chosen = load_recipe("paper" if recipe is None else recipe, **overrides)
     if overrides["samples"] and not chosen.parts.takes_samples:
         logger.warning("%s draws no poses, so --samples is ignored.", chosen.method)
 
@@ -52,3 +77,30 @@ def main(
         click.echo(f"{out}: epoch {outcome.best.epoch}, validation top-1 {outcome.best.validation_top1:.1%}")
         if outcome.unreadable:
             raise PstnError(f"{out} is usable, but {outcome.unreadable} photos, named above, could not be read.")
+
+
+def _train_detector(
+    frames: tuple[Path, ...],
+    boxes: tuple[Path, ...],
+    data: Path | None,
+    out: Path,
+    recipe: str | None,
+    fold: int | None,
+    resume: bool,
+    **overrides: object,
+) -> None:
+    from pstn.train.detector.recipe import load_detector_recipe
+
+    chosen = load_detector_recipe(recipe, **overrides)
+
+    from pstn.train.detector.material import gather
+    from pstn.train.detector.training import train_detector
+    from pstn.train.fitting.run_folder import locked_run, refuse_as_checkpoint
+
+    refuse_as_checkpoint(out)
+    with locked_run(out):
+        material = gather(chosen, data, frames, boxes, fold)
+        outcome = train_detector(chosen, material, out, resume=resume)
+    click.echo(f"{out}: F1 {outcome.rates['f1']:.1%} on {outcome.scored_on}; see {outcome.sheet}")
+    if material.unreadable:
+        raise PstnError(f"{out} is usable, but {material.unreadable} images, named above, could not be read.")

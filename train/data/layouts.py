@@ -17,7 +17,7 @@ from pstn.runtime.io.images import IMAGE_SUFFIXES
 logger = logging.getLogger(__name__)
 
 Part = Literal["train", "validation", "test"]
-_PART_FOLDERS: dict[str, Part] = {
+PART_FOLDERS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -43,10 +43,10 @@ def find_photos(root: Path) -> list[Photo]:
     if (root / "images.txt").exists():
         return _eu_moths(root)
     folders = _subfolders(root)
-    if any(_PART_FOLDERS.get(folder.name.lower()) for folder in folders):
+    if any(PART_FOLDERS.get(folder.name.lower()) for folder in folders):
         photos = []
         for folder in folders:
-            if part := _PART_FOLDERS.get(folder.name.lower()):
+            if part := PART_FOLDERS.get(folder.name.lower()):
                 photos += _class_folders(folder, part)
             else:
                 logger.warning("%s is neither train, val nor test, and is left out.", folder)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.random import RandomState
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.detection.base import Box
+from pstn.runtime.detection.base import Box, Detector
 from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.errors import PstnError, UnreadableInputError
@@ -75,7 +75,11 @@ def read_sheets(paths: Sequence[Path]) -> Iterator[Sheet]:
 
 
 def detector_crops(
-    photos: Pixels, sheets: Iterator[Sheet], turns: int, lengths: tuple[float, float] = MOTH_LENGTHS
+    photos: Pixels,
+    sheets: Iterator[Sheet],
+    turns: int,
+    lengths: tuple[float, float] = MOTH_LENGTHS,
+    detector: Detector | None = None,
 ) -> Iterator[tuple[int, Pixels | None]]:
     """Lay out each of N×H×W×3 `turns` times. Yield its index with its crop, or with None where the detector misses."""
     random, waiting = RandomState(0), list(range(len(photos))) * turns
@@ -88,7 +92,7 @@ def detector_crops(
             photo = photos[index := waiting.pop()]
             length = math.exp(random.uniform(*np.log(lengths)))
             laid.append((index, _lay(frame, sheet.free[cell], photo, length, random)))
-        found = [detection.box for detection in SheetDetector().detect(frame)]
+        found = [detection.box for detection in (detector or SheetDetector()).detect(frame)]
         for index, box in laid:
             [shares], _ = overlaps([box], found)
             yield index, cut_crop(frame, found[shares.argmax()]) if shares.max(initial=0) >= _LEAST_OVERLAP else None

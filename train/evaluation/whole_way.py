@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pstn.runtime.bundle.taxonomy import Lineage
+from pstn.runtime.detection.base import Detector
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.images import fit_square
 from pstn.train.data.photos import Photos
@@ -22,11 +23,16 @@ from pstn.train.evaluation.statistics import interval
 
 
 def score_whole_way(
-    predictor: Predictor, photos: Photos, sheets: Sequence[Path], turns: int, not_moths: Photos | None
+    predictor: Predictor,
+    photos: Photos,
+    sheets: Sequence[Path],
+    turns: int,
+    not_moths: Photos | None,
+    detector: Detector,
 ) -> dict[str, Any]:
     """Give shares of the moths that were laid out. `precision` also counts the names given to `not_moths`."""
     trials = len(photos) * turns
-    if (answers := _answer_found(predictor, photos, sheets, turns, MOTH_LENGTHS)) is None:
+    if (answers := _answer_found(predictor, photos, sheets, turns, MOTH_LENGTHS, detector)) is None:
         raise PstnError(
             "The detector found no specimen on --sheets. Give frames of a lit sheet, 1,000 px wide or more."
         )
@@ -36,7 +42,7 @@ def score_whole_way(
     scores |= {"top1_of_found": answers.top1()}
     if not_moths is None:
         return scores | moths.shares(trials) | {"top1_interval": interval(by_photo)}
-    named = _answer_found(predictor, not_moths, sheets, turns, OTHER_LENGTHS)
+    named = _answer_found(predictor, not_moths, sheets, turns, OTHER_LENGTHS, detector)
     others = Tally.of(predictor.namer, named, [Lineage()]) if named else Tally(0, 0, 0, 0)
     stated = moths.stated + others.stated
     return (scores | moths.shares(trials)) | {
@@ -47,9 +53,14 @@ def score_whole_way(
 
 
 def _answer_found(
-    predictor: Predictor, photos: Photos, sheets: Sequence[Path], turns: int, lengths: tuple[float, float]
+    predictor: Predictor,
+    photos: Photos,
+    sheets: Sequence[Path],
+    turns: int,
+    lengths: tuple[float, float],
+    detector: Detector,
 ) -> Answers | None:
-    crops = detector_crops(photos.pixels, read_sheets(sheets), turns, lengths)
+    crops = detector_crops(photos.pixels, read_sheets(sheets), turns, lengths, detector)
     views = (
         FixedView(index, 0, fit_square(crop, predictor.input_size), len(crop))
         for index, crop in tqdm(crops, "whole_way", len(photos) * turns, disable=None)

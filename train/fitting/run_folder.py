@@ -44,6 +44,11 @@ def last_epoch_path(out: Path) -> Path:
     return out.with_suffix(".run") / "last.ckpt"
 
 
+def refuse_as_checkpoint(out: Path) -> None:
+    if out.is_dir() or out.suffix == ".run":
+        raise PstnError(f"{out} cannot be a checkpoint. Give --out a file name such as ours.pt.")
+
+
 @contextmanager
 def locked_run(out: Path) -> Iterator[None]:
     """Hold the run folder of `out` for this process. The system lets go of it if the process dies."""
@@ -56,7 +61,7 @@ def locked_run(out: Path) -> Iterator[None]:
     with held:
         # An earlier release kept the last model here, where deleting the folder would lose it.
         if (folder / "previous.pt").exists():
-            _keep_beside(folder / "previous.pt", out)
+            keep_beside(folder / "previous.pt", out)
         yield
 
 
@@ -121,7 +126,7 @@ class RunFolder:
         self.started.unlink(missing_ok=True)
         self.last_epoch.unlink(missing_ok=True)
         if out.exists():
-            _keep_beside(out, out)
+            keep_beside(out, out)
 
     def _write(self) -> None:
         table = io.StringIO()
@@ -135,7 +140,7 @@ class RunFolder:
                 draft.write_bytes(content)
 
 
-def _keep_beside(model: Path, out: Path) -> None:
+def keep_beside(model: Path, out: Path) -> None:
     """Move an earlier model to a new name beside `out`: ours.previous.pt, ours.previous-2.pt and so on."""
     names = (f"{out.stem}.previous{f'-{number}' * (number > 1)}{out.suffix}" for number in itertools.count(1))
     kept = next(path for path in map(out.with_name, names) if not path.exists())

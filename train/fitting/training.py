@@ -24,7 +24,7 @@ from pstn.train.fitting.distributed import Processes
 from pstn.train.fitting.epochs import train_epochs
 from pstn.train.fitting.precision import training_precision
 from pstn.train.fitting.probe import prepare
-from pstn.train.fitting.run_folder import RunFolder, Score, as_begun, last_epoch_path, locked_run
+from pstn.train.fitting.run_folder import RunFolder, Score, as_begun, last_epoch_path, locked_run, refuse_as_checkpoint
 from pstn.train.model.network import Model
 from pstn.train.recipe import Recipe
 
@@ -51,8 +51,7 @@ def train(
     table: Table | None = None,
 ) -> Outcome | None:
     """Write the model with the best validation accuracy to `out`. Only the main process gets an outcome."""
-    if out.is_dir() or out.suffix == ".run":
-        raise PstnError(f"{out} cannot be a checkpoint. Give --out a file name such as ours.pt.")
+    refuse_as_checkpoint(out)
     if recipe.batch % processes.size:
         raise PstnError(
             f"{processes.size} processes cannot share a batch of {recipe.batch}. Set `batch` to a multiple."

@@ -1,4 +1,4 @@
-"""Telling insects from the other things on a sheet: stains, shadows, screws, scale bars."""
+"""Telling insects from the other things on a sheet: stains, shadows, screws, clips, scale bars."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 
 from pstn.runtime.detection.sheet.contrast import Contrast
-from pstn.runtime.detection.sheet.outlines import Outline, fill, solidity, thickness, upper_level
-from pstn.runtime.detection.sheet.planes import Plane
+from pstn.runtime.detection.sheet.outlines import Outline, fill, solidity, thickness, trace, upper_level
+from pstn.runtime.detection.sheet.planes import Plane, pad, square
 
 _SLIVER = 7
+_SMALLEST_CLIP = 12
 _SOFTEST_EDGE = 16
 _LONGEST_CHEQUER_PERIOD = 16
 # A small faint mark is nearly always a stain, and a broad one with sharp edges a pale moth.
@@ -36,7 +37,24 @@ def is_soft(outline: Outline, contrast: Contrast) -> bool:
 
 
 def is_hardware(outline: Outline, contrast: Contrast) -> bool:
-    return _is_screw(outline, contrast.smooth) or _is_straight_edged(outline) or is_scale_bar(outline, contrast)
+    is_made = _is_screw(outline, contrast.smooth) or _is_straight_edged(outline)
+    return is_made or is_scale_bar(outline, contrast) or is_clip(outline, contrast)
+
+
+def is_clip(outline: Outline, contrast: Contrast) -> bool:
+    """A plain, dark rectangle with nothing else but wires: a clip, or the black square of a scale card."""
+    if min(cv2.boundingRect(outline)[2:]) < _SMALLEST_CLIP:
+        return False
+    window, mask = fill(outline)
+    levels = contrast.sharp[window]
+    dark = mask & (levels > 0.6 * upper_level(outline, contrast.sharp, 0.9))
+    solid = cv2.morphologyEx(pad(dark, 1), cv2.MORPH_OPEN, square(5))[1:-1, 1:-1]
+    parts = trace(np.asarray(solid, np.uint8))
+    if len(parts) != 1 or min(sides := cv2.minAreaRect(parts[0])[1]) < _SMALLEST_CLIP:
+        return False
+    inside = levels[cv2.erode(pad(np.asarray(solid, np.uint8), 1), square(5))[1:-1, 1:-1] > 0]
+    is_plain = inside.size > 0 and inside.std() < 0.06 * inside.mean()
+    return bool(is_plain and cv2.contourArea(parts[0]) > 0.88 * sides[0] * sides[1] and solid.sum() > 0.6 * dark.sum())
 
 
 def is_sliver(outline: Outline, shape: tuple[int, ...]) -> bool:

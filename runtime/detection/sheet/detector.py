@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,11 +10,12 @@ import numpy as np
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import WHOLE_FRAME, Box, Detection
+from pstn.runtime.detection.scaling import pixel_bounds, rescale
 from pstn.runtime.detection.sheet.bodies import find_bodies, find_patches
-from pstn.runtime.detection.sheet.clutter import clearness, is_hardware, is_scale_bar, is_sliver, is_soft
+from pstn.runtime.detection.sheet.clutter import clearness, is_clip, is_hardware, is_scale_bar, is_sliver, is_soft
 from pstn.runtime.detection.sheet.contrast import measure_contrast
 from pstn.runtime.detection.sheet.outlines import Outline
-from pstn.runtime.detection.sheet.planes import halve, resize
+from pstn.runtime.settings import MIN_SIZE
 
 # Every frame is brought to one scale, so that the stages can state their sizes in pixels.
 _WORKING_SIDE = 960
@@ -31,20 +31,19 @@ class SheetDetector:
     region: Box = WHOLE_FRAME
     """The part of the frame to search. Its border cuts insects as the frame's edge does."""
 
-    min_size: float = 0.012
+    min_size: float = MIN_SIZE
     """The shortest insect to report, as a fraction of the frame's width."""
 
     def detect(self, frame: Pixels) -> list[Detection]:
         """The insects in one RGB frame, H×W×3, from left to right."""
         height, width = frame.shape[:2]
-        left, right = _span(self.region.x, self.region.width, width)
-        top, bottom = _span(self.region.y, self.region.height, height)
+        left, top, right, bottom = pixel_bounds(self.region, frame)
         shortest = max(self.min_size * width, 1)
         side = _working_side(max(height, width), shortest)
         scale = side / max(height, width, 1)
         if min(right - left, bottom - top) * min(scale, 1) < _SMALLEST_VIEW:
             return []
-        image = _rescale(frame[top:bottom, left:right], scale)
+        image = rescale(frame[top:bottom, left:right], scale)
         across, down = (right - left) / image.shape[1], (bottom - top) / image.shape[0]
         detections = []
         for outline, score in _find_insects(image, side, max(shortest * scale, _PIXELS_PER_INSECT / 2)):
@@ -54,9 +53,8 @@ class SheetDetector:
             detections.append(Detection(box, score))
         return sorted(detections, key=lambda detection: detection.box)
 
-
-def _span(start: float, extent: float, size: int) -> tuple[int, int]:
-    return max(0, round(start * size)), min(size, round((start + extent) * size))
+    def forget(self) -> None:
+        """It keeps nothing between frames."""
 
 
 def _working_side(long_side: int, shortest: float) -> int:
@@ -67,17 +65,10 @@ def _working_side(long_side: int, shortest: float) -> int:
     return side
 
 
-def _rescale(image: Pixels, scale: float) -> Pixels:
-    shape = (round(image.shape[0] * scale), round(image.shape[1] * scale))
-    # Halving is several times faster than INTER_AREA by any other factor.
-    image = halve(image, math.floor(math.log2(4 / 3 / scale)))
-    return image if image.shape[:2] == shape else resize(image, shape)
-
-
 def _find_insects(image: Pixels, side: int, shortest: float) -> Iterator[tuple[Outline, float]]:
     contrast = measure_contrast(np.ascontiguousarray(image), side)
     for patch in find_patches(contrast, shortest):
-        if is_soft(patch, contrast) or is_scale_bar(patch, contrast):
+        if is_soft(patch, contrast) or is_scale_bar(patch, contrast) or is_clip(patch, contrast):
             continue
         for body in find_bodies(patch, image, contrast, shortest):
             score = clearness(body, contrast)

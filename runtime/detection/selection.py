@@ -1,0 +1,59 @@
+"""Choosing between the sheet detector and a bundle's learned one."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from pstn.runtime.backends.selection import open_backend
+from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.detector import DetectorGraphs
+from pstn.runtime.bundle.manifest import DetectorEntry
+from pstn.runtime.detection.base import WHOLE_FRAME, Box, Detector
+from pstn.runtime.detection.learned.detector import LearnedDetector
+from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.errors import PstnError
+from pstn.runtime.settings import DETECTORS, MIN_SIZE, Capacity
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DetectorChoice:
+    bundle: Bundle
+    learned: DetectorEntry | None
+    """None for the sheet detector."""
+    region: Box
+    min_size: float
+
+    @classmethod
+    def of(cls, bundle: Bundle, name: str, region: Box = WHOLE_FRAME, min_size: float = MIN_SIZE) -> DetectorChoice:
+        if name not in DETECTORS:
+            raise PstnError(f"detector is {name!r}. Choose from {', '.join(DETECTORS)}.")
+        if name == "learned" and bundle.manifest.detector is None:
+            raise PstnError(
+                f"Bundle {bundle.path} has no learned detector. Export it with --detector finder.pt, "
+                "or pass --detector sheet."
+            )
+        return cls(bundle, None if name == "sheet" else bundle.manifest.detector, region, min_size)
+
+    @property
+    def digest(self) -> str | None:
+        """Names a learned detector's weights, whatever the bundle's path or precision."""
+        return self.learned.checkpoint_sha256[:16] if self.learned else None
+
+    @contextmanager
+    def open(
+        self, backend: str, precision: str | None, workspace_mb: int = Capacity.workspace_mb
+    ) -> Iterator[Detector]:
+        """A learned detector has no INT8, and beside an INT8 classifier takes its backend's best precision."""
+        if self.learned is None:
+            yield SheetDetector(self.region, self.min_size)
+            return
+        graphs = DetectorGraphs(self.bundle)
+        precision = precision if precision in graphs.precisions else None
+        with closing(open_backend(graphs, backend, precision, Capacity(1, workspace_mb))) as opened:
+            logger.info("Detector: learned, on %s in %s", opened.name, opened.precision)
+            yield LearnedDetector(opened.run, self.learned.tile, self.learned.threshold, self.region, self.min_size)

@@ -1,0 +1,128 @@
+"""Boxes as Roboflow, CVAT and Label Studio export them, and the matching that scores a detector on them."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pstn.runtime import PstnError
+from pstn.runtime.detection.base import Box, Detection
+from pstn.train.detector.drawn_boxes import MOST_BOXES, read_boxes
+from pstn.train.detector.scoring import match, rates
+
+BOX, LINE = (0.1, 0.2, 0.3, 0.4), "0 0.25 0.4 0.3 0.4\n"
+
+
+def coco(name="a.jpg", bbox=(20, 20, 60, 40), **image):
+    images = [{"id": 0, "file_name": name, "width": 200, "height": 100, **image}]
+    return json.dumps({"images": images, "annotations": [{"id": 0, "image_id": 0, "category_id": 3, "bbox": bbox}]})
+
+
+def export(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        if text is None:
+            Image.new("RGB", (200, 100)).save(root / name, "JPEG")
+        else:
+            (root / name).write_bytes(text.encode())
+    return root
+
+
+LAYOUTS = {
+    "Roboflow COCO": {
+        **{"train/a.jpg": None, "train/_annotations.coco.json": coco(bbox=["20", 20, "60.0", 40])},
+        **{"valid/a.jpg": None, "valid/_annotations.coco.json": coco(bbox=[0, 0, 9, 9]), "README.dataset.txt": "x"},
+    },
+    "CVAT COCO": {
+        **{"images/Train/a.jpg": None, "annotations/instances_Train.json": coco()},
+        **{"images/Test/a.jpg": None, "annotations/instances_Test.json": coco(bbox=[0, 0, 9, 9])},
+    },
+    "Label Studio COCO": {"images/1-a.jpg": None, "result.json": "\ufeff" + coco("..\\..\\media\\upload\\1\\1-a.jpg")},
+    "Roboflow YOLO": {
+        **{"train/images/a.rf.1.jpg": None, "train/labels/a.rf.1.txt": LINE, "data.yaml": "nc: 1"},
+        **{"valid/images/b.jpg": None, "valid/labels/b.txt": "0 .5 .5 .1 .1"},
+    },
+    "CVAT YOLO": {"obj_train_data/a.JPG": None, "obj_train_data/a.txt": LINE, "train.txt": "data/a.JPG"},
+    "Ultralytics polygons": {"images/train/a.jpg": None, "labels/train/a.txt": "7 .1 .2 .4 .3 .2 .6"},
+    "Label Studio YOLO": {
+        **{"images/a.jpg": None, "labels/a.txt": "\ufeff\r\n0\t0.25 0.4  0.3 0.4 0.97\r\n\r\n"},
+        **{"classes.txt": "moth", "notes.json": '{"categories": []}'},
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_export_gives_the_same_box(layout, tmp_path):
+    [image] = read_boxes(export(tmp_path, LAYOUTS[layout]), ["train"])
+    np.testing.assert_allclose(image.insects, [BOX])
+    assert image.read().shape == (100, 200, 3)
+
+
+@pytest.mark.parametrize("layout", ["Roboflow COCO", "CVAT COCO", "Roboflow YOLO"])
+def test_scoring_takes_another_part_than_training(layout, tmp_path):
+    [trained], [scored] = (
+        read_boxes(export(tmp_path, LAYOUTS[layout]), p) for p in (["train"], ["test", "validation"])
+    )
+    assert trained.path != scored.path
+    assert trained.insects != scored.insects
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.jpg": None}, "has no boxes"),
+        ({"a.json": coco()}, "lacks the images of a.json"),
+        ({"a.jpg": None, "a.json": coco()[:-9]}, "not in COCO format"),
+        ({"a.jpg": None, "a.json": coco(id=5)}, "boxes for the image 0, which it does not list"),
+        ({"a.jpg": None, "a.json": coco(bbox=[150, 20, 190, 60])}, "outside its image"),
+        ({"x/a.jpg": None, "y/a.jpg": None, "a.json": coco()}, "may be"),
+        ({"a.jpg": None, "a.txt": LINE + "0 50 40 60 40"}, "line 2: a box lies outside its image"),
+        ({"a.jpg": None, "a.txt": "0 0,25 0,4 0,3 0,4"}, "line 1: '0 0,25 0,4 0,3 0,4' is no box"),
+        ({"a.jpg": None, "a.txt": "0 nan 0.4 0.3 0.4"}, "outside its image"),
+        ({"a.jpg": None, "a.txt": LINE * (MOST_BOXES + 1)}, "the limit is 10000"),
+    ],
+)
+def test_a_faulty_export_is_refused_by_its_cause(tmp_path, files, message):
+    with pytest.raises(PstnError, match=message):
+        read_boxes(export(tmp_path, files), ["train"])
+
+
+def test_boxes_from_before_an_image_was_turned_are_not_used(tmp_path):
+    [image] = read_boxes(export(tmp_path, {"a.jpg": None, "a.json": coco(width=100, height=200)}), ["train"])
+    with pytest.raises(PstnError, match="another shape"):
+        image.read()
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.txt", LINE * 2), ("a.json", coco())])
+def test_a_garbled_file_gives_boxes_within_the_image_or_a_message(tmp_path, name, text):
+    draw, refused = random.Random(0), 0
+    export(tmp_path, {"a.jpg": None})
+    for _ in range(300):
+        place = draw.randrange(len(text))
+        junk = draw.choice(["", "-", "e9", "1e999", " ", "\n", '"', "\0", "null", "[", ".", "9"])
+        export(tmp_path, {name: text[:place] + junk + text[place + draw.randrange(3) :]})
+        try:
+            boxes = [box for image in read_boxes(tmp_path, ["train"]) for box in image.insects]
+        except PstnError:
+            refused += 1
+            continue
+        assert all(
+            0 <= box.x < box.x + box.width <= 1.0001 and 0 <= box.y < box.y + box.height <= 1.0001 for box in boxes
+        )
+    assert 0 < refused < 300
+
+
+def test_matching_is_one_to_one_at_half_overlap_and_leaves_out_crowds():
+    insects = [Box(0, 0, 0.1, 0.1), Box(0.3, 0, 0.1, 0.1), Box(0.6, 0, 0.1, 0.1)]
+    double, right = Detection(insects[0], 0.6), Detection(Box(0.03, 0, 0.1, 0.1), 0.9)
+    beside, in_crowd = Detection(Box(0.34, 0, 0.1, 0.1), 0.8), Detection(Box(0.1, 0.6, 0.1, 0.1), 0.7)
+    matched = match([double, right, beside, in_crowd], insects, [Box(0, 0.5, 1, 0.5)])
+    assert (matched.right, matched.false, matched.missed) == ([right], [beside, double], insects[1:])
+    assert [rates([matched], least)["f1"] for least in (0, 0.85)] == pytest.approx([1 / 3, 1 / 2])
+
+
+def test_an_image_may_have_more_insects_than_cocos_usual_hundred():
+    insects = [Box(x / 20, y / 20, 0.04, 0.04) for x in range(20) for y in range(20)]
+    assert rates([match([Detection(box, 0.5) for box in insects], insects)])["recall"] == 1
