@@ -1,4 +1,4 @@
-"""Calibration from start to end: the temperature, the threshold for "unknown", the backoff, and the diagram."""
+"""Calibration from start to end: showing a model its validation photos, and storing what is fitted on them."""
 
 from __future__ import annotations
 
@@ -7,31 +7,28 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from pstn.calibration.backoff import OutOfReachError, fit_backoff, trap_cases
 from pstn.calibration.centres import fit_centres
-from pstn.calibration.moths import DEEPEST_FEATURES, fit_moths, with_boundary
-from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_softening, fit_temperature
-from pstn.calibration.views import CLEAR_SIDE, SIDES, Views, trap_trials
+from pstn.calibration.fitting import Aim, Shown, fit_calibration, knows_traps
+from pstn.calibration.moths import DEEPEST_FEATURES, fit_moths
+from pstn.calibration.temperature import at_temperature
+from pstn.calibration.views import SIDES, Views, trap_trials
 from pstn.runtime.bundle.bundle import Calibration
-from pstn.runtime.classification.quality import is_speck, resolution_of
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.choices import KEEP, KEEP_WITH_RANKS, WANTED_PRECISION
 from pstn.train.data.not_moths import load_not_moths
-from pstn.train.data.photos import load_photos
+from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, held_out_photos
 from pstn.train.data.taxonomy import find_taxonomy, read_table
 from pstn.train.data.test_views import trials
 from pstn.train.device import best_device
 from pstn.train.evaluation.pictures import draw_reliability
-from pstn.train.fitting.probe import seed_stage, view_features
+from pstn.train.fitting.probe import remember, seed_stage, view_features
+from pstn.train.model.eager import Eager
 from pstn.train.model.network import Model
 
 logger = logging.getLogger(__name__)
@@ -48,103 +45,62 @@ def calibrate(
     table: Path | None = None,
     wanted_precision: float | None = None,
     not_moths: Path | None = None,
+    teachable: bool = False,
 ) -> Calibration:
     """Fit on validation photos, and store the result in the checkpoint. `keep` alone asks for no ranks."""
-    checkpoint, collection = Checkpoint.load(path), Collection.read(data)
+    checkpoint, collection, aim = Checkpoint.load(path), Collection.read(data), Aim(keep, wanted_precision)
     size = checkpoint.model.to(best_device()).recipe.input_size
-    eager, has_ranks = replace(checkpoint.held_out_eager(), temperature=1.0), keep is None or bool(wanted_precision)
+    eager = replace(checkpoint.held_out_eager(), temperature=1.0)
     if table:
         checkpoint = replace(checkpoint, taxonomy=find_taxonomy(checkpoint.classes, collection, read_table(table)))
     others = load_not_moths(not_moths, size) if not_moths else None
     photos = load_photos(held_out_photos(collection, checkpoint.split, "validation"), checkpoint.classes, size)
-    knows_traps = _knows_traps(checkpoint)
+    if teachable and checkpoint.memory is None:
+        checkpoint = replace(
+            checkpoint, memory=remember(checkpoint.model, _training_photos(checkpoint, collection), photos)
+        )
     # To a model that has seen photos alone, any crop from a trap looks odd.
-    tells_moths = has_ranks and (knows_traps or others is not None)
+    tells_moths = aim.has_ranks and (knows_traps(checkpoint) or others is not None)
     checkpoint = checkpoint if tells_moths else replace(checkpoint, moths=None)
     if keep == 1:
         checkpoint = replace(checkpoint, centres=None, moths=None)
     elif checkpoint.centres is None or (tells_moths and checkpoint.moths is None):
         checkpoint = _with_centres(checkpoint, eager.model, collection, tells_moths)
-
-    def answered(*names: str) -> Views:
-        shown = (view for name in names for view in trials(photos.pixels, name, 1))
-        return Views.of(eager, checkpoint.centres, photos, shown)
-
-    views = answered("plain", "roto_scaled")
-    temperature = fit_temperature(clear := views.answers)
-    tempered = at_temperature(clear, temperature)
-    logger.info(
-        "Log loss on %d validation photos: %.3f, then %.3f.", len(photos), clear.log_loss(), tempered.log_loss()
-    )
-    if not LOWEST < temperature < HIGHEST:
-        logger.warning("The temperature is at the end of its range. More validation photos would fit it better.")
-    # Crops from a trap are poorer than photos, and what is fitted should hold for them too.
-    views = views + answered("degraded") if checkpoint.centres or has_ranks else views
-    fitted = None
-    if has_ranks:
-        moths = views
-        if knows_traps:
-            at_trap = tqdm(trap_trials(photos.pixels), "Trap views", len(SIDES) * len(photos), disable=None)
-            moths += Views.of(eager, checkpoint.centres, photos, at_trap)
-        else:
-            logger.info(
-                "The precision is fitted for photos. For a trap's crops, train with `trap_views`, as `fast` does."
-            )
-        no_moths = Views.of(eager, checkpoint.centres, others, trials(others.pixels, "plain")) if others else None
-        try:
-            ranks = (
-                keep or (KEEP_WITH_RANKS if knows_traps else KEEP),
-                wanted_precision or WANTED_PRECISION,
-                temperature,
-            )
-            fitted = _with_ranks(checkpoint, moths, no_moths, *ranks)
-        except OutOfReachError as error:
-            if wanted_precision:
-                raise PstnError(f"{error} The checkpoint is unchanged.") from None
-            logger.warning(
-                "%s Until then it states species alone, as with --keep %g, and some will be false.", error, KEEP
-            )
-    if fitted is None:
-        calibration = Calibration(temperature, _threshold(checkpoint, views, keep or KEEP), keep or KEEP)
-        fitted = replace(checkpoint, calibration=calibration, moths=None)
+    shown = _show(checkpoint, eager, photos, others, aim)
+    fitted = fit_calibration(checkpoint, shown, aim)
+    if fitted.memory:
+        kept = {kind: views.kept() for kind, views in shown.items()}
+        fitted = replace(fitted, memory=replace(fitted.memory, calibration=kept))
     fitted.save(path)
-    draw_reliability({"before": clear, "after": tempered}, diagram)
+    clear = shown["clear"].answers
+    draw_reliability({"before": clear, "after": at_temperature(clear, fitted.calibration.temperature)}, diagram)
     return fitted.calibration
 
 
-def _with_ranks(
-    checkpoint: Checkpoint, views: Views, others: Views | None, keep: float, wanted: float, temperature: float
-) -> Checkpoint:
-    """Fit what tells moths from other things, then the softening, and then the backoff."""
-    size, moths = checkpoint.model.recipe.input_size, checkpoint.moths
-    threshold = _threshold(checkpoint, views, keep)
-    if moths:
-        is_clear = views.answers.resolution >= resolution_of(min(CLEAR_SIDE, size), size)
-        moths = with_boundary(
-            moths, views.features[is_clear], others.features if others else None, knows_traps=_knows_traps(checkpoint)
+def _show(checkpoint: Checkpoint, eager: Eager, photos: Photos, others: Photos | None, aim: Aim) -> Shown:
+    def answered(*names: str, of: Photos = photos) -> Views:
+        return Views.of(eager, checkpoint.centres, of, (view for name in names for view in trials(of.pixels, name, 1)))
+
+    shown = {"clear": answered("plain", "roto_scaled")}
+    # Crops from a trap are poorer than photos, and what is fitted should hold for them too.
+    if checkpoint.centres or aim.has_ranks:
+        shown["poor"] = answered("degraded")
+    if aim.has_ranks and knows_traps(checkpoint):
+        at_trap = tqdm(trap_trials(photos.pixels), "Trap views", len(SIDES) * len(photos), disable=None)
+        shown["at_trap"] = Views.of(eager, checkpoint.centres, photos, at_trap)
+    elif aim.has_ranks:
+        logger.info("The precision is fitted for photos. For a trap's crops, train with `trap_views`, as `fast` does.")
+    return shown | ({"not_moths": answered("plain", of=others)} if others and aim.has_ranks else {})
+
+
+def _training_photos(checkpoint: Checkpoint, collection: Collection) -> Photos:
+    photos = collection.select(checkpoint.split.train)
+    if lacking := sorted(set(checkpoint.classes) - {photo.label for photo in photos}):
+        raise PstnError(
+            f"{collection.root} lacks the training photos of {lacking[0]}, which --teachable needs. "
+            "Pass the --data that the model was trained on."
         )
-    softening = fit_softening(at_temperature(views.answers, temperature))
-
-    def judged(some: Views) -> dict[str, NDArray[Any]]:
-        answers = at_temperature(some.answers, temperature)
-        is_refused = is_speck(answers.resolution) | (moths.oddness(some.features) > 1 if moths else False)
-        probabilities = softening.applied(answers.probabilities, answers.resolution, answers.focus)
-        return {"probabilities": probabilities, "features": some.features, "is_refused": is_refused}
-
-    cases = trap_cases(
-        judged(views), views.answers.labels, judged(others) if others else None, checkpoint.taxonomy, checkpoint.centres
-    )
-    backoff = fit_backoff(cases, checkpoint.taxonomy, threshold, wanted)
-    return replace(checkpoint, calibration=Calibration(temperature, threshold, keep, backoff, softening), moths=moths)
-
-
-def _knows_traps(checkpoint: Checkpoint) -> bool:
-    recipe = checkpoint.model.recipe
-    return bool(recipe.trap_views) and recipe.parts.random_poses
-
-
-def _threshold(checkpoint: Checkpoint, views: Views, keep: float) -> float | None:
-    return float(np.quantile(views.answers.novelty, keep, method="higher")) if checkpoint.centres else None
+    return load_photos(photos, checkpoint.classes, checkpoint.model.recipe.input_size)
 
 
 def _with_centres(checkpoint: Checkpoint, model: Model, collection: Collection, tells_moths: bool) -> Checkpoint:

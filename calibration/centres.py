@@ -11,7 +11,7 @@ from pstn.runtime.bundle.novelty import Centres
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.model.network import Head
 
-_SHRINKAGE = 0.1
+_SHRINKAGE, _FAR = 0.1, 1e4
 _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 64, 256
 
 
@@ -22,11 +22,27 @@ def fit_centres(head: Head, views: Iterable[tuple[Tensor, Tensor]]) -> Centres:
     Distances are Mahalanobis's, along the head's own directions only. The other directions mostly tell one
     sheet, lamp or camera from another, and would make every crop from a trap a stranger.
     """
-    directions = (_enough_directions(head.linear.weight.cpu()) / head.spread.cpu()).T
+    directions = _directions(head)
     statistics = ClassStatistics(head.linear.out_features, directions.shape[1])
     for features, labels in views:
         statistics.add(features @ directions, labels)
-    means, covariance = statistics.moments()
+    return _whitened(directions, *statistics.moments())
+
+
+@torch.no_grad()
+def centres_from(head: Head, statistics: ClassStatistics) -> Centres:
+    """The same, from the statistics of all D features. A class without views is put out of reach."""
+    (means, covariance), directions = statistics.moments(), _directions(head).double()
+    centres = _whitened(directions, means @ directions, directions.T @ covariance @ directions)
+    centres.centres[(statistics.counts == 0).numpy()] = _FAR
+    return centres
+
+
+def _directions(head: Head) -> Tensor:
+    return (_enough_directions(head.linear.weight.cpu()) / head.spread.cpu()).T
+
+
+def _whitened(directions: Tensor, means: Tensor, covariance: Tensor) -> Centres:
     covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-12)
     whitening = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
     return Centres((directions.double() @ whitening).float().numpy(), (means @ whitening).float().numpy())

@@ -26,6 +26,7 @@ from pstn.train.choices import WANTED_PRECISION
 )
 @options.taxonomy
 @options.not_moths
+@click.option("--teachable", is_flag=True, help="Add what pstn-teach needs, if the checkpoint lacks it.")
 def main(
     checkpoint: Path,
     data: Path,
@@ -33,6 +34,7 @@ def main(
     wanted_precision: float | None,
     taxonomy: Path | None,
     not_moths: Path | None,
+    teachable: bool,
 ) -> None:
     """Make confidence match accuracy, and fit which names are safe to state. Export afterwards."""
     if not_moths and keep and not wanted_precision:
@@ -42,7 +44,14 @@ def main(
 
     diagram = checkpoint.parent / f"{checkpoint.stem}.reliability.png"
     fitted = calibrate(
-        checkpoint, data, keep, diagram, table=taxonomy, wanted_precision=wanted_precision, not_moths=not_moths
+        checkpoint,
+        data,
+        keep,
+        diagram,
+        table=taxonomy,
+        wanted_precision=wanted_precision,
+        not_moths=not_moths,
+        teachable=teachable,
     )
     unknown = "nothing unknown" if fitted.unknown_threshold is None else f"unknown above {fitted.unknown_threshold:.3f}"
     ranks = (

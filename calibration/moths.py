@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pstn.runtime.arrays import Floats
 from pstn.runtime.bundle.oddness import Moths
+from pstn.train.fitting.discriminant import ClassStatistics
 
 DEEPEST_FEATURES = 768
 """For each of the head's bands."""
@@ -20,9 +22,21 @@ _OUT_OF_REACH = 1000
 
 def fit_moths(features: Floats) -> Moths:
     """From the deepest features of training views, N×K. The result still needs `with_boundary`."""
-    mean, spread = features.mean(0), features.std(0) + 1e-3 * features.std(0).mean() + 1e-12
-    standard = ((features - mean) / spread).astype(np.float64)
-    variances, directions = np.linalg.eigh(standard.T @ standard / len(standard))
+    return _moths(features.mean(0), np.cov(features.T, bias=True))
+
+
+def moths_from(statistics: ClassStatistics, deepest: int) -> Moths:
+    """The same, from the statistics of all features."""
+    count = float(statistics.counts.sum())
+    mean = statistics.sums[:, -deepest:].sum(0).numpy() / count
+    covariance = statistics.products[-deepest:, -deepest:].numpy() / count - np.outer(mean, mean)
+    return _moths(mean.astype(np.float32), covariance)
+
+
+def _moths(mean: Floats, covariance: NDArray[np.float64]) -> Moths:
+    deviations = np.sqrt(covariance.diagonal().clip(0))
+    spread = deviations + 1e-3 * deviations.mean() + 1e-12
+    variances, directions = np.linalg.eigh(covariance / np.outer(spread, spread))
     whitening = directions / spread[:, None] / np.sqrt(variances + _SHRINKAGE)
     return Moths(mean, whitening.astype(np.float32), np.zeros_like(mean))
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from pstn.runtime.arrays import Floats, Outputs, Pixels
 from pstn.runtime.bundle.novelty import Centres
@@ -15,6 +17,7 @@ from pstn.train.data.photos import Photos
 from pstn.train.data.test_views import FixedView
 from pstn.train.data.trap_views import Specimen, boxed_pose, show_at_trap
 from pstn.train.evaluation.scoring import Answer, Answers, answer_views, with_novelty
+from pstn.train.model.network import Head
 
 CLEAR_SIDE = 80
 SIDES = ((24, CLEAR_SIDE), (CLEAR_SIDE, 160), (160, 320))
@@ -37,6 +40,22 @@ class Views:
 
         parts = answer_views(with_novelty(remembering, centres), photos, views)
         return cls(Answers.join(parts), np.concatenate(features))
+
+    @classmethod
+    def recalled(cls, kept: dict[str, Tensor], head: Head, centres: Centres | None) -> Views:
+        """Answer views that `kept` gave with another head, and without their pictures."""
+        features, zeros = kept["features"].float(), np.zeros(len(kept["labels"]), np.float32)
+        with torch.no_grad():
+            probabilities = head(features).softmax(1).numpy()
+        novelty, order = centres.novelty(features.numpy()) if centres else zeros, np.arange(len(zeros))
+        quality = (kept[name].numpy() for name in ("resolution", "focus"))
+        answers = Answers(order, 0 * order, kept["labels"].numpy(), probabilities, zeros, novelty, zeros, *quality)
+        return cls(answers, features.numpy())
+
+    def kept(self) -> dict[str, Tensor]:
+        """What a checkpoint keeps of them."""
+        of_answers = {name: torch.tensor(getattr(self.answers, name)) for name in ("labels", "resolution", "focus")}
+        return of_answers | {"features": torch.tensor(self.features).half()}
 
     def __add__(self, other: Views) -> Views:
         return Views(Answers.join([self.answers, other.answers]), np.concatenate([self.features, other.features]))

@@ -140,6 +140,9 @@ class Pipeline:
                     if frame is None:
                         return
                     record = stages.take_live(replace(frame, trap=trap), keeper)
+                    if self._store:
+                        found = [(one.box, str(one)) for one in record.detections]
+                        self._store.show(frame, self._detector.region, found, record.health)
                     beat.frames_not_kept = keeper.not_kept if keeper else 0
                     yield self._counted(record)
 

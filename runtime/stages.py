@@ -143,7 +143,7 @@ class Stages:
         self._next_visit = max([first_new - 1, *tracked.looks]) + 1
         names, crops = watch.namer.name(frame.pixels, tracked, watch.tracker.state.tracks)
         kept = keeper.keep(frame) if keeper and self._next_visit > first_new else None
-        return Entry(frame, tracked, names, crops, kept)
+        return Entry(frame, tracked, names, crops, kept, first_new)
 
     def _watch_of(self, frame: Frame) -> _Watch:
         if self._watch and self._watch.night == _night(frame):

@@ -25,11 +25,12 @@ from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import replacing_file
 from pstn.train.data.split import Split
+from pstn.train.memory import Memory
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
 from pstn.train.recipe import stored_recipe
 
-FORMAT = 2
+FORMAT = 3
 _KIND, DETECTOR_KIND = "pstn-checkpoint", "pstn-detector"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _ZIP_FOLDER_BIT = 0x10
@@ -52,6 +53,8 @@ class Checkpoint:
     """Of the bytes that `load` read, even if the file has been replaced since. Empty if it was not loaded."""
     moths: Moths | None = None
     """There if the calibration tells moths from other things."""
+    memory: Memory | None = None
+    """There if it can be taught."""
 
     def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
         """The model under the noise that export draws for these arguments."""
@@ -76,6 +79,7 @@ class Checkpoint:
             "calibration": msgspec.to_builtins(self.calibration),
             "centres": _as_tensors(self.centres),
             "moths": _as_tensors(self.moths),
+            "memory": self.memory and vars(self.memory),
             "images": torch.tensor(self.images),
             "weights": {name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
         }
@@ -93,7 +97,8 @@ class Checkpoint:
                 stored.get("taxonomy") or list(map(Lineage.from_name, classes)), tuple[Lineage, ...]
             )
             centres, moths = _from_tensors(Centres, stored.get("centres")), _from_tensors(Moths, stored.get("moths"))
-            return cls(model, classes, split, stored["images"].numpy(), calibration, taxonomy, centres, sha256, moths)
+            images, memory = stored["images"].numpy(), Memory(**stored["memory"]) if stored.get("memory") else None
+            return cls(model, classes, split, images, calibration, taxonomy, centres, sha256, moths, memory)
 
 
 @contextmanager

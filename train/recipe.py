@@ -136,9 +136,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return self.parts.localizer == "regression" and not self.freeze_localizer
 
     @property
+    def has_closed_form_head(self) -> bool:
+        return self.probe_views > 0 and not self.epochs
+
+    @property
     def refits(self) -> bool:
         """Epochs are chosen on the validation photos, so a model that has epochs may not train on them."""
-        return self.refit and self.probe_views > 0 and not self.epochs
+        return self.refit and self.has_closed_form_head
 
     @property
     def warm_up_steps(self) -> int:

@@ -27,8 +27,14 @@ class Centres:
 
     def distances(self, features: Floats) -> Floats:
         """N×D to N×classes."""
+        return self.distances_from(self.places(features))
+
+    def places(self, features: Floats) -> Floats:
+        """N×D to N×K."""
         # Not `@`: BLAS would wake threads that then spin against the engine's.
-        places = np.einsum("nd,dk->nk", features, self.projection)
+        return np.asarray(np.einsum("nd,dk->nk", features, self.projection))
+
+    def distances_from(self, places: Floats) -> Floats:
         return np.stack([np.linalg.norm(self.centres - place, axis=1) for place in places])
 
 

@@ -15,6 +15,7 @@ from pstn.runtime.arrays import Outputs, Pixels, checked_pixels, join_outputs, p
 from pstn.runtime.backends.base import Backend
 from pstn.runtime.backends.selection import open_backend
 from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.classification.embeddings import packed_embeddings
 from pstn.runtime.classification.lengths import Lengths
 from pstn.runtime.classification.naming import Namer, Prediction, Reading, feature_scores
 from pstn.runtime.classification.quality import picture_quality
@@ -59,6 +60,7 @@ class Classifier:
         self._needs_focus = bool(calibration.softening and calibration.softening.per_focus)
         self._namer = Namer(self.classes, opened.taxonomy, calibration, allowed)
         self._centres, self._moths = opened.centres(), opened.moths()
+        self._weights = opened.manifest.provenance.get("checkpoint_sha256", "")
         self._lock = threading.Lock()
         self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
         # Also when the last reference goes, and at exit, when a GPU must be released in order.
@@ -82,7 +84,9 @@ class Classifier:
             scores = feature_scores(outputs["features"], self._centres, self._moths, self._namer.allowed)
             crop_sides = [next(given, None) or max(crop.shape[:2]) for crop in batch]
             scores |= picture_quality(images, crop_sides, with_focus=self._needs_focus)
-            yield from self._namer.readings(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), scores)
+            readings = self._namer.readings(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), scores)
+            embeddings = packed_embeddings(scores.get("places", outputs["features"]), self._weights)
+            yield from (one._replace(embedding=packed) for one, packed in zip(readings, embeddings, strict=True))
 
     def name(self, reading: Reading) -> Prediction:
         return self._namer.name(reading)

@@ -40,6 +40,8 @@ class KeptCrop:
     side: int | None = None
     """In the frame's pixels, of which the JPEG may have more. None from format 1."""
     length_mm: float | None = None
+    embedding: bytes | None = None
+    """As in `Reading`. None from formats 1 and 2."""
 
     def pixels(self) -> Pixels:
         with Image.open(io.BytesIO(self.jpeg), formats=["JPEG"]) as image:
@@ -81,5 +83,6 @@ def evidence_from(crops: list[KeptCrop], classifier: Classifier) -> tuple[Eviden
     readings = classifier.read((crop.pixels() for crop in crops), (crop.side for crop in crops))
     for crop, reading in zip(crops, readings, strict=True):
         evidence = evidence.with_view(reading._replace(length_mm=crop.length_mm), crop.worth, crop.sharpness)
-        read.append(replace(crop, angle=reading.angle, label=classifier.name(reading).top[0].label))
+        label = classifier.name(reading).top[0].label
+        read.append(replace(crop, angle=reading.angle, label=label, embedding=reading.embedding))
     return evidence, read

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pstn.runtime.arrays import Floats, Outputs
 from pstn.runtime.bundle.manifest import Calibration
-from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.bundle.novelty import Centres, novelty_at
 from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.bundle.taxonomy import RANKS, Lineage, Rank, Taxon, Tree
 from pstn.runtime.classification.lengths import Lengths, given_length
@@ -64,6 +64,8 @@ class Reading(NamedTuple):
     length_mm: float | None = None
     is_whole: bool = True
     """False for a visit that was only ever seen cut, crowded or in a faulty frame."""
+    embedding: bytes | None = None
+    """Of one crop, packed by `embeddings.py`."""
 
 
 class Namer:
@@ -121,9 +123,13 @@ class Namer:
 def feature_scores(
     features: Floats, centres: Centres | None, moths: Moths | None, allowed: NDArray[np.bool_] | None = None
 ) -> Outputs:
-    """Give the `novelty` and `oddness` of N×D features. Each is 0 for a model that is not calibrated for it."""
+    """Give the `novelty` and `oddness` of N×D features. Each is 0 for a model that is not calibrated for it.
+
+    With centres, `places` are the N×K among them.
+    """
     zeros = np.zeros(len(features), np.float32)
-    return {
-        "novelty": centres.novelty(features, allowed) if centres else zeros,
-        "oddness": moths.oddness(features) if moths else zeros,
-    }
+    scores = {"novelty": zeros, "oddness": moths.oddness(features) if moths else zeros}
+    if centres:
+        places = centres.places(features)
+        scores |= {"places": places, "novelty": novelty_at(centres.distances_from(places), allowed)}
+    return scores

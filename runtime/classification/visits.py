@@ -45,6 +45,7 @@ class VisitNamer:
             if self._stored_crops:
                 jpeg = as_jpeg(crop := cut_crop(pixels, look.box), self._classifier.input_size)
                 view = (reading.angle, self._classifier.name(reading).top[0].label, look.worth, look.sharpness)
-                crops[visit] = KeptCrop(0, tracked.visits.index(visit), jpeg, look.picture, *view, len(crop), length)
+                more = (len(crop), length, reading.embedding)
+                crops[visit] = KeptCrop(0, tracked.visits.index(visit), jpeg, look.picture, *view, *more)
         self.evidence = evidence
         return {visit: self._classifier.name(evidence[visit].reading()) for visit in visits}, crops

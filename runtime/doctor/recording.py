@@ -23,7 +23,7 @@ def examine_recording(path: Path) -> tuple[Iterator[Finding], dict[str, object]]
     beat = None
     try:
         beat = read_heartbeat(path)
-        cause = _why_not_recording(beat, path) if beat else f"{path} has no heartbeat. Start pstn-infer --db with it."
+        cause = why_not_recording(beat, path) if beat else f"{path} has no heartbeat. Start pstn-infer --db with it."
     except PstnError as error:
         cause = str(error)
     findings = [
@@ -33,7 +33,7 @@ def examine_recording(path: Path) -> tuple[Iterator[Finding], dict[str, object]]
     return iter(findings), {"recording": cause is None, "cause": cause, "heartbeat": beat}
 
 
-def _why_not_recording(beat: Heartbeat, path: Path) -> str | None:
+def why_not_recording(beat: Heartbeat, path: Path) -> str | None:
     age = (datetime.now(timezone.utc) - beat.time).total_seconds()
     if beat.ended:
         return f"The run {'failed' if beat.failure else 'stopped'} at {_when(beat.ended)}. {beat.failure or _RESTART}"

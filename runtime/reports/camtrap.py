@@ -7,7 +7,7 @@ import logging
 import mimetypes
 import re
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -187,9 +187,12 @@ def _observations(survey: Survey) -> Iterator[Row]:
     for frames in _media(survey):
         for frame in frames:
             time = timestamp(frame.time)
+            boxes = Counter[int]()  # A visit that a person has joined may have several in one frame.
             for found in survey.detections(frame):
+                boxes[visit_id := found.visit.id] += 1
+                further = f"-{boxes[visit_id]}" * (boxes[visit_id] > 1)
                 yield _naming(found.visit) | {
-                    "observationID": f"visit-{found.visit.id}-frame-{frame.id}",
+                    "observationID": f"visit-{visit_id}-frame-{frame.id}{further}",
                     "observationLevel": "media",
                     "mediaID": _media_id(frames[0]),
                     "eventStart": time,
@@ -208,6 +211,7 @@ def _naming(visit: StoredVisit) -> Row:
         "count": 1,
         "classificationMethod": "human" if visit.by_person else "machine",
         "classifiedBy": visit.named_by,
+        "classificationTimestamp": visit.named_at,
         "classificationProbability": round(visit.confidence, 4) if visit.label and not visit.by_person else None,
     }
 

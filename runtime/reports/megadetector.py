@@ -67,4 +67,4 @@ def _detection(found: StoredDetection, categories: dict[str, str]) -> dict[str, 
         is_corrected = not top or top[0][0] != label or not all(name in categories for name, _ in top)
         names = [(label, found.visit.confidence)] if is_corrected else top
         fields["classifications"] = [[categories[name], round(probability, 4)] for name, probability in names]
-    return fields
+    return fields | ({"verified_by": found.visit.named_by} if found.visit.by_person else {})

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from datetime import date, datetime
 from pathlib import Path
+from typing import Any
 
 from pstn.runtime.bundle.taxonomy import Rank
 from pstn.runtime.output.records import csv_text
 from pstn.runtime.reports.deployment import Deployments
 from pstn.runtime.reports.effort import efforts
 from pstn.runtime.reports.times import timestamp
+from pstn.runtime.store.audits import Precision
 from pstn.runtime.store.survey import Survey, open_survey
 
 _BYTE_ORDER_MARK = "\ufeff"
@@ -49,6 +51,12 @@ class Visit:
     rank: Rank | None
     length_mm: float | None
     is_moth: bool | None
+    verified: bool = False
+    verified_at: str | None = None
+    audit_checked: int | None = None
+    audit_precision: float | None = None
+    audit_low: float | None = None
+    audit_high: float | None = None
 
 
 _COLUMNS = tuple(field.name for field in fields(Visit))
@@ -58,7 +66,7 @@ _BEFORE_PLACE = _COLUMNS.index("model") + 1
 HEADERS = frozenset(
     ",".join(_COLUMNS[:_BEFORE_PLACE] + place + _COLUMNS[_BEFORE_PLACE:end])
     for place in ((), _PLACE)
-    for end in (_BEFORE_PLACE, None)
+    for end in (_BEFORE_PLACE, _COLUMNS.index("verified"), None)
 )
 """Every first line that a CSV report has had."""
 
@@ -79,6 +87,12 @@ def visits_csv(survey: Survey, deployments: Deployments) -> Iterator[str]:
         cells |= {"first_seen": timestamp(visit.first_seen), "last_seen": timestamp(visit.last_seen)}
         where = deployments.get(visit.trap)
         yield row(list(cells.values()), (where.id, where.latitude, where.longitude) if where else ())
+
+
+def _audited(found: Precision | None) -> tuple[Any, ...]:
+    if found is None or found.share is None:
+        return ()
+    return found.checked, *(round(share, 3) for share in (found.share, *found.interval))
 
 
 def _visits(survey: Survey) -> Iterator[Visit]:
@@ -112,4 +126,7 @@ def _visits(survey: Survey) -> Iterator[Visit]:
             visit.rank,
             visit.length_mm,
             visit.is_moth,
+            bool(visit.by_person),
+            visit.named_at,
+            *_audited(survey.precision.get((visit.trap, visit.species or ""))),
         )

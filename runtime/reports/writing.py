@@ -9,7 +9,7 @@ from pathlib import Path
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import real_path, replacing_file, replacing_folder
 from pstn.runtime.io.folders import contents
-from pstn.runtime.reports import camtrap
+from pstn.runtime.reports import camtrap, crops
 from pstn.runtime.reports.deployment import read_deployments
 from pstn.runtime.reports.megadetector import megadetector_json
 from pstn.runtime.reports.page.rendering import page_html
@@ -30,14 +30,24 @@ _OUR_JSON = re.compile(r'\{\n "info": \{\n  "format_version": "[\d.]+",\n  "dete
 
 
 def write_report(
-    database: Path, form: str, out: Path, deployment_file: Path | None = None, *, skip_damaged: bool = False
+    database: Path,
+    form: str,
+    out: Path,
+    deployment_file: Path | None = None,
+    *,
+    skip_damaged: bool = False,
+    verified_only: bool = False,
 ) -> None:
-    with open_survey(database, skip_damaged=skip_damaged) as survey:
+    with open_survey(database, skip_damaged=skip_damaged, verified_only=verified_only) as survey:
         deployments = read_deployments(deployment_file, list(survey.traps)) if deployment_file else {}
         if form in _SINGLE_FILES:
             _check_file(out, database)
             with replacing_file(real_path(out)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(_SINGLE_FILES[form](survey, deployments))
+        elif form == "crops":
+            crops.refuse_to_replace(out)
+            with replacing_folder(out) as draft:
+                crops.write_crops(survey, draft)
         else:
             _check_folder(out)
             with replacing_folder(out) as draft:

@@ -70,6 +70,20 @@ def open_for_run(path: Path) -> Iterator[sqlite3.Connection]:
         yield db
 
 
+@contextmanager
+def open_for_review(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open it to write beside a run, after bringing it up to date if need be."""
+    with open_as_it_is(path) as (_, version):
+        pass
+    if version < FORMAT:
+        with open_for_run(path):
+            pass
+    with explained(path), closing(connect(path, "mode=rw")) as db:
+        db.execute("PRAGMA synchronous = FULL")
+        _switch_to_wal(db, path)
+        yield db
+
+
 def _announce_migration(path: Path, room: int) -> None:
     needed, free = room * path.stat().st_size, shutil.disk_usage(path).free
     if needed > free:

@@ -21,7 +21,7 @@ from pstn.runtime.store import rows, setup
 from pstn.runtime.store.database import transaction
 from pstn.runtime.store.progress import Looks, Night, late_nights
 from pstn.runtime.store.relinking import relink
-from pstn.runtime.store.visits import add_visit, identify, read_crops, replace_crops, stored_names
+from pstn.runtime.store.visits import add_visit, followed, identify, read_crops, replace_crops, stored_names
 from pstn.runtime.tracking.state import TrackerState
 from pstn.runtime.tracking.tracker import Tracked
 
@@ -43,6 +43,8 @@ class Entry:
     crops: dict[int, KeptCrop] = field(default_factory=dict)
     """Of the visits that were looked at in this frame."""
     kept: Path | None = None
+    first_new: int = 0
+    """The tracker numbered the visits that begin in this frame from here."""
 
 
 class Recorder:
@@ -151,18 +153,21 @@ class Recorder:
         }
 
     def _add_detections(self, frame: rows.Row, entry: Entry, tracked: Tracked) -> None:
-        first_new = self.next_visit()
+        first_new = entry.first_new
+        # A person may have joined or split a visit that the tracker is still following.
+        stored_as = {visit: followed(self._db, visit, past_splits=True) for visit in tracked.visits if visit}
         for number, (visit, found) in enumerate(zip(tracked.visits, tracked.detections, strict=True)):
             seen = tracked.facts.appearances[number]
-            row = {"frame": frame["id"], "number": number, "visit": visit, **found.box._asdict(), "score": found.score}
+            row = {"frame": frame["id"], "number": number, **found.box._asdict(), "score": found.score}
+            row |= {"visit": visit and stored_as[visit]}
             row |= {"angle": entry.names[visit].angle if visit else 0.0, "size": seen.size}
             rows.insert(
                 self._db, "trap_detections", row | dict(zip(("red", "green", "blue"), seen.colour, strict=True))
             )
             if visit and visit >= first_new:
                 add_visit(self._db, visit, frame, number, found.box)
-        for visit, crop in entry.crops.items():
-            name, before = entry.names[visit], read_crops(self._db, visit)
+        for followed_as, crop in entry.crops.items():
+            name, before = entry.names[followed_as], read_crops(self._db, visit := stored_as[followed_as])
             identify(self._db, visit, name, self.model)
             if (chosen := choose_crops([*before, replace(crop, frame=frame["id"])], name.top[0].label)) != before:
                 replace_crops(self._db, visit, chosen)

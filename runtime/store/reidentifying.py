@@ -20,7 +20,7 @@ _VISITS_PER_TRANSACTION, _VISITS_PER_LINE = 50, 1000
 _NAMED_BY_ANOTHER_MODEL = """
 SELECT v.id, i.label, i.taxon, i.rank FROM trap_visits AS v
 JOIN identifications AS i ON i.id = (SELECT max(id) FROM identifications WHERE visit = v.id AND person IS NULL)
-WHERE v.joined_to IS NULL AND i.model != ? ORDER BY v.id
+WHERE v.joined_to IS NULL AND (i.model != ? OR i.decision NOT NULL) ORDER BY v.id
 """
 
 
@@ -38,14 +38,19 @@ def reidentify(db: sqlite3.Connection, classifier: Classifier, model: int) -> Re
     due = db.execute(_NAMED_BY_ANOTHER_MODEL, [model]).fetchall()
     done = changed = unreadable = 0
     for batch in batched(due, _VISITS_PER_TRANSACTION):
+        named = []
+        for visit, *before in batch:  # Outside the transaction, which would hold up a reviewer.
+            try:
+                named.append((visit, before, crops := read_crops(db, visit), *_classified(crops, classifier)))
+            except (OSError, DamagedError) as error:
+                logger.warning("Visit %d keeps its name, since its crop is damaged: %s.", visit, error)
+                unreadable += 1
         with transaction(db):
-            for visit, *before in batch:
-                try:
-                    name = name_from_crops(db, visit, read_crops(db, visit), classifier, model)
-                except (OSError, DamagedError) as error:
-                    logger.warning("Visit %d keeps its name, since its crop is damaged: %s.", visit, error)
-                    unreadable += 1
-                    continue
+            for visit, before, crops, name, kept in named:
+                if (latest := read_crops(db, visit)) != crops:  # A person has just split it.
+                    name, kept = _classified(latest, classifier)
+                identify(db, visit, name, model)
+                replace_crops(db, visit, kept)
                 done, changed = done + 1, changed + ((name.taxon, name.rank) != stated(*before))
                 if done % _VISITS_PER_LINE == 0:
                     logger.info("Named %d of %d visits.", done, len(due))
@@ -57,12 +62,16 @@ def reidentify(db: sqlite3.Connection, classifier: Classifier, model: int) -> Re
 
 def name_from_crops(
     db: sqlite3.Connection, visit: int, crops: list[KeptCrop], classifier: Classifier, model: int
-) -> Prediction:
+) -> None:
     """Identify a visit by these crops, and keep the best of them as its own."""
+    name, kept = _classified(crops, classifier)
+    identify(db, visit, name, model)
+    replace_crops(db, visit, kept)
+
+
+def _classified(crops: list[KeptCrop], classifier: Classifier) -> tuple[Prediction, list[KeptCrop]]:
     evidence, read = evidence_from(crops, classifier)
     name = classifier.name(evidence.reading())
     if not any(crop.worth for crop in crops):
         name = replace(name, label=None, taxon=None, rank=None, is_moth=None)
-    identify(db, visit, name, model)
-    replace_crops(db, visit, choose_crops(read, name.top[0].label))
-    return name
+    return name, choose_crops(read, name.top[0].label)

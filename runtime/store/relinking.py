@@ -5,35 +5,34 @@ So the visits are those of one run in the order of time, in whatever instalments
 
 from __future__ import annotations
 
-import logging
 import math
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
-from pstn.runtime.classification.kept_crops import KeptCrop, as_jpeg, missing_crop
+from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.detection.base import Box
-from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.sources import health
-from pstn.runtime.sources.media import inspect_file
 from pstn.runtime.store import rows
 from pstn.runtime.store.database import transaction
 from pstn.runtime.store.progress import Looks, Night
+from pstn.runtime.store.recutting import box_of, cut_again
+from pstn.runtime.store.regrouping import regrouped_visits
 from pstn.runtime.store.reidentifying import name_from_crops
-from pstn.runtime.store.visits import add_visit, read_crops
-from pstn.runtime.tracking.appearance import Appearance, picture_of
+from pstn.runtime.store.visits import add_visit, copy_identification, counting_identification, followed, read_crops
+from pstn.runtime.tracking.appearance import Appearance
+from pstn.runtime.tracking.linking import Track
 from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance
-
-logger = logging.getLogger(__name__)
 
 _Place = tuple[int, int]
 """A detection's frame, and its number there."""
+_Groups = dict[int | None, dict[_Place, int | None]]
+"""For each group, its detections with the visits that they had."""
 _BOX_FILL = 0.7
 
 
@@ -41,18 +40,27 @@ def relink(db: sqlite3.Connection, night: Night, classifier: Classifier, model: 
     """A visit keeps its number and uid where it can. One that gains or loses a part is named again from its crops."""
     with transaction(db):
         state, groups = _replay(db, night)
+        groups, ends = _as_people_decided(groups, regrouped_visits(db))
         numbers = _Renumbering(db, groups).apply(classifier, model)
-        tracks = {numbers[group]: track for group, track in state.tracks.items() if group in numbers}
-        _, looks = night.load(db)
+        before, looks = night.load(db)
+        tracks: dict[int, Track] = {}
+        for group, track in state.tracks.items():
+            if (end := ends.get(group)) in numbers:
+                # The tracker knows the parts of a joined or split visit by the numbers that it gave them.
+                known = [
+                    old for old in before.tracks if end < 0 and followed(db, old, past_splits=True) == numbers[end]
+                ]
+                apart = {old: math.dist(before.tracks[old].box, track.box) for old in known if old not in tracks}
+                tracks[min(apart, key=apart.__getitem__, default=numbers[end])] = track
         last = {visit: look for visit, look in looks.last.items() if visit in tracks}
         night.save(db, replace(state, tracks=tracks), Looks(model, last, background=looks.background))
         night.mark_linked(db)
 
 
-def _replay(db: sqlite3.Connection, night: Night) -> tuple[TrackerState, dict[int | None, dict[_Place, int | None]]]:
+def _replay(db: sqlite3.Connection, night: Night) -> tuple[TrackerState, _Groups]:
     """Return the last state, and for each new group its detections with the visits that they had."""
     state, next_group = TrackerState(), 1
-    groups: dict[int | None, dict[_Place, int | None]] = defaultdict(dict)
+    groups: _Groups = defaultdict(dict)
     for frame in _frames_by_time(db, night):
         if frame["error"]:
             state = replace(state, camera_lost=state.camera_lost or frame["kind"] == "camera")
@@ -65,6 +73,22 @@ def _replay(db: sqlite3.Connection, night: Night) -> tuple[TrackerState, dict[in
         if set(flags) != set(frame["health"].split()):
             rows.update(db, "trap_frames", frame, health=" ".join(flags))
     return state, groups
+
+
+def _as_people_decided(groups: _Groups, decided: set[int]) -> tuple[_Groups, dict[int | None, Any]]:
+    """Keep each visit that a person has joined or split as a group, under the negative of its id.
+
+    Other detections go with the one before them. Also return the new group in which each old one ends.
+    """
+    regrouped: _Groups = defaultdict(dict)
+    ends = {}
+    for group, members in groups.items():
+        current = next((-old for old in members.values() if group and old and old in decided), group)
+        for place, old in members.items():
+            current = -old if old and old in decided else current if group else None
+            regrouped[current][place] = old
+        ends[group] = current
+    return regrouped, ends
 
 
 def _frames_by_time(db: sqlite3.Connection, night: Night) -> Iterator[rows.Row]:
@@ -88,36 +112,23 @@ def _facts(frame: rows.Row, detections: list[rows.Row]) -> FrameFacts:
         frame["fingerprint"],
         frame["frame_rate"],
         tuple(flag for flag in frame["health"].split() if flag not in by_order),
-        [_box(found) for found in detections],
+        [box_of(found) for found in detections],
         [appearance(found) for found in detections],
         msgspec.json.decode(frame["unchanged"] or "[]", type=list[Box]),
     )
 
 
-def _box(detection: rows.Row) -> Box:
-    return Box(*(detection[side] for side in Box._fields))
-
-
-def _read_again(frame: rows.Row) -> Pixels | None:
-    """None if it came from a camera, or its file is no longer there."""
-    file = inspect_file(Path(frame["folder"], Path(frame["source"]).name))
-    is_format_1 = "~" not in (key := frame["key"] or "~")
-    if not (is_format_1 or key.startswith(f"{file.key}~")):
-        return None
-    file.stored_frames = frame["position"]
-    return next((found.pixels for found in file.frames()), None)
-
-
 class _Renumbering:
     """Moves detections, crops and people's identifications from the old visits to the new groups."""
 
-    def __init__(self, db: sqlite3.Connection, groups: dict[int | None, dict[_Place, int | None]]) -> None:
+    def __init__(self, db: sqlite3.Connection, groups: _Groups) -> None:
         self._db, self._groups = db, groups
         self._shares: dict[int, Counter[int | None]] = defaultdict(Counter)
         for group, members in groups.items():
             for old in filter(None, members.values()):
                 self._shares[old][group] += 1
         self._heirs = {old: shares.most_common(1)[0][0] for old, shares in self._shares.items()}
+        self._joined: list[int] = []
 
     def apply(self, classifier: Classifier, model: int) -> dict[int, int]:
         """Return each group's visit."""
@@ -129,7 +140,7 @@ class _Renumbering:
             crops = self._crops(olds, members, classifier.input_size) if group and not is_whole else []
             visit: int | None = None
             if group and (is_whole or crops):
-                inherited = [old for old in olds if self._heirs[old] == group]
+                inherited = sorted((old for old in olds if self._heirs[old] == group), key=lambda old: old != -group)
                 visit = numbers[group] = inherited[0] if inherited else self._new_visit(next(iter(members)))
                 for old in inherited[1:]:
                     self._join(old, visit)
@@ -144,7 +155,7 @@ class _Renumbering:
                 self._join(old, old)
         for visit, crops in renamed.items():
             name_from_crops(self._db, visit, crops, classifier, model)
-        self._db.execute("DELETE FROM crops WHERE visit IN (SELECT id FROM trap_visits WHERE joined_to NOT NULL)")
+        self._db.executemany("DELETE FROM crops WHERE visit = ?", ([old] for old in self._joined))
         return numbers
 
     def _crops(self, olds: list[int], members: dict[_Place, int | None], input_size: int) -> list[KeptCrop]:
@@ -152,27 +163,19 @@ class _Renumbering:
         crops = [crop for old in olds for crop in read_crops(self._db, old)]
         if (own := [crop for crop in crops if (crop.frame, crop.number) in members]) or not olds:
             return own
-        place = list(members)[len(members) // 2]
-        [frame] = rows.select(self._db, "trap_frames", "id = ?", place[0])
-        [found] = rows.select(self._db, "trap_detections", "frame = ? AND number = ?", *place)
-        if (pixels := _read_again(frame)) is None:
-            logger.warning("A visit at %s has no picture and no name, since its file is gone.", frame["time"])
-            return [missing_crop(*place, input_size)]
-        jpeg = as_jpeg(crop := cut_crop(pixels, _box(found)), input_size)
-        return [KeptCrop(*place, jpeg, picture_of(pixels, _box(found)), 0.0, None, 1.0, 0.0, len(crop))]
+        return [cut_again(self._db, list(members)[len(members) // 2], input_size)]
 
     def _new_visit(self, first: _Place) -> int:
         visit = rows.next_id(self._db, "trap_visits")
         [frame] = rows.select(self._db, "trap_frames", "id = ?", first[0])
         [found] = rows.select(self._db, "trap_detections", "frame = ? AND number = ?", *first)
-        add_visit(self._db, visit, frame, first[1], _box(found))
+        add_visit(self._db, visit, frame, first[1], box_of(found))
         return visit
 
     def _join(self, old: int, visit: int) -> None:
         [row] = rows.select(self._db, "trap_visits", "id = ?", old)
         rows.update(self._db, "trap_visits", row, joined_to=visit)
-        by_person = "visit = ? AND person NOT NULL ORDER BY id DESC LIMIT 1"
-        if not list(rows.select(self._db, "identifications", by_person, visit)):
-            for named in list(rows.select(self._db, "identifications", by_person, old)):
-                copy = {name: value for name, value in named.items() if name not in ("id", "checksum")}
-                rows.append(self._db, "identifications", copy | {"visit": visit})
+        self._joined.append(old)
+        named, own = (counting_identification(self._db, one) for one in (old, visit))
+        if named and named["person"] is not None and not (own and own["person"] is not None):
+            copy_identification(self._db, named, visit)

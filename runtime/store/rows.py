@@ -23,6 +23,7 @@ KEYS = {
     "trap_detections": ("frame", "number"),
     "crops": ("visit", "place"),
     "identifications": ("id",),
+    "decisions": ("id",),
     "progress": ("trap", "night", "part"),
 }
 """The tables whose rows have checksums, each with its primary key."""

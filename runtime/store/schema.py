@@ -4,10 +4,22 @@ FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"pstn", "big")
 ADDED_IN_3: dict[str, tuple[str, ...]] = {
     "settings": ("detector",),
+    "trap_visits": ("continued_as",),
+    "crops": ("embedding",),
+    "identifications": ("is_insect", "decision"),
+    "decisions": (),
+    "preview": (),
 }
 """The columns that format 2 lacks. A table that is new has none listed."""
 
-SCHEMA = """
+COUNTING_IDENTIFICATION = """(
+    SELECT id FROM identifications WHERE visit = {visit}
+    AND (decision IS NULL OR NOT EXISTS (SELECT 1 FROM decisions WHERE undoes = decision))
+    ORDER BY person IS NOT NULL DESC, iif(person IS NULL, NULL, time) DESC, id DESC LIMIT 1
+)"""
+"""A person's latest that was not undone, else the latest model's."""
+
+SCHEMA = f"""
 CREATE TABLE traps (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
@@ -66,9 +78,12 @@ CREATE TABLE trap_visits (
     id INTEGER PRIMARY KEY,
     uid TEXT NOT NULL,          -- unique across databases
     trap INTEGER NOT NULL REFERENCES traps,
-    joined_to INTEGER REFERENCES trap_visits,  -- where late frames showed it to be a part of another
+    joined_to INTEGER REFERENCES trap_visits,  -- where late frames or a person showed it to be a part of another
+    continued_as INTEGER REFERENCES trap_visits,  -- where a person split it, and its later part got a new id
     checksum INTEGER
 );
+CREATE INDEX visits_by_uid ON trap_visits (uid);
+CREATE INDEX joined_visits ON trap_visits (joined_to) WHERE joined_to NOT NULL;
 CREATE TABLE trap_detections (
     frame INTEGER NOT NULL REFERENCES trap_frames,
     number INTEGER NOT NULL,
@@ -93,6 +108,7 @@ CREATE TABLE crops (
     sharpness REAL NOT NULL,
     side INTEGER,               -- in the frame's pixels
     length_mm REAL,             -- along the body's axis; NULL without --sheet-width-mm, or if cut or crowded
+    embedding BLOB,             -- 4 bytes that name the model, then float16: near for insects that look alike
     checksum INTEGER,
     jpeg BLOB NOT NULL,         -- square, as the insect lay
     PRIMARY KEY (visit, place)
@@ -105,14 +121,30 @@ CREATE TABLE identifications (
     rank TEXT,                  -- of the taxon: species, genus or family
     is_moth INTEGER,            -- 0 for a fly, a beetle or dirt; NULL if the model or person did not say
     confidence REAL NOT NULL,
-    top TEXT NOT NULL,          -- JSON: [{"label", "probability"}], best first
+    top TEXT NOT NULL,          -- JSON: [{{"label", "probability"}}], best first
     model INTEGER REFERENCES models,
     person TEXT,
     time TEXT,                  -- ISO 8601; NULL from format 1
+    is_insect INTEGER,          -- 0 where a person saw a stain or a screw. No report counts it.
+    decision INTEGER REFERENCES decisions,
     checksum INTEGER,
     CHECK ((model IS NULL) != (person IS NULL))
 );
 CREATE INDEX identifications_of_visit ON identifications (visit, person IS NOT NULL, id);
+CREATE INDEX identifications_of_decision ON identifications (decision) WHERE decision NOT NULL;
+CREATE TABLE decisions (        -- what people did in pstn-review. None is changed or deleted.
+    id INTEGER PRIMARY KEY,
+    uid TEXT NOT NULL UNIQUE,   -- the same in every copy of the database
+    person TEXT NOT NULL,
+    time TEXT NOT NULL,
+    kind TEXT NOT NULL,         -- name, join, split, audit or undo
+    action TEXT NOT NULL,       -- JSON: what was asked, with visits by uid
+    moves TEXT,                 -- JSON: the detections that a join or a split moved
+    undoes INTEGER REFERENCES decisions,
+    checksum INTEGER
+);
+CREATE INDEX undone_decisions ON decisions (undoes) WHERE undoes NOT NULL;
+CREATE INDEX decisions_by_kind ON decisions (kind);
 CREATE TRIGGER identifications_are_not_changed BEFORE UPDATE ON identifications
 BEGIN SELECT raise(ABORT, 'an identification is never changed: add another'); END;
 CREATE TRIGGER identifications_are_not_deleted BEFORE DELETE ON identifications
@@ -129,6 +161,13 @@ CREATE TABLE heartbeat (        -- of the latest run
     id INTEGER PRIMARY KEY CHECK (id = 1),
     json TEXT NOT NULL
 );
+CREATE TABLE preview (          -- a camera's newest frame, for pstn-review's live page
+    id INTEGER PRIMARY KEY CHECK (id = 1),
+    wanted_until REAL,          -- seconds since 1970. Until then each frame is put here.
+    json TEXT,
+    whole BLOB,                 -- JPEG, reduced
+    detail BLOB                 -- JPEG, of a part at the camera's resolution
+);
 
 -- For people's queries. Their columns never change.
 CREATE VIEW frames AS
@@ -139,9 +178,7 @@ SELECT frame, visit, x, y, width, height, score, angle FROM trap_detections WHER
 CREATE VIEW visits AS
 SELECT v.id, i.label, i.confidence, i.top, c.frame AS crop_frame, c.angle AS crop_angle, c.jpeg AS crop
 FROM trap_visits AS v
-CROSS JOIN identifications AS i ON i.id = (
-    SELECT id FROM identifications WHERE visit = v.id ORDER BY person IS NOT NULL DESC, id DESC LIMIT 1
-)
+CROSS JOIN identifications AS i ON i.id = {COUNTING_IDENTIFICATION.format(visit="v.id")}
 CROSS JOIN crops AS c ON c.visit = v.id AND c.place = 0
 WHERE v.joined_to IS NULL;
 CREATE VIEW setup AS            -- the latest settings

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import logging
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.detection.base import Box
 from pstn.runtime.errors import PstnError
+from pstn.runtime.sources.frame import Frame
 from pstn.runtime.store import setup
 from pstn.runtime.store.database import explained, open_for_run, transaction
 from pstn.runtime.store.heartbeat import Pulse, beating
 from pstn.runtime.store.history import StoredHistory
+from pstn.runtime.store.preview import PreviewWriter
 from pstn.runtime.store.recording import Recorder
 from pstn.runtime.store.reidentifying import Reidentified, reidentify
 
@@ -23,6 +26,7 @@ logger = logging.getLogger(__name__)
 class Store:
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self._db, self.path, self.history = db, path, StoredHistory(db)
+        self._previews = PreviewWriter(db)
 
     def timezone(self, trap: str | None) -> str | None:
         """The zone of that trap, else the one that all traps share. None if there is no trap yet."""
@@ -63,6 +67,10 @@ class Store:
 
     def recorder(self, settings: setup.Settings, classifier: Classifier, *, traps_are_named: bool) -> Recorder:
         return Recorder(self._db, settings, classifier, traps_are_named=traps_are_named)
+
+    def show(self, frame: Frame, region: Box, found: Sequence[tuple[Box, str]], health: tuple[str, ...]) -> None:
+        """Put a camera's frame where the live page finds it, if that is due."""
+        self._previews.offer(frame, region, found, health)
 
     def reidentify(self, model: setup.Model, classifier: Classifier) -> Reidentified:
         with transaction(self._db):

@@ -17,12 +17,15 @@ from typing import Any
 import msgspec
 
 from pstn.runtime.bundle.taxonomy import Rank
+from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.classification.naming import Candidate
 from pstn.runtime.detection.base import Box
 from pstn.runtime.store import setup
+from pstn.runtime.store.audits import Precision, audited_precision
 from pstn.runtime.store.database import open_for_report
 from pstn.runtime.store.progress import late_nights
-from pstn.runtime.store.visits import COUNTING_IDENTIFICATION, LENGTH, as_truth, stated
+from pstn.runtime.store.schema import COUNTING_IDENTIFICATION
+from pstn.runtime.store.visits import LENGTH, as_truth, read_crops, stated
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +50,7 @@ min(f.id) OVER (
 # Beside a lone min() or max(), SQLite takes the other columns from the row that has it.
 _VISITS = f"""
 WITH arrival AS (
-    SELECT visit, min(seconds), time, time_source, night, count(*) AS frames
+    SELECT visit, min(seconds), time, time_source, night, count(DISTINCT frame) AS frames
     FROM trap_detections JOIN trap_frames ON id = frame GROUP BY visit
 ), departure AS (
     SELECT visit, max(seconds), time FROM trap_detections JOIN trap_frames ON id = frame GROUP BY visit
@@ -55,7 +58,7 @@ WITH arrival AS (
 SELECT v.id, top, arrival.night, arrival.time, departure.time, named.label, taxon, rank, is_moth,
        arrival.time_source, arrival.frames, uid, traps.name, confidence, coalesce(person, models.name), person NOT NULL,
        coalesce(best.kind, 'image'), coalesce(best.source, ''), coalesce(best.position, 0), coalesce(crops.angle, 0),
-       {LENGTH.format(visit="v.id")}
+       {LENGTH.format(visit="v.id")}, iif(person IS NULL, NULL, named.time), is_insect IS NOT 0
 FROM trap_visits AS v
 JOIN traps ON traps.id = v.trap
 JOIN arrival ON arrival.visit = v.id
@@ -116,6 +119,9 @@ class StoredVisit:
     crop_position: int
     crop_angle: float
     length_mm: float | None
+    named_at: str | None
+    """When a person named it, in ISO 8601."""
+    is_insect: bool
 
     @property
     def species(self) -> str | None:
@@ -147,6 +153,8 @@ class Survey:
     _db: sqlite3.Connection
     warnings: list[str]
     """Why the report may be incomplete."""
+    verified_only: bool = False
+    """Whether to leave out the visits that no person has named."""
 
     @cached_property
     def traps(self) -> dict[str, setup.Trap]:
@@ -162,6 +170,17 @@ class Survey:
 
     @cached_property
     def visits(self) -> dict[int, StoredVisit]:
+        """Those that count."""
+        insects = (visit for visit in self.all_visits.values() if visit.is_insect)
+        return {visit.id: visit for visit in insects if visit.by_person or not self.verified_only}
+
+    @cached_property
+    def precision(self) -> dict[tuple[str, str], Precision]:
+        """By trap and species, from the audits."""
+        return audited_precision(self._db)
+
+    @cached_property
+    def all_visits(self) -> dict[int, StoredVisit]:
         top = msgspec.json.Decoder(tuple[Candidate, ...])
         visits = {}
         for number, best, night, first, last, label, taxon, rank, is_moth, *rest in self._db.execute(_VISITS):
@@ -193,6 +212,9 @@ class Survey:
         found = self._db.execute(query, [frame.id])
         return [StoredDetection(self.visits[v], _clipped(*box), score) for v, score, *box in found if v in self.visits]
 
+    def crops(self, visit: StoredVisit) -> list[KeptCrop]:
+        return read_crops(self._db, visit.id)
+
     def crop(self, visit: StoredVisit) -> bytes:
         """The best one. Empty if it was damaged."""
         query = "SELECT jpeg FROM crops WHERE visit = ? AND place = 0"
@@ -200,16 +222,18 @@ class Survey:
 
 
 @contextmanager
-def open_survey(path: Path, *, skip_damaged: bool = False) -> Iterator[Survey]:
+def open_survey(path: Path, *, skip_damaged: bool = False, verified_only: bool = False) -> Iterator[Survey]:
     with open_for_report(path, skip_damaged=skip_damaged) as (db, warnings):
         if late := late_nights(db):
             warnings.append(
                 f"The night of {late[0].date} has late frames that are not yet linked to the others, so its visits "
                 "may be counted twice. Let pstn-infer finish, or run it again."
             )
+        if verified_only:
+            warnings.append("Only the visits that a person has named are reported, so these are not the trap's counts.")
         for warning in warnings:
             logger.warning("%s", warning)
-        yield Survey(db, warnings)
+        yield Survey(db, warnings, verified_only)
 
 
 def _frame(row: tuple[Any, ...]) -> StoredFrame:

@@ -13,12 +13,9 @@ from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.classification.naming import Candidate, Prediction
 from pstn.runtime.detection.base import Box
 from pstn.runtime.store import rows
+from pstn.runtime.store.schema import COUNTING_IDENTIFICATION
 from pstn.runtime.store.setup import visit_uid
 
-COUNTING_IDENTIFICATION = """(
-    SELECT id FROM identifications WHERE visit = {visit} ORDER BY person IS NOT NULL DESC, id DESC LIMIT 1
-)"""
-"""A person's latest, else the latest model's."""
 LENGTH = "(SELECT round(avg(length_mm), 1) FROM crops WHERE visit = {visit})"
 
 
@@ -29,11 +26,31 @@ def add_visit(db: sqlite3.Connection, visit: int, frame: rows.Row, number: int, 
     rows.insert(db, "trap_visits", {"id": visit, "uid": visit_uid(trap, moment, box), "trap": frame["trap"]})
 
 
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def counting_identification(db: sqlite3.Connection, visit: int) -> rows.Row | None:
+    return next(rows.select(db, "identifications", "id = " + COUNTING_IDENTIFICATION.format(visit="?"), visit), None)
+
+
+def followed(db: sqlite3.Connection, visit: int, *, past_splits: bool = False) -> int:
+    """Return the visit that this one has become a part of, or with `past_splits` the one that it goes on as."""
+    query, seen = "SELECT coalesce(joined_to, iif(?, continued_as, NULL)) FROM trap_visits WHERE id = ?", {visit}
+    while (after := (db.execute(query, [past_splits, visit]).fetchone() or [None])[0]) and after not in seen:
+        seen.add(visit := after)
+    return visit
+
+
 def identify(db: sqlite3.Connection, visit: int, name: Prediction, model: int) -> None:
     row: rows.Row = {"visit": visit, "label": name.label, "taxon": name.taxon, "rank": name.rank}
     row |= {"is_moth": name.is_moth, "confidence": name.confidence, "model": model}
-    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    rows.append(db, "identifications", row | {"top": msgspec.json.encode(name.top).decode(), "time": now})
+    rows.append(db, "identifications", row | {"top": msgspec.json.encode(name.top).decode(), "time": now()})
+
+
+def copy_identification(db: sqlite3.Connection, named: rows.Row, visit: int, **changes: object) -> None:
+    copy = {name: value for name, value in named.items() if name not in ("id", "checksum")}
+    rows.append(db, "identifications", copy | changes | {"visit": visit})
 
 
 def stated(label: str | None, taxon: str | None, rank: Rank | None) -> tuple[str | None, Rank | None]:

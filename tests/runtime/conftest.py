@@ -4,6 +4,7 @@ import sys
 import msgspec
 import pytest
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 from pstn.runtime.bundle.manifest import read_manifest, write_manifest
 from tests.helpers import STAND_IN_GPU, call
@@ -64,3 +65,11 @@ def recording(equivariant_bundle, tmp_path):
 def card(tmp_path):
     (tmp_path / "card").mkdir()
     return tmp_path / "card"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -9,19 +10,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
+from pstn.runtime.store.visits import copy_identification, counting_identification
 from tests.helpers import ROOT, call
 from tests.runtime.cards import OTHERS, RED, name_at, save, save_resting
 from tests.runtime.scenes import FORMULA, MARKUP, scene
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
@@ -44,10 +37,13 @@ def open_page(browser, tmp_path):
     assert troubles == []
 
 
-def changed(survey, tmp_path, script):
+def changed(survey, tmp_path, confidence, unknown=()):
+    """Let the model have named each visit again, with the confidence that its id gives."""
     db = shutil.copy(survey, tmp_path / "changed.sqlite")
-    with closing(sqlite3.connect(db)) as connection:
-        connection.executescript(script)
+    with closing(sqlite3.connect(db, isolation_level=None)) as connection:
+        for visit in range(1, 6):
+            changes = {"confidence": confidence(visit)} | dict.fromkeys(("label", "taxon", "rank") * (visit in unknown))
+            copy_identification(connection, counting_identification(connection, visit), visit, **changes)
     return db
 
 
@@ -70,7 +66,7 @@ def test_counts_and_health_are_told_and_names_stay_text(survey, open_page):
 
 
 def test_the_filters(survey, open_page, tmp_path):
-    page = open_page(changed(survey, tmp_path, "UPDATE visits SET confidence = id / 10.0"))
+    page = open_page(changed(survey, tmp_path, lambda visit: visit / 10))
     page.select_option("[name=species]", label=f"{FORMULA} (2)")
     assert names(page) == [FORMULA] * 2
     page.fill("[name=confidence]", "30")
@@ -85,7 +81,7 @@ def test_the_filters(survey, open_page, tmp_path):
 
 
 def test_an_unknown_does_not_pass_for_a_confident_record(survey, open_page, tmp_path):
-    page = open_page(changed(survey, tmp_path, "UPDATE visits SET confidence = 0.9, label = iif(id = 1, NULL, label)"))
+    page = open_page(changed(survey, tmp_path, lambda _: 0.9, unknown=[1]))
     assert (names(page)[0], page.locator(".card b").all_text_contents()[:2]) == ("Unknown", ["", "90%"])
     page.fill("[name=confidence]", "50")
     assert "Unknown" not in names(page)
@@ -149,3 +145,49 @@ def test_traps_are_shown_and_can_be_filtered(recording, card, open_page):
     page.select_option("[name=trap]", "south")
     assert len(names(page)) == 2
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_the_order_goes_by_the_whole_confidence_and_filters_outlast_a_reload(survey, open_page, tmp_path):
+    page = open_page(changed(survey, tmp_path, lambda visit: 0.99 + visit / 1000))
+    page.select_option("[name=order]", "surest")
+    page.select_option("[name=species]", label=f"{FORMULA} (2)")
+    page.locator("nav a", has_text="About").click()
+    page.reload()
+    assert names(page) == [FORMULA] * 2
+    page.locator(".card").first.click()
+    assert page.locator("#closeup dd").first.inner_text() == "5"
+
+
+def test_the_closeup_opens_at_its_top_in_a_short_window_and_steps_through_the_visits(survey, open_page):
+    page = open_page(survey)
+    page.set_viewport_size({"width": 800, "height": 360})
+    page.locator(".card").first.click()
+    assert page.evaluate("closeup.scrollTop === 0 && closeup.scrollHeight > closeup.clientHeight")
+    page.click("#next")
+    page.keyboard.press("ArrowRight")
+    page.click("#previous")
+    assert (page.inner_text("#closeup h3"), page.locator("#closeup dd").first.inner_text()) == (FORMULA, "2")
+
+
+def test_an_unknowns_closeup_gives_no_species_a_percentage(survey, open_page, tmp_path):
+    page = open_page(changed(survey, tmp_path, lambda _: 0.9, unknown=[1]))
+    page.locator(".card").first.click()
+    assert "No species is safe" in page.inner_text("#closeup")
+    assert "%" not in page.inner_text("#closeup")
+
+
+def test_figures_need_no_mouse_and_sentences_stand_apart(survey, open_page):
+    page = open_page(survey, width=390)
+    assert page.inner_text("#busiest") == "The busiest hour was 22:00 to 23:00, with 2 arrivals."
+    page.locator(".figures summary").first.click()
+    assert sum(map(int, page.locator(".figures").first.locator("td:nth-child(2)").all_inner_texts())) == 5
+    assert page.locator("[name=species]").bounding_box()["width"] > 350
+    assert not re.search(r"[a-z]\.[A-Z]", page.inner_text("main"))
+
+
+def test_printing_unfolds_everything(recording, card, open_page):
+    recording.run(save_resting(card, range(0, 21 * 86400, 86400)))
+    page = open_page(recording.db)
+    assert (page.locator(".card").count(), page.locator("#nights").is_visible()) == (60, False)
+    page.pdf()
+    assert (page.locator(".card").count(), page.locator("#nights").is_visible()) == (63, True)

@@ -159,6 +159,13 @@ def test_a_resumed_run_on_drawn_boxes_ends_as_an_unbroken_one(boxes, tmp_path, m
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+def test_a_trained_detector_is_the_start_of_another(finder, boxes, tmp_path):
+    recipe = write_recipe(tmp_path / "r.toml", BRIEF | {"epochs": 1, "learning_rate": 1e-4})
+    flags = ("--task", "detector", "--boxes", boxes, "--start-from", finder, "--out", tmp_path / "more.pt")
+    assert "To start from it, set that" in call("pstn-train", *flags, status=1).stderr
+    assert "learned little" not in call("pstn-train", *flags, "--recipe", recipe).stderr
+
+
 def test_the_two_kinds_of_model_are_told_apart(finder, equivariant_checkpoint, equivariant_bundle, boxes):
     assert "holds a detector" in call("pstn-export", "--checkpoint", finder, status=1).stderr
     assert "holds a classifier" in call("pstn-eval", equivariant_checkpoint, "--boxes", boxes, status=1).stderr

@@ -20,13 +20,14 @@ from pstn.train.choices import ORBIT, TEST_SETS
 @click.argument("model", type=options.PATH)
 @click.option("--data", type=options.PATH, help="Score names on these photos: a folder per class, or EU-Moths' layout.")
 @click.option("--boxes", type=options.PATH, metavar="DIR", help="Score the detector on a COCO or YOLO export.")
+@click.option("--db", type=options.PATH, help="Score a bundle on the visits that people have named.")
 @options.detector
 @options.min_size
 @click.option("--fold", type=click.IntRange(0), help="The test fold.  [default: the model's own]")
 @options.taxonomy
 @options.backend
 @options.precision
-@click.option("--against", type=options.PATH, help="Hold a bundle to the answers of this checkpoint.")
+@click.option("--against", type=options.PATH, help="Hold a bundle to this checkpoint; with --db, to this older bundle.")
 @click.option(
     "--set", "test_sets", type=click.Choice(TEST_SETS), multiple=True, help="May be repeated.  [default: all]"
 )
@@ -41,20 +42,33 @@ from pstn.train.choices import ORBIT, TEST_SETS
 @click.option("--answers", "answers_file", type=options.PATH, metavar="FILE.csv", help="Write a row per trial.")
 @click.option("--pictures", type=options.PATH, metavar="DIR", help="Draw poses and accuracy by angle; or the misses.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def main(data: Path | None, boxes: Path | None, **flags: Any) -> None:
-    """Score MODEL, a checkpoint or a bundle, on photos or boxes that it has not seen."""
-    if [data, boxes].count(None) != 1:
-        raise click.UsageError("Give one of --data and --boxes.")
+def main(data: Path | None, boxes: Path | None, db: Path | None, **flags: Any) -> None:
+    """Score MODEL, a checkpoint or a bundle, on photos, boxes or reviewed visits."""
+    if [data, boxes, db].count(None) != 2:
+        raise click.UsageError("Give one of --data, --boxes and --db.")
     options.refuse_bundle_flags(
         flags["model"], against=flags["against"], backend=flags["backend"] != "auto", precision=flags["precision"]
     )
-    job, given = (_score_photos, "--data") if data else (_score_boxes, "--boxes")
+    job, given = (_score_photos, "--data") if data else (_score_boxes, "--boxes") if boxes else (_score_visits, "--db")
     context, taken = click.get_current_context(), inspect.signature(job).parameters
     for option in context.command.params:
         if option.name in flags.keys() - taken and context.get_parameter_source(option.name) != ParameterSource.DEFAULT:
             raise click.UsageError(f"{option.opts[0]} is of no use with {given}. Leave it out.")
-    flags |= {"data": data, "boxes": boxes}
+    flags |= {"data": data, "boxes": boxes, "db": db}
     job(**{name: value for name, value in flags.items() if name in taken})
+
+
+def _score_visits(
+    model: Path, db: Path, against: Path | None, backend: str, precision: str | None, as_json: bool
+) -> None:
+    from pstn.train.evaluation.reviewed import as_lines, score_reviewed
+
+    summary = score_reviewed(db, model, against, backend, precision)
+    click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
+    if summary.get("worse"):
+        raise PstnError(
+            f"{model} is worse than {against} on these visits. Keep {against}, or review more and teach again."
+        )
 
 
 def _score_boxes(

@@ -33,12 +33,13 @@ logger = logging.getLogger(__name__)
 @options.taxonomy
 @click.option("--frames", type=PATH, multiple=True, metavar="DIR", help="For a detector: a trap's unlabelled frames.")
 @click.option("--boxes", type=PATH, multiple=True, metavar="DIR", help="For a detector: a COCO or YOLO export.")
+@click.option("--start-from", metavar="FILE.pt", help="For a detector: train this one further, as for a new trap.")
 @click.option("--resume", is_flag=True, help="Continue from the last finished stage or epoch of the same command.")
 def main(task: str, frames: tuple[Path, ...], boxes: tuple[Path, ...], **flags: Any) -> None:
     """Train a classifier on labelled photos, or a detector on photos and a trap's frames."""
     if task == "classifier":
-        if frames or boxes:
-            raise click.UsageError("--frames and --boxes are for --task detector.")
+        if flags.pop("start_from") or frames or boxes:
+            raise click.UsageError("--frames, --boxes and --start-from are for --task detector.")
         if flags["data"] is None:
             raise click.UsageError("Missing option '--data'.")
         _train_classifier(**flags)

@@ -27,6 +27,8 @@ class Split(msgspec.Struct, frozen=True):
     fold: int | None = None
     labels: dict[str, str] = {}
     """Each photo's class when the split was made. Format 1 did not store it."""
+    taught_visits: tuple[str, ...] = ()
+    """The uids of those that pstn-teach has learned from."""
 
 
 @dataclass(frozen=True)

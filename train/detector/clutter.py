@@ -81,7 +81,7 @@ def add_hardware(sheet: Floats, random: Generator) -> None:
         small = cv2.resize(mark, (size, size), interpolation=cv2.INTER_AREA).astype(np.float32)
         laid = np.asarray(cv2.warpAffine(small, matrix, (side, side)), np.float32)
         tint = random.lognormal(0, 0.4 if random.random() < 0.15 else 0.03, 3).astype(np.float32)
-        sheet += laid[..., 1:] / 255 * (laid[..., :1] * tint - sheet)
+        sheet += laid[..., 1:] / np.float32(255) * (laid[..., :1] * tint - sheet)
 
 
 def add_surround(scene: Floats, random: Generator) -> Floats:

@@ -22,6 +22,7 @@ class DetectorRecipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
     backbone_options: dict[str, int | float | bool | list[int]] = {}
     weights: str = "pretrained"
+    start_from: str | None = None
     width: Annotated[int, Meta(ge=8, le=512)] = 64
     side: _Side | None = None
     threshold: Annotated[float, Meta(gt=0, lt=1)] | None = None

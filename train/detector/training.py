@@ -51,7 +51,7 @@ def train_detector(recipe: DetectorRecipe, material: Material, out: Path, *, res
     torch.manual_seed(recipe.seed)
     state, begun = last_epoch_path(out).with_name("detector.pt"), _what_must_stay(recipe, material)
     stored = _earlier_state(state, begun, resume=resume)
-    network = DetectorNetwork(recipe, load_weights=stored is None).to(best_device())
+    network = (DetectorNetwork(recipe) if stored else _first_network(recipe)).to(best_device())
     network.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=_WEIGHT_DECAY, fused=True)
     validation, rows = Validation.of(material), []
@@ -76,6 +76,19 @@ def train_detector(recipe: DetectorRecipe, material: Material, out: Path, *, res
     if (rates := validation.rates(network, threshold))["f1"] < _WEAK_F1:
         logger.warning("This detector has learned little, and its counts would be wrong. Train for more --epochs.")
     return Outcome(rates, validation.description, sheet)
+
+
+def _first_network(recipe: DetectorRecipe) -> DetectorNetwork:
+    if recipe.start_from is None:
+        return DetectorNetwork(recipe, load_weights=True)
+    earlier = DetectorCheckpoint.load(Path(recipe.start_from)).network
+    for name in ("backbone", "backbone_options", "width"):
+        if (value := getattr(earlier.recipe, name)) != getattr(recipe, name):
+            raise PstnError(
+                f"{recipe.start_from} has {name} = {value!r}. To start from it, set that in the recipe too."
+            )
+    earlier.recipe = recipe
+    return earlier
 
 
 def _run_epoch(network: DetectorNetwork, optimizer: torch.optim.Optimizer, material: Material, epoch: int) -> float:

@@ -21,17 +21,17 @@ class ClassStatistics(nn.Module):
         for name, shape in {"counts": (classes,), "sums": (classes, width), "products": (width, width)}.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
 
-    def add(self, features: Tensor, labels: Tensor) -> None:
-        """N×D and N."""
-        features = features.double()
-        self.counts += torch.bincount(labels, minlength=len(self.counts))
-        self.sums.index_add_(0, labels, features)
-        self.products.addmm_(features.T, features)
+    def add(self, features: Tensor, labels: Tensor, weights: Tensor | None = None) -> None:
+        """N×D and N, and for how many views each row counts."""
+        features, weights = features.double(), torch.ones(len(labels)) if weights is None else weights
+        self.counts.index_add_(0, labels, weights.double())
+        self.sums.index_add_(0, labels, weighted := features * weights[:, None])
+        self.products.addmm_(weighted.T, features)
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """The means, classes×D, and the covariance within a class, D×D."""
-        means = self.sums / self.counts.clamp(min=1)[:, None]
-        return means, (self.products - self.sums.T @ means) / self.counts.sum()
+        means = self.sums / self.counts.clamp(min=1e-6)[:, None]
+        return means, torch.addmm(self.products, self.sums.T, means, alpha=-1).div_(self.counts.sum())
 
     def fit(self, head: Head, shrinkage: float, scale: float = 1.0) -> None:
         """Set the head to the discriminant, with the covariance shrunk toward its diagonal, times `scale`.
@@ -43,8 +43,8 @@ class ClassStatistics(nn.Module):
         # The floor keeps a dead feature from being magnified.
         spread = (covariance.diagonal() + 1e-3 * covariance.diagonal().mean() + 1e-12).sqrt()
         centre = self.sums.sum(0) / self.counts.sum()
-        means = (means - centre) / spread
-        covariance *= (1 - shrinkage) / spread.outer(spread)
+        means = (means - centre) / spread * (self.counts > 0)[:, None]
+        covariance.mul_((1 - shrinkage) / spread).div_(spread[:, None])
         covariance.diagonal().add_(shrinkage)
         weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
         lengths = (weight * means).sum(1, keepdim=True).clamp(min=1e-12).sqrt()

@@ -18,21 +18,25 @@ from pstn.train.fitting.discriminant import ClassStatistics, best_scale
 from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import mixed_precision
 from pstn.train.fitting.warm_up import warm_up_localizer
+from pstn.train.memory import Memory
 from pstn.train.model.network import Model, Trace
 
 _VIEWS_FOR_MASK = 96
 
 
-def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> None:
-    """Warm up the localizer and fit the head. Each stage is saved to `state`, from which a later call continues."""
-    recipe = model.recipe
+def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> Memory | None:
+    """Warm up the localizer and fit the head. Each stage is saved to `state`, from which a later call continues.
+
+    Return what teaching needs, unless epochs are to change the features.
+    """
+    recipe, memory = model.recipe, None
     if not (recipe.warm_up_steps or recipe.probe_views):
-        return
+        return None
     statistics = ClassStatistics(model.head.linear.out_features, model.width)
     done, last = 0, recipe.probe_views + 1
     if state.exists():
         stored = load_tensors(state, f"Delete {state.parent}, and train again.")
-        done = stored["done"]
+        done, memory = stored["done"], Memory(**stored["memory"]) if stored.get("memory") else None
         model.load_state_dict(stored["model"])
         statistics.load_state_dict(stored["statistics"], strict=done <= last)
     for stage in range(done, last + 1):
@@ -47,9 +51,25 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
                 statistics.add(features, labels)
         elif recipe.probe_views:
             views = view_features(model, validation, recipe.probe_views if recipe.refits else 1, "Validation")
-            fit_heads(model, statistics, *map(torch.cat, zip(*views, strict=True)))
-        sums = statistics.state_dict() if stage < last else {}
-        save_tensors({"done": stage + 1, "model": model.state_dict(), "statistics": sums}, state)
+            features, labels = map(torch.cat, zip(*views, strict=True))
+            memory = None if recipe.epochs else Memory.of(statistics, recipe.probe_views, features, labels)
+            fit_heads(model, statistics, features, labels)
+        progress = {"statistics": statistics.state_dict() if stage < last else {}, "memory": memory and vars(memory)}
+        save_tensors({"done": stage + 1, "model": model.state_dict(), **progress}, state)
+    return None if recipe.epochs else memory
+
+
+def remember(model: Model, training: Photos, validation: Photos) -> Memory:
+    """Pass the photos through a trained model again, as its probe did, or twice if it had none."""
+    recipe, statistics = model.recipe, ClassStatistics(model.head.linear.out_features, model.width)
+    passes = recipe.probe_views if recipe.has_closed_form_head else 2
+    for stage in range(1, passes + 1):
+        seed_stage(recipe.seed, stage)
+        for features, labels in view_features(model, training, 1, f"Remembering {stage}/{passes}"):
+            statistics.add(features, labels)
+    seed_stage(recipe.seed, passes + 1)
+    views = view_features(model, validation, passes if recipe.refits else 1, "Validation")
+    return Memory.of(statistics, passes, *map(torch.cat, zip(*views, strict=True)))
 
 
 def seed_stage(seed: int, stage: int) -> None:

@@ -116,7 +116,7 @@ def _run(
             )
 
     if run:
-        prepare(model, training, validation, run.started)
+        checkpoint = replace(checkpoint, memory=prepare(model, training, validation, run.started))
         if not run.scores and (recipe.probe_views or not recipe.epochs):
             keep_if_best(0, None, Processes(processes.device))
     processes.broadcast_weights(model)

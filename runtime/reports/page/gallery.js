@@ -4,8 +4,8 @@
 const PAGE = 60;
 const ORDERS = {
   arrival: () => 0,
-  surest: (a, b) => b.percent - a.percent,
-  doubtful: (a, b) => a.percent - b.percent,
+  surest: (a, b) => b.confidence - a.confidence,
+  doubtful: (a, b) => a.confidence - b.confidence,
 };
 
 const byId = (id) => document.getElementById(id);
@@ -14,6 +14,10 @@ const visits = JSON.parse(byId("records").textContent);
 const [filters, cards, more, closeup] = ["filters", "cards", "more", "closeup"].map(byId);
 const fields = filters.elements;
 let chosen = [];
+let inCloseup = 0;
+
+// Rounded down, so that 99.6% does not read as certainty, and a card that says 90% passes a filter at 90%.
+const percent = (visit) => Math.floor(visit.confidence * 100 + 1e-4);
 
 // Names reach the document as text only, never as markup.
 function element(tag, properties, ...children) {
@@ -25,23 +29,29 @@ function element(tag, properties, ...children) {
 function card(visit) {
   const day = fields.night.length > 2 ? visit.day.replace(/ \d+$/, "") : "";
   const when = visit.time ? `${day} ${visit.time.slice(0, 5)}` : `visit ${visit.id}`;
+  const note = visit.by ? `✓ ${visit.by}` : visit.named ? `${percent(visit)}%` : "";
   return element(
     "button",
-    { className: "card", onclick: () => showCloseup(visit) },
+    { className: "card", onclick: () => showCloseup(chosen.indexOf(visit)) },
     element("img", { src: visit.crop, alt: "" }),
     element("span", { className: visit.named ? "name" : "name unknown" }, names[visit.species]),
-    element("small", {}, element("span", {}, when), element("b", {}, visit.named ? `${visit.percent}%` : "")),
+    element("small", {}, element("span", {}, when), element("b", {}, note)),
   );
 }
 
-function showCloseup(visit) {
+function showCloseup(place) {
+  const visit = chosen[place];
+  if (!visit) return;
+  inCloseup = place;
+  const candidates = visit.top.map(([name, share]) => `${name} ${share}%`).join("\n");
   const facts = {
     Visit: String(visit.id),
     Trap: visit.trap,
     Arrived: visit.time && `${visit.day}, ${visit.time}`,
     Stayed: [visit.stay, `${visit.frames} ${visit.frames === 1 ? "frame" : "frames"}`].filter(Boolean).join(", "),
     Length: visit.mm && `${visit.mm} mm`,
-    Candidates: visit.top.map(([name, percent]) => `${name} ${percent}%`).join("\n"),
+    "Named by": visit.by ?? "The model; not verified",
+    Candidates: visit.named || visit.by ? candidates : `No species is safe to state. Nearest:\n${visit.top.map(([name]) => name).join("\n")}`,
     Picture: visit.file,
   };
   const rows = Object.entries(facts).filter(([, value]) => value);
@@ -50,7 +60,11 @@ function showCloseup(visit) {
   closeup
     .querySelector("dl")
     .replaceChildren(...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
-  closeup.showModal();
+  byId("previous").disabled = place === 0;
+  byId("next").disabled = place === chosen.length - 1;
+  if (!closeup.open) closeup.showModal();
+  if (document.activeElement.disabled) closeup.querySelector("img").focus();
+  closeup.scrollTop = 0;
 }
 
 function showMore() {
@@ -66,23 +80,55 @@ function applyFilters() {
   const [species, night, least] = [fields.species.value, fields.night.value, fields.confidence.valueAsNumber];
   fields.least.value = `${least}%`;
   chosen = visits
-    .filter((visit) => species === "" || visit.species === Number(species))
-    .filter((visit) => (night === "" || visit.night === night) && visit.percent >= least)
+    .filter((visit) => species === "" || names[visit.species] === species)
+    .filter((visit) => (night === "" || visit.night === night) && percent(visit) >= least)
     .filter((visit) => fields.trap.value === "" || visit.trap === fields.trap.value)
     .sort(ORDERS[fields.order.value]);
   cards.replaceChildren();
   showMore();
 }
 
+// The address keeps the filters, for a reload or a bookmark.
+function keepFilters() {
+  history.replaceState(null, "", `#${new URLSearchParams(new FormData(filters))}`);
+  applyFilters();
+}
+
+function restoreFilters() {
+  for (const [name, value] of new URLSearchParams(location.hash.slice(1))) {
+    const field = fields.namedItem(name);
+    if (field && (!field.options || [...field.options].some((option) => option.value === value))) field.value = value;
+  }
+}
+
+// Paper has no buttons, so it gets all that is folded away.
+function unfold() {
+  for (const details of document.querySelectorAll("details")) details.open = true;
+  while (!more.hidden) showMore();
+}
+
 for (const link of document.querySelectorAll("[data-species]")) {
-  link.addEventListener("click", () => {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
     filters.reset();
-    fields.species.value = link.dataset.species;
-    applyFilters();
+    fields.species.value = names[link.dataset.species];
+    keepFilters();
+    byId("gallery").scrollIntoView();
   });
 }
-filters.addEventListener("input", applyFilters);
+for (const link of document.querySelectorAll("a[href^='#']:not([data-species])")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    byId(link.hash.slice(1)).scrollIntoView();
+  });
+}
+filters.addEventListener("input", keepFilters);
+byId("previous").addEventListener("click", () => showCloseup(inCloseup - 1));
+byId("next").addEventListener("click", () => showCloseup(inCloseup + 1));
+closeup.addEventListener("keydown", ({ key }) => showCloseup(inCloseup + { ArrowLeft: -1, ArrowRight: 1 }[key]));
+addEventListener("beforeprint", unfold);
 more.addEventListener("click", showMore);
 closeup.addEventListener("click", (event) => event.target === closeup && closeup.close());
 filters.hidden = false;
+restoreFilters();
 applyFilters();

@@ -19,6 +19,7 @@ from pstn.runtime.reports.effort import Effort, efforts
 from pstn.runtime.reports.page import charts, wording
 from pstn.runtime.reports.page.thumbnails import side_for, thumbnail
 from pstn.runtime.sources import health
+from pstn.runtime.store.actions import Name
 from pstn.runtime.store.survey import StoredVisit, Survey
 
 _PORTRAIT_SIDE = 112
@@ -34,6 +35,8 @@ class TaxonRow:
     visits: int
     nights: int
     median_confidence: float
+    """Of the model's names, where any are."""
+    verified: int
     portrait: str
 
 
@@ -76,6 +79,10 @@ def page_html(survey: Survey, deployments: Deployments) -> Iterator[str]:
         traps=_trap_rows(all_efforts, visits),
         deployments=list(deployments.values()),
         visits=len(visits),
+        reviewers=Counter(visit.named_by for visit in visits if visit.by_person),
+        dismissed=sum(not visit.is_insect for visit in survey.all_visits.values()),
+        precision=survey.precision,
+        busiest=next(iter(Counter(visit.first.hour for visit in visits if visit.first).most_common(1)), None),
         taxa=taxa,
         taxon_index=taxon_index,
         nights=nights if clock else [],
@@ -107,6 +114,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["percent"] = wording.percent
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html", globals={"say": wording, "charts": charts})
 
@@ -131,7 +139,8 @@ def _taxon_rows(survey: Survey, visits: Iterable[StoredVisit]) -> list[TaxonRow]
                 name,
                 len(own),
                 len({visit.night for visit in own if visit.night}),
-                statistics.median(visit.confidence for visit in own),
+                statistics.median([visit.confidence for visit in own if not visit.by_person] or [1.0]),
+                sum(visit.by_person for visit in own),
                 thumbnail(survey.crop(surest), surest.crop_angle, _PORTRAIT_SIDE),
             )
         )
@@ -139,9 +148,7 @@ def _taxon_rows(survey: Survey, visits: Iterable[StoredVisit]) -> list[TaxonRow]
 
 
 def _heading(visit: StoredVisit) -> str:
-    if visit.taxon:
-        return visit.taxon + " sp." * (visit.rank == "genus")
-    return {True: "Unknown moth", False: "Not a moth", None: "Unknown"}[visit.is_moth]
+    return Name(visit.label, visit.taxon, visit.rank, visit.is_moth).heading
 
 
 def _trap_rows(all_efforts: list[Effort], visits: Iterable[StoredVisit]) -> list[TrapRow]:
@@ -181,7 +188,8 @@ def _cards(survey: Survey, visits: list[StoredVisit], taxon_index: dict[str, int
             "trap": visit.trap,
             "species": taxon_index[_heading(visit)],
             "named": visit.species is not None,
-            "percent": wording.percent(visit.confidence) if visit.species else 0,
+            "confidence": round(visit.confidence, 6) if visit.species else 0,
+            **({"by": visit.named_by} if visit.by_person else {}),
             "top": [(species_name(c.label), wording.percent(c.probability)) for c in visit.top[:_CANDIDATES]],
             "night": visit.night.isoformat() if visit.night else "",
             "day": wording.day(visit.first) if visit.first else "",

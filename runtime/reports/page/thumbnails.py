@@ -21,15 +21,21 @@ def side_for(visits: int) -> int:
 
 def thumbnail(jpeg: bytes, angle: float, side: int) -> str:
     """A data URL, which is empty if the crop is damaged."""
+    webp = upright_webp(jpeg, angle, side)
+    return "data:image/webp;base64," + base64.b64encode(webp).decode() if webp else ""
+
+
+def upright_webp(jpeg: bytes, angle: float, side: int) -> bytes:
+    """Empty if the crop is damaged."""
     try:
         with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as stored:
             stored.draft("RGB", (side, side))
             crop = stored.convert("RGB")
     except OSError:
-        return ""
+        return b""
     webp = io.BytesIO()
     _upright(crop, angle, side).save(webp, "WEBP", quality=75, method=2)
-    return "data:image/webp;base64," + base64.b64encode(webp.getvalue()).decode()
+    return webp.getvalue()
 
 
 def _upright(crop: Image.Image, angle: float, side: int) -> Image.Image:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from datetime import date
 
 STATES = {
@@ -53,6 +54,10 @@ def counted(count: int, noun: str) -> str:
 def percent(share: float) -> int:
     """Rounded down, so that 99.6% does not read as certainty, and a card that says 90% passes a filter at 90%."""
     return int(share * 100 + 1e-4)
+
+
+def shares(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,170 @@
+"""What there is to learn: reviewed visits and new photos, each with its class, and which of them are held out."""
+
+from __future__ import annotations
+
+import logging
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pstn.runtime.arrays import Pixels
+from pstn.runtime.bundle.taxonomy import Lineage
+from pstn.runtime.classification.quality import is_speck, resolution_of
+from pstn.runtime.classification.species import words
+from pstn.runtime.errors import UnreadableInputError
+from pstn.runtime.io.images import fit_square, read_image
+from pstn.runtime.store.survey import StoredVisit, open_survey
+from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.split import Collection
+from pstn.train.data.taxonomy import Table, find_taxonomy
+
+logger = logging.getLogger(__name__)
+
+NOT_A_MOTH = -1
+MOST_PER_NAME = 30
+"""Visits of one name in one run. More add little, and each costs passes through the backbone."""
+_HELD_OUT_EVERY, _HELD_OUT_SHARE = 4, 0.25
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One insect: a visit with its crops, or a photo."""
+
+    id: str
+    label: int
+    pictures: list[Pixels]
+    """At the model's size."""
+    sides: list[int]
+    night: str | None
+    """With its trap. None for a photo."""
+    is_held_out: bool = False
+
+
+class Classes:
+    """A model's classes, to which new names are added."""
+
+    def __init__(self, checkpoint: Checkpoint, table: Table | None) -> None:
+        self.names, self.taxonomy, self._table = list(checkpoint.classes), list(checkpoint.taxonomy), table
+        self._labels = {words(one.finest.name): label for label, one in enumerate(self.taxonomy)}
+        self._labels |= {words(name): label for label, name in enumerate(self.names)}
+
+    def label(self, name: str, collection: Collection | None = None) -> int | None:
+        """Find a class, or add it. A genus or family that holds other classes cannot be one."""
+        if (key := words(name)) not in self._labels:
+            [lineage] = find_taxonomy([name], collection or Collection(Path(), {}), self._table, self.taxonomy)
+            taxon, rank = lineage.finest
+            if words(taxon) in self._labels:
+                return self._labels[words(taxon)]
+            if rank != "species" and any(one.at(rank) == taxon for one in self.taxonomy):
+                return None
+            self._labels[key] = self._labels[words(taxon)] = len(self.names)
+            self.names.append(name)
+            self.taxonomy.append(lineage)
+        return self._labels[key]
+
+
+def photo_lessons(root: Path, classes: Classes, checkpoint: Checkpoint, unreadable: list[str]) -> Iterator[Lesson]:
+    """Leave out the photos that the model has met, and those that the folder keeps for testing."""
+    collection, split = Collection.read(root), checkpoint.split
+    taught = checkpoint.memory.taught if checkpoint.memory else {}
+    met = {*split.train, *split.validation, *split.test} - taught.keys()
+    parts, _ = collection.given_parts(None)
+    fresh = {key: photo for key, photo in collection.photos.items() if key not in met and parts[key] != "test"}
+    if passed := len(collection.photos) - len(fresh):
+        logger.info("%d photos of %s are known to the model or kept for testing, and are passed over.", passed, root)
+    too_broad = Counter[str]()
+    for digest, photo in fresh.items():
+        try:
+            pixels = read_image(photo.path)
+        except UnreadableInputError as error:
+            logger.warning("%s is left out: %s.", photo.path, error)
+            unreadable.append(str(photo.path))
+            continue
+        if (label := classes.label(photo.label, collection)) is None:
+            too_broad[photo.label] += 1
+        else:
+            yield Lesson(
+                digest, label, [fit_square(pixels, checkpoint.model.recipe.input_size)], [max(pixels.shape[:2])], None
+            )
+    _tell_too_broad(too_broad, "photos")
+
+
+def visit_lessons(db: Path, classes: Classes, checkpoint: Checkpoint) -> Iterator[Lesson]:
+    """Take up to `MOST_PER_NAME` of each name that people gave, from as many nights as there are."""
+    size, taught = checkpoint.model.recipe.input_size, checkpoint.memory.taught if checkpoint.memory else {}
+    counts, too_broad, poor = Counter[int](), Counter[str](), 0
+    with open_survey(db) as survey:
+        named = [one for one in survey.all_visits.values() if one.by_person and (one.taxon or one.is_moth is False)]
+        for visit in _finest_first(named):
+            crops = [
+                crop
+                for crop in survey.crops(visit)
+                if crop.worth and not is_speck(resolution_of(crop.side or size, size))
+            ]
+            if not crops:
+                poor += 1
+            elif (label := classes.label(_class_name(visit)) if visit.taxon else NOT_A_MOTH) is None:
+                too_broad[visit.taxon or ""] += 1
+            # One that was taught under another name must be put right, whatever the count.
+            elif taught.get(visit.uid, {}).get("label") != label and (
+                counts[label] < MOST_PER_NAME or visit.uid in taught
+            ):
+                counts[label] += 1
+                pictures, sides = (
+                    [fit_square(crop.pixels(), size) for crop in crops],
+                    [crop.side or size for crop in crops],
+                )
+                yield Lesson(visit.uid, label, pictures, sides, f"{visit.trap} {visit.night}")
+    logger.info("%s: people have named %d visits, and %d of them are taught.", db, len(named), counts.total())
+    if poor:
+        logger.info("%d have no picture, or too few pixels to be given a name.", poor)
+    _tell_too_broad(too_broad, "visits")
+
+
+def with_some_held_out(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """Hold out whole nights of visits, since one moth returns many times in a night. With one night, take visits."""
+    nights = Counter(lesson.night for lesson in lessons if lesson.night)
+    held, room = set[str](), _HELD_OUT_SHARE * nights.total()
+    for night in sorted(nights, key=lambda night: (nights[night] > 2 * room, _shuffled(night)))[:-1]:
+        if sum(nights[one] for one in held) < room and (not held or nights[night] <= room):
+            held.add(night)
+    if len(nights) == 1:
+        logger.warning("All visits are of one night, so the held-out ones may be moths that were also taught.")
+    turns, marked = Counter[tuple[int, bool]](), []
+    for lesson in sorted(lessons, key=lambda lesson: _shuffled(lesson.id)):
+        turns[key := (lesson.label, bool(lesson.night))] += 1
+        by_night = lesson.night is not None and len(nights) > 1
+        marked.append(
+            replace(lesson, is_held_out=lesson.night in held if by_night else turns[key] % _HELD_OUT_EVERY == 2)
+        )
+    return marked
+
+
+def _finest_first(visits: Iterable[StoredVisit]) -> list[StoredVisit]:
+    """Species come first, so that it is known which genera hold classes. Within that, nights take turns."""
+    turns: dict[object, int] = defaultdict(int)
+
+    def place(visit: StoredVisit) -> tuple[bool, bool, int]:
+        turns[key := (visit.taxon, visit.trap, visit.night)] += 1
+        return visit.rank != "species", visit.rank != "genus", turns[key]
+
+    return sorted(sorted(visits, key=lambda visit: _shuffled(visit.uid)), key=place)
+
+
+def _class_name(visit: StoredVisit) -> str:
+    name = visit.taxon or ""
+    return f"{name} sp." if visit.rank == "genus" and Lineage.from_name(name).species else name
+
+
+def _tell_too_broad(counts: Counter[str], what: str) -> None:
+    if counts:
+        logger.info(
+            "%d %s are named only to a genus or family in which the model has species, such as %s, and teach nothing.",
+            *(counts.total(), what, counts.most_common(1)[0][0]),
+        )
+
+
+def _shuffled(text: str) -> int:
+    return zlib.crc32(text.encode())

@@ -1,0 +1,204 @@
+"""Teaching from start to end. A trial head is judged and calibrated on what is held out, and the last learns all."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from pstn.calibration.centres import centres_from
+from pstn.calibration.fitting import Aim, fit_calibration, knows_traps
+from pstn.calibration.moths import DEEPEST_FEATURES, moths_from
+from pstn.calibration.teaching.features import Learned, as_calibration_views, read_features
+from pstn.calibration.teaching.heads import closed_form_head, fine_tuned_head
+from pstn.calibration.teaching.lessons import NOT_A_MOTH, Classes, photo_lessons, visit_lessons, with_some_held_out
+from pstn.calibration.views import Views
+from pstn.runtime.errors import PstnError
+from pstn.runtime.io.files import real_path
+from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.taxonomy import read_table
+from pstn.train.device import best_device
+from pstn.train.fitting.discriminant import ClassStatistics
+from pstn.train.fitting.run_folder import keep_beside, refuse_as_checkpoint
+from pstn.train.memory import Memory
+from pstn.train.model.network import Head
+
+logger = logging.getLogger(__name__)
+
+_LARGEST_FALL = 0.02
+"""In top-1 on the model's own validation photos. New classes are new ways to be wrong, so some fall is fair."""
+_VISIT_WORTH = 1.0
+"""In training photos."""
+
+_Kept = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    what: str
+    count: int
+    before: int
+    after: int
+    allowed_fall: float = 0.0
+
+    @property
+    def is_worse(self) -> bool:
+        return self.before - self.after > self.allowed_fall * self.count
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.before} of {self.count} right before, {self.after} after"
+
+
+@dataclass(frozen=True)
+class Taught:
+    checkpoint: Checkpoint
+    new_classes: tuple[str, ...]
+    comparisons: list[Comparison]
+    unreadable: list[str]
+
+
+def teach(
+    source: Path, databases: Sequence[Path], folders: Sequence[Path], table: Path | None, wanted_precision: float | None
+) -> Taught:
+    old = Checkpoint.load(source)
+    if (memory := old.memory) is None:
+        raise PstnError(
+            f"{source} does not hold what teaching needs. Add it once, with the photos that it was trained on: "
+            f"pstn-calibrate --checkpoint {source} --data PHOTOS --teachable"
+        )
+    classes, unreadable = Classes(old, read_table(table) if table else None), list[str]()
+    lessons = [lesson for root in folders for lesson in photo_lessons(root, classes, old, unreadable)]
+    lessons += [lesson for db in databases for lesson in visit_lessons(db, classes, old)]
+    fresh = {one.id: one for one in lessons if memory.taught.get(one.id, {}).get("label") != one.label}
+    if not fresh:
+        raise PstnError("There is nothing new to learn. Name visits with pstn-review, or give --data other photos.")
+    old.model.to(best_device())
+    learned = read_features(old, with_some_held_out(list(fresh.values())))
+    old.model.cpu()
+    held = [one for one in learned if one.lesson.is_held_out]
+    taught = memory.taught | {one.lesson.id: _as_taught(one) for one in learned}
+    model, recipe, statistics = old.model, old.model.recipe, memory.statistics(len(classes.names))
+
+    def head_for(more: Iterable[dict[str, Any]], scale: float | None) -> tuple[Head, float | None]:
+        _add(statistics, more, memory)
+        if recipe.has_closed_form_head:
+            return closed_form_head(statistics, recipe, memory, scale)
+        return fine_tuned_head(model.head, statistics, recipe), None
+
+    held_ids = {one.lesson.id for one in held}
+    trial, scale = head_for((one for key, one in taught.items() if key not in held_ids), None)
+    new = replace(old, classes=tuple(classes.names), taxonomy=tuple(classes.taxonomy))
+    new = _recalibrated(new, replace(memory, taught=taught), trial, statistics, held, wanted_precision)
+    comparisons = list(_compare(old, memory, trial, held))
+    if recipe.refits:
+        statistics.add(memory.validation_features.float(), memory.validation_labels)
+    model.head, _ = head_for(map(taught.__getitem__, sorted(held_ids)), scale)
+    model.held_out_head = trial if recipe.refits else None
+    new = replace(
+        new, centres=new.centres and centres_from(model.head, statistics), memory=replace(memory, taught=taught)
+    )
+    return Taught(_with_split(new, learned), new.classes[len(old.classes) :], comparisons, unreadable)
+
+
+def check_out(source: Path, out: Path) -> None:
+    refuse_as_checkpoint(out)
+    if real_path(out) == real_path(source):
+        raise PstnError(f"--out is {source} itself, and you may want to go back to it. Choose another name.")
+
+
+def write(checkpoint: Checkpoint, out: Path) -> None:
+    if out.exists():
+        keep_beside(out, out)
+    checkpoint.save(out)
+
+
+def _as_taught(one: Learned) -> dict[str, Any]:
+    return {
+        "label": one.lesson.label,
+        "features": one.features.half(),
+        "worth": _VISIT_WORTH if one.lesson.night else 1.0,
+    }
+
+
+def _add(statistics: ClassStatistics, taught: Iterable[dict[str, Any]], memory: Memory) -> None:
+    """An insect counts as a training photo does, however few views of it were read."""
+    if moths := [one for one in taught if one["label"] != NOT_A_MOTH]:
+        counts = torch.tensor([len(one["features"]) for one in moths])
+        weights = torch.tensor([one["worth"] for one in moths]) * memory.views_per_photo / counts
+        labels = torch.tensor([one["label"] for one in moths]).repeat_interleave(counts)
+        statistics.add(torch.cat([one["features"] for one in moths]), labels, weights.repeat_interleave(counts))
+
+
+def _recalibrated(
+    checkpoint: Checkpoint,
+    memory: Memory,
+    trial: Head,
+    statistics: ClassStatistics,
+    held: Sequence[Learned],
+    wanted_precision: float | None,
+) -> Checkpoint:
+    """Fit as before, on the remembered views, the held-out lessons, and all that people called no moth."""
+    before, kept = checkpoint.calibration, dict(memory.calibration)
+    others = [one["features"] for one in memory.taught.values() if one["label"] == NOT_A_MOTH]
+    if not kept:
+        logger.warning("This model was never calibrated, so it will give every crop a species. Run pstn-calibrate.")
+        return checkpoint
+    if others and not (before.backoff or wanted_precision):
+        logger.warning(
+            "A model that was calibrated with --keep alone cannot learn what is no moth. Pass --wanted-precision."
+        )
+    if others:
+        zeros = torch.zeros(len(features := torch.cat(others)))
+        _extend(kept, "not_moths", {"features": features, "labels": zeros.long(), "resolution": zeros, "focus": zeros})
+    if moths_held := [one for one in held if one.lesson.label != NOT_A_MOTH]:
+        _extend(kept, "poor", as_calibration_views(moths_held))
+    centres = checkpoint.centres and centres_from(trial, statistics)
+    tells_moths = centres and ("not_moths" in kept or knows_traps(checkpoint))
+    moths = moths_from(statistics, DEEPEST_FEATURES * checkpoint.model.recipe.head_bands) if tells_moths else None
+    wanted = wanted_precision or (before.backoff.wanted_precision if before.backoff else None)
+    shown = {kind: Views.recalled(own, trial, centres) for kind, own in kept.items()}
+    checkpoint = replace(checkpoint, centres=centres, moths=moths)
+    return fit_calibration(checkpoint, shown, Aim(before.keep, wanted))
+
+
+def _extend(kept: dict[str, _Kept], kind: str, more: _Kept) -> None:
+    kept[kind] = (
+        {name: torch.cat([kept[kind][name], values]) for name, values in more.items()} if kind in kept else more
+    )
+
+
+@torch.no_grad()
+def _compare(old: Checkpoint, memory: Memory, trial: Head, held: Sequence[Learned]) -> Iterator[Comparison]:
+    def named(head: Head, some: Sequence[Learned]) -> int:
+        return sum(int(head(one.own).softmax(1).mean(0).argmax()) == one.lesson.label for one in some)
+
+    moths = [one for one in held if one.lesson.label != NOT_A_MOTH]
+    for what, is_visit in (("Held-out visits", True), ("Held-out photos", False)):
+        if some := [one for one in moths if bool(one.lesson.night) == is_visit]:
+            yield Comparison(what, len(some), named(old.model.head, some), named(trial, some))
+    if not moths:
+        logger.warning("There are too few moths to hold any out, so it is not known whether they are named better.")
+    features, labels = memory.validation_features.float(), memory.validation_labels
+    heads = (old.model.held_out_head or old.model.head, trial)
+    before, after = (int((head(features).argmax(1) == labels).sum()) for head in heads)
+    yield Comparison("Views of its own validation photos", len(labels), before, after, _LARGEST_FALL)
+
+
+def _with_split(checkpoint: Checkpoint, learned: Sequence[Learned]) -> Checkpoint:
+    """Note what was taught, so that no score counts it as unseen."""
+    split, photos = checkpoint.split, {one.lesson.id: one.lesson.label for one in learned if not one.lesson.night}
+    noted = msgspec.structs.replace(
+        split,
+        train=tuple(dict.fromkeys([*split.train, *photos])),
+        labels=split.labels | {digest: checkpoint.classes[label] for digest, label in photos.items()},
+        taught_visits=tuple(
+            dict.fromkeys([*split.taught_visits, *(one.lesson.id for one in learned if one.lesson.night)])
+        ),
+    )
+    return replace(checkpoint, split=noted)

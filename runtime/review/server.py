@@ -1,0 +1,48 @@
+"""Serving the review app until it is stopped."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+
+from pstn.runtime.errors import PstnError, Stopped
+from pstn.runtime.review.app import create_app
+from pstn.runtime.review.guard import LOOPBACK
+from pstn.runtime.store.desk import open_desk
+
+logger = logging.getLogger(__name__)
+
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
+
+
+def serve(database: Path, host: str, port: int, person: str, announce: Callable[[str], None]) -> None:
+    """`announce` is given the link, once it answers."""
+    token = None if host in LOOPBACK else secrets.token_urlsafe(18)
+    with _listen(host, port) as listener, open_desk(database) as desk:
+        app = create_app(desk, person, token)
+        name = socket.gethostname() if host in _EVERY_ADDRESS else f"[{host}]" if ":" in host else host
+        announce(f"http://{name}:{listener.getsockname()[1]}/" + (f"?token={token}" if token else ""))
+        if token:
+            logger.warning("Whoever has this link can review. It is not encrypted, so use it on a network you trust.")
+        logger.info("Each decision is saved at once. Stop with Ctrl-C.")
+        # No access log: it would hold the token.
+        config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=3)
+        with suppress(Stopped):
+            uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise PstnError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

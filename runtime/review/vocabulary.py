@@ -1,0 +1,61 @@
+"""The names that a reviewer can give: those of the models, those that people gave before, and new ones."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from pstn.runtime.bundle.taxonomy import RANKS, Lineage
+from pstn.runtime.store.actions import Name, RefusedError
+from pstn.runtime.store.setup import Model
+
+LONGEST_TEXT = 200
+_WITHOUT_TAXON = (Name(is_moth=False), Name(is_moth=False, is_insect=False), Name(is_moth=True), Name())
+_OTHER_RANKS = re.compile(
+    r"\w+(inae|ini|oidea)|(Lepido|Di|Coleo|Hymeno|Tricho|Hemi|Hetero|Neuro|Ephemero|Ortho|Pleco|Derma)ptera"
+)
+
+
+class Vocabulary:
+    def __init__(self, models: Iterable[Model], given: Iterable[Name]) -> None:
+        self.of_class: dict[str, Name] = {}
+        names = [*_WITHOUT_TAXON, *(name for name in given if name.taxon)]
+        for model in models:
+            for label, lineage in zip(
+                model.classes, model.taxonomy or map(Lineage.from_name, model.classes), strict=True
+            ):
+                own = [
+                    Name(label if rank == "species" else None, taxon, rank)
+                    for rank in RANKS
+                    if (taxon := lineage.at(rank))
+                ]
+                self.of_class[label] = own[0]
+                names += own
+        self.names = {name.heading: name for name in names}
+        spellings = [(text, name) for name in self.names.values() for text in (name.taxon, name.heading) if text]
+        self._by_spelling = {_plain(text): name for text, name in [*self.of_class.items(), *spellings]}
+
+    def name(self, text: str) -> Name:
+        """Find a known name in any case and spacing, or else take the rank of a new one from its form."""
+        if known := self._by_spelling.get(_plain(text)):
+            return known
+        written = clean(text.replace("_", " "), "name").capitalize()
+        if _OTHER_RANKS.fullmatch(written):
+            raise RefusedError(f"{written} is no species, genus or family. Give one of those, or “Not a moth”.")
+        taxon, rank = Lineage.from_name(written).finest
+        if rank == "species" and " " not in taxon:
+            rank = "genus"
+        return self._by_spelling.get(_plain(taxon)) or Name(taxon if rank == "species" else None, taxon, rank)
+
+
+def clean(text: str, what: str) -> str:
+    """Tidy what someone typed or pasted."""
+    visible = (c for c in unicodedata.normalize("NFC", text) if c.isspace() or unicodedata.category(c)[0] != "C")
+    if not 0 < len(tidy := " ".join("".join(visible).split())) <= LONGEST_TEXT:
+        raise RefusedError(f"Give a {what} of 1 to {LONGEST_TEXT} characters.")
+    return tidy
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).replace("_", " ").casefold().split())

@@ -1,0 +1,84 @@
+"""Random samples of the model's names, and the precision that people's verdicts on them show."""
+
+from __future__ import annotations
+
+import math
+import random
+import sqlite3
+from collections import defaultdict
+from dataclasses import dataclass
+
+import msgspec
+
+from pstn.runtime.store.actions import STANDS, Auditing, RefusedError
+from pstn.runtime.store.decisions import name_in, visit_with
+from pstn.runtime.store.visits import counting_identification, stated
+
+_Z = 1.96
+_LATEST_OF_A_MODEL = """
+SELECT v.uid, traps.name, label, taxon, rank FROM trap_visits AS v JOIN traps ON traps.id = v.trap
+JOIN identifications AS i ON i.id = (SELECT max(id) FROM identifications WHERE visit = v.id AND person IS NULL)
+WHERE joined_to IS NULL AND coalesce(traps.name = ?, 1)
+"""
+
+
+@dataclass(frozen=True)
+class Precision:
+    dealt: int
+    checked: int
+    right: int
+    """A person who could give only a genus or a family has not confirmed the species."""
+
+    @property
+    def share(self) -> float | None:
+        return self.right / self.checked if self.checked else None
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's, at 95%."""
+        count, right = self.checked + _Z**2, self.right + _Z**2 / 2
+        half = _Z * math.sqrt(self.right * (self.checked - self.right) / max(1, self.checked) + _Z**2 / 4)
+        return max(0.0, (right - half) / count), min(1.0, (right + half) / count)
+
+
+def deal(db: sqlite3.Connection, size: int, trap: str | None) -> Auditing:
+    """Draw up to `size` visits of each species that the model named at each trap.
+
+    Reviewed visits are drawn too. People review the doubtful first, so the rest would flatter the model.
+    """
+    named = defaultdict(list)
+    for uid, place, *name in db.execute(_LATEST_OF_A_MODEL, [trap]):
+        taxon, rank = stated(*name)
+        if taxon and rank == "species":
+            named[place, taxon].append((uid, place, taxon))
+    if not named:
+        raise RefusedError("The model has given no visit a species, so there is nothing to audit.")
+    return Auditing([one for visits in named.values() for one in random.sample(visits, min(size, len(visits)))])
+
+
+def audited_visits(db: sqlite3.Connection) -> list[tuple[int, str, str]]:
+    """List each visit of each trap's latest audit, with its trap and the model's species."""
+    by_trap: dict[str, list[tuple[str, str]]] = {}
+    for [action] in db.execute(f"SELECT action FROM decisions WHERE kind = 'audit' AND {STANDS} ORDER BY time, id"):
+        dealt = defaultdict(list)
+        for uid, trap, species in msgspec.json.decode(action, type=Auditing).sample:
+            dealt[trap].append((uid, species))
+        by_trap |= dealt
+    query, found = "SELECT name FROM trap_visits JOIN traps ON traps.id = trap WHERE trap_visits.id = ?", []
+    for uid, species in (one for sample in by_trap.values() for one in sample):
+        try:
+            visit = visit_with(db, uid)
+        except RefusedError:  # A report has left it out as damaged.
+            continue
+        found.append((visit, db.execute(query, [visit]).fetchone()[0], species))  # The trap may have been renamed.
+    return found
+
+
+def audited_precision(db: sqlite3.Connection) -> dict[tuple[str, str], Precision]:
+    verdicts: dict[tuple[str, str], list[bool | None]] = defaultdict(list)
+    for visit, trap, species in audited_visits(db):
+        named = counting_identification(db, visit)
+        verdicts[trap, species].append(name_in(named).taxon == species if named and named["person"] else None)
+    return {
+        key: Precision(len(own), len(own) - own.count(None), own.count(True)) for key, own in sorted(verdicts.items())
+    }

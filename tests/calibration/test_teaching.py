@@ -1,0 +1,167 @@
+"""Teaching from photos and from reviewed visits, and deciding whether to roll the result out."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from examples.drawn_moths import SPECIES, Species, draw_photo, draw_sheet, draw_specimen, place
+from pstn.calibration.teaching.lessons import Lesson, with_some_held_out
+from pstn.runtime import Classifier, Pipeline, read_visits
+from pstn.train.checkpoint import Checkpoint
+from pstn.train.fitting.discriminant import ClassStatistics
+from pstn.train.memory import Memory
+from tests.calibration.test_backoff import beetle
+from tests.helpers import ROOT, call
+from tests.runtime.cards import ZONE, at
+from tests.runtime.reviewers import reviewing
+
+BLUE = Species((60, 90, 190), (240, 240, 240), 0.7, "spots")
+NEW = "Caerulea nova"
+COLUMNS = ("narrow_red", "streaked_green", NEW, "Not a moth")
+
+
+def blue_photo(random):
+    place(sheet := draw_sheet(96, 96, random), draw_specimen(BLUE, random), (48, 48), 96, random.uniform(0, 360))
+    return sheet
+
+
+def named(path, pictures):
+    checkpoint = Checkpoint.load(path)
+    images = np.stack([np.asarray(Image.fromarray(picture).resize((56, 56), Image.BOX)) for picture in pictures])
+    return np.array(checkpoint.classes)[checkpoint.eager()(images)["probabilities"].argmax(1)]
+
+
+@pytest.fixture(scope="module")
+def blue(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("blue"), np.random.default_rng(0)
+    (folder / NEW).mkdir()
+    for number in range(5):
+        Image.fromarray(blue_photo(random)).save(folder / NEW / f"{number}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def closed_form(equivariant_checkpoint, photos, tmp_path_factory):
+    path = shutil.copy(equivariant_checkpoint, tmp_path_factory.mktemp("closed") / "ours.pt")
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--wanted-precision", 0.8)
+    return path
+
+
+@pytest.fixture(scope="module")
+def fine_tuned(calibrated_bundle, photos, blue, tmp_path_factory):
+    path = shutil.copy(calibrated_bundle.with_suffix(".pt"), tmp_path_factory.mktemp("tuned") / "ours.pt")
+    refusal = call("pstn-teach", "--checkpoint", path, "--data", blue, "--out", path.with_name("b.pt"), status=1)
+    assert f"pstn-calibrate --checkpoint {path} --data PHOTOS --teachable" in refusal.stderr
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--teachable")
+    return path
+
+
+@pytest.fixture(scope="module")
+def reviewed(equivariant_bundle, tmp_path_factory):
+    """Three nights, each with four columns of three insects, which a person has named."""
+    db, random, truths = tmp_path_factory.mktemp("reviewed") / "night.sqlite", np.random.default_rng(0), {}
+    with Pipeline(equivariant_bundle, db=db, timezone=ZONE) as pipeline:
+        for night in range(3):
+            frame = draw_sheet(480, 640, random)
+            for y in (90, 240, 390):
+                for x, species in zip((80, 240, 400), (SPECIES[COLUMNS[0]], SPECIES[COLUMNS[1]], BLUE), strict=True):
+                    place(frame, draw_specimen(species, random), (x, y), 90, random.uniform(0, 360))
+                shape = beetle(random)
+                frame[y - 48 : y + 48, 512:608][shape[..., 0] < 60] = (20, 25, 90)
+            truths |= {
+                one.visit: COLUMNS[int(4 * one.box.x)] for one in pipeline.process(frame, at(86400 * night)).detections
+            }
+    assert len(truths) == 36
+    with reviewing(db) as server:
+        for name in COLUMNS:
+            server.name(name, *(visit for visit, truth in truths.items() if truth == name))
+    return db
+
+
+@pytest.mark.parametrize("model", ["closed_form", "fine_tuned"])
+def test_five_photos_teach_a_species_and_the_old_ones_stay(request, model, blue, tmp_path):
+    ours, better, random = request.getfixturevalue(model), tmp_path / "better.pt", np.random.default_rng(1)
+    result = call("pstn-teach", "--checkpoint", ours, "--data", blue, "--out", better)
+    assert "Held-out photos: 0 of 1 right before, 1 after" in result.stdout
+    assert f"6 classes, of which these are new: {NEW}" in result.stdout
+    assert ("is fine-tuned. That takes about" in result.stderr) == (model == "fine_tuned")
+    assert (named(better, [blue_photo(random) for _ in range(20)]) == NEW).mean() >= 0.9
+    truths = [*SPECIES] * 20
+    old = [draw_photo(name, random, random.uniform(0, 360)) for name in truths]
+    assert (named(better, old) == truths).mean() >= (named(ours, old) == truths).mean() - 0.03
+    again = call("pstn-teach", "--checkpoint", better, "--data", blue, "--out", tmp_path / "b.pt", status=1)
+    assert "nothing new" in again.stderr
+
+
+def test_the_whole_loop_from_review_to_a_better_model(fine_tuned, equivariant_bundle, reviewed, tmp_path):
+    better, db = tmp_path / "better.pt", shutil.copy(reviewed, tmp_path)
+    result = call("pstn-teach", "--checkpoint", fine_tuned, "--db", db, "--out", better)
+    assert re.search("Held-out visits: [0-6] of 9 right before, 9 after", result.stdout)
+    call("pstn-export", "--checkpoint", better, "--precision", "fp32")
+    bundle, random = better.with_suffix(".pstn"), np.random.default_rng(2)
+    with Classifier(bundle) as classifier:
+        assert [one.label for one in classifier.classify(blue_photo(random) for _ in range(10))].count(NEW) >= 8
+        assert {str(one) for one in classifier.classify(beetle(random) for _ in range(10))} == {"not a moth"}
+    result = call("pstn-eval", bundle, "--db", db, "--against", equivariant_bundle, "--json")
+    summary = json.loads(result.stdout)
+    assert "flatters a taught model" in result.stderr
+    assert summary["false"] < summary["against"]["false"]
+    assert {"person": NEW, "after": NEW, "was": "false", "is": "right"}.items() <= max(
+        summary["changes"], key=lambda change: change["after"] == NEW
+    ).items()
+    back = call("pstn-eval", equivariant_bundle, "--db", db, "--against", bundle, status=1)
+    assert f"{NEW}: {NEW} (right) -> " in back.stdout
+    assert "is worse than" in back.stderr
+    call("pstn-infer", "--db", db, "--reidentify", "--model", bundle)
+    assert read_visits(db) == read_visits(reviewed)
+
+
+def test_wrong_names_make_a_worse_model_which_is_written_only_if_forced(closed_form, tmp_path):
+    random, out = np.random.default_rng(0), tmp_path / "worse.pt"
+    (folder := tmp_path / "photos" / "narrow_red").mkdir(parents=True)
+    (other := folder.with_name("Viridia falsa")).mkdir()
+    for number in range(40):
+        Image.fromarray(draw_photo("streaked_green", random)).save((folder, other)[number % 2] / f"{number}.png")
+    flags = ("--checkpoint", closed_form, "--data", folder.parent, "--out", out)
+    assert "is worse, so" in call("pstn-teach", *flags, status=1).stderr
+    assert not out.exists()
+    call("pstn-teach", *flags, "--force")
+    assert "Choose another name" in call("pstn-teach", *flags[:-1], closed_form, status=1).stderr
+
+
+def test_an_older_checkpoint_is_told_how_to_add_what_teaching_needs(blue, tmp_path):
+    flags = ("--checkpoint", ROOT / "tests/format_1/equivariant.pt", "--data", blue, "--out", tmp_path / "b.pt")
+    assert "--teachable" in call("pstn-teach", *flags, status=1).stderr
+
+
+def test_what_is_added_later_is_what_training_would_have_kept(equivariant_checkpoint, photos, tmp_path):
+    trained = Checkpoint.load(equivariant_checkpoint)
+    replace(trained, memory=None).save(path := tmp_path / "older.pt")
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--teachable", "--keep", 1)
+    torch.testing.assert_close(Checkpoint.load(path).memory.means, trained.memory.means, atol=1e-3, rtol=1e-2)
+
+
+def test_a_memory_gives_its_statistics_back():
+    torch.manual_seed(0)
+    statistics, labels = ClassStatistics(3, 20), torch.arange(90) % 3
+    statistics.add(features := 5 + torch.randn(90, 20) @ torch.randn(20, 20) + labels[:, None], labels)
+    means, covariance = Memory.of(statistics, 1, features, labels).statistics(4).moments()
+    torch.testing.assert_close((means[:3], covariance), statistics.moments(), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_night_is_never_on_both_sides_and_something_is_on_each(seed):
+    random = np.random.default_rng(seed)
+    nights = np.repeat(np.arange(count := random.integers(2, 9)), random.integers(1, 60, count))
+    lessons = with_some_held_out([Lesson(f"{n}", n % 5, [], [], f"night {night}") for n, night in enumerate(nights)])
+    held, taught = ({one.night for one in lessons if one.is_held_out == side} for side in (True, False))
+    assert held
+    assert taught
+    assert not held & taught
+    assert sum(one.is_held_out for one in lessons) <= len(lessons) / 2
