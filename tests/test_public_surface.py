@@ -16,28 +16,30 @@ from tests.test_commands import COMMANDS
 
 FLAGS = {
     "pstn-bench": "--backend --precision --repeats --max-batch --json",
-    "pstn-calibrate": "--checkpoint --data --keep --wanted-precision --taxonomy --not-moths",
+    "pstn-calibrate": "--checkpoint --data --keep --wanted-precision --taxonomy --not-moths --teachable",
     "pstn-compare": "--data --out --fold",
     "pstn-doctor": "--model --db --json",
     "pstn-eval": "--data --fold --backend --precision --against --set --turns --answers --pictures --json --taxonomy "
-    "--sheets --not-moths",
-    "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace",
+    "--sheets --not-moths --boxes --db --detector --min-size",
+    "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace --detector",
     "pstn-infer": "--camera --model --crops --backend --precision --format --db --timezone --time-from --species "
     "--region --min-size --save-frames --max-frames --resolution --interval --stall-seconds "
     "--max-batch --workspace --build-engine --trap --exclude --reidentify --video-clock --keep-frames --keep-frames-gb "
-    "--sheet-width-mm",
-    "pstn-report": "--format --out --deployment --skip-damaged",
+    "--sheet-width-mm --detector",
+    "pstn-report": "--format --out --deployment --skip-damaged --verified-only",
+    "pstn-review": "--host --port --person --copy-to --import",
+    "pstn-teach": "--checkpoint --out --db --data --taxonomy --wanted-precision --force",
     "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume "
-    "--taxonomy",
+    "--taxonomy --task --frames --boxes --start-from",
 }
 SETTINGS = """method samples seed backbone backbone_options weights input_size head_layers dropout localizer_reads
 pose_form posterior stages glimpses localizer_width token_grid scale_range stretch shear_range flip
 blur_or_sharpen degrade loose_boxes pose_jitter far_poses localizer_steps localizer_learning_rate
 probe_views probe_shrinkage refit epochs batch views_at_once trainable_blocks learning_rate
 weight_decay gradient_norm label_smoothing alignment_weight kl_weight kl_cycles validation_share
-sheared framing straighten narrowed trap_views"""
+sheared framing straighten narrowed trap_views head_bands"""
 PIPELINE_ARGUMENTS = """bundle timezone db trap species region min_size time_from video_clock save_frames
-backend precision max_batch workspace_mb sheet_width_mm"""
+backend precision max_batch workspace_mb sheet_width_mm detector"""
 METHOD_NAMES = (
     "vanilla augmented stn head-stn polar log-polar diffeo pstn-gamma pstn-gauss token-gamma token-gauss equivariant"
 )

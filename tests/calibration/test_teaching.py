@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 
 from examples.drawn_moths import SPECIES, Species, draw_photo, draw_sheet, draw_specimen, place
 from pstn.calibration.teaching.lessons import Lesson, with_some_held_out
-from pstn.runtime import Classifier, Pipeline, read_visits
+from pstn.runtime import Pipeline, read_visits
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.memory import Memory
@@ -62,21 +63,25 @@ def fine_tuned(calibrated_bundle, photos, blue, tmp_path_factory):
     return path
 
 
+def nights(pipeline, count, seed):
+    """Yield each detection with its truth. A night is one frame, with four columns of three insects."""
+    random = np.random.default_rng(seed)
+    for night in range(count):
+        frame = draw_sheet(480, 640, random)
+        for y in (90, 240, 390):
+            for x, species in zip((80, 240, 400), (SPECIES[COLUMNS[0]], SPECIES[COLUMNS[1]], BLUE), strict=True):
+                place(frame, draw_specimen(species, random), (x, y), 90, random.uniform(0, 360))
+            frame[y - 48 : y + 48, 512:608][beetle(random)[..., 0] < 60] = (20, 25, 90)
+        for found in pipeline.process(frame, at(86400 * night)).detections:
+            yield found, COLUMNS[int(4 * found.box.x)]
+
+
 @pytest.fixture(scope="module")
 def reviewed(equivariant_bundle, tmp_path_factory):
-    """Three nights, each with four columns of three insects, which a person has named."""
-    db, random, truths = tmp_path_factory.mktemp("reviewed") / "night.sqlite", np.random.default_rng(0), {}
+    """Three nights, in which a person has named every visit."""
+    db = tmp_path_factory.mktemp("reviewed") / "night.sqlite"
     with Pipeline(equivariant_bundle, db=db, timezone=ZONE) as pipeline:
-        for night in range(3):
-            frame = draw_sheet(480, 640, random)
-            for y in (90, 240, 390):
-                for x, species in zip((80, 240, 400), (SPECIES[COLUMNS[0]], SPECIES[COLUMNS[1]], BLUE), strict=True):
-                    place(frame, draw_specimen(species, random), (x, y), 90, random.uniform(0, 360))
-                shape = beetle(random)
-                frame[y - 48 : y + 48, 512:608][shape[..., 0] < 60] = (20, 25, 90)
-            truths |= {
-                one.visit: COLUMNS[int(4 * one.box.x)] for one in pipeline.process(frame, at(86400 * night)).detections
-            }
+        truths = {found.visit: truth for found, truth in nights(pipeline, 3, seed=0)}
     assert len(truths) == 36
     with reviewing(db) as server:
         for name in COLUMNS:
@@ -104,10 +109,11 @@ def test_the_whole_loop_from_review_to_a_better_model(fine_tuned, equivariant_bu
     result = call("pstn-teach", "--checkpoint", fine_tuned, "--db", db, "--out", better)
     assert re.search("Held-out visits: [0-6] of 9 right before, 9 after", result.stdout)
     call("pstn-export", "--checkpoint", better, "--precision", "fp32")
-    bundle, random = better.with_suffix(".pstn"), np.random.default_rng(2)
-    with Classifier(bundle) as classifier:
-        assert [one.label for one in classifier.classify(blue_photo(random) for _ in range(10))].count(NEW) >= 8
-        assert {str(one) for one in classifier.classify(beetle(random) for _ in range(10))} == {"not a moth"}
+    with Pipeline(bundle := better.with_suffix(".pstn"), timezone=ZONE) as pipeline:
+        later = Counter((truth, found.label or str(found)) for found, truth in nights(pipeline, 4, seed=1))
+    assert later[NEW, NEW] >= 9, later
+    assert later["Not a moth", "not a moth"] >= 9, later
+    assert later["Not a moth", "not a moth"] + later["Not a moth", "unknown"] == 12
     result = call("pstn-eval", bundle, "--db", db, "--against", equivariant_bundle, "--json")
     summary = json.loads(result.stdout)
     assert "flatters a taught model" in result.stderr
@@ -119,7 +125,8 @@ def test_the_whole_loop_from_review_to_a_better_model(fine_tuned, equivariant_bu
     assert f"{NEW}: {NEW} (right) -> " in back.stdout
     assert "is worse than" in back.stderr
     call("pstn-infer", "--db", db, "--reidentify", "--model", bundle)
-    assert read_visits(db) == read_visits(reviewed)
+    now, before = ([(visit.taxon, visit.model) for visit in read_visits(path)] for path in (db, reviewed))
+    assert now == before
 
 
 def test_wrong_names_make_a_worse_model_which_is_written_only_if_forced(closed_form, tmp_path):

@@ -82,6 +82,17 @@ def detector_crops(
     detector: Detector | None = None,
 ) -> Iterator[tuple[int, Pixels | None]]:
     """Lay out each of N×H×W×3 `turns` times. Yield its index with its crop, or with None where the detector misses."""
+    for frame, laid in laid_frames(photos, sheets, turns, lengths):
+        found = [detection.box for detection in (detector or SheetDetector()).detect(frame)]
+        for index, box in laid:
+            [shares], _ = overlaps([box], found)
+            yield index, cut_crop(frame, found[shares.argmax()]) if shares.max(initial=0) >= _LEAST_OVERLAP else None
+
+
+def laid_frames(
+    photos: Pixels, sheets: Iterator[Sheet], turns: int, lengths: tuple[float, float] = MOTH_LENGTHS
+) -> Iterator[tuple[Pixels, list[tuple[int, Box]]]]:
+    """Yield frames, each with the index and box of the photos that lie on it."""
     random, waiting = RandomState(0), list(range(len(photos))) * turns
     # A frame should hold a mixture of species.
     random.shuffle(waiting)
@@ -92,10 +103,7 @@ def detector_crops(
             photo = photos[index := waiting.pop()]
             length = math.exp(random.uniform(*np.log(lengths)))
             laid.append((index, _lay(frame, sheet.free[cell], photo, length, random)))
-        found = [detection.box for detection in (detector or SheetDetector()).detect(frame)]
-        for index, box in laid:
-            [shares], _ = overlaps([box], found)
-            yield index, cut_crop(frame, found[shares.argmax()]) if shares.max(initial=0) >= _LEAST_OVERLAP else None
+        yield frame, laid
 
 
 def _free_cells(frame: Pixels) -> list[tuple[slice, slice]]:
