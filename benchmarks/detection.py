@@ -18,7 +18,7 @@ import msgspec
 
 from pstn.runtime.detection.base import Box, Detector
 from pstn.runtime.detection.sheet.detector import SheetDetector
-from pstn.runtime.io.images import read_image
+from pstn.runtime.io.images import read_image, read_reduced
 from pstn.train.detector.evaluation import open_detector
 
 REQUIRED_LENGTH = 0.015
@@ -80,7 +80,8 @@ def print_accuracy(detector: Detector, folder: Path, splits: list[str]) -> None:
     for labels in read_labels():
         if splits and labels.split not in splits:
             continue
-        frame = read_image(folder / labels.file)
+        frame, _ = read_reduced(folder / labels.file, detector.least_side)
+        detector.forget()
         boxes = [detection.box for detection in detector.detect(frame)]
         counts = tally(labels, boxes, frame.shape[0] / frame.shape[1])
         totals[labels.split, labels.trap] += counts

@@ -68,9 +68,7 @@ def new_species(source: Path, data: Path, folder: Path) -> None:
     test = load_photos([photo for photo in photos if photo.fold == 0], new.classes, old.model.recipe.input_size)
     before, after = are_right((old, new), test.pixels, [new.classes[label] for label in test.labels])
     for what, rows in (("old", test.labels < len(old.classes)), ("new", test.labels >= len(old.classes))):
-        print(
-            f"{rows.sum()} test photos of {what} species: top-1 {before[rows].mean():.1%}, then {after[rows].mean():.1%}"
-        )
+        print(f"{rows.sum()} photos of {what} species: top-1 {before[rows].mean():.1%}, then {after[rows].mean():.1%}")
 
 
 def two_nights(source: Path, data: Path, sheets: list[Path], folder: Path) -> None:
@@ -81,7 +79,7 @@ def two_nights(source: Path, data: Path, sheets: list[Path], folder: Path) -> No
     chosen = np.random.default_rng(0).choice(
         [name for name, own in by_species.items() if len(own) > 2], _SPECIES_IN_A_NIGHT, replace=False
     )
-    size, db, truths = old.model.recipe.input_size, folder / "night.sqlite", {}
+    size, db, truths = old.model.recipe.input_size, folder / "night.sqlite", dict[int | None, int]()
     first, second = (
         load_photos([photo for name in chosen for photo in by_species[name][part]], old.classes, size)
         for part in (slice(1), slice(1, None))

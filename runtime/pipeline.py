@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -20,19 +19,19 @@ from pstn.runtime.detection.base import WHOLE_FRAME, Box
 from pstn.runtime.detection.selection import DetectorChoice
 from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.batching import one_ahead
 from pstn.runtime.io.files import printable
+from pstn.runtime.io.threads import Threads
 from pstn.runtime.output.kept_frames import FrameKeeper
 from pstn.runtime.output.records import Record
 from pstn.runtime.settings import (
     MAX_TRAP_NAME,
     MIN_SIZE,
-    SHEET_WIDTHS_MM,
     TIME_SOURCES,
     VIDEO_CLOCKS,
     Capacity,
     is_region,
 )
+from pstn.runtime.setups import check_measuring, model_of
 from pstn.runtime.sources.camera.address import without_secrets
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.card import Card
@@ -83,22 +82,23 @@ class Pipeline:
         precision: str | None = None,
         max_batch: int = Capacity.max_batch,
         workspace_mb: int = Capacity.workspace_mb,
+        threads: int | None = None,
     ) -> None:
         _check_settings(trap, region, min_size, time_from, video_clock)
         self._bundle, self._trap = Bundle.open(Path(bundle)), trap and printable(trap.strip())
         if sheet_width_mm is not None:
-            _check_measuring(sheet_width_mm, self._bundle)
+            check_measuring(sheet_width_mm, self._bundle)
         self._sheet_width_mm = sheet_width_mm
         self._detector = DetectorChoice.of(self._bundle, detector, Box(*map(float, region)), min_size)
-        self._open_detector = partial(self._detector.open, backend, precision, workspace_mb)
+        self._threads = Threads.within(threads, has_learned_detector=self._detector.learned is not None)
+        capacity = Capacity(max_batch, workspace_mb, self._threads.engine)
+        self._open_detector = partial(self._detector.open, backend, precision, workspace_mb, capacity.threads)
         self._clocks = (time_from, video_clock)
         self._asked_zone, self._save_frames = (
             timezone and named_zone(timezone),
             Path(save_frames) if save_frames else None,
         )
-        self._open_classifier = partial(
-            Classifier, bundle, backend, precision, species=species, max_batch=max_batch, workspace_mb=workspace_mb
-        )
+        self._open_classifier = partial(Classifier, bundle, backend, precision, species=species, **vars(capacity))
         self._pulse, self._resources, self._is_closed = Pulse(), ExitStack(), False
         self._store = None if db is None else self._resources.enter_context(open_store(Path(db), self._pulse))
         self._processed = 0
@@ -111,9 +111,8 @@ class Pipeline:
             raise PstnError("Give run() each path as an argument of its own, as in run(*paths).")
         with self._working():
             card = self._plan([Path(path) for path in paths], [exclude] if isinstance(exclude, str) else exclude)
-            stages = self._stages
-            for record in stages.take_in_order(one_ahead(at_most(card.frames(), max_frames))):
-                yield self._counted(record)
+            with closing(self._stages.take_card(card, self._threads.helpers, max_frames)) as records:
+                yield from map(self._counted, records)
 
     def watch(
         self,
@@ -230,13 +229,9 @@ class Pipeline:
 
     @cached_property
     def _model(self) -> Model:
-        manifest, made = self._bundle.manifest, self._bundle.manifest.provenance
-        digest = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
-        if ranges := self._classifier.length_ranges:
-            digest += f" lengths={zlib.crc32(repr(sorted(ranges.items())).encode())}"
-        name = f"{printable(self._bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
-        self._pulse.beat.model = name
-        return Model(digest, name, manifest.classes, self._classifier.species, manifest.taxonomy)
+        model = model_of(self._bundle, self._classifier)
+        self._pulse.beat.model = model.name
+        return model
 
     @cached_property
     def _stages(self) -> Stages:
@@ -271,14 +266,3 @@ def _check_settings(
     for name, value, choices in (("time_from", time_from, TIME_SOURCES), ("video_clock", video_clock, VIDEO_CLOCKS)):
         if value not in choices:
             raise PstnError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
-
-
-def _check_measuring(sheet_width_mm: float, bundle: Bundle) -> None:
-    least, most = SHEET_WIDTHS_MM
-    if not least <= sheet_width_mm <= most:
-        raise PstnError(f"sheet_width_mm is {sheet_width_mm}. Give millimetres, from {least} to {most}.")
-    if (method := bundle.manifest.provenance.get("method")) in ("vanilla", "augmented"):
-        raise PstnError(
-            f"{bundle.path} was trained with the method `{method}`, which finds no body axis to measure along. "
-            "Leave out --sheet-width-mm, or use a model with a localizer."
-        )

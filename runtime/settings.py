@@ -6,6 +6,8 @@ from dataclasses import dataclass
 BACKENDS = ("auto", "tensorrt", "cuda", "cpu", "openvino")
 FLOAT_PRECISIONS = ("fp32", "fp16")
 PRECISIONS = (*FLOAT_PRECISIONS, "int8")
+"""Of a bundle's graphs."""
+RUNNING_PRECISIONS = (*PRECISIONS, "bf16", "fastest")
 DETECTORS = ("auto", "sheet", "learned")
 MIN_SIZE = 0.012
 """The shortest insect to report, as a fraction of the frame's width."""
@@ -16,6 +18,12 @@ TIME_SOURCES = ("exif", "filename")
 VIDEO_CLOCKS = ("auto", "utc", "local")
 SHEET_WIDTHS_MM = (20, 10_000)
 MAX_TRAP_NAME = 200
+MAX_THREADS = 4096
+SEASON_FIELDS = (
+    *("frames", "database", "timezone", "species", "region", "sheet_width_mm"),
+    *("exclude", "min_size", "detector", "time_from", "video_clock"),
+)
+"""What season.toml says of a trap beyond its deployment."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,8 @@ class Capacity:
 
     max_batch: int = 4
     workspace_mb: int = 1024
+    threads: int | None = None
+    """Of an engine on a CPU. None leaves it all cores."""
 
 
 def is_region(sides: Sequence[float]) -> bool:

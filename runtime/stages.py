@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 
+from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.classification.naming import Reading
 from pstn.runtime.classification.visits import VisitNamer
 from pstn.runtime.detection.base import Detection, Detector
+from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.detection.silhouette import Ruler
+from pstn.runtime.detection.stillness import Stillness
+from pstn.runtime.io.batching import ahead
 from pstn.runtime.output.drawing import save_drawn
 from pstn.runtime.output.kept_frames import FrameKeeper
 from pstn.runtime.output.records import NamedDetection, Record
 from pstn.runtime.sources import health
-from pstn.runtime.sources.frame import Frame
+from pstn.runtime.sources.card import Card
+from pstn.runtime.sources.frame import Frame, at_most
 from pstn.runtime.sources.media import OUT_OF_MEMORY
 from pstn.runtime.store.progress import Looks
 from pstn.runtime.store.recording import Entry, Recorder
 from pstn.runtime.tracking.tracker import Tracker
 
 logger = logging.getLogger(__name__)
+
+_FRAMES_AHEAD = 2
+_MOST_WAITING = 16
+"""Frames whose crops wait for a batch to fill."""
 
 
 @dataclass
@@ -39,6 +53,30 @@ class _Watch:
     """It follows frames from before that one, which the store links in afterwards."""
 
 
+@dataclass
+class _Followed:
+    """A frame that the tracker has seen, and that waits for its names."""
+
+    entry: Entry
+    watch: _Watch | None = None
+    """None for a file that could not be read."""
+    tracker: Tracker = field(default_factory=Tracker)
+    """As this frame left it."""
+    has_new_background: bool = False
+    crops: list[Pixels] = field(default_factory=list)
+    readings: list[Reading] | None = None
+
+
+class _Searched(NamedTuple):
+    frame: Frame
+    detections: Sequence[Detection] = ()
+    is_still: bool = False
+
+
+_Taken = tuple[Record, int | None]
+"""With its frame's id in the store."""
+
+
 class Stages:
     def __init__(
         self,
@@ -51,31 +89,23 @@ class Stages:
         self._detector, self._classifier, self._recorder = detector, classifier, recorder
         self._save_frames, self._ruler = save_frames, ruler
         self._watch: _Watch | None = None
+        self._detecting = threading.Lock()
         self._searched_night: tuple[object, ...] = ()
+        self._stillness, self._found = Stillness(), list[Detection]()
         self._next_visit, self._clock = 1, None if recorder else -float("inf")
+        self._waiting: deque[_Followed] = deque()
+        self._taken: deque[_Taken] = deque()
 
-    def take_in_order(self, frames: Iterable[Frame]) -> Iterator[Record]:
-        """Take a card's frames, which come by trap and time.
-
-        Some may be older than what is stored of their night. Their records wait until that night is linked again.
-        """
+    def take_card(self, card: Card, helpers: int, limit: int | None = None) -> Generator[Record, None, None]:
+        """Take up to `limit` frames. `helpers` threads decode and detect ahead of the caller's."""
+        least_side = max if self._save_frames else self._detector.least_side
+        decoded = ahead(at_most(card.frames(least_side), limit), int(helpers > 1))
+        self._drop_waiting()
         self.forget(only_if_stored=True)
-        waiting: list[tuple[Record, int | None]] = []
-        late: Frame | None = None
-        for frame in frames:
-            if late and not (_night(frame) == _night(late) and self._is_late(frame)):
-                yield from self._link_in(late, waiting)
-                late, waiting = None, []
-            if not late and frame.pixels is not None and self._is_late(frame):
-                late = replace(frame, pixels=None)
-                self._watch = replace(self._watch_of(frame), tracker=Tracker(), is_late=True)
-            record, frame_id = self._take(frame)
-            if late:
-                waiting.append((replace(record, detections=()), frame_id))
-            else:
-                yield record
-        if late:
-            yield from self._link_in(late, waiting)
+        try:
+            yield from self._take_in_order(ahead(map(self._detect, decoded), _FRAMES_AHEAD * (helpers > 0)))
+        finally:
+            self._drop_waiting()
 
     def take_live(self, frame: Frame, keeper: FrameKeeper | None = None) -> Record:
         """Take a camera's next frame. It comes after the last, whatever the clock says."""
@@ -90,28 +120,130 @@ class Stages:
                 logger.warning("The clock went back by %.1f s, to %s.", -step, f"{frame.time:%F %T}")
             if step < 0 or health.is_unset_clock(frame.time):
                 frame = replace(frame, faults=(*frame.faults, health.CLOCK))
-        return self._take(frame, keeper)[0]
+        self._taken += list(self._finish_waiting())  # Of a card whose records are still being taken.
+        try:
+            self._follow(self._detect(frame), keeper)
+            return next(self._finish_waiting())[0]
+        finally:
+            self._drop_waiting()
 
     def forget(self, *, only_if_stored: bool = False) -> None:
         """Read the night from the store again at the next frame."""
         if self._recorder or not only_if_stored:
             self._watch = None
 
-    def _take(self, frame: Frame, keeper: FrameKeeper | None = None) -> tuple[Record, int | None]:
-        if frame.trap is None:  # A mistyped path is no part of any night.
-            return Record.of(frame), None
-        frame, detections = self._detect(frame)
-        if frame.pixels is None and frame.kind != "camera":
-            return Record.of(frame), self._recorder.add(Entry(frame), None) if self._recorder else None
-        watch, self._watch = self._watch_of(frame), None  # If anything below fails, it is ahead of the store.
-        tracker, background = watch.tracker, watch.tracker.background
-        entry = self._follow(watch, frame, detections, keeper)
+    def _take_in_order(self, frames: Iterable[_Searched]) -> Iterator[Record]:
+        """Take frames that come by trap and time. Their crops are gathered into batches.
+
+        Some may be older than what is stored of their night. Their records wait until that night is linked again.
+        """
+        held: list[_Taken] = []
+        late: Frame | None = None
+
+        def finished() -> Iterator[Record]:
+            while taken := self._taken.popleft() if self._taken else next(self._finish_waiting(), None):
+                if late:
+                    held.append((replace(taken[0], detections=()), taken[1]))
+                else:
+                    yield taken[0]
+
+        for searched in frames:
+            frame = searched.frame
+            if self._waiting and _night(frame) != _night(self._waiting[0].entry.frame):
+                yield from finished()
+            if late and not (_night(frame) == _night(late) and self._is_late(frame)):
+                yield from finished()
+                yield from self._link_in(late, held)
+                late, held = None, []
+            if not late and frame.pixels is not None and self._is_late(frame):
+                yield from finished()
+                late = replace(frame, pixels=None, original=None)
+                self._watch = replace(self._watch_of(frame), tracker=Tracker(), is_late=True)
+            self._follow(searched)
+            crops = sum(len(followed.crops) for followed in self._waiting)
+            is_full = crops >= self._classifier._crops_per_run or len(self._waiting) >= _MOST_WAITING
+            if is_full or not crops or self._save_frames:
+                yield from finished()
+        yield from finished()
+        if late:
+            yield from self._link_in(late, held)
+
+    def _detect(self, frame: Frame) -> _Searched:
+        """What is found in a damaged frame is as likely the damage as an insect, so nothing is looked for."""
+        if frame.pixels is None or health.DAMAGED in frame.faults:
+            return _Searched(frame)
+        try:
+            with self._detecting:
+                if _night(frame) != self._searched_night:  # A night's visits must not depend on what came before it.
+                    self._searched_night, self._stillness = _night(frame), Stillness()
+                    self._detector.forget()
+                side = self._detector.least_side(frame.pixels.shape[1], frame.pixels.shape[0])
+                if not (is_still := self._stillness.is_still(frame.pixels, side)):
+                    night, self._searched_night = self._searched_night, ()  # In case the search fails.
+                    self._found, self._searched_night = self._detector.detect(frame.pixels), night
+                return _Searched(frame, self._found, is_still)
+        except (MemoryError, cv2.error) as error:
+            if isinstance(error, cv2.error) and "alloc" not in str(error):
+                raise
+            return _Searched(replace(frame, pixels=None, original=None, error=OUT_OF_MEMORY))
+
+    def _follow(self, searched: _Searched, keeper: FrameKeeper | None = None) -> None:
+        """Track a frame, and let it wait with the crops that are wanted of it."""
+        frame, detections, is_still = searched
+        if frame.trap is None or (frame.pixels is None and frame.kind != "camera"):
+            self._waiting.append(_Followed(Entry(frame)))
+            return
+        watch = self._watch_of(frame)
+        tracker, background, first_new = watch.tracker, watch.tracker.background, self._first_free_visit()
+        self._waiting.append(followed := _Followed(Entry(frame), watch))
+        if frame.pixels is None:
+            tracker.lose_camera()
+        else:
+            before = replace(tracker)
+            tracked = tracker.track(frame, frame.pixels, detections, first_new, is_still=is_still)
+            try:
+                whole = frame.original.decode() if frame.original and tracked.looks else frame.pixels
+            except MemoryError:
+                watch.tracker = before
+                self._waiting[-1] = _Followed(Entry(replace(frame, pixels=None, original=None, error=OUT_OF_MEMORY)))
+                return
+            self._next_visit = max([first_new - 1, *tracked.looks]) + 1
+            followed.crops = [cut_crop(whole, look.box) for look in tracked.looks.values()]
+            kept = keeper.keep(frame) if keeper and self._next_visit > first_new else None
+            light = frame if self._save_frames else replace(frame, pixels=None, original=None, jpeg=None)
+            followed.entry = Entry(light, tracked, kept=kept, first_new=first_new)
+        followed.tracker, followed.has_new_background = replace(tracker), tracker.background != background
+
+    def _first_free_visit(self) -> int:
+        if self._recorder is None:
+            return self._next_visit
+        is_ahead = any(followed.entry.tracked for followed in self._waiting)
+        return max(self._recorder.next_visit(), self._next_visit * is_ahead)
+
+    def _finish_waiting(self) -> Iterator[_Taken]:
+        """Classify all waiting crops at once, and then store their frames one by one."""
+        if unread := [followed for followed in self._waiting if followed.readings is None]:
+            readings = self._classifier.read(crop for followed in unread for crop in followed.crops)
+            for followed in unread:
+                followed.readings = list(islice(readings, len(followed.crops)))
+        while self._waiting:
+            taken = self._finish(self._waiting[0])
+            self._waiting.popleft()
+            yield taken
+
+    def _finish(self, followed: _Followed) -> _Taken:
+        entry, watch, tracker, frame = followed.entry, followed.watch, followed.tracker, followed.entry.frame
+        if watch is None:  # A mistyped path is no part of any night.
+            return Record.of(frame), self._recorder.add(entry, None) if self._recorder and frame.trap else None
+        if entry.tracked:
+            seen = (entry.tracked, followed.crops, followed.readings or [], tracker.state.tracks)
+            names, crops = watch.namer.name(*seen)
+            entry = replace(entry, names=names, crops=crops)
         frame_id = None
         if self._recorder:
             looks = Looks(self._recorder.model, tracker.last_looks, watch.namer.evidence, tracker.background)
-            progress = (tracker.state, looks if entry.crops or tracker.background != background else None)
+            progress = (tracker.state, looks if entry.crops or followed.has_new_background else None)
             frame_id = self._recorder.add(entry, None if watch.is_late else progress)
-        self._watch = watch
         if entry.tracked is None:
             return Record.of(frame), frame_id
         pairs = zip(entry.tracked.detections, entry.tracked.visits, strict=True)
@@ -120,30 +252,11 @@ class Stages:
             save_drawn(frame, [replace(n, visit=None) for n in named] if watch.is_late else named, self._save_frames)
         return Record.of(frame, named, entry.tracked.health), frame_id
 
-    def _detect(self, frame: Frame) -> tuple[Frame, list[Detection]]:
-        """What is found in a damaged frame is as likely the damage as an insect, so nothing is looked for."""
-        if frame.pixels is None or health.DAMAGED in frame.faults:
-            return frame, []
-        if _night(frame) != self._searched_night:  # So that a night's visits do not depend on what was read before it.
-            self._searched_night = _night(frame)
-            self._detector.forget()
-        try:
-            return frame, self._detector.detect(frame.pixels)
-        except (MemoryError, cv2.error) as error:
-            if isinstance(error, cv2.error) and "alloc" not in str(error):
-                raise
-            return replace(frame, pixels=None, error=OUT_OF_MEMORY), []
-
-    def _follow(self, watch: _Watch, frame: Frame, detections: list[Detection], keeper: FrameKeeper | None) -> Entry:
-        if frame.pixels is None:
-            watch.tracker.lose_camera()
-            return Entry(frame)
-        first_new = self._recorder.next_visit() if self._recorder else self._next_visit
-        tracked = watch.tracker.track(frame, frame.pixels, detections, first_new)
-        self._next_visit = max([first_new - 1, *tracked.looks]) + 1
-        names, crops = watch.namer.name(frame.pixels, tracked, watch.tracker.state.tracks)
-        kept = keeper.keep(frame) if keeper and self._next_visit > first_new else None
-        return Entry(frame, tracked, names, crops, kept, first_new)
+    def _drop_waiting(self) -> None:
+        """After a failure or an early end, the tracker is ahead of the store."""
+        if self._waiting:
+            self._waiting.clear()
+            self.forget()
 
     def _watch_of(self, frame: Frame) -> _Watch:
         if self._watch and self._watch.night == _night(frame):
@@ -165,7 +278,7 @@ class Stages:
         latest = self._watch_of(frame).latest if time and frame.trap is not None else None
         return time is not None and latest is not None and time.timestamp() < latest
 
-    def _link_in(self, late: Frame, waiting: list[tuple[Record, int | None]]) -> Iterator[Record]:
+    def _link_in(self, late: Frame, waiting: list[_Taken]) -> Iterator[Record]:
         assert self._recorder is not None
         self.forget()
         self._recorder.relink(self._recorder.night_of(late))

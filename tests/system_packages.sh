@@ -10,8 +10,8 @@ rtsp_server="python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-base gst
 rtsp_server="$rtsp_server gstreamer1.0-plugins-ugly"
 case ${1-} in
     test)
-        # Chromium opens the reports, strace watches for connections, and systemd checks the unit.
-        packages="$opencv $rtsp_server chromium ffmpeg g++ git make strace systemd"
+        # Chromium opens the reports, strace watches for connections, systemd checks the unit, and Ray needs `ip`.
+        packages="$opencv $rtsp_server chromium ffmpeg g++ git iproute2 make strace systemd"
         ;;
     opencv)
         # Debian's own OpenCV has GStreamer, as JetPack's has.

@@ -25,8 +25,9 @@ FLAGS = {
     "pstn-infer": "--camera --model --crops --backend --precision --format --db --timezone --time-from --species "
     "--region --min-size --save-frames --max-frames --resolution --interval --stall-seconds "
     "--max-batch --workspace --build-engine --trap --exclude --reidentify --video-clock --keep-frames --keep-frames-gb "
-    "--sheet-width-mm --detector",
-    "pstn-report": "--format --out --deployment --skip-damaged --verified-only",
+    "--sheet-width-mm --detector --threads",
+    "pstn-report": "--format --out --deployment --skip-damaged --verified-only --min-confidence --count",
+    "pstn-season": "--db --model --workers --ray --merge --backend --precision --max-batch --workspace",
     "pstn-review": "--host --port --person --copy-to --import",
     "pstn-teach": "--checkpoint --out --db --data --taxonomy --wanted-precision --force",
     "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume "
@@ -37,9 +38,9 @@ pose_form posterior stages glimpses localizer_width token_grid scale_range stret
 blur_or_sharpen degrade loose_boxes pose_jitter far_poses localizer_steps localizer_learning_rate
 probe_views probe_shrinkage refit epochs batch views_at_once trainable_blocks learning_rate
 weight_decay gradient_norm label_smoothing alignment_weight kl_weight kl_cycles validation_share
-sheared framing straighten narrowed trap_views head_bands"""
+sheared framing straighten narrowed trap_views head_bands kept_tokens"""
 PIPELINE_ARGUMENTS = """bundle timezone db trap species region min_size time_from video_clock save_frames
-backend precision max_batch workspace_mb sheet_width_mm detector"""
+backend precision max_batch workspace_mb sheet_width_mm detector threads"""
 METHOD_NAMES = (
     "vanilla augmented stn head-stn polar log-polar diffeo pstn-gamma pstn-gauss token-gamma token-gauss equivariant"
 )

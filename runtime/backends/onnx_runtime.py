@@ -15,6 +15,7 @@ from pstn.runtime.arrays import Outputs, Pixels
 from pstn.runtime.backends.base import BuildFailedError
 from pstn.runtime.backends.usage_reporting import disable_usage_reporting
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
+from pstn.runtime.io.threads import allowed_cores
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
@@ -36,11 +37,12 @@ class OnnxRuntimeBackend:
         *,
         input_name: str | None = None,
         profile: Path | None = None,
+        threads: int | None = None,
     ) -> None:
         """Load a graph. With `profile`, closing writes a file of timings whose name starts with it."""
         library = load_onnx_runtime(name)
         self.name, self.precision, self.device = name, precision, f"ONNX Runtime {library.__version__}"
-        options = session_options(library)
+        options = session_options(library, threads)
         if profile:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
         # TF32 has a 10-bit mantissa, which cannot meet the FP32 limit.
@@ -78,12 +80,14 @@ class OnnxRuntimeBackend:
         self._session = None
 
 
-def session_options(library: Any) -> Any:
+def session_options(library: Any, threads: int | None = None) -> Any:
     options = library.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     # Left alone, it starts a thread per core of the machine, whatever taskset, SLURM or a container allows.
-    if sys.platform == "linux" and (allowed := len(os.sched_getaffinity(0))) != os.cpu_count():
-        options.intra_op_num_threads = allowed
+    if threads or allowed_cores() != os.cpu_count():
+        options.intra_op_num_threads = threads or allowed_cores()
+    # Between two runs its threads would spin, on the cores that decode the next frames.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
 
 

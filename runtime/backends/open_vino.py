@@ -4,41 +4,70 @@ from __future__ import annotations
 
 from typing import Any
 
-from pstn.runtime.arrays import Outputs, Pixels
+from pstn.runtime.arrays import Outputs, Pixels, join_outputs
 from pstn.runtime.backends.base import BuildFailedError
+from pstn.runtime.backends.open_vino_parts import cut_around_backbone
 from pstn.runtime.backends.usage_reporting import disable_usage_reporting
 from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
 
-# Left alone, it computes in bf16 wherever the CPU can, the geometry too.
-_SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+_REDUCED = {"bf16": "bf16", "fp16": "f16"}
+"""OpenVINO's names for the floats that a processor may have beside FP32."""
 
 
 class OpenVinoBackend:
+    """It answers one image at a time, since static shapes gain more on a CPU than batches do."""
+
     name = "openvino"
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, threads: int | None = None) -> None:
         library = load_openvino()
         self.precision, self.device = graph.precision, f"OpenVINO {library.__version__.partition('-')[0]}"
+        self._input, self._outputs = graph.input_name, list(graph.reference.outputs)
+        is_reduced = graph.precision in native_floats()
+        if graph.precision == "bf16" and not is_reduced:
+            raise BuildFailedError("This processor has no bf16 instructions. Use --precision fastest.")
+        # Left alone, it computes in bf16 wherever the CPU can, the geometry too.
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+        settings |= {"INFERENCE_NUM_THREADS": str(threads or 0), "ENABLE_CPU_PINNING": "NO"}
         try:
-            compiled = library.Core().compile_model(graph.path, "CPU", _SETTINGS)
+            model = (core := library.Core()).read_model(graph.path)
+            # An output also answers to the names of the operations that OpenVINO has optimized away before it.
+            self._outputs = [min(port.names & {*self._outputs}, default=port.any_name) for port in model.outputs]
+            model.reshape({self._input: [1, *graph.reference.images.shape[1:]]})
+            parts = cut_around_backbone(library, model, self._outputs) if is_reduced else [model]
+            hints = [
+                {"INFERENCE_PRECISION_HINT": _REDUCED[graph.precision]} if n == 1 else {} for n in range(len(parts))
+            ]
+            compiled = [
+                core.compile_model(part, "CPU", settings | hint) for part, hint in zip(parts, hints, strict=True)
+            ]
         except RuntimeError as error:
             raise BuildFailedError(f"OpenVINO cannot compile the graph: {error}. Use --backend cpu.") from None
-        self._input, self._request = graph.input_name, compiled.create_infer_request()
-        # An output also answers to the names of the operations that OpenVINO has optimized away before it.
-        known = graph.reference.outputs.keys()
-        self._outputs = [min(port.names & known, default=port.any_name) for port in compiled.outputs]
+        self._parts = [(part.create_infer_request(), part.inputs, part.outputs) for part in compiled]
 
     def run(self, images: Pixels) -> Outputs:
         try:
-            return dict(zip(self._outputs, self._request.infer({self._input: images}).to_tuple(), strict=True))
+            return join_outputs([self._run_one(image[None]) for image in images])
         except RuntimeError as error:
-            raise PstnError(
-                f"OpenVINO failed on a batch of {len(images)}: {error}. If memory ran out, lower --max-batch."
-            ) from None
+            raise PstnError(f"OpenVINO failed: {error}. Use --backend cpu.") from None
 
     def close(self) -> None:
-        self._request = None
+        self._parts = []
+
+    def _run_one(self, image: Pixels) -> Outputs:
+        values: dict[str, Any] = {self._input: image}
+        for request, inputs, outputs in self._parts:
+            taken = [next(values[name] for name in port.names if name in values) for port in inputs]
+            for port, value in zip(outputs, request.infer(taken).to_tuple(), strict=True):
+                values |= dict.fromkeys(port.names, value)
+        return {name: values[name] for name in self._outputs}
+
+
+def native_floats() -> list[str]:
+    """List the reduced floats for which this processor has instructions."""
+    capabilities = load_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return [precision for precision in _REDUCED if precision.upper() in capabilities]
 
 
 def load_openvino() -> Any:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from pstn.runtime.backends.base import Backend, BuildFailedError, checked
+from pstn.runtime.backends.fastest import open_fastest
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, load_onnx_runtime, try_provider
 from pstn.runtime.backends.open_vino import OpenVinoBackend, load_openvino
 from pstn.runtime.backends.trt.engines import open_engine
@@ -24,21 +26,21 @@ def _open_cuda(source: GraphSource, precision: str, capacity: Capacity) -> Backe
     if precision == "int8":
         raise BackendUnavailableError("The CUDA provider has no fast INT8. Use --backend tensorrt or cpu for it.")
     graph = source.describe(precision)
-    backend = OnnxRuntimeBackend(graph.path, precision, "cuda", input_name=graph.input_name)
+    backend = OnnxRuntimeBackend(graph.path, precision, "cuda", input_name=graph.input_name, threads=capacity.threads)
     return checked(backend, graph, capacity.max_batch)
 
 
 def _open_cpu(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
     load_onnx_runtime("cpu")
     graph = source.describe(precision)
-    backend = OnnxRuntimeBackend(graph.path, precision, input_name=graph.input_name)
+    backend = OnnxRuntimeBackend(graph.path, precision, input_name=graph.input_name, threads=capacity.threads)
     return checked(backend, graph, min(capacity.max_batch, _IMAGES_CHECKED_ON_CPU - 1), _IMAGES_CHECKED_ON_CPU)
 
 
 def _open_openvino(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
     load_openvino()
     graph = source.describe(precision)
-    return checked(OpenVinoBackend(graph), graph, capacity.max_batch)
+    return checked(OpenVinoBackend(graph, capacity.threads), graph, capacity.max_batch)
 
 
 # In the order that `auto` tries them, each with its precisions in order of preference.
@@ -54,6 +56,13 @@ def open_backend(source: GraphSource, name: str, precision: str | None, capacity
     """Open a backend that has reproduced the reference answers. Without `precision`, take the best that works."""
     if name not in BACKENDS:
         raise PstnError(f"There is no backend {name!r}. Choose from {', '.join(BACKENDS)}.")
+    if precision == "fastest":
+        names = list(_OPENERS) if name == "auto" else [name]
+        return open_fastest(source, names, partial(_open_in_best_precision, source, capacity=capacity), capacity)
+    if precision == "bf16":
+        if name not in ("auto", "openvino"):
+            raise BackendUnavailableError(f"The {name} backend has no bf16. Use --backend openvino.")
+        name = "openvino"
     if name != "auto":
         return _open_in_best_precision(source, name, precision, capacity)
     reasons = []

@@ -28,7 +28,7 @@ def time_bundle(
     for file in bundle.manifest.hashes:
         bundle.verified(file)
     for name in BACKENDS[1:] if backend == "auto" else [backend]:
-        for one in [precision] if precision else bundle.precisions:
+        for one in [precision] if precision else [*bundle.precisions, *["bf16"] * (name == "openvino")]:
             opener = partial(_opened, path, name, one, max_batch)
             try:
                 # Any engine is built now, and is no part of the start-up that is measured.
@@ -39,7 +39,7 @@ def time_bundle(
                 skipped[f"{name} in {one}"] = str(error)
                 continue
             if name == "cpu":
-                shares = stage_shares(op_times(bundle.graph(one), one, image))
+                shares = stage_shares(op_times(bundle.graph(found.precision), found.precision, image))
                 inside = {stage: share * found.stages_ms["model"] for stage, share in shares.items()}
                 found = replace(found, stages_ms=found.stages_ms | inside)
             results.append(found)
@@ -51,7 +51,7 @@ def time_bundle(
 @contextmanager
 def _opened(path: Path, backend: str, precision: str, max_batch: int) -> Iterator[Timed]:
     with Classifier(path, backend, precision, max_batch=max_batch) as classifier:
-        yield Timed(backend, precision, classifier.outputs, Bundle.open(path).reference().images, max_batch)
+        yield Timed(backend, classifier.precision, classifier.outputs, Bundle.open(path).reference().images, max_batch)
 
 
 def as_lines(results: list[Measurement], skipped: dict[str, str]) -> Iterator[str]:

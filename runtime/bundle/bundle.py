@@ -56,12 +56,16 @@ class Bundle:
         return [precision for precision, name in GRAPHS.items() if name in self.manifest.hashes]
 
     @property
+    def offers_bf16(self) -> bool:
+        return "fp32" in self.precisions
+
+    @property
     def taxonomy(self) -> tuple[Lineage, ...]:
         return self.manifest.taxonomy or tuple(map(Lineage.from_name, self.manifest.classes))
 
     def describe(self, precision: str) -> Graph:
-        """The classifier's graph in one precision, as a backend takes it."""
-        path, limits = self.graph(precision), self.limits(precision).as_limits()
+        """The classifier's graph in one precision, as a backend takes it. A backend makes bf16 from FP32."""
+        path, limits = self.graph("fp32" if precision == "bf16" else precision), self.limits(precision).as_limits()
         sha256 = self.manifest.hashes[path.name]
         return Graph(path, sha256, precision, INPUT, self.reference(), limits, self.path / ENGINES)
 

@@ -22,6 +22,7 @@ class DetectorGraphs:
     """The `GraphSource` of a bundle that has a detector."""
 
     bundle: Bundle
+    offers_bf16 = False
 
     @property
     def precisions(self) -> list[str]:

@@ -12,6 +12,9 @@ import numpy as np
 from pstn.runtime.arrays import Outputs, Pixels, select_outputs
 from pstn.runtime.bundle.comparison import Limits
 
+BACKBONE_INPUT, BACKBONE_OUTPUT = "views", "view_features"
+"""The values between which a graph may lose precision."""
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -49,5 +52,9 @@ class GraphSource(Protocol):
 
     @property
     def precisions(self) -> Sequence[str]: ...
+
+    @property
+    def offers_bf16(self) -> bool:
+        """Whether `describe` also takes bf16."""
 
     def describe(self, precision: str) -> Graph: ...

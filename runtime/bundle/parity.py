@@ -43,6 +43,7 @@ class Gaps:
 
 
 LIMITS = {"fp32": Gaps(POSE_LIMIT, 1e-3, 1e-4), "fp16": Gaps(POSE_LIMIT, 5e-2, 1e-2)}
+LIMITS["bf16"] = Gaps(POSE_LIMIT, 0.2, 8e-2)  # It has three bits fewer than FP16, and so eight times its errors.
 GEOMETRY_ONLY = Gaps(POSE_LIMIT, math.inf, math.inf)
 """For INT8 wherever there are labels, since its accuracy can then be judged."""
 

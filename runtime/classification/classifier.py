@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import os
 import threading
@@ -23,9 +24,12 @@ from pstn.runtime.classification.species import allowed_classes
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.batching import batched
 from pstn.runtime.io.images import fit_square
-from pstn.runtime.settings import MAX_BATCH, Capacity
+from pstn.runtime.settings import MAX_BATCH, MAX_THREADS, Capacity
 
 logger = logging.getLogger(__name__)
+
+_BATCHES_PER_RUN_ON_TENSORRT = 4
+"""It copies one batch while it works on another."""
 
 
 class Classifier:
@@ -35,6 +39,7 @@ class Classifier:
             [prediction] = classifier.classify([rgb_array])
 
     `species` has the names that occur in the region, or is the path of a list of them. No other is ever given.
+    `threads` bounds an engine on a CPU.
     """
 
     def __init__(
@@ -46,27 +51,28 @@ class Classifier:
         species: Iterable[str] | str | os.PathLike[str] | None = None,
         max_batch: int = Capacity.max_batch,
         workspace_mb: int = Capacity.workspace_mb,
+        threads: int | None = None,
     ) -> None:
         if not 1 <= max_batch <= MAX_BATCH:
             raise PstnError(f"max_batch is {max_batch}. Choose from 1 to {MAX_BATCH}.")
-        opened = Bundle.open(Path(bundle))
+        if threads is not None and not 1 <= threads <= MAX_THREADS:
+            raise PstnError(f"threads is {threads}. Choose from 1 to {MAX_THREADS}.")
+        self._bundle = opened = Bundle.open(Path(bundle))
         self.classes = opened.manifest.classes
         self.input_size = opened.manifest.input_size
         self.max_batch = max_batch
-        allowed = {} if species is None else allowed_classes(species, self.classes, opened.taxonomy)
-        self.species = tuple(allowed) or None
-        self.length_ranges = {name: lengths for name, lengths in allowed.items() if lengths != Lengths()}
+        self._allow(species)
         calibration = opened.manifest.calibration
         self._needs_focus = bool(calibration.softening and calibration.softening.per_focus)
-        self._namer = Namer(self.classes, opened.taxonomy, calibration, allowed)
         self._centres, self._moths = opened.centres(), opened.moths()
         self._weights = opened.manifest.provenance.get("checkpoint_sha256", "")
         self._lock = threading.Lock()
-        self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb))
+        self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb, threads))
         # Also when the last reference goes, and at exit, when a GPU must be released in order.
         self._release = weakref.finalize(self, _close_when_idle, self._backend, self._lock)
         self.backend = self._backend.name
         self.precision = self._backend.precision
+        self._crops_per_run = max_batch * (_BATCHES_PER_RUN_ON_TENSORRT if self.backend == "tensorrt" else 1)
         logger.info("Backend: %s (%s), precision: %s", self.backend, self._backend.device, self.precision)
 
     def classify(self, crops: Iterable[Pixels]) -> list[Prediction]:
@@ -79,7 +85,7 @@ class Classifier:
         `sides` are the crops' sizes in their frames, where they have been enlarged since.
         """
         given = iter(sides)
-        for batch in batched(crops, self.max_batch):
+        for batch in batched(crops, self._crops_per_run):
             outputs = self._run(images := self._fitted(batch))
             scores = feature_scores(outputs["features"], self._centres, self._moths, self._namer.allowed)
             crop_sides = [next(given, None) or max(crop.shape[:2]) for crop in batch]
@@ -93,9 +99,22 @@ class Classifier:
 
     def outputs(self, crops: Iterable[Pixels]) -> Outputs:
         """The graph's outputs for one or more crops: `probabilities` N×classes, `pose` N×K×2×3, `features` N×D."""
-        if not (parts := [self._run(self._fitted(batch)) for batch in batched(crops, self.max_batch)]):
+        if not (parts := [self._run(self._fitted(batch)) for batch in batched(crops, self._crops_per_run)]):
             raise PstnError("There are no crops to answer. Pass at least one.")
         return join_outputs(parts)
+
+    def _allow(self, species: Iterable[str] | str | os.PathLike[str] | None) -> None:
+        taxonomy = self._bundle.taxonomy
+        allowed = {} if species is None else allowed_classes(species, self.classes, taxonomy)
+        self.species = tuple(allowed) or None
+        self.length_ranges = {name: lengths for name, lengths in allowed.items() if lengths != Lengths()}
+        self._namer = Namer(self.classes, taxonomy, self._bundle.manifest.calibration, allowed)
+
+    def _for_region(self, species: Iterable[str] | str | None) -> Classifier:
+        """Return one with another species list, which works while this one is open."""
+        regional = copy.copy(self)
+        regional._allow(species)
+        return regional
 
     def _fitted(self, crops: Iterable[Pixels]) -> Pixels:
         checked = (checked_pixels(crop, "A crop", "a list of uint8 RGB arrays, each H×W×3") for crop in crops)

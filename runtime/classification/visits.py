@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.evidence import Evidence
 from pstn.runtime.classification.kept_crops import KeptCrop, as_jpeg, evidence_from
-from pstn.runtime.classification.naming import Prediction
-from pstn.runtime.detection.crops import cut_crop
+from pstn.runtime.classification.naming import Prediction, Reading
 from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.tracking.tracker import Tracked
 
@@ -27,9 +26,9 @@ class VisitNamer:
         self._classifier, self.evidence, self._stored_crops = classifier, evidence, stored_crops
 
     def name(
-        self, pixels: Pixels, tracked: Tracked, still_open: Collection[int]
+        self, tracked: Tracked, cut: Sequence[Pixels], readings: Sequence[Reading], still_open: Collection[int]
     ) -> tuple[dict[int, Prediction], dict[int, KeptCrop]]:
-        """Return the name of each visit in a frame, H×W×3, and a crop of each that was looked at."""
+        """Return the name of each visit in a frame, and what to keep of each look. Each has a crop and a reading."""
         visits = [visit for visit in tracked.visits if visit is not None]
         evidence = {visit: found for visit, found in self.evidence.items() if visit in still_open}
         for visit in set(visits) - set(evidence):
@@ -37,13 +36,13 @@ class VisitNamer:
                 self._stored_crops(visit) if self._stored_crops else [], self._classifier
             )
         crops = {}
-        readings = self._classifier.read(cut_crop(pixels, look.box) for look in tracked.looks.values())
-        for (visit, look), reading in zip(tracked.looks.items(), readings, strict=True):
+        for (visit, look), crop, reading in zip(tracked.looks.items(), cut, readings, strict=True):
             # Only an insect that is whole and alone, in a sound frame, is measured.
-            length = self._ruler.measure(pixels, look.box, reading.angle) if self._ruler and look.worth >= 1 else None
+            ruler = self._ruler if look.worth >= 1 else None
+            length = ruler.measure(crop, tracked.facts.size[0], look.box, reading.angle) if ruler else None
             evidence[visit] = evidence[visit].with_view(reading._replace(length_mm=length), look.worth, look.sharpness)
             if self._stored_crops:
-                jpeg = as_jpeg(crop := cut_crop(pixels, look.box), self._classifier.input_size)
+                jpeg = as_jpeg(crop, self._classifier.input_size)
                 view = (reading.angle, self._classifier.name(reading).top[0].label, look.worth, look.sharpness)
                 more = (len(crop), length, reading.embedding)
                 crops[visit] = KeptCrop(0, tracked.visits.index(visit), jpeg, look.picture, *view, *more)

@@ -10,7 +10,7 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.io.files import real_path
-from pstn.runtime.settings import SHEET_WIDTHS_MM, TIME_SOURCES, VIDEO_CLOCKS, is_region
+from pstn.runtime.settings import MAX_THREADS, SHEET_WIDTHS_MM, TIME_SOURCES, VIDEO_CLOCKS, is_region
 
 
 def _resolution(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -92,6 +92,9 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
 )
 @options.max_batch
 @options.workspace
+@click.option(
+    "--threads", type=click.IntRange(1, MAX_THREADS), help="The most that work at once.  [default: all cores]"
+)
 @click.option("--build-engine", is_flag=True, help="Build and check this node's engine, and exit.")
 def main(paths: tuple[Path, ...], camera: str | None, build_engine: bool, reidentify: bool, **flags: Any) -> None:
     """Name the moths in images, folders, videos or a camera's frames."""

@@ -14,9 +14,10 @@ from pstn.runtime.commands.systemd import notifying
 from pstn.runtime.detection.base import WHOLE_FRAME
 from pstn.runtime.detection.selection import DetectorChoice
 from pstn.runtime.errors import PstnError, Stopped
-from pstn.runtime.io.batching import batched, one_ahead
+from pstn.runtime.io.batching import ahead, batched
 from pstn.runtime.io.files import discard_output
 from pstn.runtime.io.images import fit_square
+from pstn.runtime.io.threads import Threads
 from pstn.runtime.output.drawing import save_drawn
 from pstn.runtime.output.lines import never_blocking, print_at_once
 from pstn.runtime.output.records import FORMATS, NamedDetection, Record
@@ -61,18 +62,20 @@ class Job:
     stall_seconds: float
     max_batch: int
     workspace_mb: int
+    threads: int | None
 
-    def classifier(self, backend: str) -> Classifier:
+    def classifier(self, backend: str, threads: int | None) -> Classifier:
         return Classifier(
             *(self.model or default_bundle_path(), backend, self.precision),
             species=self.species,
             max_batch=self.max_batch,
             workspace_mb=self.workspace_mb,
+            threads=threads,
         )
 
     def pipeline(self) -> Pipeline:
         names = """timezone db trap species region min_size sheet_width_mm time_from video_clock save_frames
-                   backend precision max_batch workspace_mb detector"""
+                   backend precision max_batch workspace_mb detector threads"""
         return Pipeline(self.model or default_bundle_path(), **{name: getattr(self, name) for name in names.split()})
 
 
@@ -80,7 +83,10 @@ def provision(job: Job) -> str:
     """Build and check the engine. `auto` means TensorRT here, so that a broken GPU is an error."""
     backend = "tensorrt" if job.backend == "auto" else job.backend
     choice = DetectorChoice.of(Bundle.open(job.model or default_bundle_path()), job.detector)
-    with job.classifier(backend) as classifier, choice.open(backend, job.precision, job.workspace_mb):
+    with (
+        job.classifier(backend, job.threads) as classifier,
+        choice.open(backend, job.precision, job.workspace_mb, job.threads),
+    ):
         return f"Ready: {classifier.backend} in {classifier.precision}"
 
 
@@ -137,13 +143,15 @@ def _crops(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[[
     else:
         settings = CameraSettings(job.camera, job.resolution, job.interval, job.stall_seconds, zone)
         frames = resources.enter_context(closing(Camera(settings))).frames()
-    classifier = resources.enter_context(job.classifier(job.backend))
+    threads = Threads.within(job.threads)
+    classifier = resources.enter_context(job.classifier(job.backend, threads.engine))
 
     def named() -> Iterator[Record]:
         # Reduced at once, so that a batch of large photos is never held whole.
         small = (_reduced(frame, classifier.input_size) for frame in at_most(frames, job.max_frames))
+        depth = min(1, threads.helpers)
         # A camera decodes on a thread of its own, and a frame held ready would be stale.
-        for batch in batched(small, 1) if job.camera else one_ahead(batched(small, classifier.max_batch)):
+        for batch in batched(small, 1) if job.camera else ahead(batched(small, classifier._crops_per_run), depth):
             names = iter(classifier.classify(frame.pixels for frame in batch if frame.pixels is not None))
             for frame in batch:
                 found = [] if frame.pixels is None else [NamedDetection.of(WHOLE_FRAME, None, next(names))]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from pstn.runtime.settings import BACKENDS, DETECTORS, MAX_BATCH, MIN_SIZE, PRECISIONS, Capacity
+from pstn.runtime.settings import BACKENDS, DETECTORS, MAX_BATCH, MIN_SIZE, RUNNING_PRECISIONS, Capacity
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -15,7 +15,11 @@ model = click.option(
 backend = click.option(
     "--backend", type=click.Choice(BACKENDS), default="auto", help="auto takes the first that this node has."
 )
-precision = click.option("--precision", type=click.Choice(PRECISIONS), help="[default: fp16 on a GPU, fp32 on a CPU]")
+precision = click.option(
+    "--precision",
+    type=click.Choice(RUNNING_PRECISIONS),
+    help="fastest times what this node has, once.  [default: fp16 on a GPU, fp32 on a CPU]",
+)
 not_moths = click.option("--not-moths", type=PATH, metavar="DIR", help="Crops of flies, beetles, dirt and the like.")
 taxonomy = click.option("--taxonomy", type=PATH, metavar="FILE.csv", help="Each class's genus and family.")
 max_batch = click.option(

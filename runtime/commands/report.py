@@ -7,14 +7,18 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 
+_BY_SUFFIX = {".csv": "csv", ".json": "megadetector", ".zip": "darwin-core"}
+_PUBLISHED = ("camtrap-dp", "darwin-core")
+_LEAST_FOR_A_PUBLISHED_SPECIES = 0.5
+
 
 @command
-@click.argument("database", type=options.PATH)
+@click.argument("databases", type=options.PATH, nargs=-1, required=True, metavar="DATABASE...")
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["html", "csv", "crops", "camtrap-dp", "megadetector"]),
-    help="One page to send, a row per visit, a training folder, a data package, or JSON.  [default: by --out's suffix]",
+    type=click.Choice(["html", "csv", "matrix", "crops", "camtrap-dp", "darwin-core", "megadetector"]),
+    help="csv has a row per visit, and matrix one per trap and night.  [default: by --out's suffix]",
 )
 @click.option(
     "--out", type=options.PATH, required=True, help="The file to write; for crops and camtrap-dp, the folder."
@@ -23,21 +27,43 @@ from pstn.runtime.commands.shell import command
     "--deployment",
     type=options.PATH,
     metavar="FILE.toml",
-    help="Where the traps stood and who ran them, as in examples/deployment.toml. camtrap-dp needs it.",
+    help="Where the traps stood, how coarsely to say so, and who ran them, as in examples/deployment.toml.",
+)
+@click.option(
+    "--count", type=click.Choice(["visits", "most-at-once"]), help="What the matrix's cells hold.  [default: visits]"
 )
 @click.option("--skip-damaged", is_flag=True, help="Report what is sound of a damaged database, and say what is not.")
 @click.option("--verified-only", is_flag=True, help="Only the visits that a person has named.")
+@click.option(
+    "--min-confidence",
+    type=click.FloatRange(0, 1),
+    callback=options.number,
+    metavar="P",
+    help="State a model's name at the rank that reaches this, and leave out the visits that have none.",
+)
 def main(
-    database: Path, form: str | None, out: Path, deployment: Path | None, skip_damaged: bool, verified_only: bool
+    databases: tuple[Path, ...],
+    form: str | None,
+    out: Path,
+    deployment: Path | None,
+    count: str | None,
+    skip_damaged: bool,
+    verified_only: bool,
+    min_confidence: float | None,
 ) -> None:
-    """Report on the DATABASE that pstn-infer --db wrote, or is still writing."""
-    form = form or {".csv": "csv", ".json": "megadetector"}.get(out.suffix.lower(), "html")
-    if form == "camtrap-dp" and deployment is None:
+    """Report on the databases that pstn-infer or pstn-season wrote, or is still writing."""
+    form = form or _BY_SUFFIX.get(out.suffix.lower(), "html")
+    if form in _PUBLISHED and deployment is None:
         raise click.UsageError(
-            "camtrap-dp needs --deployment: a TOML file with id, latitude, longitude, project and contact, "
+            f"{form} needs --deployment: a TOML file with id, latitude, longitude, project and contact, "
             "as in examples/deployment.toml."
         )
+    if count and form != "matrix":
+        raise click.UsageError("--count is for --format matrix. The other reports give both figures.")
 
     from pstn.runtime.reports.writing import write_report
+    from pstn.runtime.store.selection import Selection
 
-    write_report(database, form, out, deployment, skip_damaged=skip_damaged, verified_only=verified_only)
+    least = _LEAST_FOR_A_PUBLISHED_SPECIES if form in _PUBLISHED and min_confidence is None else 0.0
+    selection, measure = Selection(verified_only, min_confidence or 0.0, least), (count or "visits").replace("-", "_")
+    write_report(databases, form, out, deployment, selection, measure, skip_damaged=skip_damaged)

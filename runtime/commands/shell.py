@@ -16,6 +16,7 @@ from pstn.runtime.io.files import discard_output
 _EXTRAS = {
     # Not cv2: on a Jetson it must be the system's, as pstn-doctor explains.
     "onnxruntime": "cpu",
+    "ray": "ray",
     **dict.fromkeys(("starlette", "uvicorn"), "review"),
     **dict.fromkeys(("onnx", "onnx_ir", "onnxscript"), "export"),
     **dict.fromkeys(

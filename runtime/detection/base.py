@@ -33,3 +33,9 @@ class Detector(Protocol):
 
     def forget(self) -> None:
         """Let the next answer depend on its frame alone."""
+
+    def least_side(self, width: int, height: int) -> int:
+        """How long a frame of this size must be when it is reduced, for the same search."""
+
+    def aimed(self, region: Box, min_size: float) -> Detector:
+        """Return one with other settings, on the same engine."""

@@ -46,14 +46,14 @@ class DetectorChoice:
 
     @contextmanager
     def open(
-        self, backend: str, precision: str | None, workspace_mb: int = Capacity.workspace_mb
+        self, backend: str, precision: str | None, workspace_mb: int = Capacity.workspace_mb, threads: int | None = None
     ) -> Iterator[Detector]:
-        """A learned detector has no INT8, and beside an INT8 classifier takes its backend's best precision."""
+        """A learned detector has neither INT8 nor bf16, and then takes its backend's best precision."""
         if self.learned is None:
             yield SheetDetector(self.region, self.min_size)
             return
         graphs = DetectorGraphs(self.bundle)
-        precision = precision if precision in graphs.precisions else None
-        with closing(open_backend(graphs, backend, precision, Capacity(1, workspace_mb))) as opened:
+        precision = precision if precision in (*graphs.precisions, "fastest") else None
+        with closing(open_backend(graphs, backend, precision, Capacity(1, workspace_mb, threads))) as opened:
             logger.info("Detector: learned, on %s in %s", opened.name, opened.precision)
             yield LearnedDetector(opened.run, self.learned.tile, self.learned.threshold, self.region, self.min_size)

@@ -10,7 +10,6 @@ import numpy as np
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box
-from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.io.images import fit_square
 
 _SIDE = 80
@@ -26,13 +25,13 @@ class Ruler:
     width_mm: float
     """Of that part."""
 
-    def measure(self, frame: Pixels, box: Box, degrees: float) -> float | None:
-        """Return the millimetres along the body of an insect in H×W×3, or None if the region's border cuts it."""
+    def measure(self, crop: Pixels, frame_width: int, box: Box, degrees: float) -> float | None:
+        """Return the millimetres along the body of the insect in a box's crop. None if the region's border cuts it."""
         left, top = box.x - self.region.x, box.y - self.region.y
         if min(left, top, self.region.width - left - box.width, self.region.height - top - box.height) < _EDGE:
             return None
-        length = length_along(cut_crop(frame, box), degrees)
-        return length and round(length * self.width_mm / (self.region.width * frame.shape[1]), 1)
+        length = length_along(crop, degrees)
+        return length and round(length * self.width_mm / (self.region.width * frame_width), 1)
 
 
 def find_silhouette(crop: Pixels, radius: float = 0.55) -> Pixels | None:

@@ -1,5 +1,6 @@
 """Feeding a stream of work to an engine."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -14,15 +15,21 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def one_ahead(items: Iterable[T]) -> Iterator[T]:
-    """Produce the next item on another thread while the caller works on this one."""
+def ahead(items: Iterable[T], depth: int = 1) -> Iterator[T]:
+    """Produce up to `depth` items on another thread while the caller works on this one. 0 starts no thread."""
     remaining = iter(items)
 
     def take() -> list[T]:
         return list(islice(remaining, 1))
 
-    with ThreadPoolExecutor(1, thread_name_prefix="pstn-decode") as worker:
-        coming = worker.submit(take)
-        while taken := coming.result():
-            coming = worker.submit(take)
+    if not depth:
+        yield from remaining
+        return
+    worker = ThreadPoolExecutor(1, thread_name_prefix="pstn-ahead")
+    try:
+        coming = deque(worker.submit(take) for _ in range(depth))
+        while taken := coming.popleft().result():
+            coming.append(worker.submit(take))
             yield taken.pop()
+    finally:
+        worker.shutdown(cancel_futures=True)

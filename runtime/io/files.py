@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import re
 import shutil
 import sys
 import uuid
@@ -17,6 +18,12 @@ from pstn.runtime.errors import PstnError
 
 MAX_TEXT_BYTES = 64 << 20
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_TOML_SLIPS = (
+    (r'".*\\', "A backslash begins a code there. Write paths with /."),
+    (r"=\s*-?\d+,\d", "Write numbers with a decimal point, and lists within [ ]."),
+    (r"[“”„‘’]|=\s*[^\W\d]", 'Put text within straight quotes, as in "text".'),
+    (r"^\s*\[", "A table that comes several times has two brackets each time, as in [[trap]]."),
+)
 
 
 def read_text(path: Path) -> str:
@@ -32,9 +39,12 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        settings = msgspec.toml.decode(read_text(path), type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise PstnError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        settings = msgspec.toml.decode(text := read_text(path), type=dict[str, Any])
+    except (ValueError, RecursionError) as error:  # A number of thousands of digits is a plain ValueError.
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].partition("#")[0][:1000] if number else ""
+        remedy = next((remedy for sign, remedy in _TOML_SLIPS if re.search(sign, line)), "Correct that line.")
+        raise PstnError(f"{path} is not valid TOML: {error}. {remedy}") from None
     if not settings:
         raise PstnError(f"{path} sets nothing. Fill it in, or save it again.")
     return settings

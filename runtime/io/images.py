@@ -6,14 +6,15 @@ import io
 import logging
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import pi_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.errors import UnreadableInputError
@@ -26,6 +27,10 @@ IMAGE_SUFFIXES = frozenset(
 MAX_PIXELS = 160_000_000
 MAX_IMAGE_BYTES = 1 << 30
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "HEIF")
+_TURNED_A_QUARTER = (5, 6, 7, 8)
+
+LeastSide = Callable[[int, int], int]
+"""From an image's width and height to the fewest pixels that its long side needs."""
 
 pi_heif.register_heif_opener(thumbnails=False)
 
@@ -36,20 +41,56 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 def read_image(path: Path) -> Pixels:
     """Decode a photo as a viewer shows it: H×W×3, RGB, turned as its EXIF says."""
     with open_image(path) as image:
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(_to_srgb(image, path))
+        return _decoded(image, path)
+
+
+class Original(NamedTuple):
+    """A JPEG that has been decoded at a fraction of its size."""
+
+    path: Path
+    content: bytes
+    """Kept, so that it decodes again whatever becomes of its file."""
+    size: tuple[int, int]
+    """Width and height, as a viewer shows it."""
+
+    def decode(self) -> Pixels:
+        with open_image(self.path, self.content) as image:
+            return _decoded(image, self.path)
+
+
+def read_reduced(path: Path, least_side: LeastSide) -> tuple[Pixels, Original | None]:
+    """Decode a JPEG at a half, a quarter or an eighth of its size, if that leaves `least_side`; else as it is.
+
+    Every byte is still decoded, so a truncated file is refused as `read_image` refuses it.
+    """
+    with open_image(path) as image:
+        if image.format not in ("JPEG", "MPO"):
+            return _decoded(image, path), None
+        content = path.read_bytes()
+    with open_image(path, content) as image:
+        stored = image.size
+        size = stored[::-1] if image.getexif().get(ExifTags.Base.Orientation) in _TURNED_A_QUARTER else stored
+        factor = max(1, max(size) // least_side(*size))
+        image.draft(None, (max(1, stored[0] // factor), max(1, stored[1] // factor)))
+        original = Original(path, content, size) if image.size != stored else None
+        return _decoded(image, path), original
+
+
+def _decoded(image: Image.Image, path: Path) -> Pixels:
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    return np.asarray(_to_srgb(image, path))
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
     """Within the limits, and not yet decoded. Whatever fails in the block is taken for a fault of the file."""
     too_large = UnreadableInputError(f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
     try:
-        if path.stat().st_size > MAX_IMAGE_BYTES:
+        if content is None and path.stat().st_size > MAX_IMAGE_BYTES:
             raise UnreadableInputError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GB for an image; compress it")
         # Pillow rather than cv2.imread, which returns a truncated JPEG as if it were whole.
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image

@@ -7,7 +7,7 @@ import logging
 import mimetypes
 import re
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,10 +17,10 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from pstn.runtime.errors import PstnError
 from pstn.runtime.output.records import csv_text
 from pstn.runtime.reports.deployment import Deployment, Deployments
-from pstn.runtime.reports.effort import Effort, efforts
+from pstn.runtime.reports.effort import Effort, efforts, timed_nights
+from pstn.runtime.reports.scientific import ScientificNames
 from pstn.runtime.reports.times import timestamp
 from pstn.runtime.sources import health
 from pstn.runtime.store.survey import StoredFrame, StoredVisit, Survey
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 Row = dict[str, object]
 
 _STANDARD = "https://raw.githubusercontent.com/tdwg/camtrap-dp/1.0.2"
-_GBIF = "https://www.gbif.org/species"
+_FRAME_IDS = uuid.UUID("5d0c1f0e-6f0b-4c55-9a51-7073746e0003")
 _DESCRIPTOR = "datapackage.json"
 # Validation wants every column, used or not, in this order.
 _COLUMNS = {
@@ -65,17 +65,18 @@ class _Coverage:
 
 
 def write_package(survey: Survey, deployments: Deployments, folder: Path) -> None:
-    traps = _timed_nights(efforts(survey))
+    traps = timed_nights(efforts(survey), "Camtrap DP")
     deployments, shared = {trap: deployments[trap] for trap in traps}, _shared_folders(survey)
+    names = ScientificNames(survey.models)
     tables = {
         "deployments": (_deployment(trap, deployments[trap], _Coverage.of(nights)) for trap, nights in traps.items()),
         "media": (_medium(frames, shared) for frames in _media(survey)),
-        "observations": _observations(survey),
+        "observations": _observations(survey, names),
     }
     for name, rows in tables.items():
         _write_table(folder / f"{name}.csv", _COLUMNS[name].split(), rows, deployments)
     whole = _Coverage.of([night for nights in traps.values() for night in nights])
-    descriptor = json.dumps(_descriptor(survey, list(deployments.values()), whole), indent=2, ensure_ascii=False)
+    descriptor = json.dumps(_descriptor(survey, names, list(deployments.values()), whole), indent=2, ensure_ascii=False)
     (folder / _DESCRIPTOR).write_text(descriptor + "\n", encoding="utf-8")
 
 
@@ -93,22 +94,6 @@ def _write_table(path: Path, columns: list[str], rows: Iterable[Row], deployment
         for row in rows:
             row["deploymentID"] = deployments[str(row["trap"])].id
             file.write(csv_text([map(row.get, columns)]))
-
-
-def _timed_nights(nights: list[Effort]) -> dict[str, list[Effort]]:
-    by_trap = defaultdict(list)
-    for night in nights:
-        if night.first:
-            by_trap[night.trap].append(night)
-    untimed = sum(night.frames for night in nights if not night.night)
-    remedy = "Put the time in each file's name, as in 20240831-231500.jpg, and run pstn-infer with a new --db."
-    if not by_trap:
-        if untimed:
-            raise PstnError(f"Camtrap DP needs times, and no frame has one. {remedy}")
-        raise PstnError("The database has no readable frame, and Camtrap DP needs one. Run pstn-infer --db first.")
-    if untimed:
-        logger.warning("Left out %d frames that have no time, and their visits. %s", untimed, remedy)
-    return by_trap
 
 
 def _shared_folders(survey: Survey) -> int:
@@ -159,7 +144,7 @@ def _medium(frames: list[StoredFrame], shared_folders: int) -> Row:
     notes += ["live frame, not kept"] * (first.kind == "camera" and not first.kept)
     return {
         "trap": first.trap,
-        "mediaID": _media_id(first),
+        "mediaID": _frame_id(first),
         "captureMethod": "timeLapse",
         "timestamp": timestamp(first.time),
         # The schema allows no line break, and no two dots in a row even within a name.
@@ -171,30 +156,33 @@ def _medium(frames: list[StoredFrame], shared_folders: int) -> Row:
     }
 
 
-def _media_id(first: StoredFrame) -> str:
-    return f"media-{first.id}"
+def _frame_id(frame: StoredFrame) -> str:
+    """The same in any database that has this trap's frame."""
+    return str(uuid.uuid5(_FRAME_IDS, f"{frame.trap}|{frame.time}|{frame.position}|{frame.content}"))
 
 
-def _observations(survey: Survey) -> Iterator[Row]:
-    for visit in survey.visits.values():
+def _observations(survey: Survey, names: ScientificNames) -> Iterator[Row]:
+    for visit in survey.visits():
         if visit.first:
-            yield _naming(visit) | {
-                "observationID": f"visit-{visit.id}",
+            yield _naming(visit, names) | {
+                "observationID": visit.uid,
+                "observationTags": f"mostAtOnce:{survey.most_at_once(visit)}",
                 "observationLevel": "event",
                 "eventStart": timestamp(visit.first),
                 "eventEnd": timestamp(visit.last),
             }
     for frames in _media(survey):
+        medium = _frame_id(frames[0])
         for frame in frames:
-            time = timestamp(frame.time)
+            time, frame_id = timestamp(frame.time), _frame_id(frame)
             boxes = Counter[int]()  # A visit that a person has joined may have several in one frame.
             for found in survey.detections(frame):
                 boxes[visit_id := found.visit.id] += 1
                 further = f"-{boxes[visit_id]}" * (boxes[visit_id] > 1)
-                yield _naming(found.visit) | {
-                    "observationID": f"visit-{visit_id}-frame-{frame.id}{further}",
+                yield _naming(found.visit, names) | {
+                    "observationID": f"{found.visit.uid}:{frame_id}{further}",
                     "observationLevel": "media",
-                    "mediaID": _media_id(frames[0]),
+                    "mediaID": medium,
                     "eventStart": time,
                     "eventEnd": time,
                     **dict(zip(("bboxX", "bboxY", "bboxWidth", "bboxHeight"), found.box, strict=True)),
@@ -202,12 +190,14 @@ def _observations(survey: Survey) -> Iterator[Row]:
                 }
 
 
-def _naming(visit: StoredVisit) -> Row:
+def _naming(visit: StoredVisit, names: ScientificNames) -> Row:
+    name = names.of(visit)
     return {
         "trap": visit.trap,
-        "eventID": f"visit-{visit.id}",
-        "observationType": "animal" if visit.taxon else "unknown",
-        "scientificName": visit.taxon,
+        "eventID": visit.uid,
+        "observationType": "animal" if name else "unknown",
+        "scientificName": name and name.name,
+        "observationComments": name and name.remark,
         "count": 1,
         "classificationMethod": "human" if visit.by_person else "machine",
         "classifiedBy": visit.named_by,
@@ -216,13 +206,14 @@ def _naming(visit: StoredVisit) -> Row:
     }
 
 
-def _descriptor(survey: Survey, traps: list[Deployment], coverage: _Coverage) -> Row:
+def _descriptor(survey: Survey, names: ScientificNames, traps: list[Deployment], coverage: _Coverage) -> Row:
     trap = traps[0]  # The project's fields are the same in each.
     if not trap.data_license:
         logger.warning("GBIF takes no package without licences. Set data_license and media_license in --deployment.")
-    holder = {"title": trap.rights_holder or trap.organization or trap.contact, "role": "rightsHolder"}
+    holder = {"title": trap.holder, "role": "rightsHolder"}
     identity = "|".join([trap.project, *sorted(f"{one.id}|{one.latitude}|{one.longitude}" for one in traps)])
     contact = {"title": trap.contact, "role": "contact", "email": trap.email, "organization": trap.organization}
+    coarsest = max(one.coarsen_degrees or 0 for one in traps)
     licenses = [{"name": trap.data_license, "scope": "data"}, {"name": trap.media_license, "scope": "media"}]
     return {
         "profile": f"{_STANDARD}/camtrap-dp-profile.json",
@@ -245,7 +236,11 @@ def _descriptor(survey: Survey, traps: list[Deployment], coverage: _Coverage) ->
         },
         "spatial": _spatial(traps),
         "temporal": {"start": coverage.start.date().isoformat(), "end": coverage.end.date().isoformat()},
-        "taxonomic": list(_taxa(survey)),
+        **({"coordinatePrecision": coarsest} if coarsest else {}),
+        "taxonomic": [
+            {"scientificName": name.name, "taxonRank": name.rank} | ({"taxonID": name.url} if name.url else {})
+            for name in names.stated()
+        ],
         "resources": [
             {
                 "name": table,
@@ -259,14 +254,6 @@ def _descriptor(survey: Survey, traps: list[Deployment], coverage: _Coverage) ->
             for table in _COLUMNS
         ],
     }
-
-
-def _taxa(survey: Survey) -> Iterator[Row]:
-    keys = {lineage.finest.name: lineage.gbif_key for model in survey.models for lineage in model.taxonomy}
-    ranks = {visit.taxon: visit.rank for visit in survey.visits.values() if visit.taxon and visit.first}
-    for name, rank in sorted(ranks.items()):
-        key = keys.get(name)
-        yield {"scientificName": name, "taxonRank": rank} | ({"taxonID": f"{_GBIF}/{key}"} if key else {})
 
 
 def _spatial(traps: list[Deployment]) -> Row:

@@ -24,7 +24,7 @@ def write_crops(survey: Survey, folder: Path) -> None:
     written = unverified = 0
     with (folder / _LISTING).open("w", encoding="utf-8-sig", newline="") as listing:
         listing.write(_HEADER)
-        for visit in survey.visits.values():
+        for visit in survey.visits():
             if visit.species and (crops := survey.crops(visit)) and crops[0].worth:
                 file = f"{_folder_name(visit.label or visit.species)}/{_folder_name(visit.uid)}.jpg"
                 (folder / file).parent.mkdir(exist_ok=True)
@@ -33,7 +33,7 @@ def write_crops(survey: Survey, folder: Path) -> None:
                     csv_text([(file, visit.species, visit.named_by, bool(visit.by_person), visit.trap, visit.night)])
                 )
                 written, unverified = written + 1, unverified + (not visit.by_person)
-    logger.info("%d of %d visits have a species and a crop.", written, len(survey.visits))
+    logger.info("%d visits have a species and a crop.", written)
     if unverified:
         logger.warning(
             "%d have the model's own names, mistakes and all. For training, pass --verified-only.", unverified

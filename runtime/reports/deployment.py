@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,10 +13,13 @@ from msgspec import Meta
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import read_toml
+from pstn.runtime.settings import SEASON_FIELDS
+from pstn.runtime.store.setup import Trap
 
 _DESIGNS = ("opportunistic", "targeted", "experimental", "simpleRandom", "systematicRandom", "clusteredRandom")
 _READ_AS_MISSING = ("", "NA", "NaN", "nan")
 """By Camtrap DP's tables."""
+_METRES_PER_DEGREE = 111_700
 
 
 class Deployment(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -39,6 +43,9 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     media_license: str = ""
     rights_holder: str = ""
     package_id: str = ""
+    country_code: Annotated[str, Meta(pattern="^([A-Z]{2})?$")] = ""
+    media_url: Annotated[str, Meta(pattern=r"^(https?://\S+)?$")] = ""
+    coarsen_degrees: Annotated[float, Meta(ge=1e-4, le=1)] | None = None
 
     def __post_init__(self) -> None:
         for name in ("id", "project", "contact"):
@@ -54,10 +61,29 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             if not re.fullmatch(r"[-\w.]*", getattr(self, name), re.ASCII):
                 raise ValueError(f"`{name}` must be an identifier without spaces, such as CC-BY-4.0")
 
+    @property
+    def holder(self) -> str:
+        return self.rights_holder or self.organization or self.contact
+
+    def as_published(self) -> Deployment:
+        """Round the position to `coarsen_degrees`, and leave out the words that could give it away."""
+        if not (step := self.coarsen_degrees):
+            return self
+        latitude, longitude = (
+            max(-limit, min(limit, round(round(degrees / step) * step, 6)))
+            for degrees, limit in ((self.latitude, 90.0), (self.longitude, 180.0))
+        )
+        widest = math.cos(math.radians(max(0, abs(latitude) - step / 2)))
+        metres = math.ceil(_METRES_PER_DEGREE * step / 2 * math.hypot(1, widest)) + (self.coordinate_uncertainty or 0)
+        coarse = {"latitude": latitude, "longitude": longitude, "coordinate_uncertainty": metres}
+        return msgspec.structs.replace(self, **coarse, location="", comments="")
+
 
 Deployments = dict[str, Deployment]
 """By trap."""
-_OF_ONE_TRAP = (
+OF_ONE_TRAP = (
+    "country_code",
+    "coarsen_degrees",
     "id",
     "latitude",
     "longitude",
@@ -70,25 +96,31 @@ _OF_ONE_TRAP = (
 _PLACE = ("id", "latitude", "longitude", "location")
 
 
-def read_deployments(path: Path, traps: Sequence[str]) -> Deployments:
-    """The file's own fields describe a lone trap. Several need a `[[trap]]` table each, since each has its place."""
+def read_deployments(path: Path, traps: Mapping[str, Trap]) -> Deployments:
+    """Read a deployment file, or a season.toml that also has its fields.
+
+    The file's own fields describe a lone trap. Each of several needs a `[[trap]]` table, or a position in the database.
+    """
     if not path.is_file():
         raise PstnError(f"There is no deployment file {path}. Copy examples/deployment.toml, and fill it in.")
     shared, where = read_toml(path), ""
     try:
-        tables = _by_name(msgspec.convert(shared.pop("trap", []), list[dict[str, Any]]))
-        if not tables and len(traps) <= 1:
-            return dict.fromkeys(traps, msgspec.convert(shared, Deployment))
-        shared = {name: value for name, value in shared.items() if name not in _PLACE}
+        listed = msgspec.convert(shared.pop("trap", []), list[dict[str, Any]] | dict[str, Any])
+        tables = _by_name([listed] if isinstance(listed, dict) else listed)
+        is_lone = not tables and len(traps) <= 1
+        shared = {name: value for name, value in shared.items() if is_lone or name not in _PLACE}
         deployments = {}
-        for trap in traps:
-            if trap not in tables:
+        for trap, stored in traps.items():
+            position = {} if stored.latitude is None else {"latitude": stored.latitude, "longitude": stored.longitude}
+            if not (is_lone or position or trap in tables):
                 raise PstnError(
                     f"Deployment {path} does not say where the trap {trap} stood. For each of {', '.join(traps)}, "
                     "add a [[trap]] table with its name, latitude and longitude."
                 )
-            where = f", trap {trap}"
-            deployments[trap] = msgspec.convert(shared | {"id": trap} | tables[trap], Deployment)
+            where = "" if is_lone else f", trap {trap}"
+            given = {"id": trap} | position | shared | tables.get(trap, {})
+            given = {name: value for name, value in given.items() if name not in SEASON_FIELDS}
+            deployments[trap] = msgspec.convert(given, Deployment, strict=False).as_published()
         if len({deployment.id for deployment in deployments.values()}) < len(deployments):
             raise ValueError("another trap has its `id`")
     except (msgspec.ValidationError, ValueError) as error:
@@ -101,7 +133,7 @@ def _by_name(tables: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     for table in tables:
         if not (name := str(table.pop("name", "")).strip()) or name in named:
             raise ValueError("each [[trap]] needs a `name` of its own")
-        if strangers := sorted(set(table) - set(_OF_ONE_TRAP)):
+        if strangers := sorted(set(table) - {*OF_ONE_TRAP, *SEASON_FIELDS}):
             raise ValueError(f"`{strangers[0]}` is no field of a [[trap]]; the project's fields go above the first one")
         named[name] = table
     return named

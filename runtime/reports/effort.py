@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, timezone
@@ -12,9 +13,12 @@ from pathlib import PurePath
 from statistics import median, median_high, median_low
 from zoneinfo import ZoneInfo
 
+from pstn.runtime.errors import PstnError
 from pstn.runtime.sources import health
 from pstn.runtime.sources.health import GAP
 from pstn.runtime.store.survey import StoredFrame, Survey
+
+logger = logging.getLogger(__name__)
 
 SOUND, OUTAGE, UNREADABLE, LATE_START, EARLY_END = "sound", "outage", "unreadable", "late_start", "early_end"
 _NOT_WATCHING = (health.DARK, health.BLOWN_OUT, health.BLURRED, health.DAMAGED, health.FROZEN)
@@ -62,6 +66,10 @@ class Effort:
     """The usual seconds between frames."""
 
     @property
+    def has_unset_clock(self) -> bool:
+        return bool(self.first and health.is_unset_clock(self.first))
+
+    @property
     def sound_frames(self) -> int:
         return sum(stretch.frames for stretch in self.stretches if stretch.state == SOUND)
 
@@ -95,6 +103,33 @@ def efforts(survey: Survey) -> list[Effort]:
         _mark_short_nights([effort for effort in timed if effort.first], zone)
         found += sorted(nights, key=lambda effort: effort.night or date.min)
     return found
+
+
+def timed_nights(nights: list[Effort], form: str) -> dict[str, list[Effort]]:
+    """Return each trap's nights that have a readable frame, for a format that needs times."""
+    by_trap = defaultdict(list)
+    for night in nights:
+        if night.first:
+            by_trap[night.trap].append(night)
+    untimed = sum(night.frames for night in nights if not night.night)
+    remedy = "Put the time in each file's name, as in 20240831-231500.jpg, and run pstn-infer with a new --db."
+    if not by_trap:
+        if untimed:
+            raise PstnError(f"{form} needs times, and no frame has one. {remedy}")
+        raise PstnError(f"The database has no readable frame, and {form} needs one. Run pstn-infer --db first.")
+    if untimed:
+        logger.warning("Left out %d frames that have no time, and their visits. %s", untimed, remedy)
+    return by_trap
+
+
+def season_dates(nights: Iterable[Effort]) -> list[date]:
+    """List every night from the first to the last, but for pauses of over a year and clocks that were never set."""
+    known = sorted({effort.night for effort in nights if effort.night and not effort.has_unset_clock})
+    dates = known[:1]
+    for before, after in pairwise(known):
+        days = (after - before).days
+        dates += [before + timedelta(day + 1) for day in range(days)] if days <= _LONGEST_OUTAGE_NIGHTS else [after]
+    return dates
 
 
 def _nights(trap: str, frames: Iterable[StoredFrame]) -> list[Effort]:

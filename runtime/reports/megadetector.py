@@ -16,7 +16,7 @@ _ANIMAL = "1"
 
 def megadetector_json(survey: Survey, _: Deployments) -> Iterator[str]:
     labels = [label for model in survey.models for label in model.classes]
-    labels += [name for visit in survey.visits.values() if (name := visit.label or visit.taxon)]
+    labels += dict.fromkeys(name for visit in survey.visits() if (name := visit.label or visit.taxon))
     categories = {label: str(number) for number, label in enumerate(dict.fromkeys(labels))}
     classifier = "; ".join(dict.fromkeys(model.name for model in survey.models))
     head = {

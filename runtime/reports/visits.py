@@ -17,7 +17,7 @@ from pstn.runtime.reports.times import timestamp
 from pstn.runtime.store.audits import Precision
 from pstn.runtime.store.survey import Survey, open_survey
 
-_BYTE_ORDER_MARK = "\ufeff"
+BYTE_ORDER_MARK = "\ufeff"
 """Without it, Excel reads UTF-8 as the local code page."""
 
 
@@ -57,6 +57,7 @@ class Visit:
     audit_precision: float | None = None
     audit_low: float | None = None
     audit_high: float | None = None
+    most_at_once: int | None = None
 
 
 _COLUMNS = tuple(field.name for field in fields(Visit))
@@ -81,7 +82,7 @@ def visits_csv(survey: Survey, deployments: Deployments) -> Iterator[str]:
     def row(cells: list[object], place: tuple[object, ...]) -> str:
         return csv_text([[*cells[:_BEFORE_PLACE], *place, *cells[_BEFORE_PLACE:]]])
 
-    yield _BYTE_ORDER_MARK + row(list(_COLUMNS), _PLACE if deployments else ())
+    yield BYTE_ORDER_MARK + row(list(_COLUMNS), _PLACE if deployments else ())
     for visit in _visits(survey):
         cells = {name: getattr(visit, name) for name in _COLUMNS}
         cells |= {"first_seen": timestamp(visit.first_seen), "last_seen": timestamp(visit.last_seen)}
@@ -89,15 +90,16 @@ def visits_csv(survey: Survey, deployments: Deployments) -> Iterator[str]:
         yield row(list(cells.values()), (where.id, where.latitude, where.longitude) if where else ())
 
 
-def _audited(found: Precision | None) -> tuple[Any, ...]:
+def _audited(found: Precision | None) -> tuple[Any, Any, Any, Any]:
     if found is None or found.share is None:
-        return ()
-    return found.checked, *(round(share, 3) for share in (found.share, *found.interval))
+        return None, None, None, None
+    share, low, high = (round(share, 3) for share in (found.share, *found.interval))
+    return found.checked, share, low, high
 
 
 def _visits(survey: Survey) -> Iterator[Visit]:
     watched = {(effort.trap, effort.night): round(effort.watched_seconds) for effort in efforts(survey)}
-    for visit in survey.visits.values():
+    for visit in survey.visits():
         top = [(candidate.label, round(candidate.probability, 4)) for candidate in visit.top[:2]]
         first, second, *_ = [*top, (None, None), (None, None)]
         yield Visit(
@@ -129,4 +131,5 @@ def _visits(survey: Survey) -> Iterator[Visit]:
             bool(visit.by_person),
             visit.named_at,
             *_audited(survey.precision.get((visit.trap, visit.species or ""))),
+            survey.most_at_once(visit),
         )

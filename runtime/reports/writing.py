@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import real_path, replacing_file, replacing_folder
 from pstn.runtime.io.folders import contents
-from pstn.runtime.reports import camtrap, crops
+from pstn.runtime.reports import camtrap, crops, matrix
+from pstn.runtime.reports.darwin_core import archive
 from pstn.runtime.reports.deployment import read_deployments
 from pstn.runtime.reports.megadetector import megadetector_json
 from pstn.runtime.reports.page.rendering import page_html
 from pstn.runtime.reports.visits import HEADERS, visits_csv
+from pstn.runtime.store.selection import Selection
 from pstn.runtime.store.survey import open_survey
 
 logger = logging.getLogger(__name__)
 
-_SINGLE_FILES = {"html": page_html, "csv": visits_csv, "megadetector": megadetector_json}
 _DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal", ".lock")
 # The security policy is the mark of pages from before they named their generator.
 _OUR_PAGE = re.compile(
@@ -30,33 +33,36 @@ _OUR_JSON = re.compile(r'\{\n "info": \{\n  "format_version": "[\d.]+",\n  "dete
 
 
 def write_report(
-    database: Path,
+    databases: Sequence[Path],
     form: str,
     out: Path,
-    deployment_file: Path | None = None,
+    deployment_file: Path | None,
+    selection: Selection,
+    measure: str,
     *,
-    skip_damaged: bool = False,
-    verified_only: bool = False,
+    skip_damaged: bool,
 ) -> None:
-    with open_survey(database, skip_damaged=skip_damaged, verified_only=verified_only) as survey:
-        deployments = read_deployments(deployment_file, list(survey.traps)) if deployment_file else {}
-        if form in _SINGLE_FILES:
-            _check_file(out, database)
-            with replacing_file(real_path(out)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(_SINGLE_FILES[form](survey, deployments))
-        elif form == "crops":
-            crops.refuse_to_replace(out)
-            with replacing_folder(out) as draft:
+    """`measure` is what a matrix counts."""
+    texts = {"html": page_html, "csv": visits_csv, "megadetector": megadetector_json}
+    texts["matrix"] = partial(matrix.matrix_csv, measure=measure)
+    {"crops": crops.refuse_to_replace, "camtrap-dp": _check_folder}.get(form, partial(_check_file, databases))(out)
+    with open_survey(*databases, skip_damaged=skip_damaged, selection=selection) as survey:
+        deployments = read_deployments(deployment_file, survey.traps) if deployment_file else {}
+        with replacing_folder(out) if form in ("crops", "camtrap-dp") else replacing_file(real_path(out)) as draft:
+            if form in texts:
+                with draft.open("w", encoding="utf-8", newline="") as file:
+                    file.writelines(texts[form](survey, deployments))
+            elif form == "crops":
                 crops.write_crops(survey, draft)
-        else:
-            _check_folder(out)
-            with replacing_folder(out) as draft:
+            elif form == "darwin-core":
+                archive.write_archive(survey, deployments, draft)
+            else:
                 camtrap.write_package(survey, deployments, draft)
     logger.info("Wrote %s.", out)
 
 
-def _check_file(out: Path, database: Path) -> None:
-    if real_path(out) in [Path(f"{real_path(database)}{suffix}") for suffix in _DATABASE_SUFFIXES]:
+def _check_file(databases: Sequence[Path], out: Path) -> None:
+    if real_path(out) in [Path(f"{real_path(db)}{suffix}") for db in databases for suffix in _DATABASE_SUFFIXES]:
         cause = "belongs to the database"
     elif not out.exists():
         return
@@ -88,4 +94,5 @@ def _check_folder(out: Path) -> None:
 def _is_report(path: Path) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         start = file.read(1024)
-    return not start or start.partition("\n")[0] in HEADERS or bool(_OUR_PAGE.match(start) or _OUR_JSON.match(start))
+    is_table = start.partition("\n")[0] in HEADERS or start.startswith(",".join(matrix.COLUMNS))
+    return not start or is_table or bool(_OUR_PAGE.match(start) or _OUR_JSON.match(start)) or archive.is_ours(path)

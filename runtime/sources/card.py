@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pstn.runtime.io.folders import natural_order
+from pstn.runtime.io.images import LeastSide
 from pstn.runtime.sources.clocks import Timekeeper, give_times
 from pstn.runtime.sources.conversions import without_conversions
 from pstn.runtime.sources.frame import Frame
@@ -55,13 +56,20 @@ class Card:
             files.append(inspect_file(found))
             if len(files) % _FILES_PER_LINE == 0:
                 logger.info("Read the times of %d files.", len(files))
+        return cls(cls.arrange(files, paths, keeper, history, trap), failures)
+
+    @staticmethod
+    def arrange(
+        files: list[MediaFile], paths: Sequence[Path], keeper: Timekeeper, history: History, trap: str | None
+    ) -> list[MediaFile]:
+        """Give inspected files their times, traps and keys, and leave out those that are no frames."""
         files = without_conversions(files, history)
         give_times(files, keeper, history)
         files = mark_repeats(without_strays(files, named=set(map(str, paths))), history)
         assign_traps(files, history, trap)
         mark_blanks(files, history)
         _warn_of_oddities(files)
-        return cls(files, failures)
+        return files
 
     def stored_frames(self) -> Counter[str]:
         """How many of its frames the database has, by trap."""
@@ -74,17 +82,17 @@ class Card:
     def of_trap(self, name: str) -> Card:
         return Card([replace(file, trap=file.trap and name) for file in self.files], self.failures)
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self, least_side: LeastSide = max) -> Iterator[Frame]:
         """One trap after another. Files without a time follow their trap's others, in the order given."""
         yield from self.failures
         traps = defaultdict(list)
         for file in self.files:
             traps[file.trap or ""].append(file)
         for _, files in sorted(traps.items()):
-            yield from _by_time(file for file in files if file.time or file.near)
+            yield from _by_time((file for file in files if file.time or file.near), least_side)
             for file in files:
                 if not (file.time or file.near):
-                    yield from file.frames()
+                    yield from file.frames(least_side)
 
 
 def frames_as_given(paths: Sequence[Path], keeper: Timekeeper, exclude: Sequence[str] = ()) -> Iterator[Frame]:
@@ -115,7 +123,7 @@ def _seconds(timed: MediaFile | Frame) -> float:
     return time.timestamp() if time else math.inf
 
 
-def _by_time(files: Iterable[MediaFile]) -> Iterator[Frame]:
+def _by_time(files: Iterable[MediaFile], least_side: LeastSide) -> Iterator[Frame]:
     """Merge the files' frames, so that a photo taken during a video comes within it. A file is opened in its turn."""
     playing: list[tuple[float, int, Frame, Iterator[Frame]]] = []
     turns = itertools.count()
@@ -130,4 +138,4 @@ def _by_time(files: Iterable[MediaFile]) -> Iterator[Frame]:
             yield frame
             take_next(rest)
         if file:
-            take_next(file.frames())
+            take_next(file.frames(least_side))

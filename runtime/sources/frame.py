@@ -8,6 +8,7 @@ from datetime import date, datetime
 from typing import Literal
 
 from pstn.runtime.arrays import Pixels
+from pstn.runtime.io.images import Original
 from pstn.runtime.sources.timestamps import night_of
 
 
@@ -18,7 +19,7 @@ class Frame:
     index: int = 0
     """Its position in a video or a camera's run."""
     pixels: Pixels | None = None
-    """H×W×3, RGB. None if there is an error."""
+    """H×W×3, RGB, and reduced if it has an `original`. None if there is an error."""
     error: str | None = None
     time: datetime | None = None
     """In the trap's zone."""
@@ -35,6 +36,7 @@ class Frame:
     """None for a path that leads to no file."""
     near: datetime | None = None
     """For an unreadable file without a time: that of the file beside it."""
+    original: Original | None = None
 
     @property
     def night(self) -> date | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from pstn.runtime.errors import UnreadableInputError
-from pstn.runtime.io.images import open_image, read_image
+from pstn.runtime.io.images import LeastSide, open_image, read_reduced
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.sources.timestamps import later, night_of, time_in_exif, time_in_name
 from pstn.runtime.sources.video import VIDEO_SUFFIXES, Video
@@ -82,7 +82,7 @@ class MediaFile:
     def night(self) -> date | None:
         return night_of(self.time) if self.time else None
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self, least_side: LeastSide = max) -> Iterator[Frame]:
         """Yield those that are not stored. What cannot be read becomes a frame with an error."""
         start = Frame(
             self.source,
@@ -105,7 +105,8 @@ class MediaFile:
                     yield replace(frame, pixels=pixels)
                     failed = replace(frame, index=index + 1)
             elif not self.stored_frames:
-                yield replace(start, pixels=read_image(self.path))
+                pixels, original = read_reduced(self.path, least_side)
+                yield replace(start, pixels=pixels, original=original)
             if self.pages > 1:
                 remedy = "save each as a file of its own, as `tiffsplit` does"
                 yield replace(start, index=1, error=f"only the first of its {self.pages} pages is read; {remedy}")

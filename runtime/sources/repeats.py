@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from pstn.runtime.sources.health import fingerprint
@@ -182,12 +182,17 @@ class _Retagged(_ByStart):
             return False
         if not (stored := {old.fingerprint: old for old in self._at_time_of(file) if not old.is_blank}):
             return False
-        pixels = next(file.frames()).pixels
-        if pixels is not None and (old := stored.get(fingerprint(pixels))):
-            _adopt(file, old, [])
-            return True
+        for factor in (4, 1, 2, 8):  # It was stored from as few pixels as its detector needed.
+            pixels = next(file.frames(partial(_a_fraction, factor))).pixels
+            if pixels is not None and (old := stored.get(fingerprint(pixels))):
+                _adopt(file, old, [])
+                return True
         self._of_other_cameras.add(file.folder)  # So that its photos are not all decoded twice.
         return False
+
+
+def _a_fraction(factor: int, width: int, height: int) -> int:
+    return max(1, max(width, height) // factor)
 
 
 class _Format1(_ByStart):

@@ -36,6 +36,18 @@ def connect(path: Path, options: str = "mode=rwc", *, patience: float = _PATIENC
     return db
 
 
+def scratch_database(path: Path | str) -> sqlite3.Connection:
+    """Open a database that need not survive a crash, with tables if it is new. An empty path is a temporary file."""
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    db.text_factory = _text
+    db.execute("PRAGMA synchronous = OFF")
+    db.execute("PRAGMA journal_mode = MEMORY")
+    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        with transaction(db):
+            create_tables(db)
+    return db
+
+
 def _text(stored: bytes) -> str:
     """Damaged text is for the row's checksum to name."""
     return stored.decode(errors="replace")
@@ -195,7 +207,9 @@ def _only_writer(path: Path) -> Iterator[None]:
     try:
         held = _lock_of(path).acquire(timeout=0.5)  # pstn-doctor takes it for a moment.
     except Timeout:
-        raise PstnError(f"Another pstn-infer is writing {path}. Stop it, or choose another --db.") from None
+        raise PstnError(
+            f"Another pstn-infer or pstn-season is writing {path}. Stop it, or choose another --db."
+        ) from None
     with held:
         yield
 

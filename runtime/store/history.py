@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from pstn.runtime.io.files import printable
 from pstn.runtime.sources.history import History, StoredFile
+from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.store.setup import read_traps
 
 _FILES = """
@@ -21,8 +22,9 @@ GROUP BY coalesce(file, trap_frames.id) ORDER BY min(trap_frames.id)
 
 
 class StoredHistory(History):
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, trap: str | None = None) -> None:
+        """With `trap`, it knows of that trap's files alone."""
+        self._db, self._trap = db, trap
 
     def traps(self) -> list[str]:
         return list(read_traps(self._db))
@@ -31,7 +33,13 @@ class StoredHistory(History):
         return self._files("key > ? AND key < ?", key, f"{key}\x7f")
 
     def files_of(self, night: date) -> list[StoredFile]:
-        return self._files("trap IN (SELECT id FROM traps) AND night = ?", night.isoformat())
+        traps = "trap IN (SELECT id FROM traps WHERE coalesce(name = ?, 1))"
+        return self._files(f"{traps} AND night = ?", self._trap, night.isoformat())
+
+    def has_failed(self, file: MediaFile) -> bool:
+        """Whether the file's next frame is stored as unreadable."""
+        query = "SELECT 1 FROM trap_frames JOIN traps ON traps.id = trap WHERE key = ? AND name = ?"
+        return bool(self._db.execute(query, (f"{file.key}#error{file.stored_frames}", file.trap)).fetchone())
 
     def traps_of_folder(self, folder: str) -> list[str]:
         query = "SELECT name FROM traps WHERE EXISTS (SELECT 1 FROM trap_frames WHERE folder = ? AND trap = traps.id)"
@@ -41,11 +49,12 @@ class StoredHistory(History):
         first = self._db.execute("SELECT key FROM trap_frames WHERE +key NOT NULL ORDER BY id LIMIT 1").fetchone()
         return bool(first) and "~" not in first[0]
 
-    def _files(self, condition: str, *parameters: str) -> list[StoredFile]:
+    def _files(self, condition: str, *parameters: str | None) -> list[StoredFile]:
         found = self._db.execute(_FILES.format(condition=condition), parameters)
         return [
             StoredFile(
                 key or "", trap, folder, PurePath(source).name, start or stamp, end, frames, kind == "video", *more
             )
             for key, trap, folder, source, kind, start, stamp, end, frames, *more in found
+            if self._trap in (None, trap)
         ]

@@ -35,6 +35,11 @@ class Night:
     date: str
     """Empty for frames without a time."""
 
+    @property
+    def columns(self) -> tuple[int, str | None]:
+        """Its `trap` and `night`, as `trap_frames` has them."""
+        return self.trap, self.date or None
+
     def load(self, db: sqlite3.Connection) -> tuple[TrackerState, Looks]:
         """It is empty if there is none, or if it is damaged: the night's detections can give it again."""
         found = rows.select(db, "progress", "trap = ? AND night = ?", self.trap, self.date)
@@ -52,6 +57,10 @@ class Night:
         self._put(db, _TRACKS, state)
         if looks is not None:
             self._put(db, _LOOKS, looks)
+
+    def is_late(self, db: sqlite3.Connection) -> bool:
+        query = "SELECT 1 FROM progress WHERE trap = ? AND night = ? AND part = ?"
+        return bool(db.execute(query, (self.trap, self.date, _LATE)).fetchone())
 
     def mark_late(self, db: sqlite3.Connection) -> None:
         self._put(db, _LATE, None)

@@ -60,7 +60,7 @@ def split(
     leaving = earlier if crops and (crops[0].frame, crops[0].number) in later else later
     new = rows.next_id(db, "trap_visits") + _ROOM_FOR_A_RUN * beside_a_run
     [old] = rows.select(db, "trap_visits", "id = ?", visit)
-    uid = str(uuid.uuid5(uuid.NAMESPACE_OID, decision["uid"]))
+    uid = uid_of_part(decision)
     goes_on_as = old["continued_as"] if leaving is later else None
     rows.insert(db, "trap_visits", {"id": new, "uid": uid, "trap": old["trap"], "continued_as": goes_on_as})
     _mark(db, visit, continued_as=new if leaving is later else old["continued_as"])
@@ -76,8 +76,13 @@ def split(
     return [Move(visit, new, leaving)]
 
 
+def uid_of_part(decision: rows.Row) -> str:
+    """Name the visit that a split adds, alike in every copy of the database."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, decision["uid"]))
+
+
 def undo_moves(db: sqlite3.Connection, decision: rows.Row) -> None:
-    moves = _moves_of(decision["moves"])
+    moves = moves_of(decision["moves"])
     touched = {visit for move in moves for visit in (move.source, move.target)}
     if touched & regrouped_visits(db, after=decision["id"]):
         raise RefusedError("These visits were joined or split again since. Undo that first.")
@@ -101,11 +106,11 @@ def undo_moves(db: sqlite3.Connection, decision: rows.Row) -> None:
 def regrouped_visits(db: sqlite3.Connection, after: int = 0) -> set[int]:
     """Those that a join or a split has touched which still stands, and came after the decision with that id."""
     query = f"SELECT moves FROM decisions WHERE kind IN ('join', 'split') AND id > ? AND {STANDS}"
-    moves = (move for [stored] in db.execute(query, [after]) for move in _moves_of(stored))
+    moves = (move for [stored] in db.execute(query, [after]) for move in moves_of(stored))
     return {visit for move in moves for visit in (move.source, move.target)}
 
 
-def _moves_of(stored: str) -> list[Move]:
+def moves_of(stored: str) -> list[Move]:
     return msgspec.json.decode(stored, type=list[Move])
 
 

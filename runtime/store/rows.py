@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -29,6 +30,7 @@ KEYS = {
 """The tables whose rows have checksums, each with its primary key."""
 _RENAMEABLE = ("traps", "name")
 """People may change it. Its index has a second copy, so damage to it shows all the same."""
+_NUMBERS = (int, float)
 
 
 class DamagedError(sqlite3.DatabaseError):
@@ -41,12 +43,17 @@ class DamagedRowsError(DamagedError):
 
 def checksum(table: str, row: Mapping[str, Any]) -> int:
     # As floats, since SQLite converts between the two kinds of number.
-    values = sorted(
-        (name, value + 0.0 if isinstance(value, int | float) else value)
-        for name, value in row.items()
-        if value is not None and name != "checksum" and (table, name) != _RENAMEABLE
-    )
+    values = [
+        (name, value + 0.0 if isinstance(value, _NUMBERS) else value)
+        for name in _summed_columns(table, tuple(row))
+        if (value := row[name]) is not None
+    ]
     return zlib.crc32(msgspec.msgpack.encode(values))
+
+
+@cache
+def _summed_columns(table: str, names: tuple[str, ...]) -> list[str]:
+    return sorted(name for name in names if name != "checksum" and (table, name) != _RENAMEABLE)
 
 
 def insert(db: sqlite3.Connection, table: str, row: Row, *, replace: bool = False) -> None:
@@ -54,6 +61,15 @@ def insert(db: sqlite3.Connection, table: str, row: Row, *, replace: bool = Fals
     names, marks = ", ".join(row), "?, " * len(row)
     verb = "REPLACE" if replace else "INSERT"
     db.execute(f"{verb} INTO {table} ({names}, checksum) VALUES ({marks}?)", [*row.values(), checksum(table, row)])
+
+
+def insert_copies(db: sqlite3.Connection, table: str, copies: Sequence[Row]) -> None:
+    """Insert whole rows of another database, which may have been changed. Each gets a new checksum."""
+    for row in copies:
+        row["checksum"] = checksum(table, row)
+    if copies:
+        statement = f"INSERT INTO {table} ({', '.join(copies[0])}) VALUES ({', '.join('?' * len(copies[0]))})"
+        db.executemany(statement, (tuple(row.values()) for row in copies))
 
 
 def append(db: sqlite3.Connection, table: str, row: Row) -> int:
@@ -69,7 +85,7 @@ def next_id(db: sqlite3.Connection, table: str) -> int:
 
 def select(db: sqlite3.Connection, table: str, condition: str = "1", *parameters: object) -> Iterator[Row]:
     """Yield whole rows, each checked."""
-    for row in _rows(db, table, condition, parameters):
+    for row in unchecked(db, table, condition, *parameters):
         if not _is_sound(table, row):
             raise DamagedError(f"{describe(table, row)} is not as it was written")
         yield row
@@ -81,14 +97,15 @@ def update(db: sqlite3.Connection, table: str, row: Row, **changes: object) -> N
 
 
 def damaged_rows(db: sqlite3.Connection, table: str) -> Iterator[Row]:
-    return (row for row in _rows(db, table, "1", ()) if not _is_sound(table, row))
+    return (row for row in unchecked(db, table) if not _is_sound(table, row))
 
 
 def describe(table: str, row: Row) -> str:
     return f"the row of {table} with " + " and ".join(f"{name} {row[name]!r:.40}" for name in KEYS[table])
 
 
-def _rows(db: sqlite3.Connection, table: str, condition: str, parameters: tuple[object, ...]) -> Iterator[Row]:
+def unchecked(db: sqlite3.Connection, table: str, condition: str = "1", *parameters: object) -> Iterator[Row]:
+    """Yield whole rows of a database that has been checked already."""
     cursor = db.execute(f"SELECT * FROM {table} WHERE {condition}", parameters)
     names = [column[0] for column in cursor.description]
     return (dict(zip(names, values, strict=True)) for values in cursor)

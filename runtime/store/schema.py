@@ -3,6 +3,7 @@
 FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"pstn", "big")
 ADDED_IN_3: dict[str, tuple[str, ...]] = {
+    "traps": ("latitude", "longitude"),
     "settings": ("detector",),
     "trap_visits": ("continued_as",),
     "crops": ("embedding",),
@@ -25,6 +26,8 @@ CREATE TABLE traps (
     name TEXT NOT NULL UNIQUE,
     timezone TEXT NOT NULL,
     is_named INTEGER NOT NULL,  -- by a person, and not after a folder
+    latitude REAL,              -- from season.toml. A report gives it only with a deployment file.
+    longitude REAL,
     checksum INTEGER            -- here and below: of the row's other columns, so that damage shows
 );
 CREATE TABLE models (

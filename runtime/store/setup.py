@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sqlite3
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import msgspec
 
@@ -26,6 +26,8 @@ class Trap:
     name: str
     timezone: str
     is_named: bool
+    latitude: float | None = None
+    longitude: float | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Model:
     """The classes that the species list allowed."""
     taxonomy: tuple[Lineage, ...] = ()
     """For each class, if the bundle has one."""
+
+    @property
+    def lineages(self) -> dict[str, Lineage]:
+        """By class."""
+        return dict(zip(self.classes, self.taxonomy or map(Lineage.from_name, self.classes), strict=True))
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ def visit_uid(trap: str, frame: str, box: Box) -> str:
 def read_traps(db: sqlite3.Connection) -> dict[str, Trap]:
     """Those that have frames."""
     found = rows.select(db, "traps", "EXISTS (SELECT 1 FROM trap_frames WHERE trap = traps.id) ORDER BY name")
-    return {row["name"]: Trap(row["id"], row["name"], row["timezone"], bool(row["is_named"])) for row in found}
+    return {row["name"]: Trap(*(row[field.name] for field in fields(Trap))) for row in found}
 
 
 def trap_id(db: sqlite3.Connection, name: str, timezone: str, *, is_named: bool) -> int:
@@ -91,6 +98,12 @@ def trap_id(db: sqlite3.Connection, name: str, timezone: str, *, is_named: bool)
             rows.update(db, "traps", row, timezone=timezone, is_named=max(is_named, row["is_named"]))
         return int(row["id"])
     return rows.append(db, "traps", {"name": name, "timezone": timezone, "is_named": is_named})
+
+
+def place_trap(db: sqlite3.Connection, trap: int, latitude: float | None, longitude: float | None) -> None:
+    if latitude is not None:
+        [row] = rows.select(db, "traps", "id = ?", trap)
+        rows.update(db, "traps", row, latitude=latitude, longitude=longitude)
 
 
 def rename_trap(db: sqlite3.Connection, trap: Trap, name: str) -> None:

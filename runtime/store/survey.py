@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from datetime import date, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -16,15 +16,19 @@ from typing import Any
 
 import msgspec
 
-from pstn.runtime.bundle.taxonomy import Rank
+from pstn.runtime.bundle.taxonomy import Lineage, Rank
 from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.classification.naming import Candidate
 from pstn.runtime.detection.base import Box
 from pstn.runtime.store import setup
+from pstn.runtime.store.actions import Name
 from pstn.runtime.store.audits import Precision, audited_precision
 from pstn.runtime.store.database import open_for_report
+from pstn.runtime.store.merging.databases import open_merged
 from pstn.runtime.store.progress import late_nights
 from pstn.runtime.store.schema import COUNTING_IDENTIFICATION
+from pstn.runtime.store.selection import Selection, Stated
+from pstn.runtime.store.tallies import Tallies, count_nights
 from pstn.runtime.store.visits import LENGTH, as_truth, read_crops, stated
 
 logger = logging.getLogger(__name__)
@@ -38,7 +42,8 @@ WITH mended AS (
     WHERE later.error IS NULL AND failed.error NOT NULL AND later.kind != 'camera' AND later.id > failed.id
     AND (failed.seconds IS NULL OR failed.night = later.night)
 )
-SELECT {group}, f.id, traps.name, kind, source, position, frame_rate, time, time_source, night, health, error, kept
+SELECT {group}, f.id, traps.name, kind, source, position, frame_rate, time, time_source, night, health, error, kept,
+       coalesce(key, fingerprint, '')
 FROM trap_frames AS f JOIN traps ON traps.id = trap WHERE f.id NOT IN mended
 ORDER BY {order}
 """
@@ -47,28 +52,36 @@ min(f.id) OVER (
     PARTITION BY CASE kind WHEN 'video' THEN coalesce(substr(key, 1, instr(key, '#')), source) ELSE f.id END
 )
 """
-# Beside a lone min() or max(), SQLite takes the other columns from the row that has it.
-_VISITS = f"""
-WITH arrival AS (
-    SELECT visit, min(seconds), time, time_source, night, count(DISTINCT frame) AS frames
-    FROM trap_detections JOIN trap_frames ON id = frame GROUP BY visit
-), departure AS (
-    SELECT visit, max(seconds), time FROM trap_detections JOIN trap_frames ON id = frame GROUP BY visit
-)
-SELECT v.id, top, arrival.night, arrival.time, departure.time, named.label, taxon, rank, is_moth,
-       arrival.time_source, arrival.frames, uid, traps.name, confidence, coalesce(person, models.name), person NOT NULL,
-       coalesce(best.kind, 'image'), coalesce(best.source, ''), coalesce(best.position, 0), coalesce(crops.angle, 0),
-       {LENGTH.format(visit="v.id")}, iif(person IS NULL, NULL, named.time), is_insect IS NOT 0
+_NAMED = f"""
 FROM trap_visits AS v
-JOIN traps ON traps.id = v.trap
-JOIN arrival ON arrival.visit = v.id
-JOIN departure ON departure.visit = v.id
-JOIN identifications AS named ON named.id = {COUNTING_IDENTIFICATION.format(visit="v.id")}
+CROSS JOIN identifications AS named ON named.id = {COUNTING_IDENTIFICATION.format(visit="v.id")}
+"""
+_NAME = "v.id, top, named.label, taxon, rank, confidence, is_moth, named.model, is_insect IS NOT 0"
+_END = """(
+    SELECT id FROM trap_detections CROSS JOIN trap_frames ON id = frame WHERE visit = v.id
+    ORDER BY seconds {0}, id {0} LIMIT 1
+)"""
+# Format 2 could give two visits one uid.
+_VISITS = f"""
+SELECT {_NAME}, arrival.night, arrival.time, departure.time, arrival.time_source,
+       (SELECT count(DISTINCT frame) FROM trap_detections WHERE visit = v.id),
+       uid || iif(EXISTS (SELECT 1 FROM trap_visits WHERE uid = v.uid AND id < v.id), '-' || v.id, ''),
+       traps.name, coalesce(person, models.name), person NOT NULL,
+       coalesce(best.kind, 'image'), coalesce(best.source, ''), coalesce(best.position, 0), coalesce(crops.angle, 0),
+       {LENGTH.format(visit="v.id")}, iif(person IS NULL, NULL, named.time)
+{_NAMED}
+CROSS JOIN traps ON traps.id = v.trap
+CROSS JOIN trap_frames AS arrival ON arrival.id = {_END.format("ASC")}
+CROSS JOIN trap_frames AS departure ON departure.id = {_END.format("DESC")}
 LEFT JOIN models ON models.id = named.model
 LEFT JOIN crops ON crops.visit = v.id AND place = 0
 LEFT JOIN trap_frames AS best ON best.id = crops.frame
-WHERE joined_to IS NULL ORDER BY v.id
+WHERE joined_to IS NULL AND {{condition}} ORDER BY v.id
 """
+_TOP = msgspec.json.Decoder(tuple[Candidate, ...])
+_OPEN_VISITS = 4096
+_EVERYTHING = Selection()
+_LINK_THEM = "It lies in several of the databases; pstn-season --merge links them."
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +99,8 @@ class StoredFrame:
     health: tuple[str, ...]
     error: str | None
     kept: str | None
+    content: str | int
+    """Tells it from its trap's other frames of the same time."""
 
     @property
     def file(self) -> str:
@@ -99,18 +114,18 @@ class StoredFrame:
 class StoredVisit:
     id: int
     top: tuple[Candidate, ...]
-    night: date | None
-    first: datetime | None
-    last: datetime | None
     label: str | None
     taxon: str | None
     rank: Rank | None
+    confidence: float
     is_moth: bool | None
+    night: date | None
+    first: datetime | None
+    last: datetime | None
     time_source: str | None
     frames: int
     uid: str
     trap: str
-    confidence: float
     named_by: str
     """A model's name, or a person's."""
     by_person: bool
@@ -126,6 +141,10 @@ class StoredVisit:
     @property
     def species(self) -> str | None:
         return self.taxon if self.rank == "species" else None
+
+    @property
+    def heading(self) -> str:
+        return Name(None, self.taxon, self.rank, self.is_moth, self.is_insect).heading
 
     @property
     def seconds(self) -> float | None:
@@ -148,13 +167,13 @@ class SettingsChange:
 
 @dataclass(frozen=True)
 class Survey:
-    """All that a report is made from. Frames, detections and crops are streamed, since a season has millions."""
+    """All that a report is made from. Frames, visits and crops are streamed, since a season has millions."""
 
     _db: sqlite3.Connection
     warnings: list[str]
     """Why the report may be incomplete."""
-    verified_only: bool = False
-    """Whether to leave out the visits that no person has named."""
+    selection: Selection = _EVERYTHING
+    _headings: dict[tuple[str | None, Rank | None, int | None], str] = field(default_factory=dict)
 
     @cached_property
     def traps(self) -> dict[str, setup.Trap]:
@@ -169,25 +188,38 @@ class Survey:
         return [model for number, model in setup.read_models(self._db).items() if number in used]
 
     @cached_property
-    def visits(self) -> dict[int, StoredVisit]:
-        """Those that count."""
-        insects = (visit for visit in self.all_visits.values() if visit.is_insect)
-        return {visit.id: visit for visit in insects if visit.by_person or not self.verified_only}
-
-    @cached_property
     def precision(self) -> dict[tuple[str, str], Precision]:
         """By trap and species, from the audits."""
         return audited_precision(self._db)
 
     @cached_property
-    def all_visits(self) -> dict[int, StoredVisit]:
-        top = msgspec.json.Decoder(tuple[Candidate, ...])
-        visits = {}
-        for number, best, night, first, last, label, taxon, rank, is_moth, *rest in self._db.execute(_VISITS):
-            when = (_date(night), _time(first), _time(last))
-            name: tuple[Any, ...] = (label, *stated(label, taxon, rank), as_truth(is_moth), *rest)
-            visits[number] = StoredVisit(number, top.decode(best), *when, *name)
-        return visits
+    def tallies(self) -> Tallies:
+        headings: dict[int, str | None] = {}
+        for number, *named, is_insect in self._db.execute(f"SELECT {_NAME} {_NAMED} WHERE joined_to IS NULL"):
+            if is_insect:
+                name = self._stated(*named)
+                headings[number] = name and self._heading(name.taxon, name.rank, named[-2])
+        return count_nights(self._db, headings)
+
+    @cached_property
+    def ranks(self) -> dict[str, Rank | None]:
+        """Of each heading in the tallies."""
+        used = {heading for tally in self.tallies.values() for heading in tally.by_heading}
+        return {heading: rank for (_, rank, _), heading in self._headings.items() if heading in used}
+
+    @cached_property
+    def dismissed(self) -> int:
+        """The visits in which a person saw no insect."""
+        query = f"SELECT count(*) {_NAMED} WHERE joined_to IS NULL AND is_insect = 0"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def visits(self, *, with_dismissed: bool = False) -> Iterator[StoredVisit]:
+        """Yield those that count, in the order of their numbers."""
+        return self._visits("1" if with_dismissed else "is_insect IS NOT 0")
+
+    def most_at_once(self, visit: StoredVisit) -> int:
+        """How many of its name one frame of its night showed at most."""
+        return self.tallies[visit.trap, visit.night].by_heading[visit.heading].most_at_once
 
     def settings_changes(self) -> Iterator[SettingsChange]:
         settings = setup.read_settings(self._db)
@@ -210,7 +242,7 @@ class Survey:
     def detections(self, frame: StoredFrame) -> list[StoredDetection]:
         query = "SELECT visit, score, x, y, width, height FROM trap_detections WHERE frame = ? ORDER BY visit"
         found = self._db.execute(query, [frame.id])
-        return [StoredDetection(self.visits[v], _clipped(*box), score) for v, score, *box in found if v in self.visits]
+        return [StoredDetection(visit, _clipped(*box), score) for v, score, *box in found if (visit := self._visit(v))]
 
     def crops(self, visit: StoredVisit) -> list[KeptCrop]:
         return read_crops(self._db, visit.id)
@@ -220,26 +252,62 @@ class Survey:
         query = "SELECT jpeg FROM crops WHERE visit = ? AND place = 0"
         return next((bytes(jpeg) for [jpeg] in self._db.execute(query, [visit.id])), b"")
 
+    def _visits(self, condition: str, *parameters: object) -> Iterator[StoredVisit]:
+        for row in self._db.execute(_VISITS.format(condition=condition), parameters):
+            number, top, *_, is_moth, _, is_insect, night, first, last = row[:12]
+            if name := self._stated(*row[1:8]):
+                when = (_date(night), _time(first), _time(last))
+                facts: tuple[Any, ...] = (*name, as_truth(is_moth), *when, *row[12:], bool(is_insect))
+                yield StoredVisit(number, _TOP.decode(top), *facts)
+
+    @cached_property
+    def _visit(self) -> Callable[[int | None], StoredVisit | None]:
+        return lru_cache(_OPEN_VISITS)(lambda visit: next(self._visits("is_insect IS NOT 0 AND v.id = ?", visit), None))
+
+    def _stated(self, top: str, label: str | None, taxon: str | None, rank: Rank | None, *rest: Any) -> Stated | None:
+        confidence, _, model = rest
+        name = Stated(label, *stated(label, taxon, rank), confidence)
+        if model is None or self.selection == _EVERYTHING:
+            return name
+        return self.selection.of_model(name, _TOP.decode(top), self._lineages[model])
+
+    def _heading(self, taxon: str | None, rank: Rank | None, is_moth: int | None) -> str:
+        """One string for all visits of a name, since a million copies would fill the memory."""
+        if (key := (taxon, rank, is_moth)) not in self._headings:
+            self._headings[key] = Name(None, taxon, rank, as_truth(is_moth)).heading
+        return self._headings[key]
+
+    @cached_property
+    def _lineages(self) -> dict[int, dict[str, Lineage]]:
+        return {number: model.lineages for number, model in setup.read_models(self._db).items()}
+
 
 @contextmanager
-def open_survey(path: Path, *, skip_damaged: bool = False, verified_only: bool = False) -> Iterator[Survey]:
-    with open_for_report(path, skip_damaged=skip_damaged) as (db, warnings):
+def open_survey(*paths: Path, skip_damaged: bool = False, selection: Selection = _EVERYTHING) -> Iterator[Survey]:
+    """Several databases are merged into a temporary one."""
+    with ExitStack() as resources:
+        if len(paths) == 1:
+            db, warnings = resources.enter_context(open_for_report(paths[0], skip_damaged=skip_damaged))
+            told = 0
+        else:
+            db, warnings = resources.enter_context(open_merged(paths, skip_damaged=skip_damaged))
+            told = len(warnings)
         if late := late_nights(db):
+            remedy = "Let pstn-infer or pstn-season finish, or run it again." if len(paths) == 1 else _LINK_THEM
             warnings.append(
                 f"The night of {late[0].date} has late frames that are not yet linked to the others, so its visits "
-                "may be counted twice. Let pstn-infer finish, or run it again."
+                f"may be counted twice. {remedy}"
             )
-        if verified_only:
-            warnings.append("Only the visits that a person has named are reported, so these are not the trap's counts.")
-        for warning in warnings:
+        warnings += selection.warnings
+        for warning in warnings[told:]:
             logger.warning("%s", warning)
-        yield Survey(db, warnings, verified_only)
+        yield Survey(db, warnings, selection)
 
 
 def _frame(row: tuple[Any, ...]) -> StoredFrame:
-    _, number, trap, kind, source, position, rate, time, time_source, night, health, error, kept = row
+    _, number, trap, kind, source, position, rate, time, time_source, night, health, error, kept, content = row
     when = (_time(time), time_source, _date(night))
-    return StoredFrame(number, trap, kind, source, position, rate, *when, tuple(health.split()), error, kept)
+    return StoredFrame(number, trap, kind, source, position, rate, *when, tuple(health.split()), error, kept, content)
 
 
 def _time(text: str | None) -> datetime | None:

@@ -23,7 +23,10 @@ def add_visit(db: sqlite3.Connection, visit: int, frame: rows.Row, number: int, 
     """Add a visit whose first detection is that number in that row of `trap_frames`."""
     [trap] = db.execute("SELECT name FROM traps WHERE id = ?", [frame["trap"]]).fetchone()
     moment = f"{frame['seconds']} {frame['key'] or frame.get('fingerprint') or frame['source']} {number}"
-    rows.insert(db, "trap_visits", {"id": visit, "uid": visit_uid(trap, moment, box), "trap": frame["trap"]})
+    # Late frames can part a visit from its first detection, which then begins another.
+    while db.execute("SELECT 1 FROM trap_visits WHERE uid = ?", [uid := visit_uid(trap, moment, box)]).fetchone():
+        moment += " again"
+    rows.insert(db, "trap_visits", {"id": visit, "uid": uid, "trap": frame["trap"]})
 
 
 def now() -> str:
@@ -36,10 +39,15 @@ def counting_identification(db: sqlite3.Connection, visit: int) -> rows.Row | No
 
 def followed(db: sqlite3.Connection, visit: int, *, past_splits: bool = False) -> int:
     """Return the visit that this one has become a part of, or with `past_splits` the one that it goes on as."""
-    query, seen = "SELECT coalesce(joined_to, iif(?, continued_as, NULL)) FROM trap_visits WHERE id = ?", {visit}
-    while (after := (db.execute(query, [past_splits, visit]).fetchone() or [None])[0]) and after not in seen:
-        seen.add(visit := after)
-    return visit
+    query, seen = "SELECT joined_to, continued_as FROM trap_visits WHERE id = ?", set[int]()
+    standing = visit
+    # A part that was split off and joined again leads back to where it began.
+    while visit and visit not in seen:
+        seen.add(visit)
+        joined_to, continued_as = db.execute(query, [visit]).fetchone() or (None, None)
+        standing = standing if joined_to else visit
+        visit = joined_to or (continued_as if past_splits else None) or 0
+    return standing
 
 
 def identify(db: sqlite3.Connection, visit: int, name: Prediction, model: int) -> None:

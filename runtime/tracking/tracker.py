@@ -67,19 +67,38 @@ class Tracker:
     last_looks: dict[int, Look] = field(default_factory=dict)
     background: bytes = b""
     """Of the night's first sound frame."""
+    _last: Tracked | None = None
 
     def lose_camera(self) -> None:
         self.state = replace(self.state, camera_lost=True)
 
-    def track(self, frame: Frame, pixels: Pixels, detections: Sequence[Detection], next_visit: int) -> Tracked:
-        """Take in one frame, H×W×3. New visits are numbered from `next_visit`."""
+    def track(
+        self, frame: Frame, pixels: Pixels, detections: Sequence[Detection], next_visit: int, *, is_still: bool = False
+    ) -> Tracked:
+        """Take in one frame, H×W×3. New visits are numbered from `next_visit`.
+
+        In a frame that `is_still`, the insects are taken to look as they did in the last.
+        """
         facts = FrameFacts(
             frame.time.timestamp() if frame.time else None,
-            (pixels.shape[1], pixels.shape[0]),
+            frame.original.size if frame.original else (pixels.shape[1], pixels.shape[0]),
             None if frame.kind == "video" else health.fingerprint(pixels),
             frame.frame_rate,
-            (*health.picture_faults(pixels), *frame.faults),
+            frame.faults,
         )
+        if is_still and (last := self._last) and not (facts.faults or last.facts.faults):
+            seen = last.facts
+            facts = replace(facts, boxes=seen.boxes, appearances=seen.appearances, unchanged=seen.unchanged)
+            state, linked, flags = advance(self.state, facts, next_visit)
+            if linked.visits == last.visits:
+                self.state, self._last = replace(state, doubted=self.state.doubted), replace(last, facts=facts)
+                self.last_looks = {v: look for v, look in self.last_looks.items() if v in linked.tracks}
+                return Tracked(facts, flags, last.detections, linked.visits, {})
+        facts = replace(facts, faults=(*health.picture_faults(pixels), *frame.faults))
+        self._last = self._track(facts, pixels, detections, next_visit)
+        return self._last
+
+    def _track(self, facts: FrameFacts, pixels: Pixels, detections: Sequence[Detection], next_visit: int) -> Tracked:
         now = self.state.time_of(facts)
         tracks = {
             v: track for v, track in self.state.tracks.items() if v in self.last_looks and not has_ended(track, now)

@@ -14,11 +14,13 @@ from referencing.jsonschema import DRAFT4
 
 from pstn.runtime import PstnError
 from pstn.runtime.reports.deployment import read_deployments
+from pstn.runtime.store.setup import Trap
 from tests.helpers import REAL_DATA, ROOT, call, needs_real_data
 from tests.runtime.cards import OTHERS, save_resting
 from tests.runtime.scenes import FORMULA, MARKUP, scene
 
 DEPLOYMENT = ROOT / "examples" / "deployment.toml"
+HEATH = {"heath": Trap(1, "heath", "UTC", is_named=True)}
 SCHEMAS = REAL_DATA / "camtrap-dp"
 
 
@@ -179,9 +181,9 @@ def test_a_users_file_that_begins_like_a_report_is_not_replaced(survey, tmp_path
 def test_a_faulty_deployment_is_refused_by_field(tmp_path, line, replacement, message):
     (tmp_path / "d.toml").write_text(DEPLOYMENT.read_text().replace(line, replacement))
     with pytest.raises(PstnError, match=message):
-        read_deployments(tmp_path / "d.toml", ["heath"])
+        read_deployments(tmp_path / "d.toml", HEATH)
 
 
 def test_a_deployment_saved_on_windows_reads_the_same(tmp_path):
     (tmp_path / "d.toml").write_text(DEPLOYMENT.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert read_deployments(tmp_path / "d.toml", ["heath"]) == read_deployments(DEPLOYMENT, ["heath"])
+    assert read_deployments(tmp_path / "d.toml", HEATH) == read_deployments(DEPLOYMENT, HEATH)

@@ -110,7 +110,7 @@ def test_a_running_report_holds_up_no_run(recording, card):
     recording.run(save_resting(card, [0], [RED]))
     with open_survey(recording.db) as survey:
         assert len(recording.run(save_resting(card, [60], [RED, GREEN]))) == 1
-        assert len(survey.visits) == 1
+        assert len(list(survey.visits())) == 1
     assert len(recording.visits) == 2
 
 

@@ -28,6 +28,9 @@ class State:
     depths: dict = field(default_factory=dict)
     """The height of each thread's context stack."""
     streams: dict = field(default_factory=dict)
+    overlaps: int = 0
+    """How often a stream was waited for while another had work too."""
+    batches: list = field(default_factory=list)
 
     def require(self, condition, message):
         if not condition:

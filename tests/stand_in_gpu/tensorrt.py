@@ -224,6 +224,7 @@ class IExecutionContext:
         shape = self.get_tensor_shape(name)
 
         first = session.get_outputs()[0].name
+        _gpu.batches.append(self._batch)
 
         def compute():
             image = _gpu.bytes_at(self._addresses[name], int(np.prod(shape))).reshape(shape)

@@ -1,9 +1,10 @@
-"""Running an engine: buffers allocated once, one stream."""
+"""Running an engine: buffers allocated once, and one batch copied in while the engine works on another."""
 
 from __future__ import annotations
 
 import contextlib
 import math
+from itertools import cycle
 from typing import Any
 
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
@@ -13,6 +14,9 @@ from pstn.runtime.backends.trt.library import is_out_of_memory, start, take_erro
 from pstn.runtime.bundle.comparison import refuse_other_outputs
 from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import PstnError
+
+_SPARE_INPUT = ""
+"""No tensor has this name."""
 
 
 class UnloadableEngineError(BuildFailedError):
@@ -32,6 +36,7 @@ class TensorRTBackend:
         self._engine: Any = None
         self._execution: Any = None
         self._stream: Any = None
+        self._copying: Any = None
         try:
             with gpu.current():
                 self._load(engine)
@@ -42,21 +47,32 @@ class TensorRTBackend:
 
     def run(self, images: Pixels) -> Outputs:
         with self._gpu.current():
-            starts = range(0, len(images), self._max_batch)
-            return join_outputs([self._run_once(images[start : start + self._max_batch]) for start in starts])
+            batches = [images[start : start + self._max_batch] for start in range(0, len(images), self._max_batch)]
+            slots, parts = cycle((self._input, _SPARE_INPUT)), []
+            try:
+                self._copy_in(batches[0], slot := next(slots))
+                for batch, following in zip(batches, [*batches[1:], None], strict=True):
+                    self._copying.synchronize()
+                    answers = self._launch(batch, slot)
+                    if following is not None:
+                        self._copy_in(following, slot := next(slots))
+                    self._stream.synchronize()
+                    parts.append({name: host.copy() for name, host in answers.items()})
+            finally:
+                self._finish()
+            return join_outputs(parts)
 
     def close(self) -> None:
         # After a CUDA fault every call fails, and the fault is the error to report.
         with contextlib.suppress(PstnError), self._gpu.current():
             try:
-                if self._stream is not None:
-                    self._stream.synchronize()
+                self._finish()
             finally:
                 # In the reverse of the order of creation, while their context is still current.
                 self._execution = None
                 self._engine = None
                 self._runtime = None
-                self._stream = None
+                self._stream = self._copying = None
                 while self._on_device:
                     self._on_device.popitem()[1].free()
                 while self._on_host:
@@ -78,31 +94,37 @@ class TensorRTBackend:
         cuda, reference = self._gpu.cuda, graph.reference
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         refuse_other_outputs(reference.outputs, set(names) - {self._input})
-        self._stream = cuda.Stream()
+        self._stream, self._copying = cuda.Stream(), cuda.Stream()
         largest = (self._max_batch, *reference.images.shape[1:])
         self._require(self._execution.set_input_shape(self._input, largest), "take the largest batch")
         for name in names:
             # The types are the reference's. trt.nptype would need a numpy that JetPack may lack.
             dtype = (reference.images if name == self._input else reference.outputs[name]).dtype
             shape = tuple(self._execution.get_tensor_shape(name))
-            self._on_device[name] = cuda.mem_alloc(math.prod(shape) * dtype.itemsize)
-            self._on_host[name] = cuda.pagelocked_empty(shape, dtype)
+            for slot in (name, _SPARE_INPUT) if name == self._input else (name,):
+                self._on_device[slot] = cuda.mem_alloc(math.prod(shape) * dtype.itemsize)
+                self._on_host[slot] = cuda.pagelocked_empty(shape, dtype)
             self._require(self._execution.set_tensor_address(name, int(self._on_device[name])), f"bind {name}")
 
-    def _run_once(self, images: Pixels) -> Outputs:
-        cuda, stream, count = self._gpu.cuda, self._stream, len(images)
-        used = {name: host[:count] for name, host in self._on_host.items()}
-        image = used.pop(self._input)
+    def _copy_in(self, images: Pixels, slot: str) -> None:
+        pinned = self._on_host[slot][: len(images)]
+        pinned[:] = images
+        self._gpu.cuda.memcpy_htod_async(self._on_device[slot], pinned, self._copying)
+
+    def _launch(self, images: Pixels, slot: str) -> Outputs:
+        """Return the pinned arrays that will hold the answers once the stream is synchronized."""
         self._require(self._execution.set_input_shape(self._input, images.shape), f"take the shape {images.shape}")
-        image[:] = images
-        try:
-            cuda.memcpy_htod_async(self._on_device[self._input], image, stream)
-            self._require(self._execution.execute_async_v3(stream.handle), "run")
-            for name, host in used.items():
-                cuda.memcpy_dtoh_async(host, self._on_device[name], stream)
-        finally:
+        self._require(self._execution.set_tensor_address(self._input, int(self._on_device[slot])), "bind its input")
+        self._require(self._execution.execute_async_v3(self._stream.handle), "run")
+        inputs = (self._input, _SPARE_INPUT)
+        answers = {name: host[: len(images)] for name, host in self._on_host.items() if name not in inputs}
+        for name, host in answers.items():
+            self._gpu.cuda.memcpy_dtoh_async(host, self._on_device[name], self._stream)
+        return answers
+
+    def _finish(self) -> None:
+        for stream in filter(None, (self._copying, self._stream)):
             stream.synchronize()
-        return {name: host.copy() for name, host in used.items()}
 
     def _require(self, succeeded: bool, action: str) -> None:
         if not succeeded:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import product
@@ -57,6 +58,14 @@ class LearnedDetector:
 
     def forget(self) -> None:
         self._answered.clear()
+
+    def least_side(self, width: int, height: int) -> int:
+        """A search at several scales takes the whole frame, since its scales depend on the frame's own."""
+        factors = scales((height, width), self.tile, max(self.min_size * width, 1))
+        return math.ceil(max(height, width) * (factors[0] if len(factors) == 1 else 1))
+
+    def aimed(self, region: Box, min_size: float) -> LearnedDetector:
+        return LearnedDetector(self.run, self.tile, self.threshold, region, min_size)
 
     def _search(self, view: Pixels, factors: list[float], *, is_upright: bool) -> Floats:
         """Return N×5 in the view's pixels. A tile lies on its long side, so an upright frame is laid down for it."""

@@ -56,6 +56,12 @@ class SheetDetector:
     def forget(self) -> None:
         """It keeps nothing between frames."""
 
+    def least_side(self, width: int, height: int) -> int:
+        return _working_side(max(height, width), max(self.min_size * width, 1))
+
+    def aimed(self, region: Box, min_size: float) -> SheetDetector:
+        return SheetDetector(region, min_size)
+
 
 def _working_side(long_side: int, shortest: float) -> int:
     """Doubled while the shortest insect would be too few pixels, and the frame has more to give."""

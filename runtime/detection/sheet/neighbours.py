@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.sheet.contrast import BLACK_OFFSET
-from pstn.runtime.detection.sheet.outlines import Outline, depth, fill, is_compact, length, thickness
+from pstn.runtime.detection.sheet.outlines import Outline, depth, fill, is_compact, length, solidity, thickness
 
 _NOTCH_DEGREES = 35
 # A waist is judged by the area of its smaller side over the square of its width.
@@ -23,6 +23,7 @@ _THINNEST_ALIKE = 7
 _LIMB_SHARE = 0.6
 _LEG_SHARE = 0.22
 _CUTS_TRIED = 10
+_RAGGED = 0.75
 
 
 def separate(outline: Outline, image: Pixels, shortest: float) -> Iterator[Outline]:
@@ -52,6 +53,8 @@ def _cut_once(outline: Outline, image: Pixels, shortest: float) -> tuple[Outline
 
 def _are_two(small: Outline, large: Outline, waist: float, image: Pixels, shortest: float) -> bool:
     if length(small) < shortest:
+        return False
+    if max(solidity(small), solidity(large)) < _RAGGED:  # As a crane fly's wing and its body are, with their legs.
         return False
     unlike = _are_unlike(small, large, image)
     if not unlike and (waist < _WAIST_OF_ALIKE or thickness(small) < _THINNEST_ALIKE):

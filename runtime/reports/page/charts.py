@@ -10,7 +10,7 @@ from datetime import date, datetime, timedelta
 from itertools import groupby
 
 from pstn.runtime.reports.effort import SOUND, Effort
-from pstn.runtime.store.survey import StoredVisit
+from pstn.runtime.store.tallies import Tallies
 
 WATCHED, FAULTY, UNWATCHED = "watched", "faulty", "unwatched"
 
@@ -40,10 +40,7 @@ class Chart:
 
     @property
     def top(self) -> int:
-        """A round and even number, so that the line at half of it has a whole label."""
-        highest = max(bar.present for bar in self.bars)
-        unit = 2 if highest <= 20 else 10 ** int(math.log10(highest))
-        return max(2, math.ceil(highest / unit) * unit)
+        return round_top(max(bar.present for bar in self.bars))
 
 
 @dataclass(frozen=True)
@@ -88,38 +85,47 @@ class Clock:
         return [((mark - self.start) / length, _on_the_clock(mark, every)) for mark in marks]
 
 
+def round_top(highest: int) -> int:
+    """Return a round and even top for an axis, so that the line at half of it has a whole label."""
+    unit = 2 if highest <= 20 else 10 ** int(math.log10(highest))
+    return max(2, math.ceil(highest / unit) * unit)
+
+
 def strip(cells: Iterable[str]) -> Strip:
     return [(state, len(list(run))) for state, run in groupby(cells)]
 
 
-def through_the_night(clock: Clock, nights: Sequence[Effort], visits: Iterable[StoredVisit]) -> Chart:
+def through_the_night(clock: Clock, nights: Sequence[Effort], spans: Counter[range]) -> Chart:
+    """`spans` counts the visits by the bars during which they stayed."""
     arrived: Counter[int] = Counter()
     present: Counter[int] = Counter()
-    for visit in visits:
-        if visit.first and visit.last:
-            span = clock.span(visit.first, visit.last)
-            arrived[span[0]] += 1
-            present.update(span)
+    for span, visits in spans.items():
+        arrived[span[0]] += visits
+        present.update(dict.fromkeys(span, visits))
     bars = [
         Bar(_on_the_clock(clock.start + bar * clock.step, clock.step), arrived[bar], present[bar])
         for bar in range(clock.bars)
     ]
-    states = map(Counter, zip(*map(clock.cells, nights), strict=True))
-    return Chart(bars, strip(_verdict(count[WATCHED], count[FAULTY]) for count in states), clock.ticks())
+    states = Counter(cell for night in nights for cell in enumerate(clock.cells(night)))
+    cells = (_verdict(states[cell, WATCHED], states[cell, FAULTY]) for cell in range(clock.bars * _CELLS_PER_BAR))
+    return Chart(bars, strip(cells), clock.ticks())
 
 
 def nights_per_bar(nights: Sequence[date]) -> int:
     return math.ceil(((nights[-1] - nights[0]).days + 1) / _MOST_NIGHT_BARS)
 
 
-def through_the_season(nights: Sequence[Effort], visits: Iterable[StoredVisit]) -> Chart:
+def through_the_season(nights: Sequence[Effort], tallies: Tallies) -> Chart:
     dates = sorted({effort.night for effort in nights if effort.night})
     step = nights_per_bar(dates)
 
     def bar_of(night: date) -> int:
         return (night - dates[0]).days // step
 
-    arrived = Counter(bar_of(visit.night) for visit in visits if visit.night)
+    arrived: Counter[int] = Counter()
+    for (_, night), tally in tallies.items():
+        if night:
+            arrived[bar_of(night)] += tally.total.visits
     starts = [dates[0] + timedelta(days=bar * step) for bar in range(bar_of(dates[-1]) + 1)]
     labels = [f"{day:%b %Y}" if step > 4 else f"{day.day} {day:%b}" for day in starts]
     every = math.ceil(len(labels) / (_MOST_TICKS - 1))
@@ -137,11 +143,11 @@ def _season_cells(nights: Sequence[Effort], days: list[date]) -> Iterable[str]:
         traps[effort.trap][effort.night] = effort
     seasons = [(min(filter(None, own)), max(filter(None, own)), own) for own in traps.values()]
     for day in days:
-        states = {_night_state(own.get(day)) for first, last, own in seasons if first <= day <= last}
+        states = {night_state(own.get(day)) for first, last, own in seasons if first <= day <= last}
         yield FAULTY if len(states) > 1 else states.pop() if states else UNWATCHED
 
 
-def _night_state(effort: Effort | None) -> str:
+def night_state(effort: Effort | None) -> str:
     if effort is None or not effort.frames:
         return UNWATCHED
     is_whole = effort.lost_seconds <= _MOST_LOST * (effort.lost_seconds + effort.watched_seconds)

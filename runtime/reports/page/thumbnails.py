@@ -9,14 +9,14 @@ import math
 import numpy as np
 from PIL import Image
 
-_LARGEST_SIDE, _SMALLEST_SIDE = 256, 72
-_PIXELS_PER_PAGE = 100e6
+_LARGEST_SIDE = 256
+_PIXELS_PER_PAGE = 65e6
 _DIAGONAL_ROOM = 0.15
 """An insect that lay along its crop's diagonal may be longer than the crop is wide."""
 
 
 def side_for(visits: int) -> int:
-    return max(_SMALLEST_SIDE, min(_LARGEST_SIDE, int(math.sqrt(_PIXELS_PER_PAGE / max(1, visits)))))
+    return min(_LARGEST_SIDE, int(math.sqrt(_PIXELS_PER_PAGE / max(1, visits))))
 
 
 def thumbnail(jpeg: bytes, angle: float, side: int) -> str:

@@ -80,6 +80,7 @@ class Stream:
 
     def synchronize(self):
         _gpu.require_context()
+        _gpu.overlaps += bool(_gpu.streams[self.handle]) and sum(map(bool, _gpu.streams.values())) > 1
         while _gpu.streams[self.handle]:
             _gpu.streams[self.handle].pop(0)()
 

@@ -1,0 +1,1 @@
+"""A Darwin Core Archive of sampling events, as GBIF takes it: https://dwc.tdwg.org/text/"""

@@ -1,0 +1,144 @@
+"""The figures of a season: traps side by side, flight periods, species accumulation, and a calendar of effort."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import accumulate
+
+from pstn.runtime.reports.effort import Effort, season_dates
+from pstn.runtime.reports.page import charts
+from pstn.runtime.store.survey import Survey
+from pstn.runtime.store.tallies import Tallies
+
+_MOST_CELLS = 46
+
+
+@dataclass(frozen=True)
+class TrapRow:
+    name: str
+    nights: int
+    watched_seconds: float
+    visits: int
+    most_at_once: int
+    species: int
+    only_here: int
+    commonest: str | None
+
+
+@dataclass(frozen=True)
+class Flight:
+    name: str
+    first: date
+    last: date
+    cells: list[float | None]
+    """Visits per hour watched, as a share of its best. None where no trap watched."""
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    name: str | None
+    """The trap's, or None for all together."""
+    nights: int
+    species: int
+    points: str
+    """For an SVG polyline, in nights watched and species seen."""
+
+
+@dataclass(frozen=True)
+class Season:
+    dates: list[date]
+    nights_per_cell: int
+    flights: list[Flight]
+    accumulations: list[Accumulation]
+    calendar: dict[str, charts.Strip]
+
+    @classmethod
+    def of(cls, survey: Survey, nights: Sequence[Effort]) -> Season | None:
+        if len(dates := season_dates(nights)) < 2:
+            return None
+        nights, species = [effort for effort in nights if not effort.has_unset_clock], species_in(survey)
+        by_trap: dict[str, dict[date | None, Effort]] = {trap: {} for trap in survey.traps}
+        for effort in nights:
+            by_trap[effort.trap][effort.night] = effort
+        step = math.ceil(len(dates) / _MOST_CELLS)
+        groups = [(None, nights), *((trap, list(own.values())) for trap, own in by_trap.items() if len(by_trap) > 1)]
+        return cls(
+            dates,
+            step,
+            _flights(survey.tallies, species, nights, {night: place // step for place, night in enumerate(dates)}),
+            [_accumulation(name, survey.tallies, species, own) for name, own in groups],
+            {trap: charts.strip(charts.night_state(own.get(day)) for day in dates) for trap, own in by_trap.items()},
+        )
+
+    def ticks(self, step: int = 1) -> list[tuple[float, str]]:
+        """Label an axis whose cells have `step` nights each."""
+        width, every = math.ceil(len(self.dates) / step) * step, math.ceil(len(self.dates) / 4)
+        form = "{0.day} {0:%b}" if len(self.dates) < 366 else "{0:%b %Y}"
+        return [((at + 0.5) / width, form.format(self.dates[at])) for at in range(every // 2, len(self.dates), every)]
+
+
+def species_in(survey: Survey) -> set[str]:
+    return {heading for heading, rank in survey.ranks.items() if rank == "species"}
+
+
+def trap_rows(survey: Survey, nights: Iterable[Effort]) -> list[TrapRow]:
+    species, watched = species_in(survey), defaultdict[str, list[float]](list)
+    for effort in nights:
+        watched[effort.trap] += [effort.watched_seconds] * bool(effort.first)
+    visits, most = defaultdict[str, Counter[str]](Counter), Counter[str]()
+    for (trap, _), tally in survey.tallies.items():
+        visits[trap].update({heading: count.visits for heading, count in tally.by_heading.items()})
+        most[trap] = max(most[trap], tally.total.most_at_once)
+    traps_with = Counter(heading for own in visits.values() for heading in own)
+    rows = []
+    for trap, seconds in watched.items():
+        own = sorted(species.intersection(visits[trap]))
+        counts = (visits[trap].total(), most[trap], len(own), sum(traps_with[name] == 1 for name in own))
+        commonest = max(own, key=visits[trap].__getitem__, default=None)
+        rows.append(TrapRow(trap, len(seconds), sum(seconds), *counts, commonest))
+    return rows
+
+
+def _flights(
+    tallies: Tallies, species: Collection[str], nights: Iterable[Effort], cell_of: dict[date, int]
+) -> list[Flight]:
+    """In the order of the nights by which half of each one's visits had come."""
+    seconds = [0.0] * (max(cell_of.values()) + 1)
+    for effort in nights:
+        if effort.night in cell_of:
+            seconds[cell_of[effort.night]] += effort.watched_seconds
+    seen = defaultdict[str, Counter[date]](Counter)
+    for (_, night), tally in tallies.items():
+        for heading, count in tally.by_heading.items():
+            if night in cell_of and heading in species:
+                seen[heading][night] += count.visits
+    flights = []
+    for name, by_night in seen.items():
+        dates, visits = sorted(by_night), [0] * len(seconds)
+        for night in dates:
+            visits[cell_of[night]] += by_night[night]
+        rates = [count / time if time else None for count, time in zip(visits, seconds, strict=True)]
+        best = max(filter(None, rates), default=1.0)
+        so_far = zip(dates, accumulate(by_night[night] for night in dates), strict=True)
+        middle = next(night for night, count in so_far if 2 * count >= sum(visits))
+        flights.append((middle, name, Flight(name, dates[0], dates[-1], [rate and rate / best for rate in rates])))
+    return [flight for *_, flight in sorted(flights, key=lambda found: found[:2])]
+
+
+def _accumulation(name: str | None, tallies: Tallies, species: set[str], nights: Iterable[Effort]) -> Accumulation:
+    by_date = defaultdict[date, set[str]](set)
+    for effort in nights:
+        tally = tallies.get((effort.trap, effort.night))
+        if effort.night and (tally or effort.sound_frames):
+            by_date[effort.night] |= species.intersection(tally.by_heading if tally else ())
+    seen, points = set[str](), [(0, 0)]
+    for count, night in enumerate(sorted(by_date), 1):
+        if by_date[night] - seen or count == len(by_date):
+            points += [(count - 1, len(seen))] * (points[-1][0] < count - 1)
+            seen |= by_date[night]
+            points.append((count, len(seen)))
+    return Accumulation(name, len(by_date), len(seen), " ".join(f"{x},{-y}" for x, y in points))

@@ -1,0 +1,103 @@
+"""What the page needs of the visits, from one pass over them. A season's visits do not fit in memory."""
+
+from __future__ import annotations
+
+import statistics
+from array import array
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import date
+
+from pstn.runtime.bundle.taxonomy import RANKS, Rank
+from pstn.runtime.reports.page.charts import Clock
+from pstn.runtime.reports.page.thumbnails import thumbnail
+from pstn.runtime.store.survey import StoredVisit, Survey
+
+MOST_CARDS = 4000
+"""So that the page can be mailed."""
+_PORTRAIT_SIDE = 112
+
+
+@dataclass(frozen=True)
+class TaxonRow:
+    rank: Rank | None
+    name: str
+    visits: int
+    most_at_once: int
+    nights: int
+    median_confidence: float
+    """Of the model's names, where any are."""
+    verified: int
+    portrait: str
+
+
+@dataclass
+class _Taxon:
+    visits: int = 0
+    most_at_once: int = 0
+    nights: set[date] = field(default_factory=set)
+    passed: int = 0
+    surest: StoredVisit | None = None
+    confidences: array[float] = field(default_factory=lambda: array("d"))
+
+
+@dataclass
+class Summary:
+    taxa: list[TaxonRow] = field(default_factory=list)
+    """Species, then genera, then families, each with the commonest first. The unknown come last."""
+    shown: list[StoredVisit] = field(default_factory=list)
+    """Those of the gallery, by arrival."""
+    reviewers: Counter[str] = field(default_factory=Counter)
+    by_hour: Counter[int] = field(default_factory=Counter)
+    spans: Counter[range] = field(default_factory=Counter)
+    """The clock's bars during which visits stayed."""
+
+    @classmethod
+    def of(cls, survey: Survey, clock: Clock | None) -> Summary:
+        summary, taxa = cls(), defaultdict[str, _Taxon](_Taxon)
+        for (_, night), tally in survey.tallies.items():
+            for heading, count in tally.by_heading.items():
+                taxon = taxa[heading]
+                taxon.visits += count.visits
+                taxon.most_at_once = max(taxon.most_at_once, count.most_at_once)
+                taxon.nights.update(filter(None, [night]))
+        each = _cards_for_each([taxon.visits for taxon in taxa.values()])
+        for visit in survey.visits():
+            taxon = taxa[visit.heading]
+            if taxon.passed * each % taxon.visits < each:  # Evenly spread, and so over traps and nights.
+                summary.shown.append(visit)
+            taxon.passed += 1
+            if taxon.surest is None or visit.confidence > taxon.surest.confidence:
+                taxon.surest = visit
+            if visit.by_person:
+                summary.reviewers[visit.named_by] += 1
+            else:
+                taxon.confidences.append(visit.confidence)
+            if clock and visit.first and visit.last:
+                summary.by_hour[visit.first.hour] += 1
+                summary.spans[clock.span(visit.first, visit.last)] += 1
+        summary.shown.sort(key=lambda visit: (visit.first is None, visit.first and visit.first.timestamp(), visit.id))
+        summary.taxa = sorted(
+            (_row(survey, name, taxon, taxon.surest) for name, taxon in taxa.items() if taxon.surest),
+            key=lambda row: ((*RANKS, None).index(row.rank), -row.visits, -row.median_confidence, row.name),
+        )
+        return summary
+
+
+def _cards_for_each(counts: list[int]) -> int:
+    """Return the most cards that one name may have. Rare names keep all of theirs."""
+    left = MOST_CARDS
+    for place, count in enumerate(sorted(counts)):
+        if count > (share := left // (len(counts) - place)):
+            return max(1, share)
+        left -= count
+    return MOST_CARDS
+
+
+def _row(survey: Survey, name: str, taxon: _Taxon, surest: StoredVisit) -> TaxonRow:
+    return TaxonRow(
+        *(surest.rank, name, taxon.visits, taxon.most_at_once, len(taxon.nights)),
+        statistics.median(taxon.confidences or [1.0]),
+        taxon.visits - len(taxon.confidences),
+        thumbnail(survey.crop(surest), surest.crop_angle, _PORTRAIT_SIDE),
+    )

@@ -1,0 +1,162 @@
+"""Frames are searched at a fraction of their size, or not at all, and their crops are named in batches."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from examples.drawn_moths import SPECIES, draw_specimen, place
+from pstn.runtime import Pipeline, read_visits
+from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.errors import UnreadableInputError
+from pstn.runtime.io import images
+from pstn.runtime.io.images import read_image, read_reduced
+from pstn.runtime.io.threads import Threads
+from tests.helpers import REAL_DATA, finish, needs_real_data, start
+from tests.runtime.cards import OTHERS, THREE, ZONE, at, name_at, query, save, save_resting
+from tests.runtime.scenes import scene
+
+
+def large(*moths):
+    return cv2.resize(scene(*moths), (3840, 2880), interpolation=cv2.INTER_CUBIC)
+
+
+def noisy(frame, seed):
+    return cv2.add(frame, np.random.default_rng(seed).integers(0, 4, frame.shape, np.uint8))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    counts = Counter()
+
+    def count(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: (counts.update([name]), real(*given))[1])
+
+    count(images.Original, "decode")
+    count(SheetDetector, "detect")
+    return counts
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_reduced_frame_is_turned_and_sized_as_the_whole_is(tmp_path, orientation):
+    path = save(tmp_path / "a.jpg", large(*THREE), Orientation=orientation)
+    whole, (reduced, original) = read_image(path), read_reduced(path, SheetDetector().least_side)
+    assert (max(reduced.shape), original.size) == (960, whole.shape[1::-1])
+    assert (
+        np.abs(cv2.resize(whole, reduced.shape[1::-1], interpolation=cv2.INTER_AREA) - reduced.astype(int)).mean() < 1
+    )
+    path.write_bytes(path.read_bytes()[:-2000])
+    assert np.array_equal(original.decode(), whole)
+    with pytest.raises(UnreadableInputError, match="truncated"):
+        read_reduced(path, SheetDetector().least_side)
+
+
+def test_a_frame_is_decoded_whole_only_for_a_crop_and_searched_only_if_it_moved(recording, card, calls):
+    for seconds, moths in enumerate([THREE] * 3 + [THREE + OTHERS[:1]] * 2):
+        save(card / name_at(seconds), noisy(large(*moths), seconds))
+    found = recording.run(card)
+    assert calls == {"decode": 2, "detect": 2}
+    assert [len(record["detections"]) for record in found] == [3, 3, 3, 4, 4]
+    assert not any(record["health"] for record in found)
+    assert query(recording.db, "SELECT DISTINCT width FROM frames") == [(3840,)]
+    assert min(side for [side] in query(recording.db, "SELECT side FROM crops")) > 300
+
+
+def test_a_retagged_large_frame_counts_once(recording, card):
+    save(path := card / name_at(0), large(*THREE))
+    recording.run(card)
+    save(path, large(*THREE), Artist="Ada")
+    assert recording.run(card) == []
+
+
+def test_the_smallest_insect_ends_a_stillness_and_so_does_time(equivariant_bundle, calls):
+    arrived = (sheet := scene(*THREE)).copy()
+    place(arrived, draw_specimen(SPECIES["banded_brown"], np.random.default_rng(0)), (560, 420), 13, 40)
+    assert len(SheetDetector().detect(arrived)) == 4
+    with Pipeline(equivariant_bundle, timezone=ZONE) as pipeline:
+        counts = [len(pipeline.process(noisy(f, n), at(n)).detections) for n, f in enumerate([sheet] * 12 + [arrived])]
+    assert counts == [3] * 12 + [4]
+    assert calls["detect"] == 1 + 3
+
+
+@needs_real_data
+@pytest.mark.parametrize("folder", ["denmark-2s", "ami-irregular"])
+def test_a_real_card_has_the_lasting_visits_of_its_whole_frames(equivariant_bundle, folder):
+    """A wing in flight, seen once, is at the edge of a threshold, which a JPEG's rounding can cross."""
+    with Pipeline(equivariant_bundle, timezone=ZONE) as pipeline:
+        reduced = list(pipeline.run(REAL_DATA / "frames" / folder))
+    with Pipeline(equivariant_bundle, timezone=ZONE) as pipeline:
+        whole = [pipeline.process(read_image(Path(record.source)), record.time) for record in reduced]
+    assert lasting_visits(reduced) == lasting_visits(whole)
+    assert len(lasting_visits(whole)) > 10
+
+
+def lasting_visits(records):
+    frames = defaultdict(list)
+    for number, record in enumerate(records):
+        for found in record.detections:
+            frames[found.visit].append(number)
+    return sorted(seen for seen in frames.values() if len(seen) > 1)
+
+
+@needs_real_data
+def test_a_crane_fly_with_one_wing_out_is_one_insect():
+    frame, _ = read_reduced(REAL_DATA / "frames/denmark-2s/141-20190901033240-00.jpg", SheetDetector().least_side)
+    boxes = [found.box for found in SheetDetector().detect(frame)]
+    assert sum(0.8 < box.x < 0.9 and 0.44 < box.y < 0.5 for box in boxes) == 1
+
+
+def test_on_a_gpu_batches_fill_from_several_frames_and_copies_overlap(equivariant_bundle, card, stand_in_gpu, tmp_path):
+    places = [("narrow_red", 80 + 120 * (n % 5), 80 + 160 * (n // 5), 0) for n in range(12)]
+    for count in range(12):
+        save_resting(card, [count], places[: count + 1])
+    with Pipeline(equivariant_bundle, timezone=ZONE, db=tmp_path / "night.sqlite", backend="tensorrt") as pipeline:
+        pipeline.process(scene(), at(-86400))  # The engine is checked.
+        stand_in_gpu.batches.clear()
+        stand_in_gpu.overlaps = 0
+        found = list(pipeline.run(card))
+    assert stand_in_gpu.batches[:3] == [4, 4, 4]
+    assert stand_in_gpu.overlaps >= 2
+    with Pipeline(equivariant_bundle, timezone=ZONE, backend="cpu", max_batch=1) as pipeline:
+        pairs = zip(found[-1].detections, list(pipeline.run(card))[-1].detections, strict=True)
+    assert all(a.visit == b.visit and abs(a.confidence - b.confidence) < 0.02 for a, b in pairs)
+
+
+def test_frames_that_wait_for_a_batch_are_read_again_after_an_early_end(equivariant_bundle, card, tmp_path):
+    for count in range(1, 4):
+        save_resting(card, [count], THREE[:count])
+    with Pipeline(equivariant_bundle, timezone=ZONE, db=tmp_path / "night.sqlite") as pipeline:
+        next(records := pipeline.run(card))
+        records.close()
+        assert len(list(pipeline.run(card))) == 2
+    assert [visit.frames for visit in read_visits(tmp_path / "night.sqlite")] == [3, 2, 1]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "openvino"])
+def test_one_thread_takes_no_more_than_one_core(bundle, card, backend):
+    for seconds in range(30):
+        Image.fromarray(noisy(scene(*THREE[: seconds % 4]), seconds)).resize((1600, 1200)).save(card / name_at(seconds))
+    process = start("pstn-infer", "--model", bundle, "--timezone", ZONE, "--threads", 1, "--backend", backend, card)
+    busy = []
+    for count, _ in enumerate(process.stdout):
+        if count in (1, 25):
+            busy.append({task: ticks_of(task) for task in Path(f"/proc/{process.pid}/task").iterdir()})
+    finish(process)
+    assert sum(ticks - busy[0].get(task, 0) > 2 for task, ticks in busy[1].items()) <= 1 + (backend == "openvino")
+
+
+def ticks_of(task):
+    return sum(map(int, (task / "stat").read_text().rpartition(")")[2].split()[11:13]))
+
+
+@pytest.mark.parametrize("limit", range(1, 9))
+def test_helpers_and_engines_stay_within_the_limit(limit, monkeypatch):
+    monkeypatch.setattr("pstn.runtime.io.threads.single_threaded_libraries", lambda: None)
+    helpers, engine = Threads.within(limit)
+    assert helpers + engine == limit
+    helpers, engine = Threads.within(limit, has_learned_detector=True)
+    assert 1 <= helpers + engine + (engine - 1) * (helpers > 0) <= limit
