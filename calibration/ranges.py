@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,9 +18,29 @@ def magnitudes(
     model: onnx.ModelProto, images: Pixels, whole: Collection[str], by_channel: Collection[str] = ()
 ) -> dict[str, Floats]:
     """The largest magnitude over N×H×W×3 images of each named float, or of each channel along its last axis."""
+    weights = (weight for weight in model.graph.initializer if weight.name in whole)
+    largest = {weight.name: np.abs(numpy_helper.to_array(weight)).max(initial=0) for weight in weights}
+    for name, value in _reduced(model, images, whole, by_channel, "ReduceMax"):
+        largest[name] = np.maximum(largest.get(name, value), value)
+    return largest
+
+
+def mean_magnitudes(model: onnx.ModelProto, images: Pixels, by_channel: Collection[str]) -> dict[str, Floats]:
+    """The same for each channel's mean magnitude."""
+    means: dict[str, Floats] = {}
+    for name, value in _reduced(model, images, (), by_channel, "ReduceMean"):
+        means[name] = means.get(name, 0) + value / len(images)
+    return means
+
+
+def _reduced(
+    model: onnx.ModelProto, images: Pixels, whole: Collection[str], by_channel: Collection[str], reduction: str
+) -> Iterator[tuple[str, Any]]:
+    """Yield each value's name and reduced magnitude, image by image."""
+    if not (whole or by_channel):
+        return
     probed = copy.deepcopy(model)
     graph = probed.graph
-    largest = {w.name: np.abs(numpy_helper.to_array(w)).max(initial=0) for w in graph.initializer if w.name in whole}
     del graph.node[:], graph.output[:]
     graph.initializer.append(numpy_helper.from_array(np.array([0]), "rows"))
     for node in model.graph.node:
@@ -29,7 +50,7 @@ def magnitudes(
             if name in by_channel:
                 graph.node.append(helper.make_node("Flatten", [f"{name}/abs"], [f"{name}/rows"], axis=-1))
             reduced = [f"{name}/rows", "rows"] if name in by_channel else [f"{name}/abs"]
-            graph.node.append(helper.make_node("ReduceMax", reduced, [f"{name}/max"], keepdims=0))
+            graph.node.append(helper.make_node(reduction, reduced, [f"{name}/max"], keepdims=0))
             graph.output.append(helper.make_tensor_value_info(f"{name}/max", TensorProto.FLOAT, None))
     onnxruntime = load_onnx_runtime("cpu")
     options = session_options(onnxruntime)
@@ -39,6 +60,4 @@ def magnitudes(
     session = onnxruntime.InferenceSession(probed.SerializeToString(), options, ["CPUExecutionProvider"])
     for image in images:
         for output, value in zip(graph.output, session.run(None, {graph.input[0].name: image[None]}), strict=True):
-            name = output.name.removesuffix("/max")
-            largest[name] = np.maximum(largest.get(name, value), value)
-    return largest
+            yield output.name.removesuffix("/max"), value

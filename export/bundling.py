@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -19,6 +20,7 @@ from pstn.export.gate import BATCH_SIZES, pass_accuracy_gate, pass_gate, warn_if
 from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
+from pstn.export.samples import fewest_samples
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, MOTHS, REFERENCE, SPLIT
 from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DETECTOR_REFERENCE
@@ -44,7 +46,7 @@ def export_bundle(
     source: Path,
     out: Path,
     precisions: Sequence[str] = FLOAT_PRECISIONS,
-    samples: int | None = None,
+    samples: int | Literal["fewest"] | None = None,
     seed: int = DEFAULT_NOISE_SEED,
     data: Path | None = None,
     detector: Path | None = None,
@@ -52,13 +54,17 @@ def export_bundle(
     _refuse_to_replace_other_files(out)
     finder = DetectorCheckpoint.load(detector) if detector else None
     checkpoint = Checkpoint.load(source)
-    recipe, eager = checkpoint.model.recipe, checkpoint.eager(samples, seed)
+    recipe = checkpoint.model.recipe
     if samples and not recipe.parts.takes_samples:
         logger.warning("%s draws no poses, so --samples is ignored.", recipe.method)
     validation = None
     if data is not None:
         held_out = held_out_photos(Collection.read(data), checkpoint.split, "validation")
         validation = load_photos(held_out, checkpoint.classes, recipe.input_size)
+    if samples == "fewest":
+        assert validation is not None
+        samples = fewest_samples(checkpoint, validation, seed)
+    eager = checkpoint.eager(samples, seed)
     images = _gate_images(checkpoint, validation)
     reference = with_doubtful_images(eager, Reference(images, eager(images)))
     warn_if_uninformative(reference)

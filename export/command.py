@@ -1,6 +1,7 @@
 """pstn-export"""
 
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -8,6 +9,10 @@ from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
 from pstn.runtime.settings import FLOAT_PRECISIONS, MAX_SAMPLES, MAX_SEED, PRECISIONS
+
+
+def _samples(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
+    return text if text in (None, "fewest") else click.IntRange(1, MAX_SAMPLES)(text, parameter, context)
 
 
 @command
@@ -21,7 +26,12 @@ from pstn.runtime.settings import FLOAT_PRECISIONS, MAX_SAMPLES, MAX_SEED, PRECI
     multiple=True,
     help="May be repeated.  [default: fp32 and fp16]",
 )
-@click.option("--samples", type=click.IntRange(1, MAX_SAMPLES), help="S.  [default: as trained]")
+@click.option(
+    "--samples",
+    callback=_samples,
+    metavar="S|fewest",
+    help="fewest measures the smallest that keeps the accuracy, on --data.  [default: as trained]",
+)
 @click.option("--seed", type=click.IntRange(0, MAX_SEED), default=0, help="Of the frozen noise.")
 @click.option("--data", type=options.PATH, help="Add validation photos from here to the parity gate. int8 needs it.")
 @click.option("--detector", type=options.PATH, help="Add this file from pstn-train --task detector to the bundle.")
@@ -32,7 +42,7 @@ def main(
     out: Path | None,
     trt: bool,
     precisions: tuple[str, ...],
-    samples: int | None,
+    samples: int | Literal["fewest"] | None,
     seed: int,
     data: Path | None,
     detector: Path | None,
@@ -42,6 +52,8 @@ def main(
     """Freeze a checkpoint into ONNX graphs, and prove that they answer as PyTorch does."""
     if "int8" in precisions and data is None:
         raise click.UsageError("--precision int8 is gated on the accuracy of validation photos. Pass --data.")
+    if samples == "fewest" and data is None:
+        raise click.UsageError("--samples fewest is measured on validation photos. Pass --data.")
 
     from pstn.export.bundling import export_bundle
     from pstn.runtime.bundle.bundle import Bundle

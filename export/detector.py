@@ -10,12 +10,12 @@ import onnx
 from torch import Tensor, nn
 
 from pstn.export.fp16 import largest_values, to_half
-from pstn.export.graph import BACKBONE_INPUT, BACKBONE_OUTPUT, trace_module
+from pstn.export.graph import trace_module
 from pstn.export.graph_checks import check_graph
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.comparison import describe_gaps, first_fault, output_gaps, refuse_other_outputs
 from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DETECTOR_LIMITS, DETECTOR_REFERENCE
-from pstn.runtime.bundle.graph import Reference
+from pstn.runtime.bundle.graph import BACKBONE_INPUT, BACKBONE_OUTPUT, Reference
 from pstn.runtime.bundle.manifest import DetectorEntry
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.detector.checkpoint import DetectorCheckpoint

@@ -13,15 +13,13 @@ from torch import Tensor, nn
 
 from pstn.export.streamlining import streamline
 from pstn.runtime.bundle.bundle import INPUT
+from pstn.runtime.bundle.graph import BACKBONE_INPUT, BACKBONE_OUTPUT
 from pstn.runtime.errors import PstnError
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import Trace
 
 OPSET = 18
 """From 20, GridSample's mode has a name that older TensorRT parsers silently read as nearest-neighbour."""
-
-BACKBONE_INPUT, BACKBONE_OUTPUT = "views", "view_features"
-"""The values between which a graph may lose precision."""
 
 _MAX_BYTES = 2**31 - 2**26
 

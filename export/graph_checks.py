@@ -8,7 +8,8 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, helper
 
-from pstn.export.graph import BACKBONE_INPUT, ancestors, element_types
+from pstn.export.graph import ancestors, element_types
+from pstn.runtime.bundle.graph import BACKBONE_INPUT
 from pstn.runtime.errors import PstnError
 
 _FORBIDDEN = {

@@ -60,13 +60,13 @@ class Checkpoint:
         """The model under the noise that export draws for these arguments."""
         return Eager(self.model, self.model.frozen_noise(samples, seed), self.calibration.temperature)
 
-    def held_out_eager(self, samples: int | None = None) -> Eager:
+    def held_out_eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
         """The model to measure on validation photos: after a refit, with the head that has not seen them."""
         if self.model.held_out_head is None:
-            return self.eager(samples)
+            return self.eager(samples, seed)
         twin = copy.deepcopy(self.model)
         twin.head = self.model.held_out_head
-        return replace(self.eager(samples), model=twin)
+        return replace(self.eager(samples, seed), model=twin)
 
     def save(self, path: Path) -> None:
         stored = {

@@ -43,6 +43,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     head_layers: tuple[Positive, ...] = ()
     head_blocks: Annotated[int, Meta(ge=0, le=64)] = 0
     head_bands: Annotated[int, Meta(ge=1, le=4)] = 1
+    kept_tokens: tuple[Positive, ...] = ()
     dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.2
 
     localizer_reads: Reads | None = None
@@ -102,6 +103,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError(f"`{self.method}` is no method; choose from {', '.join(METHODS)}")
         if self.head_layers and self.head_blocks:
             raise ValueError("head_layers and head_blocks both choose what the head reads; set one to [] or 0")
+        if self.kept_tokens and not (self.head_layers and sorted(self.kept_tokens)[::-1] == list(self.kept_tokens)):
+            raise ValueError("kept_tokens needs head_layers, and counts that do not rise, such as [128, 96]")
         rearranged = self.localizer_reads or self.pose_form or self.posterior or self.stages * self.glimpses > 1
         if rearranged and METHODS[self.method].localizer != "regression":
             raise ValueError(
@@ -185,14 +188,8 @@ def load_recipe(source: str, **overrides: object) -> Recipe:
 
 def make_recipe(source: str, settings: dict[str, Any], overrides: dict[str, Any]) -> Recipe:
     """`source` names the settings in a message."""
-    settings = dict(settings)
-    if "base" in settings:
-        base = settings.pop("base")
-        if base not in built_in_recipes():
-            raise PstnError(f"Recipe {source}: `base` must be one of {', '.join(built_in_recipes())}.")
-        settings = _overridden(_read_settings(base), settings)
     try:
-        return msgspec.convert(_overridden(settings, overrides), Recipe)
+        return msgspec.convert(_overridden(_with_base(source, settings), overrides), Recipe)
     except msgspec.ValidationError as error:
         raise PstnError(f"Recipe {source}: {error}. docs/training.md lists the settings.") from None
 
@@ -201,10 +198,19 @@ def built_in_recipes() -> list[str]:
     return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 
 
+def _with_base(source: str, settings: dict[str, Any]) -> dict[str, Any]:
+    if "base" not in settings:
+        return settings
+    own = dict(settings)
+    if (base := own.pop("base")) not in built_in_recipes():
+        raise PstnError(f"Recipe {source}: `base` must be one of {', '.join(built_in_recipes())}.")
+    return _overridden(_with_base(base, _read_settings(base)), own)
+
+
 def _overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """Settings that describe one backbone do not carry over to another."""
     if "backbone" in overrides and overrides["backbone"] != settings.get("backbone"):
-        bound = ("weights", "backbone_options", "head_layers")
+        bound = ("weights", "backbone_options", "head_layers", "kept_tokens")
         settings = {name: value for name, value in settings.items() if name not in bound}
     return settings | overrides
 

@@ -96,7 +96,9 @@ def visit_lessons(db: Path, classes: Classes, checkpoint: Checkpoint) -> Iterato
     size, taught = checkpoint.model.recipe.input_size, checkpoint.memory.taught if checkpoint.memory else {}
     counts, too_broad, poor = Counter[int](), Counter[str](), 0
     with open_survey(db) as survey:
-        named = [one for one in survey.all_visits.values() if one.by_person and (one.taxon or one.is_moth is False)]
+        named = [
+            one for one in survey.visits(with_dismissed=True) if one.by_person and (one.taxon or one.is_moth is False)
+        ]
         for visit in _finest_first(named):
             crops = [
                 crop

@@ -6,6 +6,7 @@ import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from pstn.export import bundling
+from pstn.export import bundling, samples
 from pstn.export.doubtful import in_doubt, with_doubtful_images
 from pstn.export.fp16 import largest_values, to_half
 from pstn.export.gate import pass_gate
@@ -294,3 +295,19 @@ def test_each_fault_of_a_graph_is_found(bundle, spoil, message):
     spoiled = copy.deepcopy(sound)
     spoil(spoiled)
     assert message in "; ".join(find_faults(spoiled, samples_image=True))
+
+
+@pytest.mark.parametrize(("hits", "chosen"), [({3: 200, 1: 199}, 1), ({3: 200, 1: 198, 2: 200}, 2), ({3: 200}, 3)])
+def test_the_fewest_samples_are_those_that_keep_the_accuracy(checkpoint, monkeypatch, hits, chosen):
+    def stand_in_score(eager, _):
+        return SimpleNamespace(top1=lambda: hits.get(len(eager.noise), 0) / 256)
+
+    monkeypatch.setattr(samples, "answer_validation", stand_in_score)
+    assert samples.fewest_samples(Checkpoint.load(checkpoint), [], 0) == chosen
+
+
+def test_export_says_how_few_samples_it_froze(checkpoint, photos, tmp_path):
+    flags = ("--checkpoint", checkpoint, "--out", tmp_path / "few.pstn", "--samples", "fewest", "--precision", "fp32")
+    assert "Pass --data" in call("pstn-export", *flags, status=2).stderr
+    log = call("pstn-export", *flags, "--data", photos).stderr
+    assert f"S = {Bundle.open(tmp_path / 'few.pstn').manifest.samples} is the smallest within" in log

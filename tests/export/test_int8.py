@@ -8,10 +8,11 @@ import torch
 from onnx import TensorProto, numpy_helper
 
 from pstn.export import bundling, int8
-from pstn.export.graph import BACKBONE_INPUT, ancestors, trace_graph
+from pstn.export.graph import ancestors, trace_graph
 from pstn.runtime import Classifier
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.graph import BACKBONE_INPUT
 from pstn.train.checkpoint import Checkpoint
 from tests.helpers import call
 from tests.nvidia_builder import builder_for_a40
@@ -89,3 +90,14 @@ def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, photos, tmp
     assert "Pass --data" in call("pstn-export", *flags, status=2).stderr
     assert "top-1 falls by" in call("pstn-export", *flags, "--data", photos, status=1).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["ours.pt"]
+
+
+def test_the_layer_that_rounding_would_spoil_stays_in_float(checkpoint):
+    loaded = Checkpoint.load(checkpoint)
+    with torch.no_grad():  # All its channels are now and then huge, which no smoothing evens out.
+        layer = loaded.model.backbone.network.layers[0].blocks[1].mlp
+        layer.fc1.weight.mul_(40)
+        layer.fc1.bias.fill_(-14)
+    graph = int8.to_int8(trace_graph(loaded.eager()), loaded.images).graph
+    floats = [numpy_helper.to_array(weight) for weight in graph.initializer if weight.data_type == TensorProto.FLOAT]
+    assert any(np.array_equal(weight, layer.fc2.weight.detach().T) for weight in floats)

@@ -31,5 +31,5 @@ def test_a_swin_answers_as_it_does_in_transformers(tmp_path, kind):
         return Model(recipe, 2, load_weights=True).backbone
 
     torch.testing.assert_close(backbone()(images), pooled, atol=1e-4, rtol=0)
-    for ours, other in zip(backbone(head_blocks=4).maps(images), blocks[1::2], strict=True):
+    for ours, other in zip(backbone(head_blocks=4).whole_maps(images), blocks[1::2], strict=True):
         torch.testing.assert_close(ours.flatten(2).mT, F.layer_norm(other, other.shape[-1:]), atol=1e-4, rtol=0)

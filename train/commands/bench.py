@@ -9,13 +9,13 @@ import click
 
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
-from pstn.runtime.settings import PRECISIONS
+from pstn.runtime.settings import RUNNING_PRECISIONS
 
 
 @command
 @click.argument("model", type=options.PATH)
 @options.backend
-@click.option("--precision", type=click.Choice(PRECISIONS), help="[default: each that the bundle holds]")
+@click.option("--precision", type=click.Choice(RUNNING_PRECISIONS), help="[default: each that the bundle holds]")
 @click.option("--repeats", type=click.IntRange(1, 100_000), default=20, help="Timed calls for the latency.")
 @options.max_batch
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

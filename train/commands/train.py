@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 @click.option("--data", type=PATH, help="A folder per class, or the EU-Moths layout.")
 @click.option("--out", type=PATH, required=True, help="The checkpoint. Metrics go beside it, in NAME.run/.")
 @click.option(
-    "--recipe", metavar="paper|paper-cpu|fast|FILE.toml", help="The flags below override it.  [default: paper]"
+    "--recipe", metavar="paper|paper-cpu|fast|edge|FILE.toml", help="The flags below override it.  [default: paper]"
 )
 @click.option("--backbone", metavar="TIMM_NAME", help="Any timm model.")
 @click.option("--weights", metavar="SOURCE", help="pretrained (timm's), a file, a Hub repository, or none.")

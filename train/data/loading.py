@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import torch
 from torch.utils.data import DataLoader
 
+from pstn.runtime.io.threads import allowed_cores
 from pstn.train.data.augmentation import TrainingViews, View
 from pstn.train.recipe import Recipe
 
@@ -37,5 +37,4 @@ def worker_count(recipe: Recipe, device: torch.device) -> int:
     """A GPU would wait for views from one process. On a CPU, workers would only take cores from the model."""
     if recipe.workers is not None:
         return recipe.workers
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(_MOST_WORKERS, cores) if device.type == "cuda" else 0
+    return min(_MOST_WORKERS, allowed_cores()) if device.type == "cuda" else 0

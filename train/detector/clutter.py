@@ -76,7 +76,7 @@ def add_hardware(sheet: Floats, random: Generator) -> None:
         draw(mark, random)
         size = round(log_uniform(random, *_HARDWARE[draw]))
         degrees = random.uniform(0, 360) if random.random() < 0.3 else 90 * random.integers(4) + random.normal(0, 3)
-        matrix = cv2.getRotationMatrix2D((size / 2, size / 2), degrees, 1)
+        matrix = np.asarray(cv2.getRotationMatrix2D((size / 2, size / 2), degrees, 1), np.float64)
         matrix[:, 2] += random.uniform(-0.05, 1.05, 2) * side - size / 2
         small = cv2.resize(mark, (size, size), interpolation=cv2.INTER_AREA).astype(np.float32)
         laid = np.asarray(cv2.warpAffine(small, matrix, (side, side)), np.float32)

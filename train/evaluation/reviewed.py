@@ -74,7 +74,9 @@ def score_reviewed(db: Path, model: Path, against: Path | None, backend: str, pr
     )
     with open_survey(db) as survey:
         reviewed = [
-            visit for visit in survey.all_visits.values() if visit.by_person and (visit.taxon or visit.is_moth is False)
+            visit
+            for visit in survey.visits(with_dismissed=True)
+            if visit.by_person and (visit.taxon or visit.is_moth is False)
         ]
         visits = [visit for visit in reviewed if any(crop.worth for crop in survey.crops(visit))]
         if not visits:

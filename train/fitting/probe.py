@@ -79,10 +79,13 @@ def seed_stage(seed: int, stage: int) -> None:
 
 @torch.no_grad()
 def _fit_mask(model: Model, photos: Photos) -> None:
-    if model.backbone.readout is not None:
+    """Find what the specimen's tokens look like, and then where they lie."""
+    if (backbone := model.backbone).readout is not None:
         order = torch.randint(len(photos), (_VIEWS_FOR_MASK,)).tolist()
-        sums = [model.backbone.maps(trace.views)[-1].sum(0) for trace, _ in _traces(model, photos, order, "Mask")]
-        model.backbone.readout.fit_mask(torch.stack(sums).sum(0) / (_VIEWS_FOR_MASK * model.recipe.glimpses))
+        maps = torch.cat([backbone.whole_maps(trace.views)[-1] for trace, _ in _traces(model, photos, order, "Mask")])
+        backbone.readout.fit_mask(maps.mean(0))
+        if backbone.kept is not None:
+            backbone.kept.choose(backbone.readout.mask(maps).sigmoid().mean((0, 1)) * backbone.readout.prior.sqrt())
 
 
 @torch.no_grad()

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from pstn.runtime.errors import PstnError
 from pstn.train.model.readout import Readout
+from pstn.train.model.tokens import KeptTokens
 from pstn.train.recipe import Recipe
 
 
@@ -58,15 +59,18 @@ class Backbone(nn.Module):
                 if recipe.head_blocks:
                     self.layers = self._evenly_spaced_blocks(recipe.head_blocks, blank)
                 self.read_stages = _end_stages_at(network, self.layers) if self.reads_swin_blocks else []
-                self.readout = None
+                self.readout, self.kept = None, None
                 if self.layers:
-                    channels, side = self.maps(blank)[-1].shape[1:3]
+                    channels, side = self.whole_maps(blank)[-1].shape[1:3]
                     self.readout = Readout(channels, side, recipe.head_bands)
+                    if recipe.kept_tokens:
+                        self.kept = KeptTokens(recipe.kept_tokens, side, max(self.layers) + 1)
                 self.width: int = self(blank).shape[1]
         except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
             raise PstnError(
-                f"{recipe.backbone} cannot run with input_size {recipe.input_size}, head_blocks {recipe.head_blocks} "
-                f"and head_layers {list(recipe.head_layers)} ({error}). Change one of them in the recipe."
+                f"{recipe.backbone} cannot run with input_size {recipe.input_size}, head_blocks {recipe.head_blocks}, "
+                f"head_layers {list(recipe.head_layers)} and kept_tokens {list(recipe.kept_tokens)} ({error}). "
+                "Change one of them in the recipe."
             ) from None
         embedding = getattr(network, "patch_embed", None)
         self.has_tokenizer = embedding is not None and isinstance(embedding(blank), Tensor)
@@ -74,11 +78,16 @@ class Backbone(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         """N×3×H×W, normalized, to N×width."""
-        features: Tensor = self.network(views) if self.readout is None else self.readout(self.maps(views))
+        if self.readout is None:
+            features: Tensor = self.network(views)
+        elif self.kept is None:
+            features = self.readout(self.whole_maps(views))
+        else:
+            features = self.readout(self.kept(self.network, views, self.layers), self.kept.last)
         return features
 
-    def maps(self, views: Tensor) -> list[Tensor]:
-        """N×C×h×w for each of the head's layers."""
+    def whole_maps(self, views: Tensor) -> list[Tensor]:
+        """N×C×h×w for each of the head's layers, from all tokens."""
         if self.reads_swin_blocks:
             return self._swin_maps(views)
         options = {"norm": True, "stop_early": True, "intermediates_only": True}

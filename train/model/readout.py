@@ -37,11 +37,12 @@ class Readout(nn.Module):
         centres = _BAND_STEP * (torch.arange(bands) - (bands - 1) / 2)
         self.register_buffer("band_centres", centres[:, None, None], persistent=False)
 
-    def forward(self, layers: list[Tensor]) -> Tensor:
-        """Maps N×C×h×w, each of its own shape, to N×(2·bands·ΣC)."""
+    def forward(self, layers: list[Tensor], places: Tensor | None = None) -> Tensor:
+        """Maps N×C×h×w, each of its own shape, to N×(2·bands·ΣC). With K `places` in the grid, they are N×C×1×K."""
+        prior, heights = (grid if places is None else grid.flatten()[places] for grid in (self.prior, self.heights))
         # The floor keeps the weights summable where nothing looks like a specimen.
-        mask = (self.mask(layers[-1]).sigmoid() + 1e-3) * self.prior
-        parts, masks = [], self._bands(mask)
+        mask = (self.mask(layers[-1]).sigmoid() + 1e-3) * prior
+        parts, masks = [], self._bands(mask, heights)
         for layer, mask in product(layers, masks):
             same = layer.shape[2:] == mask.shape[2:]
             weights = (mask if same else F.interpolate(mask, layer.shape[2:], mode="bilinear")).flatten(2)
@@ -52,12 +53,12 @@ class Readout(nn.Module):
             parts += [mean, (weights @ (deviation * deviation) + 1e-4).sqrt()]
         return torch.cat(parts, 2).flatten(1)
 
-    def _bands(self, mask: Tensor) -> list[Tensor]:
+    def _bands(self, mask: Tensor, heights: Tensor) -> list[Tensor]:
         """Share a mask, N×1×h×w, out among the bands."""
         if (count := len(self.band_centres)) == 1:
             return [mask]
         weights = mask / mask.sum((2, 3), keepdim=True)
-        offsets = self.heights - (weights * self.heights).sum((2, 3), keepdim=True)
+        offsets = heights - (weights * heights).sum((2, 3), keepdim=True)
         apart = offsets / ((weights * offsets * offsets).sum((2, 3), keepdim=True) + 1e-3).sqrt() - self.band_centres
         shares = (-apart * apart / (2 * _BAND_VARIANCE)).softmax(1) + 1e-3
         return [mask * shares[:, band : band + 1] for band in range(count)]
