@@ -2,12 +2,19 @@
 
 import csv
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from examples.drawn_moths import draw_folder
+from pstn.runtime.bundle import manifest
+from pstn.runtime.store import schema
+from pstn.train import checkpoint
 from pstn.train.checkpoint import Checkpoint
+from pstn.train.detector.checkpoint import DetectorCheckpoint
 from tests.helpers import ROOT, call, records
 from tests.runtime.cards import Recording, query
 
@@ -35,8 +42,8 @@ def assert_holds(found, stored):
 
 @pytest.mark.parametrize("name", ANSWERS["checkpoints"])
 def test_a_checkpoint_gives_its_stored_answers(name):
-    checkpoint = Checkpoint.load(STORED / name)
-    found = checkpoint.eager()(checkpoint.images[::3])
+    ours = Checkpoint.load(STORED / name)
+    found = ours.eager()(ours.images[::3])
     for output, stored in ANSWERS["checkpoints"][name].items():
         np.testing.assert_allclose(found[output], stored, atol=1e-4)
 
@@ -50,7 +57,37 @@ def test_a_checkpoint_exports_again_and_continues_its_database():
     assert_holds(records(call("pstn-infer", *FLAGS, "--db", "night.sqlite").stdout), ANSWERS["records"][2:])
 
 
-@pytest.mark.parametrize(("database", "visits"), [("format_1/night.sqlite", 2), ("format_2/season.sqlite", 6)])
+def test_the_checkpoints_of_format_3_give_their_stored_answers():
+    folder = ROOT / "tests" / "format_3"
+    stored, ours = json.loads((folder / "answers.json").read_text()), Checkpoint.load(folder / "ours.pt")
+    for output, values in stored["ours.pt"].items():
+        np.testing.assert_allclose(ours.eager()(ours.images[::3])[output], values, atol=1e-4)
+    finder = DetectorCheckpoint.load(folder / "finder.pt")
+    np.testing.assert_allclose(finder.network.answer(finder.images[:1])["scores"][0].max(1), stored["finder.pt"], atol=1e-4)
+
+
+def test_a_checkpoint_of_format_3_can_be_taught():
+    draw_folder(Path("drawn"), 5, seed=1).joinpath("narrow_red").rename(Path("drawn", "nova"))
+    flags = ("--data", "drawn", "--out", "better.pt", "--force")
+    call("pstn-teach", "--checkpoint", ROOT / "tests" / "format_3" / "ours.pt", *flags)
+    assert Checkpoint.load(Path("better.pt")).classes[-1] == "nova"
+
+
+def test_a_bundle_of_format_3_gives_its_stored_records():
+    folder = ROOT / "tests" / "format_3"
+    done = call("pstn-infer", *FLAGS, "--model", folder / "ours.pstn")
+    assert "Detector: learned" in done.stderr
+    assert_holds(records(done.stdout), records((folder / "records.jsonl").read_text()))
+
+
+def test_each_format_has_a_fixture_and_a_commit():
+    rows = re.findall(r"^\| (\d) \| (.*) \| [0-9a-f]{7} \| `(.*)` \|$", (ROOT / "docs/formats.md").read_text(), re.M)
+    assert all((ROOT / folder / "README.md").is_file() for _, _, folder in rows)
+    for kind, newest in {"checkpoint": checkpoint.FORMAT, "bundle": manifest.FORMAT, "database": schema.FORMAT}.items():
+        assert {int(number) for number, of, _ in rows if kind in of.lower()} == set(range(1, newest + 1))
+
+
+@pytest.mark.parametrize(("database", "visits"), [("format_1/night.sqlite", 2), ("format_2/season.sqlite", 6), ("format_3/night.sqlite", 8)])
 def test_a_database_gives_its_stored_report(tmp_path, database, visits):
     path = ROOT / "tests" / database
     call("pstn-report", shutil.copy(path, tmp_path), "--format", "csv", "--out", tmp_path / "now.csv")
