@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/installed
 
-.PHONY: demo test test-opencv test-node lint install bindings
+.PHONY: demo test test-slow test-opencv test-node lint install bindings
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Long trainings, a Ray cluster, and every command of the manual.
+test-slow: $(INSTALLED)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m slow
 
 # The video and camera tests on each OpenCV that a node may have.
 test-opencv: $(INSTALLED)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,8 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import cv2
-from PIL import Image
+import numpy as np
+from PIL import Image, JpegImagePlugin
 
 from examples.drawn_night import Night
 from pstn.runtime import Pipeline
@@ -29,19 +29,35 @@ from pstn.runtime.sources.history import History
 START = datetime(2025, 7, 1, 21)
 
 
-def cost_of_a_quiet_frame(bundle: Path, folder: Path, scratch: Path) -> None:
-    """Each frame is met twice, and the second time it holds nothing new."""
-    cv2.setNumThreads(1)
-    ratios = []
-    with Pipeline(bundle, timezone="UTC", db=scratch / "cost.sqlite") as pipeline:
-        for index, path in enumerate(sorted(folder.iterdir())):
-            pipeline.process(read_image(path), START + timedelta(seconds=2 * index))
-            began = time.thread_time()
-            pixels = read_image(path)
-            decoded = time.thread_time()
-            pipeline.process(pixels, START + timedelta(seconds=2 * index + 1))
-            ratios.append((time.thread_time() - began) / (decoded - began))
-    print(f"a quiet frame, decoded and stored: {statistics.median(ratios):.2f} decodes")
+def still_card(frame: Path, folder: Path) -> Path:
+    """Save one real frame 41 times, with its own JPEG tables and fresh noise, as a camera sees a sheet at rest."""
+    folder.mkdir()
+    with Image.open(frame) as image:
+        assert isinstance(image, JpegImagePlugin.JpegImageFile)
+        like = {"qtables": image.quantization, "subsampling": JpegImagePlugin.get_sampling(image)}
+        pixels, noise = np.asarray(image), np.zeros((image.height, image.width, 3), np.int16)
+    for index in range(41):
+        noisy = cv2.add(pixels, cv2.randn(noise, (0, 0, 0), (2, 2, 2)), dtype=cv2.CV_8U)  # type: ignore[call-overload]
+        Image.fromarray(noisy).save(
+            folder / f"{START + timedelta(seconds=10 * index):%Y%m%d%H%M%S}.jpg", "JPEG", **like
+        )
+    return folder
+
+
+def cost_in_decodes(bundle: Path, card: Path, db: Path) -> str:
+    """Of each frame after the first, with its share of the planning. A full decode follows each, to compare with."""
+    work, decoding, visits = [], [], set()
+    with Pipeline(bundle, timezone="UTC", db=db, threads=1, max_batch=1) as pipeline:
+        began = time.process_time()
+        planned = len(Card.plan([card], Timekeeper(ZoneInfo("UTC")), History()).files)
+        planning = (time.process_time() - began) / planned
+        for record in pipeline.run(card):
+            done = time.process_time()
+            read_image(Path(record.source))
+            work.append(done - began + planning)
+            decoding.append((began := time.process_time()) - done)
+            visits |= {found.visit for found in record.detections}
+    return f"{sum(work[1:]) / sum(decoding[1:]):.2f} decodes of {1e3 * np.mean(decoding):.0f} ms; {len(visits)} visits"
 
 
 def memory(bundle: Path, scratch: Path) -> None:
@@ -79,8 +95,14 @@ def time_to_order(scratch: Path) -> None:
         print(f"{len(plan.files)} files of {traps} traps ordered in {time.thread_time() - began:.1f} s")
 
 
-if __name__ == "__main__":
+def main(bundle: Path, card: Path) -> None:
     with tempfile.TemporaryDirectory() as temporary:
-        cost_of_a_quiet_frame(Path(sys.argv[1]), Path(sys.argv[2]), Path(temporary))
-        time_to_order(Path(temporary))
-        memory(Path(sys.argv[1]), Path(temporary))
+        still = still_card(min(card.iterdir()), (scratch := Path(temporary)) / "still")
+        print("a quiet frame:", cost_in_decodes(bundle, still, scratch / "still.sqlite"))
+        print("a frame of the card:", cost_in_decodes(bundle, card, scratch / "card.sqlite"), flush=True)
+        time_to_order(scratch)
+        memory(bundle, scratch)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -24,16 +24,12 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-from examples.drawn_moths import SPECIES, Species, draw_sheet, draw_specimen, place
+from examples.drawn_moths import NEWCOMERS, SPECIES, draw_sheet, draw_specimen, place
 from pstn.runtime import Pipeline, read_visits
 from pstn.runtime.bundle.taxonomy import species_name
 from pstn.runtime.store import rows
 from pstn.runtime.store.database import open_for_run, transaction
 
-_UNLISTED = {
-    "caerulea_nova": Species((60, 90, 190), (240, 240, 240), 0.7, "spots"),
-    "flava_nova": Species((205, 170, 40), (90, 50, 20), 0.5, "streaks"),
-}
 _COLUMNS, _ROWS, _CELL = 10, 5, 96
 _COPIES = 20
 
@@ -42,8 +38,8 @@ Ask = Callable[..., Any]
 
 def draw_season(bundle: Path, db: Path, visits: int) -> dict[int, str]:
     """Record nights of one frame each, and return the true names. A fifth are of species that the model lacks."""
-    random, species, truths = np.random.default_rng(0), SPECIES | _UNLISTED, dict[int, str]()
-    shares = [0.8 / len(SPECIES)] * len(SPECIES) + [0.2 / len(_UNLISTED)] * len(_UNLISTED)
+    random, species, truths = np.random.default_rng(0), SPECIES | NEWCOMERS, dict[int, str]()
+    shares = [0.8 / len(SPECIES)] * len(SPECIES) + [0.2 / len(NEWCOMERS)] * len(NEWCOMERS)
     with Pipeline(bundle, db=db, timezone="UTC") as pipeline:
         for night in range(visits // (_COLUMNS * _ROWS)):
             frame = draw_sheet(_ROWS * _CELL, _COLUMNS * _CELL, random)

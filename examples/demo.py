@@ -1,4 +1,4 @@
-"""The whole path on drawn specimens: train, calibrate, export through the parity gate, classify, and run a night."""
+"""The whole loop on drawn specimens: train, export, run a card, review, teach, name again, report."""
 
 from __future__ import annotations
 
@@ -6,24 +6,44 @@ import json
 import shutil
 import subprocess
 import sys
-from datetime import datetime
+import uuid
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from examples.drawn_moths import draw_folder
+from examples.drawn_moths import NEWCOMERS, SPECIES, draw_folder
 from examples.drawn_night import Night
+from pstn.runtime import read_visits
+from pstn.runtime.bundle.taxonomy import species_name
+from pstn.runtime.store.actions import Name, Naming
+from pstn.runtime.store.desk import open_desk
 
 FOLDER = Path("demo")
-LEAST_SHARE_NAMED = 0.9
+DATABASE, REPORT = FOLDER / "night.sqlite", FOLDER / "night.html"
+EVENING = datetime(2025, 7, 1, 22)
+LEAST_SHARE_RIGHT = 0.75
+
+Truths = list[tuple[int | None, str]]
+"""For each moth that landed, its visit and its species."""
 
 
-def run(command: str, *arguments: object) -> str:
+def run(*arguments: object) -> str:
     words = [str(argument) for argument in arguments]
-    print("\n$", command, *words, flush=True)
-    done = subprocess.run([Path(sys.executable).with_name(command), *words], stdout=subprocess.PIPE, text=True)
+    print("\n$ pstn", *words, flush=True)
+    done = subprocess.run([Path(sys.executable).with_name("pstn"), *words], stdout=subprocess.PIPE, text=True)
     if done.returncode:
-        sys.exit(f"The demo failed in {command}.")
+        sys.exit(f"The demo failed in pstn {words[0]}.")
     return done.stdout
+
+
+def record(night: Night, frames: int, days: int) -> Truths:
+    """Add a night to the card, and run it."""
+    card = night.save(FOLDER / "card", frames, EVENING + timedelta(days), seconds=120)
+    flags = ("--model", FOLDER / "ours.pstn", "--db", DATABASE, "--timezone", "Europe/Copenhagen", "--format", "jsonl")
+    seen = [json.loads(line)["detections"] for line in run("infer", card, *flags).splitlines()]
+    visits = {found["visit"] for detections in seen for found in detections}
+    print(f"Counted {len(visits)} visits in a night that had {len(night.arrived)}.")
+    return [(visit_at(seen[frame], at), name) for (frame, at), name in zip(night.landings, night.arrived, strict=True)]
 
 
 def visit_at(detections: list[dict[str, Any]], point: tuple[float, float]) -> int | None:
@@ -34,35 +54,49 @@ def visit_at(detections: list[dict[str, Any]], point: tuple[float, float]) -> in
     return None
 
 
+def share_right(truths: Truths, what: str) -> float:
+    names = {visit.visit: visit.taxon for visit in read_visits(DATABASE) if visit.rank == "species"}
+    given = [(names[visit], species_name(name)) for visit, name in truths if visit in names]
+    right = sum(ours == true for ours, true in given)
+    print(f"{what}: {right} of {len(truths)} moths have their species, and {len(given) - right} a false one.")
+    return right / len(truths)
+
+
+def review(truths: Truths) -> None:
+    """Make the decisions that a person would make in pstn review."""
+    with open_desk(DATABASE) as desk:
+        uids = {visit: card.uid for visit, card in desk.changes().items() if card}
+        names = [
+            (Name(name if name in SPECIES else None, species_name(name), "species"), [uids[visit]])
+            for visit, name in dict(truths).items()
+            if visit
+        ]
+        desk.decide(uuid.uuid4().hex, "The demo's script", lambda: Naming(names))
+    print(f"\nIn place of a person at `pstn review`, a script has named the {len(names)} visits of the second night.")
+
+
 def main() -> None:
-    print("The specimens in this demo are drawn, not photographed. It shows the path, and not real accuracy.")
+    print("The specimens in this demo are drawn, not photographed. It shows the loop, and not real accuracy.")
     shutil.rmtree(FOLDER, ignore_errors=True)
-    photos = draw_folder(FOLDER / "photos", 80, seed=0)
-    unseen = draw_folder(FOLDER / "unseen", 40, seed=1, turned=True)
-    checkpoint, bundle = FOLDER / "ours.pt", FOLDER / "ours.pstn"
+    photos, ours, better = draw_folder(FOLDER / "photos", 80, seed=0), FOLDER / "ours.pt", FOLDER / "better.pt"
+    run("train", "--data", photos, "--out", ours, "--recipe", Path(__file__).with_suffix(".toml"))
+    run("calibrate", "--checkpoint", ours, "--data", photos, "--teachable")
+    run("export", "--checkpoint", ours, "--precision", "fp32")
+    known = share_right(record(Night(seed=2, arrivals_per_frame=0.25), 210, days=0), "The first night")
 
-    run("pstn-train", "--data", photos, "--out", checkpoint, "--recipe", Path(__file__).with_suffix(".toml"))
-    run("pstn-calibrate", "--checkpoint", checkpoint, "--data", photos)
-    run("pstn-export", "--checkpoint", checkpoint)
-    lines = run("pstn-infer", "--model", bundle, "--crops", "--format", "jsonl", unseen).splitlines()
+    print("\nIn the next two nights, two species come of which there were no photos.")
+    second, third = (record(Night(2 + days, 1, 12, SPECIES | NEWCOMERS), 60, days) for days in (1, 2))
+    before = share_right(third, "The third night")
+    review(second)
+    print(run("teach", "--checkpoint", ours, "--db", DATABASE, "--out", better), end="")
+    run("export", "--checkpoint", better, "--precision", "fp32")
+    run("infer", "--db", DATABASE, "--reidentify", "--model", better.with_suffix(".pstn"))
+    after = share_right(third, "The third night, which nobody reviewed")
+    if min(known, after) < LEAST_SHARE_RIGHT or after <= before:
+        sys.exit(f"The demo failed: teaching should help, and {LEAST_SHARE_RIGHT:.0%} should have their species.")
 
-    records = [json.loads(line) for line in lines]
-    named = sum(record["detections"][0]["label"] == Path(record["source"]).parent.name for record in records)
-    print(f"\nNamed {named} of {len(records)} unseen drawn specimens, each turned at random.")
-    if named < LEAST_SHARE_NAMED * len(records):
-        sys.exit(f"The demo failed: that is under {LEAST_SHARE_NAMED:.0%}.")
-
-    night, database, report = Night(seed=2, arrivals_per_frame=0.25), FOLDER / "night.sqlite", FOLDER / "night.html"
-    frames = night.save(FOLDER / "night", 210, datetime(2025, 7, 1, 22), seconds=120)
-    flags = ("--db", database, "--timezone", "Europe/Copenhagen", "--format", "jsonl")
-    lines = run("pstn-infer", "--model", bundle, *flags, frames).splitlines()
-    seen = [json.loads(line)["detections"] for line in lines]
-    labels = {found["visit"]: found["label"] for detections in seen for found in detections}
-    run("pstn-report", database, "--format", "html", "--out", report)
-    given = [labels.get(visit_at(seen[frame], centre)) for frame, centre in night.landings]
-    right = sum(label == name for label, name in zip(given, night.arrived, strict=True))
-    print(f"\nCounted {len(labels)} visits in a drawn night that had {len(night.arrived)}.")
-    print(f"{right} moths got their species, and {sum(map(bool, given)) - right} a false one. Open {report}.")
+    run("report", DATABASE, "--out", REPORT)
+    print(f"\nOpen {REPORT} in a browser. To name some visits yourself: .venv/bin/pstn review {DATABASE}")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,11 @@ SPECIES = {
     "spotted_green": Species((70, 125, 75), (215, 215, 150), 0.72, "spots"),
     "narrow_red": Species((165, 55, 50), (30, 25, 25), 0.42, "band"),
 }
+NEWCOMERS = {
+    "caerulea_nova": Species((60, 90, 190), (240, 240, 240), 0.7, "spots"),
+    "flava_nova": Species((205, 170, 40), (90, 50, 20), 0.5, "streaks"),
+}
+"""Species of which there are no photos."""
 _CANVAS = 160
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from examples.drawn_moths import SPECIES, draw_sheet, draw_specimen, place
+from examples.drawn_moths import SPECIES, Species, draw_sheet, draw_specimen, place
 from pstn.runtime.arrays import Floats, Pixels
 
 WIDTH, HEIGHT = 800, 600
@@ -34,6 +34,7 @@ class Night:
     seed: int
     arrivals_per_frame: float = 0.1
     longest_stay: int = 150
+    species: dict[str, Species] = field(default_factory=SPECIES.copy)
     arrived: list[str] = field(default_factory=list)
     """The truth: the species of each visit so far."""
     landings: list[tuple[int, tuple[float, float]]] = field(default_factory=list)
@@ -52,9 +53,10 @@ class Night:
                     place(frame, moth.specimen, moth.centre, moth.size, moth.degrees)
             centre, size = (random.uniform(0, WIDTH), random.uniform(0, HEIGHT)), random.uniform(50, 75)
             if random.random() < self.arrivals_per_frame and _is_free(centre, size, moths):
-                name = str(random.choice(list(SPECIES)))
+                name = str(random.choice(list(self.species)))
                 leaves = index + round(self.longest_stay ** random.uniform(0.2, 1))
-                moths.append(_Moth(draw_specimen(SPECIES[name], random), centre, size, random.uniform(0, 360), leaves))
+                specimen = draw_specimen(self.species[name], random)
+                moths.append(_Moth(specimen, centre, size, random.uniform(0, 360), leaves))
                 place(frame, moths[-1].specimen, centre, size, moths[-1].degrees)
                 self.arrived.append(name)
                 self.landings.append((index, (centre[0] / WIDTH, centre[1] / HEIGHT)))

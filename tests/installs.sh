@@ -15,10 +15,10 @@ builder/bin/python -m build --outdir dist source >/dev/null
 
 install node "$(echo dist/*.whl)[cpu]"
 names_a_moth node
-node/bin/pstn-report node.sqlite --format html --out night.html
+node/bin/pstn report node.sqlite --format html --out night.html
 node/bin/pstn-bench equivariant.pstn --repeats 2 | grep latency
-node/bin/pstn-export --checkpoint equivariant.pt 2>&1 | grep "pip install '.\["
-node/bin/pstn-train --data frames --out new.pt 2>&1 | grep "pip install '.\[train"
+node/bin/pstn-export --checkpoint equivariant.pt 2>&1 | grep --fixed-strings "pip install 'pstn[train,export]'"
+node/bin/pstn-train --data frames --out new.pt 2>&1 | grep --fixed-strings "pip install 'pstn[train]'"
 if node/bin/python -c 'import torch' 2>/dev/null; then exit 1; fi
 
 install vino "$(echo dist/*.tar.gz)[openvino]"

@@ -1,14 +1,22 @@
 """What holds for every command."""
 
+import os
+import re
+import shutil
 import subprocess
 import sys
+from collections import defaultdict
+from importlib import import_module
 from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
 
-from tests.helpers import call, finish, start
+from pstn.runtime.commands.shell import _how_to_install
+from tests.helpers import ROOT, call, finish, start
 
 COMMANDS = {entry.name: entry.module for entry in distribution("pstn").entry_points}
+STORED = ROOT / "tests" / "format_3"
 
 
 def run_without(packages, command, *arguments):
@@ -31,7 +39,66 @@ def test_wrong_usage_exits_2(command):
 def test_a_missing_extra_is_named():
     done = run_without(["onnx"], "pstn-export", "--checkpoint", "ours.pt")
     assert done.returncode == 1
-    assert "pip install '.[export]'" in done.stderr
+    assert f"{sys.executable} -m pip install 'pstn[export]'" in done.stderr
+
+
+def test_all_the_extras_that_a_command_lacks_are_named_at_once(monkeypatch):
+    monkeypatch.setattr("pstn.runtime.commands.shell.find_spec", lambda _: None)
+    for module in ("torch", "onnx", "onnxruntime"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
+    error = ModuleNotFoundError(name="cv2")
+    assert _how_to_install(error, "export").endswith("'pstn[train,export,cpu]'")
+    assert _how_to_install(error, "runtime").endswith("Run pstn-doctor.")
+
+
+def test_pstn_lists_every_command_in_the_order_of_the_flow():
+    listed = re.findall(r"^  ([a-z]+)  ", call("pstn", "--help").stdout, re.MULTILINE)
+    assert {"pstn", *(f"pstn-{name}" for name in listed)} == COMMANDS.keys()
+    assert " ".join(listed).startswith("train calibrate export eval infer season review teach report")
+
+
+def test_pstn_infer_is_pstn_infer():
+    flags = ("--model", STORED / "ours.pstn", "--crops", ROOT / "tests" / "format_1" / "frames")
+    assert finish(start("pstn", "infer", *flags)) == finish(start("pstn-infer", *flags))
+    assert "Usage: pstn infer" in finish(start("pstn", "infer"), 2)[1]
+    assert "No such command" in call("pstn", "inferr", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("pstn re", "review report"), ("pstn infer --ca", "--camera"), ("pstn-report a --format da", "darwin-core")],
+)
+def test_bash_completes(typed, offered):
+    words = typed.split()
+    script = f"""eval "$(pstn --completion bash)"; COMP_WORDS=({typed}); COMP_CWORD={len(words) - 1}
+        $(complete -p {words[0]} | sed 's/.*-F //'); echo "${{COMPREPLY[@]}}" """
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    assert subprocess.check_output(["bash", "-c", script], text=True, env=os.environ | path).strip() == offered
+
+
+def test_a_flag_takes_the_same_kind_of_value_in_every_command():
+    kinds = defaultdict(set)
+    for parameter in (one for module in COMMANDS.values() for one in import_module(module).main.params):
+        kinds[parameter.opts[0]].add(parameter.type.name)
+    # Export takes the detector's file and `fewest`, where the others choose a detector and a number.
+    assert {flag for flag, own in kinds.items() if len(own) > 1} == {"--detector", "--samples"}
+
+
+def test_a_database_or_a_model_may_have_its_flag_where_it_is_an_argument(tmp_path):
+    db = shutil.copy(STORED / "night.sqlite", tmp_path)
+    call("pstn-review", "--db", db, "--copy-to", copy := tmp_path / "copy.sqlite")
+    call("pstn-report", "--db", copy, "--out", tmp_path / "a.csv")
+    call("pstn-report", db, "--db", copy, "--out", tmp_path / "b.csv")
+    assert (
+        (tmp_path / "a.csv").read_text().count("Aglia tau") == (tmp_path / "b.csv").read_text().count("Aglia tau") > 0
+    )
+    flags = ("--db", db, "--json")
+    assert (
+        call("pstn-eval", "--model", STORED / "ours.pstn", *flags).stdout
+        == call("pstn-eval", STORED / "ours.pstn", *flags).stdout
+    )
+    assert "Give MODEL once" in call("pstn-bench", "a", "--model", "b", status=2).stderr
+    assert "Give DATABASE, as" in call("pstn-report", "--out", "a.csv", status=2).stderr
 
 
 def test_a_library_that_does_not_load_is_one_message(tmp_path):

@@ -1,4 +1,4 @@
-"""Input beyond a stated limit is refused in a process that has too little memory to take it in."""
+"""Input beyond a stated limit is refused in a process that has too little memory and time to take it in."""
 
 import os
 import resource
@@ -9,16 +9,22 @@ from functools import partial
 import pytest
 from PIL import Image
 
-from tests.helpers import call, finish, records, start
+from tests.helpers import ROOT, call, finish, records, start
 
-_CAP = 1 << 30
+_CAP, _CPU_SECONDS = 1 << 30, 60
 
 
-def infer_under_a_cap(*arguments, status):
-    cap = partial(resource.setrlimit, resource.RLIMIT_DATA, (_CAP, _CAP))
+def under_a_cap(command, *arguments, status):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (_CAP, _CAP))
+        resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
+
     # Each thread's stack counts against the cap, and a large machine would start many.
     few_threads = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
-    return finish(start("pstn-infer", "--format", "jsonl", *arguments, preexec_fn=cap, env=few_threads), status)
+    return finish(start(command, *arguments, preexec_fn=cap, env=few_threads), status)
+
+
+infer_under_a_cap = partial(under_a_cap, "pstn-infer", "--format", "jsonl")
 
 
 def claiming_size(path, width, height):
@@ -47,8 +53,44 @@ def test_a_huge_list_is_refused(equivariant_bundle, photos, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[[trap]]\nname = "a"\n' * 10_001, "over the limit of 10,000 traps"),
+        ("[[trap]]\n" * 7_000_000, "over the limit of 4 MB"),
+        ("region = " + "[" * 100_000, "not valid TOML"),
+        ("a." * 500_000 + "a = 1", "line 1 is over the limit of 200 full stops"),
+        (f'[[trap]]\nname = "{"a" * 201}"\nframes = "a"', "line 2: `name`"),
+    ],
+    ids=["traps", "size", "nesting", "key", "name"],
+)
+def test_a_season_file_beyond_the_limits_is_refused(tmp_path, text, message):
+    (tmp_path / "season.toml").write_text(text)
+    assert message in under_a_cap("pstn-season", tmp_path / "season.toml", "--db", tmp_path / "a.sqlite", status=1)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "0 .5 .5 .1 .1\n" * 4_000_000, "the limit is 10000"),
+        ("a.json", '{"annotations": [], "info": ' + "[" * 1_000_000, "not in COCO format"),
+    ],
+    ids=["boxes", "nesting"],
+)
+def test_drawn_boxes_beyond_the_limits_are_refused(tmp_path, name, text, message):
+    Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg")
+    (tmp_path / name).write_text(text)
+    bundle = ROOT / "tests" / "format_3" / "ours.pstn"
+    assert message in under_a_cap("pstn-eval", bundle, "--boxes", tmp_path, status=1)[1]
+
+
+@pytest.mark.parametrize(
     ("line", "limit"),
-    [("pstn-export --checkpoint a.pt --samples 65", "<=64"), ("pstn-infer a.jpg --max-batch 257", "<=256")],
+    [
+        ("pstn-export --checkpoint a.pt --samples 65", "<=64"),
+        ("pstn-infer a.jpg --max-batch 257", "<=256"),
+        ("pstn-infer a.jpg --threads 5000", "<=4096"),
+        ("pstn-season a.toml --db a --workers 5000", "<=4096"),
+    ],
 )
 def test_settings_beyond_the_limits_are_wrong_usage(line, limit):
     assert limit in call(*line.split(), status=2).stderr

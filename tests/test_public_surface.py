@@ -15,20 +15,21 @@ from tests.helpers import call
 from tests.test_commands import COMMANDS
 
 FLAGS = {
-    "pstn-bench": "--backend --precision --repeats --max-batch --json",
+    "pstn": "--completion",
+    "pstn-bench": "--model --backend --precision --repeats --max-batch --json",
     "pstn-calibrate": "--checkpoint --data --keep --wanted-precision --taxonomy --not-moths --teachable",
     "pstn-compare": "--data --out --fold",
     "pstn-doctor": "--model --db --json",
-    "pstn-eval": "--data --fold --backend --precision --against --set --turns --answers --pictures --json --taxonomy "
-    "--sheets --not-moths --boxes --db --detector --min-size",
+    "pstn-eval": "--model --data --fold --backend --precision --against --set --turns --answers --pictures --json "
+    "--taxonomy --sheets --not-moths --boxes --db --detector --min-size",
     "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace --detector",
     "pstn-infer": "--camera --model --crops --backend --precision --format --db --timezone --time-from --species "
     "--region --min-size --save-frames --max-frames --resolution --interval --stall-seconds "
     "--max-batch --workspace --build-engine --trap --exclude --reidentify --video-clock --keep-frames --keep-frames-gb "
     "--sheet-width-mm --detector --threads",
-    "pstn-report": "--format --out --deployment --skip-damaged --verified-only --min-confidence --count",
+    "pstn-report": "--db --format --out --deployment --skip-damaged --verified-only --min-confidence --count",
     "pstn-season": "--db --model --workers --ray --merge --backend --precision --max-batch --workspace",
-    "pstn-review": "--host --port --person --copy-to --import",
+    "pstn-review": "--db --host --port --person --copy-to --import",
     "pstn-teach": "--checkpoint --out --db --data --taxonomy --wanted-precision --force",
     "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume "
     "--taxonomy --task --frames --boxes --start-from",

@@ -63,7 +63,9 @@ def test_the_checkpoints_of_format_3_give_their_stored_answers():
     for output, values in stored["ours.pt"].items():
         np.testing.assert_allclose(ours.eager()(ours.images[::3])[output], values, atol=1e-4)
     finder = DetectorCheckpoint.load(folder / "finder.pt")
-    np.testing.assert_allclose(finder.network.answer(finder.images[:1])["scores"][0].max(1), stored["finder.pt"], atol=1e-4)
+    np.testing.assert_allclose(
+        finder.network.answer(finder.images[:1])["scores"][0].max(1), stored["finder.pt"], atol=1e-4
+    )
 
 
 def test_a_checkpoint_of_format_3_can_be_taught():
@@ -87,7 +89,9 @@ def test_each_format_has_a_fixture_and_a_commit():
         assert {int(number) for number, of, _ in rows if kind in of.lower()} == set(range(1, newest + 1))
 
 
-@pytest.mark.parametrize(("database", "visits"), [("format_1/night.sqlite", 2), ("format_2/season.sqlite", 6), ("format_3/night.sqlite", 8)])
+@pytest.mark.parametrize(
+    ("database", "visits"), [("format_1/night.sqlite", 2), ("format_2/season.sqlite", 6), ("format_3/night.sqlite", 8)]
+)
 def test_a_database_gives_its_stored_report(tmp_path, database, visits):
     path = ROOT / "tests" / database
     call("pstn-report", shutil.copy(path, tmp_path), "--format", "csv", "--out", tmp_path / "now.csv")

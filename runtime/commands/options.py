@@ -1,7 +1,9 @@
 """Flags that several commands take."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -54,6 +56,27 @@ min_size = click.option(
     default=MIN_SIZE,
     help="The shortest insect, as a fraction of the frame's width.",
 )
+
+
+def argument_or_flag(name: str, flag: str, *, several: bool = False) -> Callable[[Callable[..., None]], Any]:
+    """Take a path as an argument, or behind the flag that it has in the other commands."""
+    shown = name.upper().removesuffix("S") + "..." * several
+
+    def keep(context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
+        context.meta[flag] = paths
+
+    def gather(context: click.Context, _: click.Parameter, given: Any) -> object:
+        paths = (*(given if several else [given] if given else []), *context.meta.get(flag, ()))
+        if not paths or (len(paths) > 1 and not several):
+            raise click.UsageError(f"Give {shown.rstrip('.')}{' once' * bool(paths)}, as an argument or with {flag}.")
+        return paths if several else paths[0]
+
+    as_argument = click.argument(
+        name, type=PATH, nargs=-1 if several else 1, required=False, callback=gather, metavar=shown
+    )
+    settings = {"multiple": True, "is_eager": True, "expose_value": False, "callback": keep}
+    as_flag = click.option(flag, f"{name}_flag", type=PATH, help=f"The same as {shown.rstrip('.')}.", **settings)
+    return lambda function: as_argument(as_flag(function))
 
 
 def refuse_bundle_flags(model: Path, **given: object) -> None:

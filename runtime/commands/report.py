@@ -13,7 +13,7 @@ _LEAST_FOR_A_PUBLISHED_SPECIES = 0.5
 
 
 @command
-@click.argument("databases", type=options.PATH, nargs=-1, required=True, metavar="DATABASE...")
+@options.argument_or_flag("databases", "--db", several=True)
 @click.option(
     "--format",
     "form",

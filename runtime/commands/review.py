@@ -10,7 +10,7 @@ from pstn.runtime.errors import PstnError
 
 
 @command
-@click.argument("database", type=options.PATH)
+@options.argument_or_flag("database", "--db")
 @click.option("--host", default="127.0.0.1", help="On any other address, the printed link has a token.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8765, help="0 takes any that is free.")
 @click.option("--person", default="", metavar="NAME", help="Who is reviewing.  [default: the page asks]")

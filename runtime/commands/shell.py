@@ -2,9 +2,11 @@
 
 import io
 import logging
+import shlex
 import signal
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from types import FrameType
 from typing import Any
 
@@ -13,6 +15,7 @@ import click
 from pstn.runtime.errors import PstnError, Stopped
 from pstn.runtime.io.files import discard_output
 
+SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
 _EXTRAS = {
     # Not cv2: on a Jetson it must be the system's, as pstn-doctor explains.
     "onnxruntime": "cpu",
@@ -24,6 +27,22 @@ _EXTRAS = {
         "train",
     ),
 }
+_NEEDED = {
+    "train": ("torch", "onnxruntime"),
+    "calibration": ("torch", "onnxruntime"),
+    "export": ("torch", "onnx", "onnxruntime"),
+}
+"""By a command's package. All that is missing is named at once, so that one install is enough."""
+
+
+def _how_to_install(error: ImportError, package: str) -> str:
+    missing = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+    needed = _NEEDED.get(package, ()) if missing == "cv2" or _EXTRAS.get(missing) in ("train", "export") else ()
+    lacking = [*(module for module in needed if module not in sys.modules and not find_spec(module)), missing]
+    if not (extras := dict.fromkeys(_EXTRAS[module] for module in lacking if module in _EXTRAS)):
+        return f"A library does not load ({error}). Run pstn-doctor."
+    install = shlex.join([sys.executable, "-m", "pip", "install", f"pstn[{','.join(extras)}]"])
+    return f"{error.name} is not installed. Run: {install}"
 
 
 def _stop(signal_number: int, _: FrameType | None) -> None:
@@ -59,18 +78,12 @@ class _Command(click.Command):
             cause = "Not a folder" if isinstance(error, FileExistsError) else error.strerror or error
             raise click.ClickException(f"{place}{cause}. Check the path, its permissions and the free space.") from None
         except ImportError as error:
-            extra = _EXTRAS.get((error.name or "").partition(".")[0])
-            if extra is None or not isinstance(error, ModuleNotFoundError):
-                raise click.ClickException(f"A library does not load ({error}). Run pstn-doctor.") from None
-            raise click.ClickException(
-                f"{error.name} is not installed. In pstn's folder, run: pip install '.[{extra}]'"
-            ) from None
+            raise click.ClickException(_how_to_install(error, self.callback.__module__.split(".")[1])) from None
         except Stopped as stopped:
             click.echo("Stopped before the work was done.", err=True)
             ctx.exit(128 + stopped.signal_number)
 
 
 def command(function: Callable[..., None]) -> click.Command:
-    settings = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
     versioned = click.version_option(package_name="pstn")(function)
-    return click.command(cls=_Command, context_settings=settings)(versioned)
+    return click.command(cls=_Command, context_settings=SETTINGS)(versioned)

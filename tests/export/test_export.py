@@ -143,7 +143,7 @@ def test_a_blend_on_which_rounding_moves_pytorch_itself_gives_way_to_another(cal
     def magnify_near_one_view(_, given, features):
         change = given[0] - verge
         is_near = change.abs().amax((1, 2, 3)) < 1e-3
-        return features * (1 + 300 * (is_near[:, None] * change.flatten(1)[:, ::17][:, : features.shape[1]]))
+        return features * (1 + 1e5 * (is_near[:, None] * change.flatten(1)[:, ::97][:, : features.shape[1]]))
 
     eager.model.backbone.register_forward_hook(magnify_near_one_view)
     assert eager.unsteady(blend).all()

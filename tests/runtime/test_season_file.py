@@ -48,6 +48,7 @@ def test_what_can_mean_one_thing_is_taken(read, clean, typed):
     ("clean", "typed", "line", "cause"),
     [
         ("56.2257", "56,2257", 14, "decimal point"),
+        ("= 56.2257", "=\xa056.2257", 14, "no-break space"),
         ("56.2257", "156", 14, "`latitude`"),
         ("56.2257", "nan", 14, "`latitude`"),
         ("latitude = 56.1712", "", 17, "both `latitude` and `longitude`"),

@@ -13,7 +13,7 @@ from pstn.runtime.settings import RUNNING_PRECISIONS
 
 
 @command
-@click.argument("model", type=options.PATH)
+@options.argument_or_flag("model", "--model")
 @options.backend
 @click.option("--precision", type=click.Choice(RUNNING_PRECISIONS), help="[default: each that the bundle holds]")
 @click.option("--repeats", type=click.IntRange(1, 100_000), default=20, help="Timed calls for the latency.")

@@ -17,7 +17,7 @@ from pstn.train.choices import ORBIT, TEST_SETS
 
 
 @command
-@click.argument("model", type=options.PATH)
+@options.argument_or_flag("model", "--model")
 @click.option("--data", type=options.PATH, help="Score names on these photos: a folder per class, or EU-Moths' layout.")
 @click.option("--boxes", type=options.PATH, metavar="DIR", help="Score the detector on a COCO or YOLO export.")
 @click.option("--db", type=options.PATH, help="Score a bundle on the visits that people have named.")

@@ -7,8 +7,9 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -161,7 +162,7 @@ def _yolo(root: Path, files: Sequence[Path], images: Sequence[Path]) -> Iterator
         path = labels.get(key(image))
         lines = enumerate(read_text(path).splitlines() if path else (), 1)
         boxes = (_yolo_box(line, f"{path}, line {number}") for number, line in lines if line.strip())
-        yield BoxedImage(image, _few([box for box in boxes if box], image), part=_part_of(image, root))
+        yield BoxedImage(image, _few(filter(None, boxes), image), part=_part_of(image, root))
 
 
 def _yolo_box(line: str, where: str) -> Box | None:
@@ -192,10 +193,10 @@ def _inside(x: float, y: float, width: float, height: float, where: str) -> Box 
     return Box(left, top, right - left, bottom - top) if right > left and bottom > top else None
 
 
-def _few(boxes: list[Box], image: Path) -> tuple[Box, ...]:
-    if len(boxes) > MOST_BOXES:
-        raise PstnError(f"{image} has {len(boxes)} boxes, and the limit is {MOST_BOXES}. Cut it into smaller images.")
-    return tuple(boxes)
+def _few(boxes: Iterable[Box], image: Path) -> tuple[Box, ...]:
+    if len(taken := tuple(islice(boxes, MOST_BOXES + 1))) > MOST_BOXES:
+        raise PstnError(f"{image} has too many boxes: the limit is {MOST_BOXES}. Cut it into smaller images.")
+    return taken
 
 
 def _words(path: str) -> list[str]:

@@ -1,0 +1,91 @@
+"""CPU time and peak memory of each report, for a drawn season of 150 nights a trap and 67 visits a night.
+
+python -m benchmarks.reports BUNDLE TRAPS [FORMAT...]
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import uuid
+from datetime import datetime, timedelta
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from examples.drawn_moths import SPECIES, draw_sheet, draw_specimen, place
+from pstn.runtime import Pipeline
+from pstn.runtime.store import rows
+from pstn.runtime.store.database import open_for_run, transaction
+
+NIGHTS, VISITS, FRAMES = 150, 67, 20
+FORMATS = ("matrix", "html", "csv", "darwin-core", "megadetector", "camtrap-dp", "crops")
+_EVENING, _CELL = datetime(2025, 5, 1, 22), 64
+
+
+def record_night(bundle: Path, db: Path) -> None:
+    """All its moths are seen in the first two frames."""
+    random = np.random.default_rng(0)
+    full = (bare := draw_sheet(7 * _CELL, 10 * _CELL, random)).copy()
+    for number in range(VISITS):
+        specimen = draw_specimen(SPECIES[random.choice(list(SPECIES))], random)
+        place(full, specimen, ((number % 10 + 0.5) * _CELL, (number // 10 + 0.5) * _CELL), 48, random.uniform(0, 360))
+    with Pipeline(bundle, db=db, timezone="UTC", trap="0", detector="sheet") as pipeline:
+        for number in range(FRAMES):
+            noise = random.integers(0, 2, bare.shape, np.uint8)
+            pipeline.process((full if number < 2 else bare) // 2 * 2 + noise, _EVENING + timedelta(minutes=number))
+
+
+def copied(table: str, row: dict[str, Any], trap: int, day: int, visits: int) -> rows.Row:
+    """Return a row of the first night as it is in another."""
+    steps = {"frame": FRAMES, "visit": visits, "id": FRAMES if table == "trap_frames" else visits}
+    new = row | {key: row[key] + (trap * NIGHTS + day) * step for key, step in steps.items() if row.get(key)}
+    if table == "trap_frames":
+        time = datetime.fromisoformat(row["time"]) + timedelta(day)
+        new |= {"trap": trap + 1, "time": time.isoformat(), "seconds": time.timestamp(), "night": f"{time:%F}"}
+        new |= {"kind": "image", "source": f"{trap}/{time:%Y%m%d%H%M%S}.jpg", "position": 0}
+    return new | ({"trap": trap + 1, "uid": str(uuid.uuid4())} if table == "trap_visits" else {})
+
+
+def multiply(path: Path, traps: int) -> int:
+    with open_for_run(path) as db, transaction(db):
+        visits = rows.next_id(db, "trap_visits") - 1
+        for trap in range(1, traps):
+            rows.insert(db, "traps", {"id": trap + 1, "name": str(trap), "timezone": "UTC", "is_named": 1})
+        for table in ("trap_frames", "trap_visits", "trap_detections", "crops", "identifications"):
+            night = [{key: row[key] for key in row if key != "checksum"} for row in rows.select(db, table, "1")]
+            for trap, day in list(product(range(traps), range(NIGHTS)))[1:]:
+                for row in night:
+                    rows.insert(db, table, copied(table, row, trap, day, visits))
+    return visits * traps * NIGHTS
+
+
+def measure(db: Path, form: str, deployment: Path) -> str:
+    out = db.parent / "out" / form
+    command = [Path(sys.executable).with_name("pstn-report"), db, "--format", form, "--out", out]
+    _, status, used = os.wait4(subprocess.Popen([*command, "--deployment", deployment]).pid, 0)
+    size = sum(path.stat().st_size for path in out.parent.rglob("*"))
+    shutil.rmtree(out.parent)
+    assert status == 0
+    return (
+        f"| `{form}` | {used.ru_utime + used.ru_stime:.0f} s | {used.ru_maxrss >> 10} MB | wrote {size / 1e6:.1f} MB |"
+    )
+
+
+def main(bundle: str, traps: str, *forms: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        record_night(Path(bundle), db := Path(folder, "season.sqlite"))
+        print(f"{multiply(db, int(traps)):,} visits in {db.stat().st_size / 1e9:.1f} GB", flush=True)
+        tables = (f'[[trap]]\nname = "{trap}"\nlatitude = 56\nlongitude = 10\n' for trap in range(int(traps)))
+        (deployment := db.with_suffix(".toml")).write_text('project = "Drawn"\ncontact = "Ada"\n' + "".join(tables))
+        for form in forms or FORMATS:
+            print(measure(db, form, deployment), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

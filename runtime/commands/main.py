@@ -1,0 +1,68 @@
+"""pstn: every command under one name, in the order of the flow."""
+
+from importlib.metadata import entry_points
+
+import click
+from click.shell_completion import get_completion_class
+
+from pstn.runtime.commands.shell import SETTINGS
+
+_FLOW = {
+    "From photos to a model": {
+        "train": "Train a classifier on photos, or a detector on a trap's frames.",
+        "calibrate": "Fit which names are safe to state.",
+        "export": "Write a bundle, and prove that it answers as PyTorch does.",
+        "eval": "Score a model on photos, boxes or reviewed visits.",
+    },
+    "From traps to a report": {
+        "infer": "Count and name the moths on a card, or before a camera.",
+        "season": "Do that for many traps, on this machine or a cluster.",
+        "review": "Confirm and correct names in a browser.",
+        "teach": "Learn from those names. Then export again.",
+        "report": "Write a page, a table, or an archive for GBIF.",
+    },
+    "Checking": {
+        "doctor": "Examine this node, and give the remedy for each fault.",
+        "bench": "Time each backend and precision.",
+        "compare": "Rerun the paper's comparison of methods.",
+    },
+}
+_NAMES = [name for commands in _FLOW.values() for name in commands]
+
+
+class _Commands(click.Group):
+    """Each is the script pstn-NAME, and is imported only when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _NAMES
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        scripts = entry_points(group="console_scripts", name=f"pstn-{cmd_name}") if cmd_name in _NAMES else ()
+        return next((script.load() for script in scripts), None)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _FLOW.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(max(map(len, _NAMES))), text) for name, text in commands.items()])
+
+
+def _print_completion(context: click.Context, _: click.Parameter, shell: str | None) -> None:
+    if completion := get_completion_class(shell or ""):
+        for program in ("pstn", *(f"pstn-{name}" for name in _NAMES)):
+            click.echo(
+                completion(context.command, {}, program, f"_{program.replace('-', '_').upper()}_COMPLETE").source()
+            )
+        context.exit()
+
+
+@click.group(cls=_Commands, context_settings=SETTINGS)
+@click.version_option(package_name="pstn")
+@click.option(
+    "--completion",
+    type=click.Choice(["bash", "zsh", "fish"]),
+    callback=_print_completion,
+    expose_value=False,
+    help='Print what completes every command, as in: eval "$(pstn --completion bash)"',
+)
+def main() -> None:
+    """Name the moths at a light trap. `pstn infer` is `pstn-infer`, and each command has its own --help."""

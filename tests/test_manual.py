@@ -1,0 +1,179 @@
+"""The manual's commands, as typed, on drawn moths. Only the recipes are smaller, and the GPU is a stand-in."""
+
+import re
+import shlex
+import shutil
+import uuid
+from datetime import datetime, timedelta
+from importlib import import_module
+
+import pytest
+from PIL import Image
+
+from examples.drawn_moths import NEWCOMERS, SPECIES
+from examples.drawn_night import Night
+from pstn.runtime import read_visits
+from pstn.runtime.store.actions import Name, Naming
+from pstn.runtime.store.desk import open_desk
+from tests.helpers import (
+    ROOT,
+    SMALL_CONVNET,
+    SMALL_DETECTOR,
+    SMALL_SWIN,
+    STAND_IN_GPU,
+    call,
+    finish,
+    start,
+    write_recipe,
+)
+from tests.runtime.cards import ZONE
+from tests.test_commands import COMMANDS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EVENING = datetime(2025, 7, 1, 22)
+RUN_ELSEWHERE = {
+    "--camera": "tests/runtime/test_camera.py",
+    "--ray |^ray start": "tests/runtime/test_season.py",
+    "^pstn-compare": "tests/train/test_comparison.py",
+    "^torchrun|^srun": "tests/train/test_distributed.py",
+    "--completion": "tests/test_commands.py",
+    r"^\./install.sh|^\. ~/pstn": "tests/node/test_server_installs.py",
+    "^sudo": "tests/runtime/test_unattended.py",
+    "make |pytest": "Makefile",
+}
+"""Commands that need more than files, and what stands in for that."""
+NOT_RUN = "^(for node|rsync|ssh|done|python -m benchmarks)"
+"""The loop over real nodes, of which the manual says so, and the measurements on real data."""
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def lines_of(block):
+    return [re.sub(r"^pstn (\w)", r"pstn-\1", line.strip()) for line in block.replace("\\\n", " ").splitlines()]
+
+
+def is_run_here(line):
+    return not any(re.search(pattern, line) for pattern in (*RUN_ELSEWHERE, NOT_RUN))
+
+
+BLOCKS = {f"{page.stem}-{n}": lines_of(block) for page in PAGES for n, block in enumerate(blocks(page, "sh"), 1)}
+
+
+@pytest.fixture(scope="module")
+def prepared(calibrated_bundle, photos, tmp_path_factory):
+    """A folder with each file that the manual's commands take."""
+    folder = tmp_path_factory.mktemp("manual")
+    for name in ("moths", "eu-moths"):
+        (folder / name).symlink_to(photos)
+    shutil.copytree(calibrated_bundle, folder / "ours.pstn")
+    shutil.copy(calibrated_bundle.with_suffix(".pt"), folder / "ours.pt")
+    call("pstn-calibrate", "--checkpoint", folder / "ours.pt", "--data", photos, "--keep", 0.95, "--teachable")
+    for seed, name in enumerate(["card", "cards/north", "cards/south", "denmark", "tray", "foam", "blue", "sheets"]):
+        Night(seed, arrivals_per_frame=1).save(folder / name, 3, EVENING + timedelta(seed), 10)
+    (folder / "some-frames").symlink_to("sheets")
+    for name in ("flies", "export"):
+        (folder / name).mkdir()
+    for number in range(20):
+        Image.effect_noise((64, 64), 20 + number).save(folder / "flies" / f"{number}.png")
+    shutil.copy(min((folder / "card").iterdir()), folder / "export" / "a.jpg")
+    (folder / "export" / "a.txt").write_text("0 0.5 0.5 0.1 0.1\n")
+    (folder / "denmark.txt").write_text("\n".join(SPECIES))
+    for name in ("taxonomy.csv", "eu-moths-taxonomy.csv"):
+        (folder / name).write_text("class,family\n" + "".join(f"{species},Fictidae\n" for species in SPECIES))
+    for name in ("examples/season.toml", "examples/deployment.toml", "tests/format_3/finder.pt"):
+        shutil.copy(ROOT / name, folder)
+    Image.open(photos / "narrow_red" / "0.png").save(folder / "moth.jpg", quality=98)
+
+    blue = Night(9, 1, 3, {"nova": NEWCOMERS["caerulea_nova"]}).save(
+        folder / "earlier", 16, EVENING - timedelta(9), 300
+    )
+    flags = ("--model", folder / "ours.pstn", "--timezone", ZONE, "--trap", "card")
+    call("pstn-infer", blue, "--db", folder / "night.sqlite", *flags)
+    with open_desk(folder / "night.sqlite") as desk:
+        named = Naming([(Name(None, "Caerulea nova", "species"), [card.uid for card in desk.changes().values()])])
+        desk.decide(uuid.uuid4().hex, "Ada", lambda: named)
+    return folder
+
+
+@pytest.fixture
+def _in_a_copy(prepared, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "copy", symlinks=True))
+
+
+def smaller(words, folder):
+    """Return the flags that shrink a training, and spare its download."""
+    base = words[words.index("--recipe") + 1] if "--recipe" in words else "paper"
+    if "detector" in words:
+        settings = SMALL_DETECTOR | {"epochs": 1, "steps_per_epoch": 2}
+    elif base == "fast":
+        settings = {"base": base, **SMALL_CONVNET, "localizer_steps": 100}
+    else:
+        settings = {
+            "base": base,
+            **SMALL_SWIN,
+            "localizer_steps": 5,
+            "head_blocks": 2,
+            "trainable_blocks": 1,
+            "epochs": 0,
+        }
+    return ["--recipe", write_recipe(folder / "small.toml", settings), "--weights", "none"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_in_a_copy")
+@pytest.mark.parametrize("block", [name for name, lines in BLOCKS.items() if any(map(is_run_here, lines))])
+def test_a_block_of_commands_runs(block, tmp_path):
+    for line in filter(is_run_here, BLOCKS[block]):
+        words = shlex.split(line, comments=True)
+        if words[0] == "pstn-train":
+            call(*words, *smaller(words, tmp_path))
+        elif words[0] == "pstn-review" and not {"--copy-to", "--import"} & set(words):
+            with start(*(word.replace("0.0.0.0", "127.0.0.2") for word in words), "--port", 0) as server:
+                link = server.stdout.readline()
+                server.terminate()
+            assert link.startswith("http://127.0.0.")
+        elif {"--trt", "--build-engine"} & set(words):
+            assert "Backend: tensorrt" in finish(start(*words, env={"PYTHONPATH": str(STAND_IN_GPU)}))[1]
+        elif words[:2] == ["pstn-doctor", "--db"]:
+            assert words[2] in call(*words, status=1).output  # No node is recording.
+        else:
+            call(*words)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_in_a_copy")
+def test_the_python_examples_run(capsys):
+    a_card, one_photo = blocks(ROOT / "docs" / "python.md", "python")
+    exec(a_card, names := {})
+    assert len(capsys.readouterr().out.splitlines()) == 3
+    assert len(names["visits"]) == len(read_visits("night.sqlite")) > 3
+    exec(one_photo.replace("Noctua pronuba", "Narrow red").replace("Noctua comes", "Spotted green"), names)
+    assert names["prediction"].top[0].label == "narrow_red"
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_each_command_is_well_formed(block):
+    for line in BLOCKS[block]:
+        words = shlex.split(line, comments=True)
+        assert all((ROOT / test).exists() for pattern, test in RUN_ELSEWHERE.items() if re.search(pattern, line))
+        if first := next((word for word in words if word in COMMANDS and "--help" not in words), None):
+            if words[0] != "sudo":
+                import_module(COMMANDS[first]).main.make_context(first, words[words.index(first) + 1 :])
+        elif "make" in words:
+            assert f"\n{words[-1]}:" in (ROOT / "Makefile").read_text()
+        elif words[:2] == ["python", "-m"]:
+            assert (ROOT / f"{words[2].replace('.', '/')}.py").exists()
+        else:
+            assert not is_run_here(line) or words == ["pstn", "--help"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
