@@ -133,7 +133,7 @@ class Stages:
             self._watch = None
 
     def _take_in_order(self, frames: Iterable[_Searched]) -> Iterator[Record]:
-        """Take frames that come by trap and time. Their crops are gathered into batches.
+        """Take frames that come by trap and time. For a GPU, their crops are gathered into batches.
 
         Some may be older than what is stored of their night. Their records wait until that night is linked again.
         """
@@ -161,7 +161,7 @@ class Stages:
                 self._watch = replace(self._watch_of(frame), tracker=Tracker(), is_late=True)
             self._follow(searched)
             crops = sum(len(followed.crops) for followed in self._waiting)
-            is_full = crops >= self._classifier._crops_per_run or len(self._waiting) >= _MOST_WAITING
+            is_full = crops >= self._classifier._crops_to_gather or len(self._waiting) >= _MOST_WAITING
             if is_full or not crops or self._save_frames:
                 yield from finished()
         yield from finished()
@@ -181,6 +181,7 @@ class Stages:
                 if not (is_still := self._stillness.is_still(frame.pixels, side)):
                     night, self._searched_night = self._searched_night, ()  # In case the search fails.
                     self._found, self._searched_night = self._detector.detect(frame.pixels), night
+                    self._stillness.note_search(len(self._found))
                 return _Searched(frame, self._found, is_still)
         except (MemoryError, cv2.error) as error:
             if isinstance(error, cv2.error) and "alloc" not in str(error):

@@ -67,7 +67,8 @@ def prepared(calibrated_bundle, photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     for name in ("moths", "eu-moths"):
         (folder / name).symlink_to(photos)
-    shutil.copytree(calibrated_bundle, folder / "ours.pstn")
+    for name in ("ours.pstn", "better.pstn"):
+        shutil.copytree(calibrated_bundle, folder / name)
     shutil.copy(calibrated_bundle.with_suffix(".pt"), folder / "ours.pt")
     call("pstn-calibrate", "--checkpoint", folder / "ours.pt", "--data", photos, "--keep", 0.95, "--teachable")
     for seed, name in enumerate(["card", "cards/north", "cards/south", "denmark", "tray", "foam", "blue", "sheets"]):

@@ -73,6 +73,8 @@ class Classifier:
         self.backend = self._backend.name
         self.precision = self._backend.precision
         self._crops_per_run = max_batch * (_BATCHES_PER_RUN_ON_TENSORRT if self.backend == "tensorrt" else 1)
+        # A CPU gains little from a full batch, and its rounding would then depend on where a run was stopped.
+        self._crops_to_gather = self._crops_per_run if self.backend in ("tensorrt", "cuda") else 1
         logger.info("Backend: %s (%s), precision: %s", self.backend, self._backend.device, self.precision)
 
     def classify(self, crops: Iterable[Pixels]) -> list[Prediction]:

@@ -12,7 +12,7 @@ def test_each_working_backend_and_precision_is_timed_and_the_others_say_why(cali
     summary = json.loads(call("pstn-bench", calibrated_bundle, "--repeats", 3, "--json").stdout)
     results = {(found["backend"], found["precision"]): found for found in summary["results"]}
     assert results.keys() >= {("cpu", "fp32"), ("cpu", "int8"), ("openvino", "fp32")}
-    assert len(results) + len(summary["skipped"]) == 8
+    assert len(results) + len(summary["skipped"]) == 4 * 2 + 1  # OpenVINO has bf16 too.
     assert all(summary["skipped"].values())
     found = results["cpu", "fp32"]
     assert 0 < found["latency_ms"]["median"] <= found["latency_ms"]["p95"]

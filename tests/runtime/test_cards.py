@@ -277,7 +277,7 @@ def test_what_is_not_read_whole_is_named_with_the_remedy(recording, card):
     assert "1 .cr2. Convert them" in recording.log
 
 
-@pytest.mark.parametrize("step", ["sources.media.read_image", "detection.sheet.detector.SheetDetector.detect"])
+@pytest.mark.parametrize("step", ["sources.media.read_reduced", "detection.sheet.detector.SheetDetector.detect"])
 def test_an_image_that_exhausts_memory_gets_an_error_and_the_card_goes_on(recording, card, monkeypatch, step):
     real, calls = pkgutil.resolve_name(f"pstn.runtime.{step}"), []
 

@@ -1,5 +1,6 @@
 """Frames are searched at a fraction of their size, or not at all, and their crops are named in batches."""
 
+import shutil
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -56,11 +57,11 @@ def test_a_reduced_frame_is_turned_and_sized_as_the_whole_is(tmp_path, orientati
 
 
 def test_a_frame_is_decoded_whole_only_for_a_crop_and_searched_only_if_it_moved(recording, card, calls):
-    for seconds, moths in enumerate([THREE] * 3 + [THREE + OTHERS[:1]] * 2):
+    for seconds, moths in enumerate([THREE] * 4 + [THREE + OTHERS[:1]] * 3):
         save(card / name_at(seconds), noisy(large(*moths), seconds))
     found = recording.run(card)
-    assert calls == {"decode": 2, "detect": 2}
-    assert [len(record["detections"]) for record in found] == [3, 3, 3, 4, 4]
+    assert calls == {"decode": 2, "detect": 4}
+    assert [len(record["detections"]) for record in found] == [3, 3, 3, 3, 4, 4, 4]
     assert not any(record["health"] for record in found)
     assert query(recording.db, "SELECT DISTINCT width FROM frames") == [(3840,)]
     assert min(side for [side] in query(recording.db, "SELECT side FROM crops")) > 300
@@ -80,7 +81,7 @@ def test_the_smallest_insect_ends_a_stillness_and_so_does_time(equivariant_bundl
     with Pipeline(equivariant_bundle, timezone=ZONE) as pipeline:
         counts = [len(pipeline.process(noisy(f, n), at(n)).detections) for n, f in enumerate([sheet] * 12 + [arrived])]
     assert counts == [3] * 12 + [4]
-    assert calls["detect"] == 1 + 3
+    assert calls["detect"] == 1 + 4
 
 
 @needs_real_data
@@ -110,26 +111,32 @@ def test_a_crane_fly_with_one_wing_out_is_one_insect():
     assert sum(0.8 < box.x < 0.9 and 0.44 < box.y < 0.5 for box in boxes) == 1
 
 
-def test_on_a_gpu_batches_fill_from_several_frames_and_copies_overlap(equivariant_bundle, card, stand_in_gpu, tmp_path):
+@pytest.fixture
+def own(equivariant_bundle, tmp_path):
+    """A copy, into which engines are built."""
+    return shutil.copytree(equivariant_bundle, tmp_path / "own.pstn")
+
+
+def test_on_a_gpu_batches_fill_from_several_frames_and_copies_overlap(own, card, stand_in_gpu, tmp_path):
     places = [("narrow_red", 80 + 120 * (n % 5), 80 + 160 * (n // 5), 0) for n in range(12)]
     for count in range(12):
         save_resting(card, [count], places[: count + 1])
-    with Pipeline(equivariant_bundle, timezone=ZONE, db=tmp_path / "night.sqlite", backend="tensorrt") as pipeline:
+    with Pipeline(own, timezone=ZONE, db=tmp_path / "night.sqlite", backend="tensorrt") as pipeline:
         pipeline.process(scene(), at(-86400))  # The engine is checked.
         stand_in_gpu.batches.clear()
         stand_in_gpu.overlaps = 0
         found = list(pipeline.run(card))
     assert stand_in_gpu.batches[:3] == [4, 4, 4]
     assert stand_in_gpu.overlaps >= 2
-    with Pipeline(equivariant_bundle, timezone=ZONE, backend="cpu", max_batch=1) as pipeline:
+    with Pipeline(own, timezone=ZONE, backend="cpu", max_batch=1) as pipeline:
         pairs = zip(found[-1].detections, list(pipeline.run(card))[-1].detections, strict=True)
     assert all(a.visit == b.visit and abs(a.confidence - b.confidence) < 0.02 for a, b in pairs)
 
 
-def test_frames_that_wait_for_a_batch_are_read_again_after_an_early_end(equivariant_bundle, card, tmp_path):
+def test_frames_that_wait_for_a_batch_are_read_again_after_an_early_end(own, card, stand_in_gpu, tmp_path):
     for count in range(1, 4):
         save_resting(card, [count], THREE[:count])
-    with Pipeline(equivariant_bundle, timezone=ZONE, db=tmp_path / "night.sqlite") as pipeline:
+    with Pipeline(own, timezone=ZONE, db=tmp_path / "night.sqlite", backend="tensorrt") as pipeline:
         next(records := pipeline.run(card))
         records.close()
         assert len(list(pipeline.run(card))) == 2

@@ -47,6 +47,7 @@ def six_traps(equivariant_bundle, tmp_path_factory):
     season, names = draw_season(folder := tmp_path_factory.mktemp("season"), traps=6, nights=2, frames=8)
     for name in names:
         flags = ("--model", equivariant_bundle, "--timezone", ZONE, "--trap", name, folder / "cards" / name)
+        flags += ("--threads", 1)  # As a worker has. ONNX Runtime rounds otherwise on two.
         call("pstn-infer", *flags, "--db", folder / "one.sqlite")
         call("pstn-infer", *flags, "--db", folder / f"{name}.sqlite")
     assert len(Counter(visit.trap for visit in read_visits(folder / "one.sqlite"))) == 6

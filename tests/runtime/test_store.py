@@ -13,6 +13,7 @@ from PIL import Image
 
 from pstn.runtime import Pipeline, PstnError, read_visits
 from pstn.runtime.reports.writing import write_report
+from pstn.runtime.store.selection import Selection
 from pstn.runtime.store.survey import open_survey
 from tests.helpers import call
 from tests.runtime.cards import BROWN, GREEN, RED, THREE, ZONE, at, name_at, query, save, save_resting
@@ -144,7 +145,9 @@ def damaged(content, chance):
 
 def test_damaged_bytes_give_the_right_report_or_name_the_damage(survey, tmp_path):
     def report(db):
-        return [write_report(db, form, tmp_path / form) or (tmp_path / form).read_bytes() for form in FORMS]
+        for form in FORMS:
+            write_report([db], form, tmp_path / form, None, Selection(), "visits", skip_damaged=False)
+        return [(tmp_path / form).read_bytes() for form in FORMS]
 
     right, content, chance, outcomes = report(survey), survey.read_bytes(), random.Random(0), Counter()
     for number in range(120):

@@ -10,6 +10,7 @@ from pstn.runtime.classification.evidence import Evidence
 from pstn.runtime.classification.naming import Reading
 from pstn.runtime.detection.base import Box
 from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.detection.stillness import Stillness
 from pstn.runtime.io.images import read_image
 from pstn.runtime.tracking.appearance import Appearance, has_changed, picture_of
 from pstn.runtime.tracking.linking import Sheet, link
@@ -122,6 +123,7 @@ def test_a_detection_at_the_edge_of_a_threshold_does_not_flicker_into_visits(
     recording, card, monkeypatch, sightings, visits, in_instalments
 ):
     """The picture stays, and the detector is made to give one of three boxes only now and then."""
+    monkeypatch.setattr(Stillness, "is_still", lambda *_: False)  # So that each frame has its turn.
     detect, turns = SheetDetector.detect, iter(sightings)
     monkeypatch.setattr(SheetDetector, "detect", lambda self, frame: detect(self, frame)[next(turns) == "." :])
     for step, frame in enumerate(noisy(scene(*THREE), len(sightings), seed=0)):
@@ -130,6 +132,14 @@ def test_a_detection_at_the_edge_of_a_threshold_does_not_flicker_into_visits(
             recording.run(card)
     recording.run(card)
     assert len(recording.visits) == visits
+
+
+def test_an_insect_that_the_first_searches_miss_is_found_on_a_still_sheet(recording, card, monkeypatch):
+    detect, misses = SheetDetector.detect, iter([1, 1])
+    monkeypatch.setattr(SheetDetector, "detect", lambda self, frame: detect(self, frame)[next(misses, 0) :])
+    for step, frame in enumerate(noisy(scene(*THREE), 16, seed=0)):
+        save(card / name_at(60 * step), frame)
+    assert [len(record["detections"]) for record in recording.run(card)] == [2] * 15 + [3]
 
 
 @needs_real_data

@@ -160,7 +160,7 @@ def _yolo(root: Path, files: Sequence[Path], images: Sequence[Path]) -> Iterator
         logger.warning("%d images, such as %s, have no .txt file, and count as showing no insect.", len(bare), bare[0])
     for image in images:
         path = labels.get(key(image))
-        lines = enumerate(read_text(path).splitlines() if path else (), 1)
+        lines = enumerate((line[0] for line in re.finditer("(?m)^.*", read_text(path) if path else "")), 1)
         boxes = (_yolo_box(line, f"{path}, line {number}") for number, line in lines if line.strip())
         yield BoxedImage(image, _few(filter(None, boxes), image), part=_part_of(image, root))
 
