@@ -16,6 +16,7 @@ SMALL |= {"localizer_steps": 60, "probe_views": 2, "epochs": 0, "alignment_weigh
 BACKBONES = [{"backbone": "test_vit", "backbone_options": {"depth": 1}}, {"backbone": "test_resnet"}]
 CASES = {name: BACKBONES[index % 2] | {"method": name} for index, name in enumerate(METHODS)}
 CASES["stacked glimpses"] = BACKBONES[1] | {"method": "pstn-gamma", "stages": 2, "glimpses": 2}
+COMMON = ("augmented", "token-gauss", "equivariant")
 
 
 @pytest.mark.parametrize("backbone", BACKBONES, ids=["transformer", "convolutional"])
@@ -29,7 +30,9 @@ def test_each_method_takes_steps_on_both_kinds_of_backbone(photos, tmp_path, met
 
 
 @pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case not in COMMON)) for case in CASES]
+)
 def test_it_trains_passes_the_gate_and_builds(photos, tmp_path, case):
     recipe, bundle = write_recipe(tmp_path / "r.toml", SMALL | CASES[case]), tmp_path / "ours.pstn"
     call("pstn-train", "--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe)

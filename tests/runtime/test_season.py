@@ -69,6 +69,7 @@ def test_local_workers_give_the_same_reports(six_traps, equivariant_bundle):
     assert "ran 0 nights, and added 0 frames" in finish(start("pstn-season", *command))[0]
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_that_loses_a_node_gives_the_same_reports(six_traps, equivariant_bundle):
     if not shutil.which("ip") or subprocess.run([*ALONE, "true"], capture_output=True).returncode:
         pytest.skip("Ray needs a network namespace of its own, from unshare and the Debian package iproute2")

@@ -165,6 +165,7 @@ def test_evaluation_measures_and_draws_the_pose(equivariant_bundle, photos, tmp_
     assert all(np.asarray(Image.open(tmp_path / "new" / n)).std() > 10 for n in ("poses.png", "accuracy-by-angle.png"))
 
 
+@pytest.mark.slow
 def test_a_straightener_undoes_shear_and_its_graph_passes_the_gate(photos, tmp_path):
     settings = {"straighten": True, "shear_range": 0.25, "sheared": 0.6, "loose_boxes": 0.0, "probe_views": 1}
     recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | settings | {"localizer_steps": 400})

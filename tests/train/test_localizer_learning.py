@@ -77,6 +77,7 @@ def test_samples_are_spread_as_the_errors_are_and_the_papers_loss_collapses_them
 
 
 @pytest.mark.parametrize(("method", "steps"), [("token-gamma", 300), ("head-stn", 300), ("pstn-gauss", 240)])
+@pytest.mark.slow
 def test_other_localizers_learn_from_an_alignment_loss(photos, tmp_path, method, steps):
     checkpoint, _ = train(photos, tmp_path, method=method, alignment_weight=1, localizer_steps=steps, shear_range=0.05)
     assert share_followed(checkpoint.model) >= 0.8
