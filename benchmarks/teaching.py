@@ -1,7 +1,7 @@
 """What pstn-teach gains: for species that a model lacks, and from one reviewed night for another.
 
 Usage: python -m benchmarks.teaching species WITHOUT.pt DATA
-       python -m benchmarks.teaching night ours.pt DATA SHEET...   (ours.pstn lies beside it)
+       python -m benchmarks.teaching night ours.pt DATA SHEET   (ours.pstn lies beside it)
 """
 
 from __future__ import annotations
@@ -71,8 +71,8 @@ def new_species(source: Path, data: Path, folder: Path) -> None:
         print(f"{rows.sum()} photos of {what} species: top-1 {before[rows].mean():.1%}, then {after[rows].mean():.1%}")
 
 
-def two_nights(source: Path, data: Path, sheets: list[Path], folder: Path) -> None:
-    """Both nights have the same species, and no individual in common. The first has one test photo of each."""
+def two_nights(source: Path, data: Path, sheet: Path, folder: Path) -> None:
+    """Both nights have the same sheet and species, and no individual in common. The first has one test photo of each."""
     old, by_species = Checkpoint.load(source), defaultdict[str, list[Photo]](list)
     for photo in find_photos(data):
         by_species[photo.label] += [photo] * (photo.fold == 0)
@@ -85,7 +85,7 @@ def two_nights(source: Path, data: Path, sheets: list[Path], folder: Path) -> No
         for part in (slice(1), slice(1, None))
     )
     with Pipeline(source.with_suffix(".pstn"), db=db, timezone="UTC", detector="sheet") as pipeline:
-        for number, (frame, laid) in enumerate(laid_frames(first.pixels, read_sheets(sheets), 2)):
+        for number, (frame, laid) in enumerate(laid_frames(first.pixels, read_sheets([sheet]), 2)):
             # Over two hours apart, so that no visit is taken for an earlier one.
             found = pipeline.process(frame, datetime(2025, 7, 1, 12) + number * timedelta(hours=2.02)).detections
             shares, _ = overlaps([box for _, box in laid], [one.box for one in found])
@@ -101,7 +101,7 @@ def two_nights(source: Path, data: Path, sheets: list[Path], folder: Path) -> No
         ]
         desk.decide(uuid.uuid4().hex, "benchmark", lambda: Naming(named))
     new = teach(source, folder, "--db", db)
-    crops = [(index, crop) for index, crop in detector_crops(second.pixels, read_sheets(sheets), 3) if crop is not None]
+    crops = [(index, crop) for index, crop in detector_crops(second.pixels, read_sheets([sheet]), 3) if crop is not None]
     images, names = (
         np.stack([fit_square(crop, size) for _, crop in crops]),
         [old.classes[second.labels[index]] for index, _ in crops],
@@ -115,13 +115,13 @@ def main() -> None:
     parser.add_argument("trial", choices=["species", "night"])
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("data", type=Path)
-    parser.add_argument("sheets", type=Path, nargs="*")
+    parser.add_argument("sheet", type=Path, nargs="?")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.trial == "species":
             new_species(arguments.checkpoint, arguments.data, Path(folder))
         else:
-            two_nights(arguments.checkpoint, arguments.data, arguments.sheets, Path(folder))
+            two_nights(arguments.checkpoint, arguments.data, arguments.sheet, Path(folder))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import sys
 import msgspec
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from pstn.runtime.bundle.manifest import read_manifest, write_manifest
 from tests.helpers import STAND_IN_GPU, call
@@ -71,5 +70,7 @@ def card(tmp_path):
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not on the PATH")
+    from playwright.sync_api import sync_playwright  # The small environments of opencv_versions.py lack it.
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
