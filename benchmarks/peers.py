@@ -97,8 +97,9 @@ def ours(path: Path) -> Contenders:
 
 def operations(checkpoint: Path, image: Pixels) -> int:
     """Count the multiplications and additions in one answer's matrix products and convolutions."""
+    model = Probabilities(checkpoint, "cpu")
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        Probabilities(checkpoint, "cpu")(torch.tensor(image))
+        model(torch.tensor(image))
     return counter.get_total_flops()
 
 
