@@ -100,7 +100,7 @@ def operations(checkpoint: Path, image: Pixels) -> int:
     model = Probabilities(checkpoint, "cpu")
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         model(torch.tensor(image))
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
 
 
 def large_products() -> Contenders:

@@ -68,7 +68,7 @@ def multiply(path: Path, traps: int) -> int:
 def measure(db: Path, form: str, deployment: Path) -> str:
     out = db.parent / "out" / form
     command = [Path(sys.executable).with_name("pstn-report"), db, "--format", form, "--out", out]
-    _, status, used = os.wait4(subprocess.Popen([*command, "--deployment", deployment]).pid, 0)
+    _, status, used = os.wait4(subprocess.Popen([*map(str, command), "--deployment", deployment]).pid, 0)
     size = sum(path.stat().st_size for path in out.parent.rglob("*"))
     shutil.rmtree(out.parent)
     assert status == 0

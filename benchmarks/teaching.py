@@ -72,7 +72,7 @@ def new_species(source: Path, data: Path, folder: Path) -> None:
 
 
 def two_nights(source: Path, data: Path, sheet: Path, folder: Path) -> None:
-    """Both nights have the same sheet and species, and no individual in common. The first has one test photo of each."""
+    """The nights share their sheet and species, and no individual. The first has one test photo of each."""
     old, by_species = Checkpoint.load(source), defaultdict[str, list[Photo]](list)
     for photo in find_photos(data):
         by_species[photo.label] += [photo] * (photo.fold == 0)
@@ -101,7 +101,9 @@ def two_nights(source: Path, data: Path, sheet: Path, folder: Path) -> None:
         ]
         desk.decide(uuid.uuid4().hex, "benchmark", lambda: Naming(named))
     new = teach(source, folder, "--db", db)
-    crops = [(index, crop) for index, crop in detector_crops(second.pixels, read_sheets([sheet]), 3) if crop is not None]
+    crops = [
+        (index, crop) for index, crop in detector_crops(second.pixels, read_sheets([sheet]), 3) if crop is not None
+    ]
     images, names = (
         np.stack([fit_square(crop, size) for _, crop in crops]),
         [old.classes[second.labels[index]] for index, _ in crops],

@@ -74,7 +74,7 @@ def argument_or_flag(name: str, flag: str, *, several: bool = False) -> Callable
     as_argument = click.argument(
         name, type=PATH, nargs=-1 if several else 1, required=False, callback=gather, metavar=shown
     )
-    settings = {"multiple": True, "is_eager": True, "expose_value": False, "callback": keep}
+    settings: dict[str, Any] = {"multiple": True, "is_eager": True, "expose_value": False, "callback": keep}
     as_flag = click.option(flag, f"{name}_flag", type=PATH, help=f"The same as {shown.rstrip('.')}.", **settings)
     return lambda function: as_argument(as_flag(function))
 
