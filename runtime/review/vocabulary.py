@@ -22,9 +22,7 @@ class Vocabulary:
         self.of_class: dict[str, Name] = {}
         names = [*_WITHOUT_TAXON, *(name for name in given if name.taxon)]
         for model in models:
-            for label, lineage in zip(
-                model.classes, model.taxonomy or map(Lineage.from_name, model.classes), strict=True
-            ):
+            for label, lineage in model.lineages.items():
                 own = [
                     Name(label if rank == "species" else None, taxon, rank)
                     for rank in RANKS

@@ -12,13 +12,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import jinja2
-
 from pstn.runtime.output.records import csv_text
 from pstn.runtime.reports.darwin_core.records import DUBLIN_CORE, TABLES, Row, event, license_url, occurrence
 from pstn.runtime.reports.deployment import Deployments
 from pstn.runtime.reports.effort import efforts, timed_nights
 from pstn.runtime.reports.scientific import NAMELESS, ScientificNames
+from pstn.runtime.reports.templates import templates_in
 from pstn.runtime.store.survey import Survey
 from pstn.runtime.store.tallies import Tally
 
@@ -103,14 +102,7 @@ def _add_table(archive: zipfile.ZipFile, table: str, rows: Iterable[Row]) -> Non
 
 
 def _add_description(archive: zipfile.ZipFile, name: str, **facts: object) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pstn.runtime.reports", "darwin_core"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    lines = environment.get_template(name).render(facts).split("\n")
+    lines = templates_in("darwin_core").get_template(name).render(facts).split("\n")
     archive.writestr(_member(name, zipfile.ZIP_DEFLATED), "".join(f"{_on_one_line(line)}\n" for line in lines))
 
 

@@ -17,6 +17,7 @@ from pstn.runtime.reports.page import charts, wording
 from pstn.runtime.reports.page.season import Season, species_in, trap_rows
 from pstn.runtime.reports.page.summary import Summary
 from pstn.runtime.reports.page.thumbnails import side_for, thumbnail
+from pstn.runtime.reports.templates import templates_in
 from pstn.runtime.store.survey import StoredVisit, Survey
 from pstn.runtime.store.tallies import Tally
 
@@ -87,13 +88,7 @@ def page_html(survey: Survey, deployments: Deployments) -> Iterator[str]:
 
 
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pstn.runtime.reports", "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_in("page")
     environment.filters["percent"] = wording.percent
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html", globals={"say": wording, "charts": charts})

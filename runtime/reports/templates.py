@@ -1,0 +1,13 @@
+"""Loading the reports' templates, in which users' text stays text."""
+
+import jinja2
+
+
+def templates_in(folder: str) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("pstn.runtime.reports", folder),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
