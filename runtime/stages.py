@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,7 @@ from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.naming import Reading
 from pstn.runtime.classification.visits import VisitNamer
-from pstn.runtime.detection.base import Detection, Detector
+from pstn.runtime.detection.base import Detector
 from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.detection.stillness import Stillness
@@ -31,6 +31,7 @@ from pstn.runtime.sources.frame import Frame, at_most
 from pstn.runtime.sources.media import OUT_OF_MEMORY
 from pstn.runtime.store.progress import Looks
 from pstn.runtime.store.recording import Entry, Recorder
+from pstn.runtime.store.searches import Search
 from pstn.runtime.tracking.tracker import Tracker
 
 logger = logging.getLogger(__name__)
@@ -69,8 +70,7 @@ class _Followed:
 
 class _Searched(NamedTuple):
     frame: Frame
-    detections: Sequence[Detection] = ()
-    is_still: bool = False
+    stillness: Stillness = Stillness()
 
 
 _Taken = tuple[Record, int | None]
@@ -91,7 +91,8 @@ class Stages:
         self._watch: _Watch | None = None
         self._detecting = threading.Lock()
         self._searched_night: tuple[object, ...] = ()
-        self._stillness, self._found = Stillness(), list[Detection]()
+        self._stillness = Stillness()
+        self._stored_searches: dict[tuple[object, ...], Search] = {}
         self._next_visit, self._clock = 1, None if recorder else -float("inf")
         self._waiting: deque[_Followed] = deque()
         self._taken: deque[_Taken] = deque()
@@ -101,7 +102,9 @@ class Stages:
         least_side = max if self._save_frames else self._detector.least_side
         decoded = ahead(at_most(card.frames(least_side), limit), int(helpers > 1))
         self._drop_waiting()
-        self.forget(only_if_stored=True)
+        if self._recorder:  # The store may be behind what an earlier call searched and tracked.
+            self.forget()
+            self._searched_night, self._stored_searches = (), self._recorder.searches.load()
         try:
             yield from self._take_in_order(ahead(map(self._detect, decoded), _FRAMES_AHEAD * (helpers > 0)))
         finally:
@@ -127,10 +130,9 @@ class Stages:
         finally:
             self._drop_waiting()
 
-    def forget(self, *, only_if_stored: bool = False) -> None:
+    def forget(self) -> None:
         """Read the night from the store again at the next frame."""
-        if self._recorder or not only_if_stored:
-            self._watch = None
+        self._watch = None
 
     def _take_in_order(self, frames: Iterable[_Searched]) -> Iterator[Record]:
         """Take frames that come by trap and time. For a GPU, their crops are gathered into batches.
@@ -174,23 +176,24 @@ class Stages:
             return _Searched(frame)
         try:
             with self._detecting:
-                if _night(frame) != self._searched_night:  # A night's visits must not depend on what came before it.
-                    self._searched_night, self._stillness = _night(frame), Stillness()
+                # A night's boxes depend neither on what came before it, nor on where a run was stopped.
+                if frame.kind != "camera" or _night(frame) != self._searched_night:
                     self._detector.forget()
-                side = self._detector.least_side(frame.pixels.shape[1], frame.pixels.shape[0])
-                if not (is_still := self._stillness.is_still(frame.pixels, side)):
-                    night, self._searched_night = self._searched_night, ()  # In case the search fails.
-                    self._found, self._searched_night = self._detector.detect(frame.pixels), night
-                    self._stillness.note_search(len(self._found))
-                return _Searched(frame, self._found, is_still)
+                if _night(frame) != self._searched_night:
+                    self._searched_night, self._stillness = _night(frame), self._stored_search(frame).stillness
+                self._stillness = self._stillness.after(frame.pixels, self._detector)
+                return _Searched(frame, self._stillness)
         except (MemoryError, cv2.error) as error:
             if isinstance(error, cv2.error) and "alloc" not in str(error):
                 raise
             return _Searched(replace(frame, pixels=None, original=None, error=OUT_OF_MEMORY))
 
+    def _stored_search(self, frame: Frame) -> Search:
+        return self._stored_searches.get(_night(frame)) or Search(Stillness())
+
     def _follow(self, searched: _Searched, keeper: FrameKeeper | None = None) -> None:
         """Track a frame, and let it wait with the crops that are wanted of it."""
-        frame, detections, is_still = searched
+        frame, stillness = searched
         if frame.trap is None or (frame.pixels is None and frame.kind != "camera"):
             self._waiting.append(_Followed(Entry(frame)))
             return
@@ -200,7 +203,7 @@ class Stages:
         if frame.pixels is None:
             tracker.lose_camera()
         else:
-            before = replace(tracker)
+            before, detections, is_still = replace(tracker), stillness.found or (), stillness.in_a_row > 0
             tracked = tracker.track(frame, frame.pixels, detections, first_new, is_still=is_still)
             try:
                 whole = frame.original.decode() if frame.original and tracked.looks else frame.pixels
@@ -212,7 +215,9 @@ class Stages:
             followed.crops = [cut_crop(whole, look.box) for look in tracked.looks.values()]
             kept = keeper.keep(frame) if keeper and self._next_visit > first_new else None
             light = frame if self._save_frames else replace(frame, pixels=None, original=None, jpeg=None)
-            followed.entry = Entry(light, tracked, kept=kept, first_new=first_new)
+            is_card = frame.kind != "camera" and stillness.found is not None
+            search = Search(stillness, tracker.last) if is_card else None
+            followed.entry = Entry(light, tracked, kept=kept, first_new=first_new, search=search)
         followed.tracker, followed.has_new_background = replace(tracker), tracker.background != background
 
     def _first_free_visit(self) -> int:
@@ -266,9 +271,8 @@ class Stages:
             night = self._recorder.night_of(frame)
             state, looks = self._recorder.load(night)
             namer = VisitNamer(self._classifier, looks.evidence, self._recorder.crops, self._ruler)
-            self._watch = _Watch(
-                _night(frame), Tracker(state, looks.last, looks.background), namer, self._recorder.last_seconds(night)
-            )
+            tracker = Tracker(state, looks.last, looks.background, self._stored_search(frame).tracked)
+            self._watch = _Watch(_night(frame), tracker, namer, self._recorder.last_seconds(night))
         else:
             namer = VisitNamer(self._classifier, {}, None, self._ruler)
             self._watch = _Watch(_night(frame), Tracker(), namer)

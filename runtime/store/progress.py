@@ -42,9 +42,8 @@ class Night:
 
     def load(self, db: sqlite3.Connection) -> tuple[TrackerState, Looks]:
         """It is empty if there is none, or if it is damaged: the night's detections can give it again."""
-        found = rows.select(db, "progress", "trap = ? AND night = ?", self.trap, self.date)
         try:
-            parts = {row["part"]: row["state"] for row in found}
+            parts = self.parts(db, _TRACKS, _LOOKS)
         except rows.DamagedError as error:
             logger.warning("The database is damaged: %s. Going on without it. Check the disk.", error)
             parts = {}
@@ -54,21 +53,27 @@ class Night:
         )
 
     def save(self, db: sqlite3.Connection, state: TrackerState, looks: Looks | None) -> None:
-        self._put(db, _TRACKS, state)
+        self.put(db, _TRACKS, state)
         if looks is not None:
-            self._put(db, _LOOKS, looks)
+            self.put(db, _LOOKS, looks)
 
     def is_late(self, db: sqlite3.Connection) -> bool:
         query = "SELECT 1 FROM progress WHERE trap = ? AND night = ? AND part = ?"
         return bool(db.execute(query, (self.trap, self.date, _LATE)).fetchone())
 
     def mark_late(self, db: sqlite3.Connection) -> None:
-        self._put(db, _LATE, None)
+        self.put(db, _LATE, None)
 
     def mark_linked(self, db: sqlite3.Connection) -> None:
         db.execute("DELETE FROM progress WHERE trap = ? AND night = ? AND part = ?", (self.trap, self.date, _LATE))
 
-    def _put(self, db: sqlite3.Connection, part: str, state: object) -> None:
+    def parts(self, db: sqlite3.Connection, *names: str) -> dict[str, bytes]:
+        condition = f"trap = ? AND night = ? AND part IN ({', '.join('?' * len(names))})"
+        return {
+            row["part"]: row["state"] for row in rows.select(db, "progress", condition, self.trap, self.date, *names)
+        }
+
+    def put(self, db: sqlite3.Connection, part: str, state: object) -> None:
         row = {"trap": self.trap, "night": self.date, "part": part, "state": msgspec.msgpack.encode(state)}
         rows.insert(db, "progress", row, replace=True)
 

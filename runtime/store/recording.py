@@ -21,6 +21,7 @@ from pstn.runtime.store import rows, setup
 from pstn.runtime.store.database import transaction
 from pstn.runtime.store.progress import Looks, Night, late_nights
 from pstn.runtime.store.relinking import relink
+from pstn.runtime.store.searches import Search, Searches
 from pstn.runtime.store.visits import add_visit, followed, identify, read_crops, replace_crops, stored_names
 from pstn.runtime.tracking.state import TrackerState
 from pstn.runtime.tracking.tracker import Tracked
@@ -45,6 +46,8 @@ class Entry:
     kept: Path | None = None
     first_new: int = 0
     """The tracker numbered the visits that begin in this frame from here."""
+    search: Search | None = None
+    """Of a card's frame. A camera's is not kept, since no frame of it comes twice."""
 
 
 class Recorder:
@@ -59,6 +62,7 @@ class Recorder:
         self._checkpoint_due = 0.0
         with transaction(db):
             self.model, self._settings_id = setup.model_id(db, settings.model), setup.settings_id(db, settings)
+        self.searches = Searches(db, self._settings_id)
         for night in late_nights(db):  # A run was cut short.
             self.relink(night)
 
@@ -120,6 +124,8 @@ class Recorder:
                 self._add_detections(row, entry, entry.tracked)
             if progress:
                 night.save(self._db, *progress)
+                if entry.search:
+                    self.searches.save(night, entry.search)
             elif entry.tracked:
                 night.mark_late(self._db)
         if time.monotonic() >= self._checkpoint_due:  # So that a copy without the -wal file lacks little.

@@ -57,6 +57,8 @@ class Tracked:
     """For each detection. None where it continues no visit, and may start none."""
     looks: dict[int, Look]
     """By visit, for those that are new, changed, or better seen than before."""
+    found: list[Detection]
+    """All that the detector gave, of which `detections` is a part."""
 
 
 @dataclass
@@ -67,7 +69,8 @@ class Tracker:
     last_looks: dict[int, Look] = field(default_factory=dict)
     background: bytes = b""
     """Of the night's first sound frame."""
-    _last: Tracked | None = None
+    last: Tracked | None = None
+    """The last frame, which a still one repeats."""
 
     def lose_camera(self) -> None:
         self.state = replace(self.state, camera_lost=True)
@@ -86,17 +89,18 @@ class Tracker:
             frame.frame_rate,
             frame.faults,
         )
-        if is_still and (last := self._last) and not (facts.faults or last.facts.faults):
+        last = self.last if is_still else None
+        if last and last.found == list(detections) and not (facts.faults or last.facts.faults):
             seen = last.facts
             facts = replace(facts, boxes=seen.boxes, appearances=seen.appearances, unchanged=seen.unchanged)
             state, linked, flags = advance(self.state, facts, next_visit)
-            if linked.visits == last.visits:
-                self.state, self._last = replace(state, doubted=self.state.doubted), replace(last, facts=facts)
+            if linked.visits == last.visits and self.last_looks.keys() >= {*filter(None, last.visits)}:
+                self.state, self.last = replace(state, doubted=self.state.doubted), replace(last, facts=facts)
                 self.last_looks = {v: look for v, look in self.last_looks.items() if v in linked.tracks}
-                return Tracked(facts, flags, last.detections, linked.visits, {})
+                return Tracked(facts, flags, last.detections, linked.visits, {}, last.found)
         facts = replace(facts, faults=(*health.picture_faults(pixels), *frame.faults))
-        self._last = self._track(facts, pixels, detections, next_visit)
-        return self._last
+        self.last = self._track(facts, pixels, detections, next_visit)
+        return self.last
 
     def _track(self, facts: FrameFacts, pixels: Pixels, detections: Sequence[Detection], next_visit: int) -> Tracked:
         now = self.state.time_of(facts)
@@ -135,7 +139,7 @@ class Tracker:
             self.background = background_of(pixels, [found.box for found in detections])
         looks = self._new_looks(facts, linked, set(unchanged))
         self.last_looks = {v: look for v, look in (self.last_looks | looks).items() if v in linked.tracks}
-        return Tracked(facts, flags, kept, linked.visits, looks)
+        return Tracked(facts, flags, kept, linked.visits, looks, list(detections))
 
     def _new_looks(self, facts: FrameFacts, linked: Linked, unchanged: set[int]) -> dict[int, Look]:
         is_faulty = not health.BLINDING.isdisjoint(facts.faults)

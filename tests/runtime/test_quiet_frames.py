@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -65,6 +66,50 @@ def test_a_frame_is_decoded_whole_only_for_a_crop_and_searched_only_if_it_moved(
     assert not any(record["health"] for record in found)
     assert query(recording.db, "SELECT DISTINCT width FROM frames") == [(3840,)]
     assert min(side for [side] in query(recording.db, "SELECT side FROM crops")) > 300
+
+
+def trembling(detect):
+    """Let the boxes depend on a frame's noise, and on what the detector was not told to forget."""
+
+    def with_tremble(self, frame):
+        with_tremble.memory += int(frame.sum()) % 97
+        shift = 1e-5 * (with_tremble.memory % 97)
+        return [replace(one, box=one.box._replace(x=one.box.x + shift)) for one in detect(self, frame)]
+
+    with_tremble.memory = 0
+    return with_tremble
+
+
+@pytest.mark.parametrize("frames_a_run", [1, 4])
+def test_a_run_that_is_stopped_anywhere_stores_what_an_unbroken_one_does(
+    equivariant_bundle, card, tmp_path, monkeypatch, calls, frames_a_run
+):
+    monkeypatch.setattr(SheetDetector, "detect", detect := trembling(SheetDetector.detect))
+    monkeypatch.setattr(SheetDetector, "forget", lambda _: setattr(detect, "memory", 0))
+    for seconds, moths in enumerate([THREE] * 14 + [THREE + OTHERS[:1]] * 2 + [THREE[:2]] * 8):
+        save(card / name_at(seconds, ".png"), noisy(scene(*moths), seconds))
+
+    def stored(db, limit):
+        for _ in range(0, 24, limit):
+            with Pipeline(equivariant_bundle, timezone=ZONE, db=db) as pipeline:
+                list(pipeline.run(card, max_frames=limit))
+        return calls.pop("detect"), query(db, "SELECT * FROM trap_detections")
+
+    searches, unbroken = stored(tmp_path / "unbroken.sqlite", 24)
+    assert searches < 12
+    assert stored(tmp_path / "stopped.sqlite", frames_a_run) == (searches, unbroken)
+
+
+def test_a_stored_search_serves_only_its_own_settings_and_one_is_kept_for_a_trap(recording, card):
+    sheet = scene(*THREE)
+    for seconds in range(3):
+        save(card / name_at(seconds), noisy(sheet, seconds))
+    recording.run(card)
+    save(card / name_at(3), noisy(sheet, 3))
+    assert len(recording.run(card, "--region", "0,0,0.4,1")[0]["detections"]) == 1
+    save(card / name_at(86400), noisy(sheet, 4))
+    recording.run(card)
+    assert query(recording.db, "SELECT night FROM progress WHERE part LIKE 'search%'") == [("2025-07-02",)]
 
 
 def test_a_retagged_large_frame_counts_once(recording, card):

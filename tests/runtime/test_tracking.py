@@ -10,7 +10,6 @@ from pstn.runtime.classification.evidence import Evidence
 from pstn.runtime.classification.naming import Reading
 from pstn.runtime.detection.base import Box
 from pstn.runtime.detection.sheet.detector import SheetDetector
-from pstn.runtime.detection.stillness import Stillness
 from pstn.runtime.io.images import read_image
 from pstn.runtime.tracking.appearance import Appearance, has_changed, picture_of
 from pstn.runtime.tracking.linking import Sheet, link
@@ -123,7 +122,7 @@ def test_a_detection_at_the_edge_of_a_threshold_does_not_flicker_into_visits(
     recording, card, monkeypatch, sightings, visits, in_instalments
 ):
     """The picture stays, and the detector is made to give one of three boxes only now and then."""
-    monkeypatch.setattr(Stillness, "is_still", lambda *_: False)  # So that each frame has its turn.
+    monkeypatch.setattr("pstn.runtime.detection.stillness._MOST_IN_A_ROW", 0)  # So that each frame has its turn.
     detect, turns = SheetDetector.detect, iter(sightings)
     monkeypatch.setattr(SheetDetector, "detect", lambda self, frame: detect(self, frame)[next(turns) == "." :])
     for step, frame in enumerate(noisy(scene(*THREE), len(sightings), seed=0)):
