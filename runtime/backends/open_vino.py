@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from typing import Any
 
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
@@ -65,9 +66,13 @@ class OpenVinoBackend:
 
 
 def native_floats() -> list[str]:
-    """List the reduced floats for which this processor has instructions."""
+    """List the reduced floats to compute in here: FP16 on arm64 and bf16 elsewhere, given the instructions.
+
+    An x86 with FP16 instructions has bf16 too, which is faster. It runs an FP16 graph in FP32, as any other x86 does.
+    """
     capabilities = load_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return [precision for precision in _REDUCED if precision.upper() in capabilities]
+    precision = "fp16" if platform.machine() in ("aarch64", "arm64") else "bf16"
+    return [precision] if precision.upper() in capabilities else []
 
 
 def load_openvino() -> Any:

@@ -16,13 +16,11 @@ _ANIMAL = "1"
 
 def megadetector_json(survey: Survey, _: Deployments) -> Iterator[str]:
     labels = [label for model in survey.models for label in model.classes]
-    labels += dict.fromkeys(name for visit in survey.visits() if (name := visit.label or visit.taxon))
     categories = {label: str(number) for number, label in enumerate(dict.fromkeys(labels))}
     classifier = "; ".join(dict.fromkeys(model.name for model in survey.models))
     head = {
         "info": {"format_version": "1.6", "detector": "pstn", "classifier": classifier},
         "detection_categories": {_ANIMAL: "animal"},
-        "classification_categories": {number: label for label, number in categories.items()},
     }
     yield json.dumps(head, indent=1).removesuffix("\n}") + ',\n "images": ['
     separator = "\n  "
@@ -31,7 +29,9 @@ def megadetector_json(survey: Survey, _: Deployments) -> Iterator[str]:
         if not (frames[0].kind == "camera" and frames[0].error):
             yield separator + json.dumps(_image(survey, frames, categories) | {"trap": frames[0].trap})
             separator = ",\n  "
-    yield "\n ]\n}\n"
+    # These come last, since the detections add the names that no model has.
+    tail = {"classification_categories": {number: label for label, number in categories.items()}}
+    yield "\n ]," + json.dumps(tail, indent=1).removeprefix("{") + "\n"
 
 
 def _image(survey: Survey, frames: list[StoredFrame], categories: dict[str, str]) -> dict[str, object]:
@@ -63,6 +63,7 @@ def _detection(found: StoredDetection, categories: dict[str, str]) -> dict[str, 
     fields: dict[str, object] = {"category": _ANIMAL, "conf": round(found.score, 4), "bbox": list(found.box)}
     # A review tool would show an unknown's nearest candidate as its name.
     if label := found.visit.label or found.visit.taxon:
+        categories.setdefault(label, str(len(categories)))
         top = [(candidate.label, candidate.probability) for candidate in found.visit.top]
         is_corrected = not top or top[0][0] != label or not all(name in categories for name, _ in top)
         names = [(label, found.visit.confidence)] if is_corrected else top

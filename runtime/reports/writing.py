@@ -46,7 +46,8 @@ def write_report(
     texts = {"html": page_html, "csv": visits_csv, "megadetector": megadetector_json}
     texts["matrix"] = partial(matrix.matrix_csv, measure=measure)
     {"crops": crops.refuse_to_replace, "camtrap-dp": _check_folder}.get(form, partial(_check_file, databases))(out)
-    with open_survey(*databases, skip_damaged=skip_damaged, selection=selection) as survey:
+    with_crops = form not in ("matrix", "megadetector", "camtrap-dp")
+    with open_survey(*databases, skip_damaged=skip_damaged, selection=selection, with_crops=with_crops) as survey:
         deployments = read_deployments(deployment_file, survey.traps) if deployment_file else {}
         with replacing_folder(out) if form in ("crops", "camtrap-dp") else replacing_file(real_path(out)) as draft:
             if form in texts:

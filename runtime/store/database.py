@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import real_path
-from pstn.runtime.store.integrity import check_rows, check_structure, remove_damaged_rows
+from pstn.runtime.store.integrity import REPORTED, check_rows, check_structure, remove_damaged_rows
 from pstn.runtime.store.migration import migrate_format_1
 from pstn.runtime.store.rows import DamagedRowsError
 from pstn.runtime.store.schema import APPLICATION_ID, FORMAT
@@ -142,8 +142,10 @@ def open_as_it_is(path: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
 
 
 @contextmanager
-def open_for_report(path: Path, *, skip_damaged: bool = False) -> Iterator[tuple[sqlite3.Connection, list[str]]]:
-    """A checked view in the present format, and what a reader of the report must be warned of.
+def open_for_report(
+    path: Path, tables: tuple[str, ...] = REPORTED, *, skip_damaged: bool = False
+) -> Iterator[tuple[sqlite3.Connection, list[str]]]:
+    """Give a view in the present format, with those tables checked, and what a report must warn of.
 
     An older or a damaged file is worked on in a temporary copy.
     """
@@ -151,7 +153,7 @@ def open_for_report(path: Path, *, skip_damaged: bool = False) -> Iterator[tuple
         lacks_log, warnings = not has_log(path), []
         original = resources.enter_context(ExitStack())
         db, version = original.enter_context(open_as_it_is(path))
-        check_structure(db)
+        check_structure(db, tables if version == FORMAT and not skip_damaged else REPORTED)
         # Format 1 left WAL mode at the end of each run.
         was_open = _was_being_written(db) if version > 1 else db.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
         if version < FORMAT or skip_damaged:
@@ -168,7 +170,7 @@ def open_for_report(path: Path, *, skip_damaged: bool = False) -> Iterator[tuple
                 if version > 1 and skip_damaged:
                     warnings += remove_damaged_rows(db)
         if version > 1 and not skip_damaged:
-            check_rows(db)
+            check_rows(db, tables)
         if lacks_log and was_open:
             warnings.append(
                 f"{path.name} may be incomplete: a run had it open, and its -wal file is not beside it. Unless "

@@ -7,17 +7,21 @@ from collections import Counter
 
 from pstn.runtime.store.rows import KEYS, DamagedError, DamagedRowsError, damaged_rows, describe
 
-_REPORTED = tuple(table for table in KEYS if table != "progress")
+REPORTED = tuple(table for table in KEYS if table != "progress")
+WITHOUT_CROPS = tuple(table for table in REPORTED if table != "crops")
+"""Crops are nearly all of a database's bytes."""
 _EXPENDABLE = ("trap_frames", "trap_visits", "trap_detections", "crops", "identifications")
 
 
-def check_structure(db: sqlite3.Connection) -> None:
-    [verdict] = db.execute("PRAGMA integrity_check(1)").fetchone()
-    if verdict != "ok":
-        raise DamagedError(f"its structure is broken ({verdict.splitlines()[-1]})")
+def check_structure(db: sqlite3.Connection, tables: tuple[str, ...] = REPORTED) -> None:
+    """Check the whole file, or with fewer tables only those and their indexes."""
+    for scope in ["1"] if tables == REPORTED else tables:
+        [verdict] = db.execute(f"PRAGMA integrity_check({scope})").fetchone()
+        if verdict != "ok":
+            raise DamagedError(f"its structure is broken ({verdict.splitlines()[-1]})")
 
 
-def check_rows(db: sqlite3.Connection, tables: tuple[str, ...] = _REPORTED) -> None:
+def check_rows(db: sqlite3.Connection, tables: tuple[str, ...] = REPORTED) -> None:
     first, count, is_vital = "", 0, False
     for table in tables:
         for row in damaged_rows(db, table):
@@ -30,7 +34,7 @@ def check_rows(db: sqlite3.Connection, tables: tuple[str, ...] = _REPORTED) -> N
 
 def remove_damaged_rows(db: sqlite3.Connection) -> list[str]:
     """Make a temporary copy fit to report on, and say what that took. A visit without a name is left out."""
-    check_rows(db, tuple(table for table in _REPORTED if table not in _EXPENDABLE))
+    check_rows(db, tuple(table for table in REPORTED if table not in _EXPENDABLE))
     db.execute("DROP TRIGGER identifications_are_not_deleted")
     removed: Counter[str] = Counter()
     for table in _EXPENDABLE:

@@ -24,6 +24,7 @@ from pstn.runtime.store import setup
 from pstn.runtime.store.actions import Name
 from pstn.runtime.store.audits import Precision, audited_precision
 from pstn.runtime.store.database import open_for_report
+from pstn.runtime.store.integrity import REPORTED, WITHOUT_CROPS
 from pstn.runtime.store.merging.databases import open_merged
 from pstn.runtime.store.progress import late_nights
 from pstn.runtime.store.schema import COUNTING_IDENTIFICATION
@@ -283,11 +284,17 @@ class Survey:
 
 
 @contextmanager
-def open_survey(*paths: Path, skip_damaged: bool = False, selection: Selection = _EVERYTHING) -> Iterator[Survey]:
-    """Several databases are merged into a temporary one."""
+def open_survey(
+    *paths: Path, skip_damaged: bool = False, selection: Selection = _EVERYTHING, with_crops: bool = True
+) -> Iterator[Survey]:
+    """Several databases are merged into a temporary one.
+
+    Without crops, a visit's length and `crop_` fields are unchecked, and not to be reported.
+    """
     with ExitStack() as resources:
         if len(paths) == 1:
-            db, warnings = resources.enter_context(open_for_report(paths[0], skip_damaged=skip_damaged))
+            tables = REPORTED if with_crops else WITHOUT_CROPS
+            db, warnings = resources.enter_context(open_for_report(paths[0], tables, skip_damaged=skip_damaged))
             told = 0
         else:
             db, warnings = resources.enter_context(open_merged(paths, skip_damaged=skip_damaged))

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from pstn.runtime import Classifier
-from pstn.runtime.backends.open_vino import OpenVinoBackend
+from pstn.runtime.backends.open_vino import OpenVinoBackend, load_openvino, native_floats
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.bundle.graph import Graph, Reference
 
@@ -35,6 +35,13 @@ def test_an_output_keeps_its_name_when_the_operation_before_it_is_optimized_away
     (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     graph = Graph(path, "", "fp32", "image", Reference(image, dict.fromkeys(outputs, -image.astype("f"))), {}, tmp_path)
     assert list(OpenVinoBackend(graph).run(image)) == outputs
+
+
+@pytest.mark.parametrize(("machine", "reduced"), [("x86_64", ["bf16"]), ("aarch64", ["fp16"])])
+def test_only_arm64_computes_in_fp16(monkeypatch, machine, reduced):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    monkeypatch.setattr(load_openvino().Core, "get_property", lambda *_: ["FP32", "BF16", "FP16", "INT8"])
+    assert native_floats() == reduced
 
 
 def test_it_passes_the_self_check_in_int8(calibrated_bundle):

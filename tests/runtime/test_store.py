@@ -143,11 +143,12 @@ def damaged(content, chance):
     return spoilt
 
 
-def test_damaged_bytes_give_the_right_report_or_name_the_damage(survey, tmp_path):
+@pytest.mark.parametrize("forms", [FORMS, ("matrix", "megadetector")], ids=["with crops", "without"])
+def test_damaged_bytes_give_the_right_report_or_name_the_damage(survey, tmp_path, forms):
     def report(db):
-        for form in FORMS:
+        for form in forms:
             write_report([db], form, tmp_path / form, None, Selection(), "visits", skip_damaged=False)
-        return [(tmp_path / form).read_bytes() for form in FORMS]
+        return [(tmp_path / form).read_bytes() for form in forms]
 
     right, content, chance, outcomes = report(survey), survey.read_bytes(), random.Random(0), Counter()
     for number in range(120):
@@ -157,6 +158,15 @@ def test_damaged_bytes_give_the_right_report_or_name_the_damage(survey, tmp_path
         except PstnError as error:
             outcomes["named" if re.search("is damaged|is not a|format \\d|is empty", str(error)) else str(error)] += 1
     assert set(outcomes) == {"right", "named"}
+
+
+def test_a_report_without_pictures_does_not_read_them(recording, card):
+    recording.run(save_resting(card, [0, 60]))
+    right = recording.report("matrix").read_bytes()
+    query(recording.db, "UPDATE crops SET jpeg = x'00'")
+    assert recording.report("matrix").read_bytes() == right
+    recording.report("html", status=1)
+    assert "the row of crops" in recording.log
 
 
 def test_the_sound_part_of_a_damaged_database_can_be_reported(recording, card):
