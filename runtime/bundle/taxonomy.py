@@ -16,6 +16,11 @@ RANKS: tuple[Rank, ...] = ("species", "genus", "family")
 """The finest first."""
 
 
+def rank_order(rank: Rank | None) -> int:
+    """Sort species first, and what has no rank last."""
+    return (*RANKS, None).index(rank)
+
+
 class Taxon(NamedTuple):
     name: str
     rank: Rank

@@ -60,7 +60,11 @@ def main(
     with open_writer(db) as writer:
         merge_databases(writer, db, traps, merge)
         if bundle or writer.late_nights():
-            bundle = bundle or Bundle.open(model or default_bundle_path())
+            try:
+                bundle = bundle or Bundle.open(model or default_bundle_path())
+            except PstnError as error:
+                cause = f"The databases are merged, but a night came in parts, and linking those needs --model. {error}"
+                raise PstnError("\n".join([cause, *writer.outcome.failures])) from None
             engine = Engine.of(bundle, backend, precision, Capacity(max_batch, workspace_mb, threads=1))
             pool = ray_workers(ray, backend) if ray else local_workers(workers, backend)
             with pool as opened, logging_redirect_tqdm([logging.getLogger("pstn")]):

@@ -41,7 +41,7 @@ def write_crops(survey: Survey, folder: Path) -> None:
 
 
 def refuse_to_replace(out: Path) -> None:
-    """Only a folder is replaced that is still as it was written. People add photos to these, and move them about."""
+    """Refuse a folder that holds any file which its listing lacks. People add photos to these, and move them about."""
     if not out.exists() or (out.is_dir() and not contents(out)):
         return
     listing = out / _LISTING

@@ -107,6 +107,12 @@ def read_deployments(path: Path, traps: Mapping[str, Trap]) -> Deployments:
     try:
         listed = msgspec.convert(shared.pop("trap", []), list[dict[str, Any]] | dict[str, Any])
         tables = _by_name([listed] if isinstance(listed, dict) else listed)
+        if (strays := tables.keys() - traps.keys()) and (undescribed := traps.keys() - tables.keys()):
+            # Its position in the database would be published as it is, whatever the table asks.
+            raise PstnError(
+                f"Deployment {path} has a [[trap]] {min(strays)}, which the database lacks, and none for its trap "
+                f"{min(undescribed)}. Correct the name, or add a table for that trap."
+            )
         is_lone = not tables and len(traps) <= 1
         shared = {name: value for name, value in shared.items() if is_lone or name not in _PLACE}
         deployments = {}

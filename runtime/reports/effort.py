@@ -63,7 +63,8 @@ class Effort:
     last: datetime | None = None
     """When its first and last readable frames were taken."""
     interval: float | None = None
-    """The usual seconds between frames."""
+    """The usual seconds between frames, by which a gap is judged. With few frames it is assumed."""
+    measured_interval: float | None = None
 
     @property
     def has_unset_clock(self) -> bool:
@@ -102,6 +103,14 @@ def efforts(survey: Survey) -> list[Effort]:
         nights += [lost for before, after in pairwise(timed) for lost in _join_at_noon(before, after, zone)]
         _mark_short_nights([effort for effort in timed if effort.first], zone)
         found += sorted(nights, key=lambda effort: effort.night or date.min)
+    return found
+
+
+def by_trap_and_night(nights: Iterable[Effort], traps: Iterable[str] = ()) -> dict[str, dict[date | None, Effort]]:
+    """Each of `traps` has an entry, even if it is empty."""
+    found: dict[str, dict[date | None, Effort]] = {trap: {} for trap in traps}
+    for effort in nights:
+        found.setdefault(effort.trap, {})[effort.night] = effort
     return found
 
 
@@ -148,7 +157,7 @@ def _nights(trap: str, frames: Iterable[StoredFrame]) -> list[Effort]:
 
 
 def _takes_a_turn(frame: StoredFrame) -> bool:
-    """Whether the time from it to the next frame is its own. An unreadable file's is, if it has a time."""
+    """Whether it starts an interval: a readable frame does, and so does an unreadable file that has a time."""
     return not frame.error or (frame.kind != "camera" and frame.time is not None and frame.position == 0)
 
 
@@ -158,6 +167,7 @@ def _effort(effort: Effort, frames: list[StoredFrame], usual: float | None) -> E
     effort.first, effort.last = (min(read), max(read)) if read else (None, None)
     times = [frame.time for frame in frames if frame.time and _takes_a_turn(frame)]
     intervals = [(after - before).total_seconds() for before, after in pairwise(times)]
+    effort.measured_interval = median(intervals) if intervals else None
     effort.interval = usual or (median(intervals) if len(intervals) > 1 else _SPARSEST_TRAP)
     current: Stretch | None = None
     turn = 0

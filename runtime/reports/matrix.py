@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import date
 
-from pstn.runtime.bundle.taxonomy import RANKS
+from pstn.runtime.bundle.taxonomy import rank_order
 from pstn.runtime.output.records import csv_text
 from pstn.runtime.reports.deployment import Deployments
-from pstn.runtime.reports.effort import Effort, efforts, season_dates
+from pstn.runtime.reports.effort import Effort, by_trap_and_night, efforts, season_dates
 from pstn.runtime.reports.visits import BYTE_ORDER_MARK
 from pstn.runtime.store.survey import Survey
 from pstn.runtime.store.tallies import Count, Tally
@@ -18,11 +18,9 @@ COLUMNS = ("trap", "night", "hours_watched", "frames", "visits", "most_at_once",
 
 def matrix_csv(survey: Survey, deployments: Deployments, measure: str = "visits") -> Iterator[str]:
     """`measure` is the field of `Count` that the names' columns hold."""
-    headings = sorted(survey.ranks, key=lambda heading: ((*RANKS, None).index(survey.ranks[heading]), heading))
-    watched: dict[str, dict[date | None, Effort]] = {trap: {} for trap in survey.traps}
-    for effort in (every := efforts(survey)):
-        watched[effort.trap][effort.night] = effort
-    dates = season_dates(every)
+    headings = sorted(survey.ranks, key=lambda heading: (rank_order(survey.ranks[heading]), heading))
+    watched = by_trap_and_night(every := efforts(survey), survey.traps)
+    dates, unnameable = season_dates(every), survey.unnameable_species()
     yield BYTE_ORDER_MARK + csv_text([[*COLUMNS, *["latitude", "longitude"] * bool(deployments), *headings]])
     for trap, own in watched.items():
         place = [deployments[trap].latitude, deployments[trap].longitude] if deployments else []
@@ -33,5 +31,6 @@ def matrix_csv(survey: Survey, deployments: Deployments, measure: str = "visits"
             counts = {heading: getattr(count, measure) for heading, count in tally.by_heading.items()}
             totals = tally.total if tally.total != Count() else (unseen, unseen)
             hours = round(effort.watched_seconds / 3600, 4) if night else None
-            cells = (counts.get(heading, unseen) for heading in headings)
+            missed = unnameable.get((trap, night), frozenset())
+            cells = (counts.get(heading, None if heading in missed else unseen) for heading in headings)
             yield csv_text([[trap, night, hours, effort.sound_frames, *totals, tally.left_out, *place, *cells]])

@@ -18,8 +18,9 @@ def megadetector_json(survey: Survey, _: Deployments) -> Iterator[str]:
     labels = [label for model in survey.models for label in model.classes]
     categories = {label: str(number) for number, label in enumerate(dict.fromkeys(labels))}
     classifier = "; ".join(dict.fromkeys(model.name for model in survey.models))
+    notes = {"notes": " ".join(survey.warnings)} if survey.warnings else {}
     head = {
-        "info": {"format_version": "1.6", "detector": "pstn", "classifier": classifier},
+        "info": {"format_version": "1.6", "detector": "pstn", "classifier": classifier} | notes,
         "detection_categories": {_ANIMAL: "animal"},
     }
     yield json.dumps(head, indent=1).removesuffix("\n}") + ',\n "images": ['

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.store.setup import Model
 from pstn.runtime.store.survey import StoredVisit
+
+logger = logging.getLogger(__name__)
 
 NAMELESS = "Animalia"
 _UNINOMIAL = re.compile(r"[A-Z][a-z]+")
@@ -36,6 +39,7 @@ class ScientificNames:
         self._families = {lineage.genus: lineage.family for lineage in lineages if lineage.family}
         self._keys = {lineage.finest.name: lineage.gbif_key for lineage in lineages if lineage.gbif_key}
         self._genera = {lineage.species: lineage.genus for lineage in lineages if lineage.genus}
+        self._known = {name for lineage in lineages for name in (lineage.genus, lineage.family)}
         self._stated: dict[tuple[str, str | None], ScientificName] = {}
 
     def of(self, visit: StoredVisit) -> ScientificName | None:
@@ -43,7 +47,12 @@ class ScientificNames:
         if visit.taxon is None:
             return None
         if (key := (visit.taxon, visit.rank)) not in self._stated:
-            self._stated[key] = self._name(*key)
+            self._stated[key] = name = self._name(*key)
+            if name.name != NAMELESS and (name.genus or name.family) not in self._known:
+                logger.warning(
+                    "%s is published as the %s %s, which no model knows. If that is no scientific name, rename it.",
+                    *(visit.taxon, name.rank, name.name),
+                )
         return self._stated[key]
 
     def stated(self) -> list[ScientificName]:

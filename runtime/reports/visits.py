@@ -62,7 +62,7 @@ class Visit:
 
 _COLUMNS = tuple(field.name for field in fields(Visit))
 _PLACE = ("deployment", "latitude", "longitude")
-# Columns are only ever added at the end, so the place stands where it stood when `model` was the last.
+# The place's columns follow `model`. Add new columns only at the end.
 _BEFORE_PLACE = _COLUMNS.index("model") + 1
 HEADERS = frozenset(
     ",".join(_COLUMNS[:_BEFORE_PLACE] + place + _COLUMNS[_BEFORE_PLACE:end])

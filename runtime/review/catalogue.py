@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from pstn.runtime.bundle.taxonomy import RANKS
+from pstn.runtime.bundle.taxonomy import rank_order
 from pstn.runtime.classification.embeddings import model_tag, unpacked
 from pstn.runtime.review.lookalikes import LARGEST_GROUP, group_lookalikes
 from pstn.runtime.store.actions import Name
@@ -70,7 +70,7 @@ class Catalogue:
 
         def place(heading: str) -> tuple[int, int, str]:
             count = len(self.todo[heading]) + len(self.done[heading])
-            return (*RANKS, None).index(self.names[heading].rank), -count, heading
+            return rank_order(self.names[heading].rank), -count, heading
 
         return sorted((heading for heading in self.names if self.todo[heading] or self.done[heading]), key=place)
 

@@ -12,7 +12,7 @@ from pstn.runtime.arrays import Floats
 LARGEST_GROUP = 120
 _FEWEST_TO_DIVIDE = 10
 _EXPLAINED, _BY_CHANCE = 0.1, 1.5
-"""A division must explain this share of the spread, and this many over the count more, as any division does."""
+"""A division must explain `_EXPLAINED + _BY_CHANCE / count` of the spread. The second term is what chance gives."""
 _SAMPLE, _ROUNDS = 400, 6
 
 _Rows = NDArray[np.intp]

@@ -15,6 +15,8 @@ _WITHOUT_TAXON = (Name(is_moth=False), Name(is_moth=False, is_insect=False), Nam
 _OTHER_RANKS = re.compile(
     r"\w+(inae|ini|oidea)|(Lepido|Di|Coleo|Hymeno|Tricho|Hemi|Hetero|Neuro|Ephemero|Ortho|Pleco|Derma)ptera"
 )
+_AUTHORITY = re.compile(r"^(\w+ [a-z-]+) [(\[]*[^\Wa-z\d].*\d{4}[)\]]*$")
+_DOUBT = re.compile(r"\?|\b(cf|aff)\b", re.IGNORECASE)
 
 
 class Vocabulary:
@@ -38,10 +40,14 @@ class Vocabulary:
         """Find a known name in any case and spacing, or else take the rank of a new one from its form."""
         if known := self._by_spelling.get(_plain(text)):
             return known
-        written = clean(text.replace("_", " "), "name").capitalize()
-        if _OTHER_RANKS.fullmatch(written):
-            raise RefusedError(f"{written} is no species, genus or family. Give one of those, or “Not a moth”.")
+        written = _AUTHORITY.sub(r"\1", clean(text.replace("_", " "), "name")).capitalize()
+        if _DOUBT.search(written):
+            raise RefusedError(
+                f"{written} would count as another species. Give the genus or family that you are sure of."
+            )
         taxon, rank = Lineage.from_name(written).finest
+        if _OTHER_RANKS.fullmatch(taxon):
+            raise RefusedError(f"{taxon} is no species, genus or family. Give one of those, or “Not a moth”.")
         if rank == "species" and " " not in taxon:
             rank = "genus"
         return self._by_spelling.get(_plain(taxon)) or Name(taxon if rank == "species" else None, taxon, rank)

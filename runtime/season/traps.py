@@ -21,7 +21,7 @@ from pstn.runtime.reports.deployment import OF_ONE_TRAP, Deployment
 from pstn.runtime.settings import MAX_TRAP_NAME, MIN_SIZE, SEASON_FIELDS, SHEET_WIDTHS_MM, is_region
 
 MAX_TRAPS = 10_000
-_OF_ONE = ("name", "frames", "database")
+_OF_ONE = ("name", "frames", "database", "latitude", "longitude")
 _PATHS = ("frames", "database", "species")
 _HEADER = re.compile(r"\s*\[")
 _ZONES = frozenset(available_timezones())
@@ -89,7 +89,7 @@ def _lines_of_keys(path: Path) -> list[dict[str, str]]:
 def _refuse_strangers(table: dict[str, Any], known: set[str], lines: dict[str, str], otherwise: object) -> None:
     for name in (name for name in table if name not in known):
         if name in _OF_ONE:
-            remedy = "Put a line [[trap]] above it."
+            remedy = "It belongs to one trap, so put it below a line [[trap]]."
         elif name in Deployment.__struct_fields__:
             remedy = "The project's fields go above the first [[trap]]."
         else:

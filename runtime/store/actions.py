@@ -50,6 +50,8 @@ class Splitting(msgspec.Struct, frozen=True, tag="split"):
 class Auditing(msgspec.Struct, frozen=True, tag="audit"):
     sample: list[tuple[str, str, str]]
     """For each visit its uid, its trap, and the species that the model had given it."""
+    models: list[str] = []
+    """The digests of the models that had named them."""
 
 
 class Undoing(msgspec.Struct, frozen=True, tag="undo"):

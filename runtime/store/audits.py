@@ -6,19 +6,21 @@ import math
 import random
 import sqlite3
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 
 from pstn.runtime.store.actions import STANDS, Auditing, RefusedError
 from pstn.runtime.store.decisions import name_in, visit_with
+from pstn.runtime.store.schema import LATEST_OF_A_MODEL
 from pstn.runtime.store.visits import counting_identification, stated
 
 _Z = 1.96
-_LATEST_OF_A_MODEL = """
-SELECT v.uid, traps.name, label, taxon, rank FROM trap_visits AS v JOIN traps ON traps.id = v.trap
-JOIN identifications AS i ON i.id = (SELECT max(id) FROM identifications WHERE visit = v.id AND person IS NULL)
-WHERE joined_to IS NULL AND coalesce(traps.name = ?, 1)
+_AS_A_MODEL_NAMED = f"""
+SELECT v.uid, traps.name, digest, label, taxon, rank FROM trap_visits AS v JOIN traps ON traps.id = v.trap
+JOIN identifications AS i ON i.id = {LATEST_OF_A_MODEL.format(visit="v.id")} LEFT JOIN models ON models.id = i.model
+WHERE joined_to IS NULL AND
 """
 
 
@@ -46,32 +48,35 @@ def deal(db: sqlite3.Connection, size: int, trap: str | None) -> Auditing:
 
     Reviewed visits are drawn too. People review the doubtful first, so the rest would flatter the model.
     """
-    named = defaultdict(list)
-    for uid, place, *name in db.execute(_LATEST_OF_A_MODEL, [trap]):
+    named, model_of = defaultdict(list), {}
+    for uid, place, digest, *name in db.execute(f"{_AS_A_MODEL_NAMED} coalesce(traps.name = ?, 1)", [trap]):
         taxon, rank = stated(*name)
         if taxon and rank == "species":
             named[place, taxon].append((uid, place, taxon))
+            model_of[uid] = digest
     if not named:
         raise RefusedError("The model has given no visit a species, so there is nothing to audit.")
-    return Auditing([one for visits in named.values() for one in random.sample(visits, min(size, len(visits)))])
+    sample = [one for visits in named.values() for one in random.sample(visits, min(size, len(visits)))]
+    return Auditing(sample, sorted({model_of[uid] for uid, _, _ in sample}))
 
 
 def audited_visits(db: sqlite3.Connection) -> list[tuple[int, str, str]]:
-    """List each visit of each trap's latest audit, with its trap and the model's species."""
-    by_trap: dict[str, list[tuple[str, str]]] = {}
+    """List each visit of each trap's latest audit, with its trap and the model's species.
+
+    An audit lapses once another model has named its visits, since it says nothing of that one.
+    """
+    by_trap: dict[str, list[tuple[int, str, str]]] = {}
     for [action] in db.execute(f"SELECT action FROM decisions WHERE kind = 'audit' AND {STANDS} ORDER BY time, id"):
-        dealt = defaultdict(list)
-        for uid, trap, species in msgspec.json.decode(action, type=Auditing).sample:
-            dealt[trap].append((uid, species))
-        by_trap |= dealt
-    query, found = "SELECT name FROM trap_visits JOIN traps ON traps.id = trap WHERE trap_visits.id = ?", []
-    for uid, species in (one for sample in by_trap.values() for one in sample):
-        try:
-            visit = visit_with(db, uid)
-        except RefusedError:  # A report has left it out as damaged.
-            continue
-        found.append((visit, db.execute(query, [visit]).fetchone()[0], species))  # The trap may have been renamed.
-    return found
+        audit, dealt, lapsed = msgspec.json.decode(action, type=Auditing), defaultdict(list), set()
+        for uid, _, species in audit.sample:  # The trap may have been renamed, or merged under another name.
+            with suppress(RefusedError):  # A report has left it out as damaged.
+                visit = visit_with(db, uid)
+                for _, trap, digest, *_ in db.execute(f"{_AS_A_MODEL_NAMED} v.id = ?", [visit]).fetchall():
+                    dealt[trap].append((visit, trap, species))
+                    if audit.models and digest not in audit.models:
+                        lapsed.add(trap)
+        by_trap |= {trap: [] if trap in lapsed else sample for trap, sample in dealt.items()}
+    return [one for sample in by_trap.values() for one in sample]
 
 
 def audited_precision(db: sqlite3.Connection) -> dict[tuple[str, str], Precision]:

@@ -49,7 +49,7 @@ def scratch_database(path: Path | str) -> sqlite3.Connection:
 
 
 def _text(stored: bytes) -> str:
-    """Damaged text is for the row's checksum to name."""
+    """Decode leniently, so that damaged text is named by its row's checksum and not by a decoding error."""
     return stored.decode(errors="replace")
 
 

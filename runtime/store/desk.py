@@ -1,4 +1,4 @@
-"""A reviewer's hold on the database. This is all that the review app sees of the store."""
+"""A reviewer's hold on the database."""
 
 from __future__ import annotations
 

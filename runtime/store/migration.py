@@ -222,7 +222,7 @@ class _Migration:
             tracks = {visit: msgspec.msgpack.decode(states["track", visit], type=Track) for visit in visits}
             old = {visit: msgspec.msgpack.decode(states["evidence", visit], type=_Evidence) for visit in visits}
         except (KeyError, TypeError, ValueError, msgspec.DecodeError):
-            return  # Then so is this one.
+            return  # Without its progress, this night too is linked again when frames are added.
         looks = Looks(self._model_id)
         for visit, seen in old.items():
             worth = 0.01 if seen.is_provisional else 1.0

@@ -22,9 +22,10 @@ def box_of(detection: rows.Row) -> Box:
 
 
 def read_again(frame: rows.Row) -> Pixels | None:
-    """None if it came from a camera, or its file is no longer there."""
-    path = Path(frame["folder"], Path(frame["source"]).name)
-    if frame["kind"] == "camera" or not path.is_file():
+    """None if its file is no longer there, or it came from a camera and was not kept."""
+    if frame["kind"] == "camera":
+        return next(inspect_file(Path(frame["kept"])).frames()).pixels if frame["kept"] else None
+    if not (path := Path(frame["folder"], Path(frame["source"]).name)).is_file():
         return None
     file = inspect_file(path)
     is_format_1 = "~" not in (key := frame["key"] or "~")

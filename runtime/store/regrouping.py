@@ -13,7 +13,8 @@ from pstn.runtime.store.actions import STANDS, RefusedError
 from pstn.runtime.store.recutting import cut_again
 from pstn.runtime.store.visits import copy_identification, counting_identification, followed, read_crops, replace_crops
 
-_Place = tuple[int, int]
+Place = tuple[int, int]
+"""A detection's frame, and its number there."""
 _CROP_SIDE = 224
 _ROOM_FOR_A_RUN = 10_000
 """Ids that a new visit leaves free, since a run numbers a frame's arrivals before it stores them."""
@@ -24,7 +25,7 @@ WHERE visit = ? ORDER BY seconds, frame, number"""
 class Move(msgspec.Struct, frozen=True, array_like=True):
     source: int
     target: int
-    places: list[_Place]
+    places: list[Place]
     """The frame and number of each detection."""
 
 
@@ -92,6 +93,8 @@ def undo_moves(db: sqlite3.Connection, decision: rows.Row) -> None:
         if decision["kind"] == "join":
             _move(db, move.places, move.source)
             _mark(db, move.source, joined_to=None)
+        elif (named := counting_identification(db, move.target)) and named["person"]:
+            raise RefusedError(f"{named['person']} has named its second part since. Undo that first.")
         else:
             _move(db, [row[:2] for row in db.execute(_DETECTIONS, [move.target])], move.source)
             [part] = rows.select(db, "trap_visits", "id = ?", move.target)
@@ -114,7 +117,7 @@ def moves_of(stored: str) -> list[Move]:
     return msgspec.json.decode(stored, type=list[Move])
 
 
-def _move(db: sqlite3.Connection, places: Sequence[_Place], visit: int) -> None:
+def _move(db: sqlite3.Connection, places: Sequence[Place], visit: int) -> None:
     for place in places:
         [row] = rows.select(db, "trap_detections", "frame = ? AND number = ?", *place)
         rows.update(db, "trap_detections", row, visit=visit)

@@ -12,14 +12,15 @@ from pstn.runtime.classification.naming import Prediction
 from pstn.runtime.io.batching import batched
 from pstn.runtime.store.database import transaction
 from pstn.runtime.store.rows import DamagedError
+from pstn.runtime.store.schema import LATEST_OF_A_MODEL
 from pstn.runtime.store.visits import identify, read_crops, replace_crops, stated
 
 logger = logging.getLogger(__name__)
 
 _VISITS_PER_TRANSACTION, _VISITS_PER_LINE = 50, 1000
-_NAMED_BY_ANOTHER_MODEL = """
+_NAMED_BY_ANOTHER_MODEL = f"""
 SELECT v.id, i.label, i.taxon, i.rank FROM trap_visits AS v
-JOIN identifications AS i ON i.id = (SELECT max(id) FROM identifications WHERE visit = v.id AND person IS NULL)
+JOIN identifications AS i ON i.id = {LATEST_OF_A_MODEL.format(visit="v.id")}
 WHERE v.joined_to IS NULL AND (i.model != ? OR i.decision NOT NULL) ORDER BY v.id
 """
 

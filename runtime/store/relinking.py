@@ -5,6 +5,7 @@ So the visits are those of one run in the order of time, in whatever instalments
 
 from __future__ import annotations
 
+import logging
 import math
 import sqlite3
 from collections import Counter, defaultdict
@@ -20,18 +21,19 @@ from pstn.runtime.detection.base import Box
 from pstn.runtime.sources import health
 from pstn.runtime.store import rows
 from pstn.runtime.store.database import transaction
+from pstn.runtime.store.decisions import name_in
 from pstn.runtime.store.progress import Looks, Night
 from pstn.runtime.store.recutting import box_of, cut_again
-from pstn.runtime.store.regrouping import regrouped_visits
+from pstn.runtime.store.regrouping import Place, regrouped_visits
 from pstn.runtime.store.reidentifying import name_from_crops
 from pstn.runtime.store.visits import add_visit, copy_identification, counting_identification, followed, read_crops
 from pstn.runtime.tracking.appearance import Appearance
 from pstn.runtime.tracking.linking import Track
 from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance
 
-_Place = tuple[int, int]
-"""A detection's frame, and its number there."""
-_Groups = dict[int | None, dict[_Place, int | None]]
+logger = logging.getLogger(__name__)
+
+_Groups = dict[int | None, dict[Place, int | None]]
 """For each group, its detections with the visits that they had."""
 _BOX_FILL = 0.7
 
@@ -158,14 +160,14 @@ class _Renumbering:
         self._db.executemany("DELETE FROM crops WHERE visit = ?", ([old] for old in self._joined))
         return numbers
 
-    def _crops(self, olds: list[int], members: dict[_Place, int | None], input_size: int) -> list[KeptCrop]:
+    def _crops(self, olds: list[int], members: dict[Place, int | None], input_size: int) -> list[KeptCrop]:
         """Those cut from its own detections. A part that has none is cut from its file again."""
         crops = [crop for old in olds for crop in read_crops(self._db, old)]
         if (own := [crop for crop in crops if (crop.frame, crop.number) in members]) or not olds:
             return own
         return [cut_again(self._db, list(members)[len(members) // 2], input_size)]
 
-    def _new_visit(self, first: _Place) -> int:
+    def _new_visit(self, first: Place) -> int:
         visit = rows.next_id(self._db, "trap_visits")
         [frame] = rows.select(self._db, "trap_frames", "id = ?", first[0])
         [found] = rows.select(self._db, "trap_detections", "frame = ? AND number = ?", *first)
@@ -177,5 +179,15 @@ class _Renumbering:
         rows.update(self._db, "trap_visits", row, joined_to=visit)
         self._joined.append(old)
         named, own = (counting_identification(self._db, one) for one in (old, visit))
-        if named and named["person"] is not None and not (own and own["person"] is not None):
+        if not named or named["person"] is None:
+            return
+        if old == visit:
+            logger.warning("Late frames show that visit %d is no arrival, though %s named it.", old, named["person"])
+            return
+        rival = own if own and own["person"] is not None else None
+        if rival and name_in(rival) != name_in(named):
+            logger.warning(
+                "Late frames show that visits %d and %d are one. The later of their names counts.", visit, old
+            )
+        if not rival or (rival["time"] or "", rival["id"]) < (named["time"] or "", named["id"]):
             copy_identification(self._db, named, visit)

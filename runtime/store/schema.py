@@ -19,6 +19,7 @@ COUNTING_IDENTIFICATION = """(
     ORDER BY person IS NOT NULL DESC, iif(person IS NULL, NULL, time) DESC, id DESC LIMIT 1
 )"""
 """A person's latest that was not undone, else the latest model's."""
+LATEST_OF_A_MODEL = "(SELECT max(id) FROM identifications WHERE visit = {visit} AND person IS NULL)"
 
 SCHEMA = f"""
 CREATE TABLE traps (

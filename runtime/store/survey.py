@@ -79,6 +79,11 @@ LEFT JOIN crops ON crops.visit = v.id AND place = 0
 LEFT JOIN trap_frames AS best ON best.id = crops.frame
 WHERE joined_to IS NULL AND {{condition}} ORDER BY v.id
 """
+_MODELS_OF_NIGHTS = f"""
+SELECT DISTINCT traps.name, night, named.model {_NAMED} CROSS JOIN traps ON traps.id = v.trap
+CROSS JOIN trap_frames AS f ON f.id = (SELECT frame FROM trap_detections WHERE visit = v.id LIMIT 1)
+WHERE joined_to IS NULL AND named.model NOT NULL
+"""
 _TOP = msgspec.json.Decoder(tuple[Candidate, ...])
 _OPEN_VISITS = 4096
 _EVERYTHING = Selection()
@@ -221,6 +226,19 @@ class Survey:
     def most_at_once(self, visit: StoredVisit) -> int:
         """How many of its name one frame of its night showed at most."""
         return self.tallies[visit.trap, visit.night].by_heading[visit.heading].most_at_once
+
+    def unnameable_species(self) -> dict[tuple[str, date | None], frozenset[str]]:
+        """By trap and night, the reported species that a model could not have given to a visit which it named there."""
+        reported = frozenset(heading for heading, rank in self.ranks.items() if rank == "species")
+        lacking = {
+            number: reported - {self._lineages[number][label].species for label in model.species or model.classes}
+            for number, model in setup.read_models(self._db).items()
+        }
+        found: dict[tuple[str, date | None], frozenset[str]] = {}
+        for trap, night, model in self._db.execute(_MODELS_OF_NIGHTS) if any(lacking.values()) else ():
+            key = trap, _date(night)
+            found[key] = found[key] | lacking[model] if key in found else lacking[model]
+        return found
 
     def settings_changes(self) -> Iterator[SettingsChange]:
         settings = setup.read_settings(self._db)

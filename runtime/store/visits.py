@@ -13,7 +13,7 @@ from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.classification.naming import Candidate, Prediction
 from pstn.runtime.detection.base import Box
 from pstn.runtime.store import rows
-from pstn.runtime.store.schema import COUNTING_IDENTIFICATION
+from pstn.runtime.store.schema import COUNTING_IDENTIFICATION, LATEST_OF_A_MODEL
 from pstn.runtime.store.setup import visit_uid
 
 LENGTH = "(SELECT round(avg(length_mm), 1) FROM crops WHERE visit = {visit})"
@@ -75,7 +75,7 @@ def stored_names(db: sqlite3.Connection, frame: int) -> tuple[list[tuple[Box, in
     query = f"""SELECT x, y, width, height, d.visit, label, confidence, top, angle, taxon, rank, is_moth,
         {LENGTH.format(visit="d.visit")}
         FROM trap_detections AS d
-        JOIN identifications ON id = (SELECT max(id) FROM identifications WHERE visit = d.visit AND person IS NULL)
+        JOIN identifications ON id = {LATEST_OF_A_MODEL.format(visit="d.visit")}
         WHERE frame = ? ORDER BY number"""
     found = []
     for *box, visit, label, confidence, top, angle, taxon, rank, is_moth, length in db.execute(query, [frame]):

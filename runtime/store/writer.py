@@ -1,4 +1,4 @@
-"""The one writer of a season's database. This is all that the season sees of the store."""
+"""The one writer of a season's database."""
 
 from __future__ import annotations
 

@@ -193,3 +193,24 @@ def test_a_card_that_was_read_twice_with_other_boxes_is_refused(recording, card,
     recording.run(card, "--region", "0,0,1,0.5", "--db", tmp_path / "half.sqlite")
     assert len(read_visits(merge(recording.db, tmp_path / "half.sqlite", status=1))) == 3
     assert "with other boxes" in merge.log
+
+
+def test_damage_in_the_season_is_not_blamed_on_the_node(record, merge):
+    season = merge(record([0, 10]))
+    query(season, "UPDATE trap_visits SET checksum = 0")
+    merge(record([20]), status=1)
+    assert f"Database {season} is damaged" in merge.log
+
+
+def test_each_incomplete_node_is_named(record, merge, tmp_path):
+    nodes = [record([0], f"{trap}/night", trap=trap) for trap in ("north", "south")]
+    for node in nodes:
+        query(node, "UPDATE heartbeat SET json = json_set(json, '$.ended', NULL)")
+    merge(*nodes)
+    assert all(f"{node}: night.sqlite may be incomplete" in merge.log for node in nodes)
+
+
+def test_linking_a_night_from_two_databases_asks_for_its_model(record, merge, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    merge(record([0, 10], "early"), record([20, 30], "late"), status=1)
+    assert "linking those needs --model" in merge.log

@@ -196,6 +196,37 @@ def test_an_audit_gives_each_species_precision_with_an_interval(recording, card)
     assert Precision(10, 10, 10).interval == pytest.approx((0.722, 1), abs=1e-3)
 
 
+def test_an_audit_follows_its_trap_and_lapses_with_its_model(recording, card, bundle):
+    recording.run(save_resting(card, [0], [RED]))
+    with reviewing(recording.db) as server:
+        server.decide("audit", size=8)
+        query(recording.db, "UPDATE traps SET name = 'heath'")
+        server.decide("audit", size=8)
+        server.name(None, 1)
+    assert [visit.audit_checked for visit in recording.visits] == [1]
+    call("pstn-infer", "--db", recording.db, "--reidentify", "--model", bundle)
+    assert [visit.audit_checked for visit in recording.visits] == [None]
+
+
+def test_a_split_is_not_undone_from_under_someones_name(recording, card):
+    recording.run(save_resting(card, [0, 20], [RED]))
+    with reviewing(recording.db) as server:
+        server.decide("split", visit=1, frame=2)
+        server.name("Aglia tau", max(server.cards()), person="Eva")
+        assert "Eva has named its second part" in server.decide("undo", status=409)["error"]
+
+
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_where_late_frames_make_two_visits_one_the_later_name_counts(recording, card, order):
+    recording.run(save_resting(card, [0, 4 * 3600], [RED]))
+    with reviewing(recording.db) as server:
+        server.name("Aglia tau", order[0])
+        server.name("Noctua comes", order[1], person="Eva")
+    recording.run(save_resting(card, range(600, 4 * 3600, 600), [RED]))
+    assert [visit.taxon for visit in recording.visits] == ["Noctua comes"]
+    assert "The later of their names counts" in recording.log
+
+
 @pytest.mark.parametrize("stored", ["format_1/night.sqlite", "format_2/season.sqlite"])
 def test_an_older_database_can_be_reviewed(stored, tmp_path):
     before = read_visits(db := shutil.copy(ROOT / "tests" / stored, tmp_path))
@@ -258,7 +289,14 @@ def test_a_name_as_people_type_it(typed, label, taxon, rank):
     assert (name.label, name.taxon, name.rank) == (label, taxon, rank)
 
 
-@pytest.mark.parametrize("typed", [" ", "x" * 201, "Diptera", "arctiinae"])
+@pytest.mark.parametrize("author", ["(Linnaeus, 1758)", "Hübner, [1813]", "([Denis & Schiffermüller], 1775)"])
+def test_an_author_makes_no_other_species(author):
+    assert Vocabulary([], ()).name(f"Noctua comes {author}").taxon == "Noctua comes"
+
+
+@pytest.mark.parametrize(
+    "typed", [" ", "x" * 201, "Diptera", "arctiinae", "Crambinae sp.", "Noctua comes?", "Noctua cf. comes"]
+)
 def test_what_is_no_name_is_refused(typed):
     with pytest.raises(PstnError, match="Give"):
         Vocabulary([], ()).name(typed)

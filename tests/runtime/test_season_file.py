@@ -49,6 +49,7 @@ def test_what_can_mean_one_thing_is_taken(read, clean, typed):
     [
         ("56.2257", "56,2257", 14, "decimal point"),
         ("= 56.2257", "=\xa056.2257", 14, "no-break space"),
+        ('timezone = "Europe/Copenhagen"', "latitude = 56", 3, "belongs to one trap"),
         ("56.2257", "156", 14, "`latitude`"),
         ("56.2257", "nan", 14, "`latitude`"),
         ("latitude = 56.1712", "", 17, "both `latitude` and `longitude`"),

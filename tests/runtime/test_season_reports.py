@@ -19,7 +19,7 @@ from pstn.runtime.reports.page import summary
 from pstn.runtime.store import rows, setup
 from pstn.runtime.store.visits import copy_identification, counting_identification
 from tests.helpers import call
-from tests.runtime.cards import BROWN, GREEN, RED, Recording, name_at, save, save_resting
+from tests.runtime.cards import BROWN, GREEN, RED, Recording, name_at, query, save, save_resting
 from tests.runtime.scenes import MARKUP, scene
 from tests.runtime.seasons import describe, table
 
@@ -85,9 +85,15 @@ def test_the_matrix_has_zeros_where_a_trap_watched_and_nothing_where_it_did_not(
     table(season, form="matrix")
     matrix = pandas.read_csv(season.with_name("matrix.csv"), parse_dates=["night"]).set_index(["trap", "night"])
     assert list(matrix.columns[5:]) == ["Banded brown", "Narrow red", "Streaked green"]
-    assert matrix["Narrow red"].fillna(-1).tolist() == [3, 0, -1, -1, 0, 0, -1, -1]
+    assert matrix["Narrow red"].fillna(-1).tolist() == [3, 0, -1, -1, -1, -1, -1, -1]
     assert matrix["hours_watched"].tolist() == [0.1, 0.01, 0, 0, 0.01, 0, 0, 0]
-    assert matrix.iloc[0].tolist() == [0.1, 7, 4, 2, 0, 0, 3, 1]
+    assert matrix.iloc[0].fillna(-1).tolist() == [0.1, 7, 4, 2, 0, -1, 3, 1]
+
+
+def test_a_species_is_zero_beside_other_visits_only_if_their_model_could_name_it(renamed):
+    """Heath's model has all of them. In the wood, people named every visit."""
+    heath, *_, wood, _, _, _ = table(renamed, form="matrix")
+    assert (heath["Aglia tau"], heath[MARKUP], wood["Noctua pronuba"]) == ("0", "", "0")
 
 
 def test_the_most_at_once_stands_beside_the_visits(season):
@@ -126,6 +132,28 @@ def test_the_archive_states_safe_scientific_names_and_who_gave_them(renamed):
         assert all(files.read(row["associatedMedia"]).startswith(b"\xff\xd8") for row in found)
         assert "1 visits for which no name is safe" in "".join(ElementTree.fromstring(files.read("eml.xml")).itertext())
     assert archive(renamed, "--verified-only")[1] == found[-1:]
+
+
+def test_an_event_says_what_a_filter_left_out_and_gives_only_a_measured_interval(renamed):
+    events, _ = archive(renamed, "--verified-only")
+    assert "left out 4 visits" in events[0]["eventRemarks"]
+    assert [json.loads(event["dynamicProperties"])["secondsBetweenFrames"] for event in events] == [60, 36, 36, None]
+    call("pstn-report", renamed, "--verified-only", "--out", out := renamed.with_suffix(".json"))
+    assert "not the trap's counts" in json.loads(out.read_text())["info"]["notes"]
+
+
+def test_a_name_that_no_model_knows_is_published_with_a_warning(renamed):
+    query(renamed, "UPDATE visits SET label = 'Large yellow underwing' WHERE id = 1")
+    flags = ("--out", renamed.with_suffix(".zip"), "--deployment", renamed.with_suffix(".toml"))
+    assert re.findall("(.*) is published as", call("pstn-report", renamed, *flags).stderr)[0].endswith("underwing")
+
+
+def test_a_mistyped_trap_does_not_publish_the_position_that_it_was_to_hide(renamed, tmp_path):
+    with closing(sqlite3.connect(renamed, isolation_level=None)) as connection:
+        setup.place_trap(connection, 2, 56.1712, 10.5523)
+    toml = describe(tmp_path, "heath", "Wood", more="coarsen_degrees = 0.5")
+    log = call("pstn-report", renamed, "--deployment", toml, "--out", tmp_path / "out.csv", status=1).stderr
+    assert "a [[trap]] Wood, which the database lacks, and none for its trap wood" in log
 
 
 def test_ids_are_unique_across_traps_and_the_same_in_another_database(season, equivariant_bundle, tmp_path):

@@ -43,7 +43,9 @@ def event(trap: Deployment, effort: Effort, tally: Tally) -> Row:
     hours, faults = effort.watched_seconds / 3600, sorted(+effort.flagged)
     remarks = [f"The record has faults: {', '.join(faults).replace('_', ' ')}."] * bool(faults)
     remarks += ["The camera's clock is in doubt."] * (health.CLOCK in faults)
-    counts = {"visits": tally.total.visits, "mostAtOnce": tally.total.most_at_once}
+    remarks += [f"A filter left out {tally.left_out} visits, so a missing taxon is no absence."] * bool(tally.left_out)
+    counts = {"visits": tally.total.visits, "mostAtOnce": tally.total.most_at_once, "leftOut": tally.left_out}
+    interval = effort.measured_interval and round(effort.measured_interval, 2)
     return {
         "eventID": event_id(trap, effort.night),
         "eventDate": f"{timestamp(effort.first)}/{timestamp(effort.last)}",
@@ -61,7 +63,7 @@ def event(trap: Deployment, effort: Effort, tally: Tally) -> Row:
         "geodeticDatum": "EPSG:4326",
         "coordinateUncertaintyInMeters": trap.coordinate_uncertainty,
         "dataGeneralizations": trap.coarsen_degrees and f"Coordinates rounded to {trap.coarsen_degrees:g} degrees",
-        "dynamicProperties": json.dumps(counts | {"secondsBetweenFrames": round(effort.interval or 0, 2)}),
+        "dynamicProperties": json.dumps(counts | {"secondsBetweenFrames": interval}),
         "datasetName": trap.project,
         "license": license_url(trap.data_license) or trap.data_license,
         "rightsHolder": trap.holder,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import groupby
 
-from pstn.runtime.reports.effort import SOUND, Effort
+from pstn.runtime.reports.effort import SOUND, Effort, by_trap_and_night
 from pstn.runtime.store.tallies import Tallies
 
 WATCHED, FAULTY, UNWATCHED = "watched", "faulty", "unwatched"
@@ -138,9 +138,7 @@ def through_the_season(nights: Sequence[Effort], tallies: Tallies) -> Chart:
 
 def _season_cells(nights: Sequence[Effort], days: list[date]) -> Iterable[str]:
     """One for each night, also where a bar has several. It is watched only if every trap that was out watched."""
-    traps: dict[str, dict[date | None, Effort]] = defaultdict(dict)
-    for effort in nights:
-        traps[effort.trap][effort.night] = effort
+    traps = by_trap_and_night(nights)
     seasons = [(min(filter(None, own)), max(filter(None, own)), own) for own in traps.values()]
     for day in days:
         states = {night_state(own.get(day)) for first, last, own in seasons if first <= day <= last}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import accumulate
 
-from pstn.runtime.reports.effort import Effort, season_dates
+from pstn.runtime.reports.effort import Effort, by_trap_and_night, season_dates
 from pstn.runtime.reports.page import charts
 from pstn.runtime.store.survey import Survey
 from pstn.runtime.store.tallies import Tallies
@@ -61,9 +61,7 @@ class Season:
         if len(dates := season_dates(nights)) < 2:
             return None
         nights, species = [effort for effort in nights if not effort.has_unset_clock], species_in(survey)
-        by_trap: dict[str, dict[date | None, Effort]] = {trap: {} for trap in survey.traps}
-        for effort in nights:
-            by_trap[effort.trap][effort.night] = effort
+        by_trap = by_trap_and_night(nights, survey.traps)
         step = math.ceil(len(dates) / _MOST_CELLS)
         groups = [(None, nights), *((trap, list(own.values())) for trap, own in by_trap.items() if len(by_trap) > 1)]
         return cls(

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 
-from pstn.runtime.bundle.taxonomy import RANKS, Rank
+from pstn.runtime.bundle.taxonomy import Rank, rank_order
 from pstn.runtime.reports.page.charts import Clock
 from pstn.runtime.reports.page.thumbnails import thumbnail
 from pstn.runtime.store.survey import StoredVisit, Survey
@@ -79,7 +79,7 @@ class Summary:
         summary.shown.sort(key=lambda visit: (visit.first is None, visit.first and visit.first.timestamp(), visit.id))
         summary.taxa = sorted(
             (_row(survey, name, taxon, taxon.surest) for name, taxon in taxa.items() if taxon.surest),
-            key=lambda row: ((*RANKS, None).index(row.rank), -row.visits, -row.median_confidence, row.name),
+            key=lambda row: (rank_order(row.rank), -row.visits, -row.median_confidence, row.name),
         )
         return summary
 

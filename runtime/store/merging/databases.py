@@ -30,6 +30,7 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """Why a night was left out."""
+    _warned_of: set[str] = field(default_factory=set)
 
     def add(self, merged: Merged, target: sqlite3.Connection, trap: str, night: str) -> None:
         self.frames, self.visits = self.frames + merged.frames, self.visits + merged.visits
@@ -42,11 +43,15 @@ class Outcome:
         if merged.is_interleaved:
             self.warn(
                 f"The trap {trap} has two series of frames from the same hours, as in the night of {night}. "
-                "If they are two cameras', give each a name of its own and start again."
+                "If they are two cameras', give each a name of its own and start again.",
+                once_for=f"interleaved {trap}",
             )
+        for refusal in merged.refusals:
+            self.warn(refusal)
 
-    def warn(self, warning: str) -> None:
-        if not any(known.partition(",")[0] == warning.partition(",")[0] for known in self.warnings):
+    def warn(self, warning: str, once_for: str = "") -> None:
+        if (subject := once_for or warning) not in self._warned_of:
+            self._warned_of.add(subject)
             self.warnings.append(warning)
             logger.warning("%s", warning)
 
@@ -63,7 +68,7 @@ def merge_database(
     """Merge every trap, or with `name` the one that has it or is alone, under that name."""
     with open_for_report(path, skip_damaged=skip_damaged) as (source, warnings):
         for warning in warnings:
-            outcome.warn(warning)
+            outcome.warn(f"{path}: {warning}")
         traps, merger = setup.read_traps(source), Merger(source, target)
         if name is not None and name not in traps and len(traps) > 1:
             raise PstnError(f"{path} has the traps {', '.join(traps)}, and none is {name}. Name one of them.")
@@ -76,7 +81,9 @@ def merge_database(
             for night in nights_of(source, trap.id):
                 try:
                     outcome.add(merger.night(night, number), target, own, night.date)
-                except sqlite3.OperationalError as error:  # It is the target that is full or locked, not the source.
+                except (
+                    sqlite3.DatabaseError
+                ) as error:  # The source is checked, so the target is full, locked or damaged.
                     raise TargetError(str(error)) from None
                 except PstnError as error:
                     outcome.failures.append(f"{path}, trap {own}, night {night.date or 'without a date'}: {error}")

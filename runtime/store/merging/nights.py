@@ -45,6 +45,8 @@ class Merged:
     twin: int = 0
     """Another trap of the target that has some of the same pictures, at the same times."""
     is_interleaved: bool = False
+    refusals: tuple[str, ...] = ()
+    """Why a join or a split was left out."""
 
 
 class Merger:
@@ -120,7 +122,7 @@ class _NightMerger:
         elif not self._is_ahead and any(not row["error"] for row in self._frames.new):
             self._ours.mark_late(self._target)
         whole = sum(self._their_visits[visit]["joined_to"] is None for visit in new)
-        return Merged(len(self._frames.new), whole, twin, self._frames.interleave)
+        return Merged(len(self._frames.new), whole, twin, self._frames.interleave, tuple(decisions.refusals))
 
     def _visits_in_source(self) -> dict[int, rows.Row]:
         """Those of the night, and those that the target has and the source has since found to be nothing."""

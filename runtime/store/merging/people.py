@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -15,8 +14,6 @@ from pstn.runtime.store.actions import RefusedError
 from pstn.runtime.store.decisions import decide, is_made, read_decision
 from pstn.runtime.store.regrouping import Move, moves_of, uid_of_part
 from pstn.runtime.store.visits import followed
-
-logger = logging.getLogger(__name__)
 
 _NAME = ("label", "taxon", "rank", "is_moth", "is_insect", "confidence", "model", "person", "time", "decision")
 
@@ -46,6 +43,7 @@ class DecisionCopier:
     def __init__(self, source: sqlite3.Connection, target: sqlite3.Connection) -> None:
         self._source, self._target = source, target
         self._ids: dict[int, int | None] = {}
+        self.refusals: list[str] = []
 
     def id_of(self, number: int) -> int | None:
         """Return the target's id of a decision. A naming or an audit is copied, with any undoing of it.
@@ -81,7 +79,7 @@ class DecisionCopier:
             decide(self._target, read_decision(row), beside_a_run=False)
         except RefusedError as error:
             self._target.execute("ROLLBACK TO decision")
-            logger.warning("%s's %s of %s is left out. %s", row["person"], row["kind"], row["time"], error)
+            self.refusals.append(f"{row['person']}'s {row['kind']} of {row['time']} is left out. {error}")
         self._target.execute("RELEASE decision")
 
     def _known(self, row: rows.Row) -> int | None:
