@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from torch import Tensor
 from tqdm import tqdm
 
-from pstn.calibration.centres import fit_centres
+from pstn.calibration.centres import centres_from, fit_centres
 from pstn.calibration.fitting import Aim, Shown, fit_calibration, knows_traps
-from pstn.calibration.moths import DEEPEST_FEATURES, fit_moths
+from pstn.calibration.moths import DEEPEST_FEATURES, fit_moths, moths_from
 from pstn.calibration.temperature import at_temperature
 from pstn.calibration.views import SIDES, Views, trap_trials
-from pstn.runtime.bundle.bundle import Calibration
+from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.not_moths import load_not_moths
@@ -54,22 +55,30 @@ def calibrate(
     if table:
         checkpoint = replace(checkpoint, taxonomy=find_taxonomy(checkpoint.classes, collection, read_table(table)))
     others = load_not_moths(not_moths, size) if not_moths else None
-    photos = load_photos(held_out_photos(collection, checkpoint.split, "validation"), checkpoint.classes, size)
+    held_out, split = held_out_photos(collection, checkpoint.split, "validation"), checkpoint.split
+    photos = load_photos(held_out, checkpoint.classes, size)
+    paths = {photo.path for photo in held_out}
+    used = {digest for digest, photo in collection.photos.items() if photo.path in paths}.difference(split.validation)
+    checkpoint = replace(checkpoint, split=msgspec.structs.replace(split, calibrated=tuple(sorted(used))))
     if teachable and checkpoint.memory is None:
         checkpoint = replace(
             checkpoint, memory=remember(checkpoint.model, _training_photos(checkpoint, collection), photos)
         )
+    taught_others = checkpoint.memory.taught_others() if checkpoint.memory else None
     # To a model that has seen photos alone, any crop from a trap looks odd.
-    tells_moths = aim.has_ranks and (knows_traps(checkpoint) or others is not None)
+    tells_moths = aim.has_ranks and (knows_traps(checkpoint) or others is not None or taught_others is not None)
     checkpoint = checkpoint if tells_moths else replace(checkpoint, moths=None)
     if keep == 1:
         checkpoint = replace(checkpoint, centres=None, moths=None)
     elif checkpoint.centres is None or (tells_moths and checkpoint.moths is None):
         checkpoint = _with_centres(checkpoint, eager.model, collection, tells_moths)
     shown = _show(checkpoint, eager, photos, others, aim)
+    kept = {kind: views.kept() for kind, views in shown.items()}
+    if taught_others and aim.has_ranks:
+        recalled = Views.recalled(taught_others, eager.model.head, checkpoint.centres)
+        shown["not_moths"] = shown["not_moths"] + recalled if "not_moths" in shown else recalled
     fitted = fit_calibration(checkpoint, shown, aim)
     if fitted.memory:
-        kept = {kind: views.kept() for kind, views in shown.items()}
         fitted = replace(fitted, memory=replace(fitted.memory, calibration=kept))
     fitted.save(path)
     clear = shown["clear"].answers
@@ -105,6 +114,10 @@ def _training_photos(checkpoint: Checkpoint, collection: Collection) -> Photos:
 
 def _with_centres(checkpoint: Checkpoint, model: Model, collection: Collection, tells_moths: bool) -> Checkpoint:
     """Measure where each class and all moths lie. That depends on the training photos alone, and so is done once."""
+    if (memory := checkpoint.memory) and memory.taught:  # What was taught has no photos.
+        memory.add_taught(statistics := memory.statistics(len(checkpoint.classes)), memory.taught.values())
+        moths = moths_from(statistics, memory, DEEPEST_FEATURES * model.recipe.head_bands) if tells_moths else None
+        return replace(checkpoint, centres=centres_from(model.head, statistics), moths=moths)
     chosen, counts = [], Counter[str]()
     for photo in collection.select(checkpoint.split.train):
         counts[photo.label] += 1

@@ -15,7 +15,7 @@ from pstn.calibration.backoff import OutOfReachError, fit_backoff, trap_cases
 from pstn.calibration.moths import with_boundary
 from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_softening, fit_temperature
 from pstn.calibration.views import CLEAR_SIDE, Views
-from pstn.runtime.bundle.bundle import Calibration
+from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.classification.quality import is_speck, resolution_of
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
@@ -72,7 +72,10 @@ def _with_ranks(checkpoint: Checkpoint, shown: Shown, aim: Aim, temperature: flo
     if moths:
         is_clear = views.answers.resolution >= resolution_of(min(CLEAR_SIDE, size), size)
         moths = with_boundary(
-            moths, views.features[is_clear], others.features if others else None, knows_traps=knows_traps(checkpoint)
+            moths,
+            views.features[is_clear | ~is_clear.any()],
+            others.features if others else None,
+            knows_traps=knows_traps(checkpoint),
         )
     softening = fit_softening(at_temperature(views.answers, temperature))
 

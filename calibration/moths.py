@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pstn.runtime.arrays import Floats
 from pstn.runtime.bundle.oddness import Moths
 from pstn.train.fitting.discriminant import ClassStatistics
+from pstn.train.memory import NOT_A_MOTH, Memory
 
 DEEPEST_FEATURES = 768
 """For each of the head's bands."""
@@ -18,6 +19,8 @@ _REACH, _LEAST_KEPT = 1.6, 0.95
 """A moth lies within this many times the median distance, or within that of this share of validation views."""
 _LEAST_KEPT_FROM_OTHERS = 0.99
 _OUT_OF_REACH = 1000
+_SHARE_OF_A_LESSON, _SHARE_OF_ALL = 0.05, 0.5
+"""The share of all moths for which one taught class counts, and all of them together at most."""
 
 
 def fit_moths(features: Floats) -> Moths:
@@ -25,11 +28,20 @@ def fit_moths(features: Floats) -> Moths:
     return _moths(features.mean(0), np.cov(features.T, bias=True))
 
 
-def moths_from(statistics: ClassStatistics, deepest: int) -> Moths:
-    """The same, from the statistics of all features."""
+def moths_from(statistics: ClassStatistics, memory: Memory, deepest: int) -> Moths:
+    """The same, from the statistics of all features, and stretched toward each class that was taught.
+
+    By their number alone, a few visits of an unusual species would leave it outside.
+    """
     count = float(statistics.counts.sum())
     mean = statistics.sums[:, -deepest:].sum(0).numpy() / count
     covariance = statistics.products[-deepest:, -deepest:].numpy() / count - np.outer(mean, mean)
+    taught = [
+        own[:, -deepest:].mean(0).numpy() for label, own in memory.taught_by_class().items() if label != NOT_A_MOTH
+    ]
+    if taught:
+        apart = np.stack(taught) - mean
+        covariance += min(_SHARE_OF_A_LESSON, _SHARE_OF_ALL / len(taught)) * apart.T @ apart
     return _moths(mean.astype(np.float32), covariance)
 
 

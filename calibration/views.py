@@ -43,7 +43,7 @@ class Views:
 
     @classmethod
     def recalled(cls, kept: dict[str, Tensor], head: Head, centres: Centres | None) -> Views:
-        """Answer views that `kept` gave with another head, and without their pictures."""
+        """Rebuild views from the features that a checkpoint kept, as `head` answers them."""
         features, zeros = kept["features"].float(), np.zeros(len(kept["labels"]), np.float32)
         with torch.no_grad():
             probabilities = head(features).softmax(1).numpy()

@@ -65,6 +65,8 @@ def export_bundle(
         assert validation is not None
         samples = fewest_samples(checkpoint, validation, seed)
     eager = checkpoint.eager(samples, seed)
+    if checkpoint.centres and len(eager.noise) != len(checkpoint.eager().noise):
+        logger.warning("It was calibrated with S = %d. Check its names with pstn-eval.", len(checkpoint.eager().noise))
     images = _gate_images(checkpoint, validation)
     reference = with_doubtful_images(eager, Reference(images, eager(images)))
     warn_if_uninformative(reference)

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import logging
-import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
-
-import cv2
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
@@ -20,11 +16,11 @@ from pstn.runtime.classification.visits import VisitNamer
 from pstn.runtime.detection.base import Detector
 from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.detection.silhouette import Ruler
-from pstn.runtime.detection.stillness import Stillness
 from pstn.runtime.io.batching import ahead
 from pstn.runtime.output.drawing import save_drawn
 from pstn.runtime.output.kept_frames import FrameKeeper
 from pstn.runtime.output.records import NamedDetection, Record
+from pstn.runtime.searching import Searched, Searcher
 from pstn.runtime.sources import health
 from pstn.runtime.sources.card import Card
 from pstn.runtime.sources.frame import Frame, at_most
@@ -68,11 +64,6 @@ class _Followed:
     readings: list[Reading] | None = None
 
 
-class _Searched(NamedTuple):
-    frame: Frame
-    stillness: Stillness = Stillness()
-
-
 _Taken = tuple[Record, int | None]
 """With its frame's id in the store."""
 
@@ -86,27 +77,23 @@ class Stages:
         save_frames: Path | None,
         ruler: Ruler | None = None,
     ) -> None:
-        self._detector, self._classifier, self._recorder = detector, classifier, recorder
+        self._searcher, self._classifier, self._recorder = Searcher(detector), classifier, recorder
         self._save_frames, self._ruler = save_frames, ruler
         self._watch: _Watch | None = None
-        self._detecting = threading.Lock()
-        self._searched_night: tuple[object, ...] = ()
-        self._stillness = Stillness()
-        self._stored_searches: dict[tuple[object, ...], Search] = {}
         self._next_visit, self._clock = 1, None if recorder else -float("inf")
         self._waiting: deque[_Followed] = deque()
         self._taken: deque[_Taken] = deque()
 
     def take_card(self, card: Card, helpers: int, limit: int | None = None) -> Generator[Record, None, None]:
         """Take up to `limit` frames. `helpers` threads decode and detect ahead of the caller's."""
-        least_side = max if self._save_frames else self._detector.least_side
+        least_side = max if self._save_frames else self._searcher.least_side
         decoded = ahead(at_most(card.frames(least_side), limit), int(helpers > 1))
         self._drop_waiting()
         if self._recorder:  # The store may be behind what an earlier call searched and tracked.
             self.forget()
-            self._searched_night, self._stored_searches = (), self._recorder.searches.load()
+            self._searcher.continue_from(self._recorder.searches.load())
         try:
-            yield from self._take_in_order(ahead(map(self._detect, decoded), _FRAMES_AHEAD * (helpers > 0)))
+            yield from self._take_in_order(ahead(map(self._searcher.search, decoded), _FRAMES_AHEAD * (helpers > 0)))
         finally:
             self._drop_waiting()
 
@@ -125,7 +112,7 @@ class Stages:
                 frame = replace(frame, faults=(*frame.faults, health.CLOCK))
         self._taken += list(self._finish_waiting())  # Of a card whose records are still being taken.
         try:
-            self._follow(self._detect(frame), keeper)
+            self._follow(self._searcher.search(frame), keeper)
             return next(self._finish_waiting())[0]
         finally:
             self._drop_waiting()
@@ -134,7 +121,7 @@ class Stages:
         """Read the night from the store again at the next frame."""
         self._watch = None
 
-    def _take_in_order(self, frames: Iterable[_Searched]) -> Iterator[Record]:
+    def _take_in_order(self, frames: Iterable[Searched]) -> Iterator[Record]:
         """Take frames that come by trap and time. For a GPU, their crops are gathered into batches.
 
         Some may be older than what is stored of their night. Their records wait until that night is linked again.
@@ -170,28 +157,7 @@ class Stages:
         if late:
             yield from self._link_in(late, held)
 
-    def _detect(self, frame: Frame) -> _Searched:
-        """What is found in a damaged frame is as likely the damage as an insect, so nothing is looked for."""
-        if frame.pixels is None or health.DAMAGED in frame.faults:
-            return _Searched(frame)
-        try:
-            with self._detecting:
-                # A night's boxes depend neither on what came before it, nor on where a run was stopped.
-                if frame.kind != "camera" or _night(frame) != self._searched_night:
-                    self._detector.forget()
-                if _night(frame) != self._searched_night:
-                    self._searched_night, self._stillness = _night(frame), self._stored_search(frame).stillness
-                self._stillness = self._stillness.after(frame.pixels, self._detector)
-                return _Searched(frame, self._stillness)
-        except (MemoryError, cv2.error) as error:
-            if isinstance(error, cv2.error) and "alloc" not in str(error):
-                raise
-            return _Searched(replace(frame, pixels=None, original=None, error=OUT_OF_MEMORY))
-
-    def _stored_search(self, frame: Frame) -> Search:
-        return self._stored_searches.get(_night(frame)) or Search(Stillness())
-
-    def _follow(self, searched: _Searched, keeper: FrameKeeper | None = None) -> None:
+    def _follow(self, searched: Searched, keeper: FrameKeeper | None = None) -> None:
         """Track a frame, and let it wait with the crops that are wanted of it."""
         frame, stillness = searched
         if frame.trap is None or (frame.pixels is None and frame.kind != "camera"):
@@ -245,18 +211,16 @@ class Stages:
             seen = (entry.tracked, followed.crops, followed.readings or [], tracker.state.tracks)
             names, crops = watch.namer.name(*seen)
             entry = replace(entry, names=names, crops=crops)
+        pairs = zip(entry.tracked.detections, entry.tracked.visits, strict=True) if entry.tracked else ()
+        named = [NamedDetection.of(found.box, visit, entry.names[visit]) for found, visit in pairs if visit]
+        if self._save_frames and entry.tracked:  # First, since a later run passes over a frame that is stored.
+            save_drawn(frame, [replace(n, visit=None) for n in named] if watch.is_late else named, self._save_frames)
         frame_id = None
         if self._recorder:
             looks = Looks(self._recorder.model, tracker.last_looks, watch.namer.evidence, tracker.background)
             progress = (tracker.state, looks if entry.crops or followed.has_new_background else None)
             frame_id = self._recorder.add(entry, None if watch.is_late else progress)
-        if entry.tracked is None:
-            return Record.of(frame), frame_id
-        pairs = zip(entry.tracked.detections, entry.tracked.visits, strict=True)
-        named = [NamedDetection.of(found.box, visit, entry.names[visit]) for found, visit in pairs if visit]
-        if self._save_frames:
-            save_drawn(frame, [replace(n, visit=None) for n in named] if watch.is_late else named, self._save_frames)
-        return Record.of(frame, named, entry.tracked.health), frame_id
+        return Record.of(frame, named, entry.tracked.health) if entry.tracked else Record.of(frame), frame_id
 
     def _drop_waiting(self) -> None:
         """After a failure or an early end, the tracker is ahead of the store."""
@@ -271,7 +235,7 @@ class Stages:
             night = self._recorder.night_of(frame)
             state, looks = self._recorder.load(night)
             namer = VisitNamer(self._classifier, looks.evidence, self._recorder.crops, self._ruler)
-            tracker = Tracker(state, looks.last, looks.background, self._stored_search(frame).tracked)
+            tracker = Tracker(state, looks.last, looks.background, self._searcher.stored(frame).tracked)
             self._watch = _Watch(_night(frame), tracker, namer, self._recorder.last_seconds(night))
         else:
             namer = VisitNamer(self._classifier, {}, None, self._ruler)

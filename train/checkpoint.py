@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import copy
 import hashlib
-import io
-import pickle
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,12 +14,12 @@ import msgspec
 import torch
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle.bundle import Calibration
+from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
-from pstn.runtime.io.files import replacing_file
+from pstn.train.archive import read_archive, save_tensors, unpickle
 from pstn.train.data.split import Split
 from pstn.train.memory import Memory
 from pstn.train.model.eager import Eager
@@ -32,8 +28,6 @@ from pstn.train.recipe import stored_recipe
 
 FORMAT = 3
 _KIND, DETECTOR_KIND = "pstn-checkpoint", "pstn-detector"
-_ZIP_SIGNATURE = b"PK\x03\x04"
-_ZIP_FOLDER_BIT = 0x10
 _Arrays = TypeVar("_Arrays", Centres, Moths)
 
 
@@ -107,8 +101,8 @@ def opened_checkpoint(path: Path, kind: str, newest: int) -> Iterator[tuple[dict
     remedy = "Name a file that pstn-train wrote, or copy it again."
     if not path.is_file():
         raise PstnError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. {remedy}")
-    content = _read_archive(path, remedy)
-    stored = _unpickle(content, path, remedy)
+    content = read_archive(path, remedy)
+    stored = unpickle(content, path, remedy)
     if not isinstance(stored, dict) or stored.get("kind") not in (_KIND, DETECTOR_KIND):
         raise PstnError(f"{path} is not a pstn checkpoint. {remedy}")
     if stored["kind"] != kind:
@@ -130,43 +124,3 @@ def _as_tensors(arrays: Centres | Moths | None) -> dict[str, torch.Tensor] | Non
 
 def _from_tensors(kind: type[_Arrays], tensors: dict[str, torch.Tensor] | None) -> _Arrays | None:
     return kind(**{name: tensor.numpy() for name, tensor in tensors.items()}) if tensors else None
-
-
-def save_tensors(stored: object, path: Path) -> None:
-    with replacing_file(path) as draft, draft.open("wb") as file:
-        try:
-            torch.save(stored, file)
-        except RuntimeError as error:
-            # torch buries a failed write, such as a full disk, under an error of its own.
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-
-
-def load_tensors(path: Path, remedy: str) -> Any:
-    """Read what `save_tensors` wrote. A damaged file is refused, with `remedy` in the message."""
-    return _unpickle(_read_archive(path, remedy), path, remedy)
-
-
-def _read_archive(path: Path, remedy: str) -> bytes:
-    """Read a zip archive and check each member's CRC, which torch writes but never checks."""
-    with path.open("rb", buffering=0) as file:
-        if file.read(len(_ZIP_SIGNATURE)) != _ZIP_SIGNATURE:
-            raise PstnError(f"{path} is damaged, or is not a pstn checkpoint. {remedy}")
-        file.seek(0)
-        content = file.readall()
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            # No CRC covers the folder bit, and torch reads a member that has it as uninitialized memory.
-            folders = (member.filename for member in archive.infolist() if member.external_attr & _ZIP_FOLDER_BIT)
-            damaged = archive.testzip() or next(folders, None)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError, OverflowError) as error:
-        raise PstnError(f"{path} is damaged ({str(error)[:200]}). {remedy}") from None
-    if damaged:
-        raise PstnError(f"{path} is damaged ({damaged} fails the archive's CRC check). {remedy}")
-    return content
-
-
-def _unpickle(content: bytes, path: Path, remedy: str) -> Any:
-    try:
-        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
-        raise PstnError(f"{path} is damaged, or holds more than tensors and plain values. {remedy}") from None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +11,8 @@ import torch
 from torch import Tensor
 
 from pstn.train.fitting.discriminant import ClassStatistics
+
+NOT_A_MOTH = -1
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Memory:
     calibration: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     """The views that calibration was fitted on, by kind."""
     taught: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By a visit's uid or a photo's digest: its class, which is -1 for no moth, and its features."""
+    """By a visit's uid or a photo's digest: its class, or `NOT_A_MOTH`, and its features."""
 
     @classmethod
     def of(cls, statistics: ClassStatistics, views_per_photo: int, features: Tensor, labels: Tensor) -> Memory:
@@ -49,6 +53,28 @@ class Memory:
         statistics.counts[:known], statistics.sums[:known] = self.counts, self.counts[:, None] * self.means.double()
         statistics.products.addmm_(statistics.sums[:known].T, self.means.double())
         return statistics
+
+    def add_taught(self, statistics: ClassStatistics, taught: Iterable[dict[str, Any]]) -> None:
+        """Add values of `taught`. An insect counts as a training photo does, however few views of it were read."""
+        if moths := [one for one in taught if one["label"] != NOT_A_MOTH]:
+            counts = torch.tensor([len(one["features"]) for one in moths])
+            labels = torch.tensor([one["label"] for one in moths]).repeat_interleave(counts)
+            weights = (self.views_per_photo / counts).repeat_interleave(counts)
+            statistics.add(torch.cat([one["features"] for one in moths]), labels, weights)
+
+    def taught_by_class(self) -> dict[int, Tensor]:
+        """Give the features N×D of each class's lessons, and under `NOT_A_MOTH` those of the rest."""
+        features = defaultdict(list)
+        for one in self.taught.values():
+            features[one["label"]].append(one["features"])
+        return {label: torch.cat(own).float() for label, own in features.items()}
+
+    def taught_others(self) -> dict[str, Tensor] | None:
+        """Give what people called no moth, in the form of `calibration`'s views."""
+        if (features := self.taught_by_class().get(NOT_A_MOTH)) is None:
+            return None
+        zeros = torch.zeros(len(features))
+        return {"features": features.half(), "labels": zeros.long(), "resolution": zeros, "focus": zeros}
 
 
 def _upper(side: int) -> Tensor:

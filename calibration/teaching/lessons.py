@@ -19,12 +19,14 @@ from pstn.runtime.store.survey import StoredVisit, open_survey
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.split import Collection
 from pstn.train.data.taxonomy import Table, find_taxonomy
+from pstn.train.memory import NOT_A_MOTH
 
 logger = logging.getLogger(__name__)
 
-NOT_A_MOTH = -1
+_WITHOUT_TAXON = {words("Not a moth"): NOT_A_MOTH, words("Not an insect"): NOT_A_MOTH}
+_UNKNOWN = (words("Unknown"), words("Unknown moth"))
 MOST_PER_NAME = 30
-"""Visits of one name in one run. More add little, and each costs passes through the backbone."""
+"""Visits of one name from one database. More add little, and each costs passes through the backbone."""
 _HELD_OUT_EVERY, _HELD_OUT_SHARE = 4, 0.25
 
 
@@ -47,12 +49,14 @@ class Classes:
 
     def __init__(self, checkpoint: Checkpoint, table: Table | None) -> None:
         self.names, self.taxonomy, self._table = list(checkpoint.classes), list(checkpoint.taxonomy), table
-        self._labels = {words(one.finest.name): label for label, one in enumerate(self.taxonomy)}
+        self._labels = _WITHOUT_TAXON | {words(one.finest.name): label for label, one in enumerate(self.taxonomy)}
         self._labels |= {words(name): label for label, name in enumerate(self.names)}
 
     def label(self, name: str, collection: Collection | None = None) -> int | None:
         """Find a class, or add it. A genus or family that holds other classes cannot be one."""
         if (key := words(name)) not in self._labels:
+            if key in _UNKNOWN:
+                return None
             [lineage] = find_taxonomy([name], collection or Collection(Path(), {}), self._table, self.taxonomy)
             taxon, rank = lineage.finest
             if words(taxon) in self._labels:
@@ -91,14 +95,20 @@ def photo_lessons(root: Path, classes: Classes, checkpoint: Checkpoint, unreadab
     _tell_too_broad(too_broad, "photos")
 
 
-def visit_lessons(db: Path, classes: Classes, checkpoint: Checkpoint) -> Iterator[Lesson]:
-    """Take up to `MOST_PER_NAME` of each name that people gave, from as many nights as there are."""
+def visit_lessons(db: Path, classes: Classes, checkpoint: Checkpoint, withdrawn: set[str]) -> Iterator[Lesson]:
+    """Take up to `MOST_PER_NAME` of each name that people gave, from as many nights as there are.
+
+    `withdrawn` gains the visits that were taught, and whose present names teach nothing.
+    """
     size, taught = checkpoint.model.recipe.input_size, checkpoint.memory.taught if checkpoint.memory else {}
     counts, too_broad, poor = Counter[int](), Counter[str](), 0
     with open_survey(db) as survey:
-        named = [
-            one for one in survey.visits(with_dismissed=True) if one.by_person and (one.taxon or one.is_moth is False)
-        ]
+        named = []
+        for visit in survey.visits(with_dismissed=True):
+            if visit.by_person and (visit.taxon or visit.is_moth is False):
+                named.append(visit)
+            elif visit.by_person and visit.uid in taught:
+                withdrawn.add(visit.uid)
         for visit in _finest_first(named):
             crops = [
                 crop
@@ -109,6 +119,7 @@ def visit_lessons(db: Path, classes: Classes, checkpoint: Checkpoint) -> Iterato
                 poor += 1
             elif (label := classes.label(_class_name(visit)) if visit.taxon else NOT_A_MOTH) is None:
                 too_broad[visit.taxon or ""] += 1
+                withdrawn.update(taught.keys() & {visit.uid})
             # One that was taught under another name must be put right, whatever the count.
             elif taught.get(visit.uid, {}).get("label") != label and (
                 counts[label] < MOST_PER_NAME or visit.uid in taught
@@ -163,7 +174,8 @@ def _class_name(visit: StoredVisit) -> str:
 def _tell_too_broad(counts: Counter[str], what: str) -> None:
     if counts:
         logger.info(
-            "%d %s are named only to a genus or family in which the model has species, such as %s, and teach nothing.",
+            "%d %s are unknown, or named only to a genus or family in which the model has species, such as %s, "
+            "and teach nothing.",
             *(counts.total(), what, counts.most_common(1)[0][0]),
         )
 

@@ -1,4 +1,4 @@
-"""Teaching from start to end. A trial head is judged and calibrated on what is held out, and the last learns all."""
+"""Teaching from start to end. A trial head is judged on held-out lessons, and the one that is written learns all."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from pstn.calibration.fitting import Aim, fit_calibration, knows_traps
 from pstn.calibration.moths import DEEPEST_FEATURES, moths_from
 from pstn.calibration.teaching.features import Learned, as_calibration_views, read_features
 from pstn.calibration.teaching.heads import closed_form_head, fine_tuned_head
-from pstn.calibration.teaching.lessons import NOT_A_MOTH, Classes, photo_lessons, visit_lessons, with_some_held_out
+from pstn.calibration.teaching.lessons import Classes, photo_lessons, visit_lessons, with_some_held_out
 from pstn.calibration.views import Views
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import real_path
@@ -26,15 +27,13 @@ from pstn.train.data.taxonomy import read_table
 from pstn.train.device import best_device
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.fitting.run_folder import keep_beside, refuse_as_checkpoint
-from pstn.train.memory import Memory
+from pstn.train.memory import NOT_A_MOTH, Memory
 from pstn.train.model.network import Head
 
 logger = logging.getLogger(__name__)
 
 _LARGEST_FALL = 0.02
 """In top-1 on the model's own validation photos. New classes are new ways to be wrong, so some fall is fair."""
-_VISIT_WORTH = 1.0
-"""In training photos."""
 
 _Kept = dict[str, Tensor]
 
@@ -74,19 +73,21 @@ def teach(
         )
     classes, unreadable = Classes(old, read_table(table) if table else None), list[str]()
     lessons = [lesson for root in folders for lesson in photo_lessons(root, classes, old, unreadable)]
-    lessons += [lesson for db in databases for lesson in visit_lessons(db, classes, old)]
+    withdrawn = set[str]()
+    lessons += [lesson for db in databases for lesson in visit_lessons(db, classes, old, withdrawn)]
+    memory = replace(memory, taught={key: one for key, one in memory.taught.items() if key not in withdrawn})
     fresh = {one.id: one for one in lessons if memory.taught.get(one.id, {}).get("label") != one.label}
-    if not fresh:
+    if not (fresh or withdrawn):
         raise PstnError("There is nothing new to learn. Name visits with pstn-review, or give --data other photos.")
     old.model.to(best_device())
-    learned = read_features(old, with_some_held_out(list(fresh.values())))
+    learned = read_features(old, with_some_held_out(list(fresh.values()))) if fresh else []
     old.model.cpu()
     held = [one for one in learned if one.lesson.is_held_out]
     taught = memory.taught | {one.lesson.id: _as_taught(one) for one in learned}
     model, recipe, statistics = old.model, old.model.recipe, memory.statistics(len(classes.names))
 
     def head_for(more: Iterable[dict[str, Any]], scale: float | None) -> tuple[Head, float | None]:
-        _add(statistics, more, memory)
+        memory.add_taught(statistics, more)
         if recipe.has_closed_form_head:
             return closed_form_head(statistics, recipe, memory, scale)
         return fine_tuned_head(model.head, statistics, recipe), None
@@ -103,6 +104,7 @@ def teach(
     new = replace(
         new, centres=new.centres and centres_from(model.head, statistics), memory=replace(memory, taught=taught)
     )
+    _warn_of_refused(new)
     return Taught(_with_split(new, learned), new.classes[len(old.classes) :], comparisons, unreadable)
 
 
@@ -119,20 +121,7 @@ def write(checkpoint: Checkpoint, out: Path) -> None:
 
 
 def _as_taught(one: Learned) -> dict[str, Any]:
-    return {
-        "label": one.lesson.label,
-        "features": one.features.half(),
-        "worth": _VISIT_WORTH if one.lesson.night else 1.0,
-    }
-
-
-def _add(statistics: ClassStatistics, taught: Iterable[dict[str, Any]], memory: Memory) -> None:
-    """An insect counts as a training photo does, however few views of it were read."""
-    if moths := [one for one in taught if one["label"] != NOT_A_MOTH]:
-        counts = torch.tensor([len(one["features"]) for one in moths])
-        weights = torch.tensor([one["worth"] for one in moths]) * memory.views_per_photo / counts
-        labels = torch.tensor([one["label"] for one in moths]).repeat_interleave(counts)
-        statistics.add(torch.cat([one["features"] for one in moths]), labels, weights.repeat_interleave(counts))
+    return {"label": one.lesson.label, "features": one.features.half()}
 
 
 def _recalibrated(
@@ -145,26 +134,38 @@ def _recalibrated(
 ) -> Checkpoint:
     """Fit as before, on the remembered views, the held-out lessons, and all that people called no moth."""
     before, kept = checkpoint.calibration, dict(memory.calibration)
-    others = [one["features"] for one in memory.taught.values() if one["label"] == NOT_A_MOTH]
+    others = memory.taught_others()
     if not kept:
         logger.warning("This model was never calibrated, so it will give every crop a species. Run pstn-calibrate.")
         return checkpoint
-    if others and not (before.backoff or wanted_precision):
+    if others and not checkpoint.centres:
+        logger.warning("A model that was calibrated with --keep 1 cannot learn what is no moth. Run pstn-calibrate.")
+    elif others and not (before.backoff or wanted_precision):
         logger.warning(
             "A model that was calibrated with --keep alone cannot learn what is no moth. Pass --wanted-precision."
         )
     if others:
-        zeros = torch.zeros(len(features := torch.cat(others)))
-        _extend(kept, "not_moths", {"features": features, "labels": zeros.long(), "resolution": zeros, "focus": zeros})
+        _extend(kept, "not_moths", others)
     if moths_held := [one for one in held if one.lesson.label != NOT_A_MOTH]:
         _extend(kept, "poor", as_calibration_views(moths_held))
     centres = checkpoint.centres and centres_from(trial, statistics)
     tells_moths = centres and ("not_moths" in kept or knows_traps(checkpoint))
-    moths = moths_from(statistics, DEEPEST_FEATURES * checkpoint.model.recipe.head_bands) if tells_moths else None
+    moths = (
+        moths_from(statistics, memory, DEEPEST_FEATURES * checkpoint.model.recipe.head_bands) if tells_moths else None
+    )
     wanted = wanted_precision or (before.backoff.wanted_precision if before.backoff else None)
     shown = {kind: Views.recalled(own, trial, centres) for kind, own in kept.items()}
     checkpoint = replace(checkpoint, centres=centres, moths=moths)
     return fit_calibration(checkpoint, shown, Aim(before.keep, wanted))
+
+
+def _warn_of_refused(checkpoint: Checkpoint) -> None:
+    lessons = checkpoint.memory.taught_by_class() if checkpoint.memory else {}
+    for label, features in lessons.items():
+        if label != NOT_A_MOTH and checkpoint.moths and np.median(checkpoint.moths.oddness(features.numpy())) > 1:
+            logger.warning(
+                "Most of what was taught as %s is still called no moth. Teach more of it.", checkpoint.classes[label]
+            )
 
 
 def _extend(kept: dict[str, _Kept], kind: str, more: _Kept) -> None:
@@ -196,7 +197,7 @@ def _with_split(checkpoint: Checkpoint, learned: Sequence[Learned]) -> Checkpoin
     noted = msgspec.structs.replace(
         split,
         train=tuple(dict.fromkeys([*split.train, *photos])),
-        labels=split.labels | {digest: checkpoint.classes[label] for digest, label in photos.items()},
+        labels=split.labels | {key: checkpoint.classes[label] for key, label in photos.items() if label != NOT_A_MOTH},
         taught_visits=tuple(
             dict.fromkeys([*split.taught_visits, *(one.lesson.id for one in learned if one.lesson.night)])
         ),

@@ -1,4 +1,4 @@
-"""Choosing a backend and a precision, with a warning whenever it is not the first choice."""
+"""Choosing a backend and a precision, with a warning for each that is installed and does not work."""
 
 from __future__ import annotations
 

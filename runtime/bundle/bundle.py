@@ -13,7 +13,6 @@ import numpy as np
 
 from pstn.runtime.bundle.graph import Graph, Reference
 from pstn.runtime.bundle.manifest import COPY_AGAIN, MANIFEST, Manifest, read_manifest
-from pstn.runtime.bundle.manifest import Calibration as Calibration
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.bundle.parity import LIMITS, Gaps, int8_limits

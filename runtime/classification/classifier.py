@@ -24,7 +24,8 @@ from pstn.runtime.classification.species import allowed_classes
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.batching import batched
 from pstn.runtime.io.images import fit_square
-from pstn.runtime.settings import MAX_BATCH, MAX_THREADS, Capacity
+from pstn.runtime.io.threads import check_threads
+from pstn.runtime.settings import MAX_BATCH, Capacity
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +56,7 @@ class Classifier:
     ) -> None:
         if not 1 <= max_batch <= MAX_BATCH:
             raise PstnError(f"max_batch is {max_batch}. Choose from 1 to {MAX_BATCH}.")
-        if threads is not None and not 1 <= threads <= MAX_THREADS:
-            raise PstnError(f"threads is {threads}. Choose from 1 to {MAX_THREADS}.")
+        check_threads(threads)
         self._bundle = opened = Bundle.open(Path(bundle))
         self.classes = opened.manifest.classes
         self.input_size = opened.manifest.input_size

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from pstn.runtime.bundle.bundle import Bundle, default_bundle_path
 from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.commands.shell import discard_output
 from pstn.runtime.commands.systemd import notifying
 from pstn.runtime.detection.base import WHOLE_FRAME
 from pstn.runtime.detection.selection import DetectorChoice
 from pstn.runtime.errors import PstnError, Stopped
 from pstn.runtime.io.batching import ahead, batched
-from pstn.runtime.io.files import discard_output
 from pstn.runtime.io.images import fit_square
 from pstn.runtime.io.threads import Threads
 from pstn.runtime.output.drawing import save_drawn

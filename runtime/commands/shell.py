@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -13,7 +14,6 @@ from typing import Any
 import click
 
 from pstn.runtime.errors import PstnError, Stopped
-from pstn.runtime.io.files import discard_output
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
 _EXTRAS = {
@@ -87,3 +87,8 @@ class _Command(click.Command):
 def command(function: Callable[..., None]) -> click.Command:
     versioned = click.version_option(package_name="pstn")(function)
     return click.command(cls=_Command, context_settings=SETTINGS)(versioned)
+
+
+def discard_output() -> None:
+    """After a broken pipe, of which Python would complain again while flushing at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

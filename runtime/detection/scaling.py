@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+import cv2
+import numpy as np
+
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box
 from pstn.runtime.detection.sheet.planes import halve, resize
@@ -21,3 +24,8 @@ def rescale(image: Pixels, scale: float) -> Pixels:
     # Halving is several times faster than INTER_AREA by any other factor.
     image = halve(image, math.floor(math.log2(4 / 3 / scale)))
     return image if image.shape[:2] == shape else resize(image, shape)
+
+
+def smoothed(image: Pixels) -> Pixels:
+    """Halve and blur H×W×3, so that noise does not count as a change."""
+    return np.asarray(cv2.blur(halve(image), (2, 2)), np.uint8)

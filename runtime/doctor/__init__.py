@@ -1,1 +1,1 @@
-"""What pstn-doctor examines. Every module here works without OpenCV, which may be the fault."""
+"""What pstn-doctor examines. All but `recording` works without OpenCV, which may be the fault."""

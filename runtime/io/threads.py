@@ -23,12 +23,16 @@ class Threads(NamedTuple):
         """Share out `--threads`. A limit also holds OpenCV and numpy to their caller's thread, for the process."""
         if limit is None:
             return cls(min(2, allowed_cores() - 1), None)
-        if not 1 <= limit <= MAX_THREADS:
-            raise PstnError(f"threads is {limit}. Choose from 1 to {MAX_THREADS}.")
+        check_threads(limit)
         single_threaded_libraries()
         helpers = min(2, limit // 2)
         # A learned detector has an engine of its own, which runs on a helper's thread beside the classifier's.
         return cls(helpers, (limit - helpers + 1) // 2 if has_learned_detector else limit - helpers)
+
+
+def check_threads(limit: int | None) -> None:
+    if limit is not None and not 1 <= limit <= MAX_THREADS:
+        raise PstnError(f"threads is {limit}. Choose from 1 to {MAX_THREADS}.")
 
 
 def allowed_cores() -> int:

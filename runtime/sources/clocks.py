@@ -17,12 +17,11 @@ from pstn.runtime.sources.history import History, StoredFile
 from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.sources.resets import flag_wrong_clocks
 from pstn.runtime.sources.scenes import same_scene
-from pstn.runtime.sources.timestamps import around_time, later, night_of
+from pstn.runtime.sources.timestamps import LONGEST_GUESS_SECONDS, around_time, later, night_of
 
 logger = logging.getLogger(__name__)
 
 _AGREEMENT_SECONDS = 60
-_LONGEST_GUESS_SECONDS = 2 * 3600
 
 
 class Timekeeper:
@@ -167,7 +166,7 @@ def _chain_chapters(folder: list[MediaFile], stored_in: Callable[[date], list[St
         if first.time_source == "video":  # Earlier chapters may have been read, and taken off the card.
             for old in stored_in(night_of(first.time)):
                 is_earlier = abs((old.start or 0) - end) < 1 and old.folder == first.folder and old.name < first.name
-                if is_earlier and old.key.partition("~")[0] not in here:
+                if is_earlier and old.content not in here:
                     end = old.end or end
         seen: dict[tuple[str | None, int], MediaFile] = {}
         for file in chapters:
@@ -189,18 +188,17 @@ def _without_digits(name: str) -> str:
 
 
 def _place_untimed(folder: list[MediaFile]) -> None:
-    """Give a frame that lost its stamp the time between its neighbours', and an unreadable file a neighbour's night."""
-    timed = {file for file in folder if file.time}
+    """Spread frames that lost their stamps between their neighbours. Give an unreadable file a neighbour's night."""
+    timed, runs = {file for file in folder if file.time}, defaultdict[tuple[datetime, float], list[MediaFile]](list)
     for file, (before, after) in zip(folder, _neighbours(folder, timed), strict=True):
         if file.time or not (beside := before or after):
             continue
         if file.size is None:
             file.near = beside.time
         elif before and before.time and after and before.size == file.size == after.size:
-            apart = _seconds(after) - _seconds(before)
-            if 0 < apart < _LONGEST_GUESS_SECONDS and _without_digits(before.name) == _without_digits(file.name):
-                file.time, file.time_source = later(before.time, apart / 2), "sequence"
-
-
-def _seconds(file: MediaFile) -> float:
-    return file.seconds or 0.0
+            apart = (after.seconds or 0) - before.time.timestamp()
+            if 0 < apart < LONGEST_GUESS_SECONDS and _without_digits(before.name) == _without_digits(file.name):
+                runs[before.time, apart].append(file)
+    for (start, apart), run in runs.items():
+        for place, file in enumerate(run, 1):
+            file.time, file.time_source = later(start, apart * place / (len(run) + 1)), "sequence"

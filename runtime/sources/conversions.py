@@ -18,21 +18,24 @@ _ADDED_WORD = re.compile(r"(?<=\d)[-_ .]+(converted|copy|fixed|small|[hx]26[45])
 
 
 def without_conversions(files: Sequence[MediaFile], history: History) -> list[MediaFile]:
-    """Of such a pair, keep the one that is stored, else the one that has its own time."""
+    """Of such a pair, keep the one that is stored, else the one that has its own time, else the larger."""
     namesakes = defaultdict(list)
     for file in files:
         if file.size:
             namesakes[file.folder, _ADDED_WORD.sub("", file.stem), file.is_video].append(file)
     copies: list[MediaFile] = []
     for group in (group for group in namesakes.values() if len(group) > 1):
-        kept, *others = sorted(
-            group, key=lambda file: (not history.files_with_key(file.key or ""), not file.inner_time, file.name)
-        )
+        kept, *others = sorted(group, key=lambda file: _preference(file, history))
         copies += [file for file in others if _is_conversion(file, kept)]
     if copies:
         logger.warning("Left out %d files that are conversions of others, such as %s.", len(copies), copies[0].source)
     left_out = set(copies)
     return [file for file in files if file not in left_out]
+
+
+def _preference(file: MediaFile, history: History) -> tuple[bool, bool, int, int, str]:
+    is_new = not history.files_with_key(file.key or "")
+    return is_new, not file.inner_time, -math.prod(file.size or ()), len(file.stem), file.name
 
 
 def _is_conversion(file: MediaFile, of: MediaFile) -> bool:

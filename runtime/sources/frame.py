@@ -45,10 +45,10 @@ class Frame:
 
 
 def at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
-    """Yield up to `limit` frames. A camera's outage records do not count."""
+    """Yield up to `limit` frames. Errors do not count, or a continued run might never get past them."""
     count = 0
     for frame in frames:
         yield frame
-        count += frame.error is None or frame.kind != "camera"
+        count += frame.error is None
         if count == limit:
             return

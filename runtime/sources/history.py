@@ -24,6 +24,11 @@ class StoredFile:
     fingerprint: int | None
     """Of a still's pixels."""
 
+    @property
+    def content(self) -> str:
+        """As `MediaFile.content`."""
+        return self.key.partition("~")[0]
+
 
 class History:
     """An empty one."""

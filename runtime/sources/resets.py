@@ -8,13 +8,11 @@ from itertools import pairwise
 from pstn.runtime.io.folders import natural_order
 from pstn.runtime.sources import health
 from pstn.runtime.sources.media import MediaFile
-from pstn.runtime.sources.timestamps import later
+from pstn.runtime.sources.timestamps import LONGEST_GUESS_SECONDS, UNTIMED_INTERVAL, later
 
 logger = logging.getLogger(__name__)
 
 _SEASONS_APART, _ERAS_APART = 180 * 86400, 7 * 86400
-_LONGEST_GUESS_SECONDS = 2 * 3600
-_USUAL_INTERVAL = 10.0
 _LEAST_STEP_BACK = 600
 
 
@@ -67,12 +65,12 @@ def _flag_reset_clocks(files: list[MediaFile]) -> None:
     if not reset:
         return
     example = next(file for file in timed if file in reset)
-    stated, interval = f"{example.time:%F %T}", _USUAL_INTERVAL
+    stated, interval = f"{example.time:%F %T}", UNTIMED_INTERVAL
     own = {file: _seconds(file) for file in timed}
     for before, file in pairwise(timed):
         step = own[file] - own[before]
         is_same_clock = (before in reset) == (file in reset) and step >= 0
-        interval = step if is_same_clock and 0 < step < _LONGEST_GUESS_SECONDS else interval
+        interval = step if is_same_clock and 0 < step < LONGEST_GUESS_SECONDS else interval
         follows_sound = before not in reset or before.time_source == "sequence"
         if file in reset and follows_sound and before.time and before.folder == file.folder:
             pause = step if is_same_clock else interval + (before.video.seconds if before.video else 0)

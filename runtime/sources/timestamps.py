@@ -14,12 +14,15 @@ from pstn.runtime.errors import PstnError
 
 UNTIMED_INTERVAL = 10.0
 """The seconds taken to lie between stills that have no time."""
+LONGEST_GUESS_SECONDS = 2 * 3600
+"""The longest pause across which a frame's time is guessed from its neighbours'."""
 # Year first, which is the only order that cannot be misread, with or without separators.
 TIME_IN_NAME = re.compile(
     r"(?<!\d)(?P<date>(?:19|20)\d\d(?P<separator>[-_.]?)\d\d(?P=separator)\d\d)(?P<between>[-_ T]{0,2}| at )"
     r"(?P<clock>\d\d[-_.:h]?\d\d[-_.:m]?\d\d)(?:\.?(?P<fraction>\d{3}|\d{6}))?(?!\d)"
     r"(?:(?P<utc>Z|_?UTC(?![-+]\d))(?![a-z])|(?:_?UTC)?(?P<sign>[-+])(?P<hours>0\d|1[0-4])[-_:]?(?P<minutes>00|30|45)(?!\d))?"
 )
+_TWELVE_HOURS = re.compile(r"(?<= )(0?\d|1[0-2])([-.:]\d\d[-.:]\d\d)\s([AP])M(?![a-z])", re.IGNORECASE)
 
 
 def named_zone(name: str | None) -> ZoneInfo:
@@ -42,7 +45,7 @@ def later(time: datetime, seconds: float) -> datetime:
 
 def time_in_name(stem: str) -> datetime | None:
     """It has a zone only if the name gives an offset."""
-    for match in TIME_IN_NAME.finditer(stem):
+    for match in TIME_IN_NAME.finditer(_in_24_hours(stem)):
         offset = "+00:00" if match["utc"] else ""
         # Trap software puts counters such as -01-00 after the time, so a minus needs ISO 8601's T or "UTC".
         if match["sign"] == "+" or (match["sign"] and (match["between"] == "T" or "UTC" in match[0])):
@@ -57,9 +60,14 @@ def time_in_name(stem: str) -> datetime | None:
 
 def around_time(stem: str) -> tuple[str, str]:
     """What a name has before its time and after it. Without a time, what it has before its last number."""
-    match = TIME_IN_NAME.search(stem)
+    match = TIME_IN_NAME.search(stem := _in_24_hours(stem))
     before, after = (stem[: match.start()], stem[match.end() :]) if match else (stem.rstrip("0123456789"), "")
     return before.strip("-_ ."), after.strip("-_ .")
+
+
+def _in_24_hours(stem: str) -> str:
+    """Convert the `9.30.15 PM` of WhatsApp and macOS."""
+    return _TWELVE_HOURS.sub(lambda time: f"{int(time[1]) % 12 + 12 * (time[3] in 'Pp'):02}{time[2]}", stem)
 
 
 def time_in_exif(exif: Image.Exif) -> datetime | None:

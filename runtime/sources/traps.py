@@ -274,10 +274,7 @@ class _KnownTraps:
             old = [
                 file
                 for file in self._files_of(night)
-                if file.trap == trap
-                and file.frames
-                and file.key not in self._keys
-                and file.key.partition("~")[0] not in self._blanks
+                if file.trap == trap and file.frames and file.key not in self._keys and file.content not in self._blanks
             ]
             if old and not (old[0].folder in folders and _is_still_there(old[0], new)):
                 stored = Span.of((file.start or 0, file.end or 0) for file in old)

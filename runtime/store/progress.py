@@ -45,7 +45,7 @@ class Night:
         try:
             parts = self.parts(db, _TRACKS, _LOOKS)
         except rows.DamagedError as error:
-            logger.warning("The database is damaged: %s. Going on without it. Check the disk.", error)
+            warn_of_damage(error)
             parts = {}
         return (
             msgspec.msgpack.decode(parts[_TRACKS], type=TrackerState) if _TRACKS in parts else TrackerState(),
@@ -76,6 +76,10 @@ class Night:
     def put(self, db: sqlite3.Connection, part: str, state: object) -> None:
         row = {"trap": self.trap, "night": self.date, "part": part, "state": msgspec.msgpack.encode(state)}
         rows.insert(db, "progress", row, replace=True)
+
+
+def warn_of_damage(error: rows.DamagedError) -> None:
+    logger.warning("The database is damaged: %s. Going on without it. Check the disk.", error)
 
 
 def late_nights(db: sqlite3.Connection) -> list[Night]:

@@ -1,9 +1,8 @@
-"""Keeping each trap's last search of a card. Which frames are searched shows in the boxes, so a later run needs it."""
+"""Storing each trap's last search of a card, so that a continued run searches the same frames and finds the same."""
 
 from __future__ import annotations
 
 import sqlite3
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -15,7 +14,7 @@ from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Detection
 from pstn.runtime.detection.stillness import Stillness
 from pstn.runtime.store import rows
-from pstn.runtime.store.progress import Night
+from pstn.runtime.store.progress import Night, warn_of_damage
 from pstn.runtime.tracking.tracker import Tracked
 
 _SEARCH, _PICTURE = "search", "searched picture"
@@ -34,6 +33,7 @@ class _Stored:
     found: list[Detection]
     searches_wanted: int
     in_a_row: int
+    changes: int
     tracked: Tracked | None
     """None where there is no picture."""
 
@@ -51,13 +51,15 @@ class Searches:
         self._night, searches = None, dict[tuple[object, ...], Search]()
         query = "SELECT name, trap, night FROM traps JOIN progress ON trap = id WHERE part = ?"
         for name, trap, night in self._db.execute(query, [_SEARCH]).fetchall():
-            with suppress(rows.DamagedError):
+            try:
                 if search := self._load(Night(trap, night)):
                     searches[name, date.fromisoformat(night) if night else None] = search
+            except rows.DamagedError as error:
+                warn_of_damage(error)
         return searches
 
     def save(self, night: Night, search: Search) -> None:
-        """Call it within the frame's transaction. The picture is large, and is written only when it is another."""
+        """Call it within the frame's transaction. The picture is large, so it is written only when it has changed."""
         stillness, picture = search.stillness, search.stillness.picture
         if night != self._night or picture is not self._picture:
             self._db.execute("DELETE FROM progress WHERE trap = ? AND part IN (?, ?)", (night.trap, _SEARCH, _PICTURE))
@@ -65,7 +67,7 @@ class Searches:
                 night.put(self._db, _PICTURE, cv2.imencode(".png", picture)[1].tobytes())
             self._night, self._picture = night, picture
         tracked = replace(search.tracked, looks={}) if search.tracked and picture is not None else None
-        counts = (stillness.searches_wanted, stillness.in_a_row)
+        counts = (stillness.searches_wanted, stillness.in_a_row, stillness.changes)
         night.put(self._db, _SEARCH, _Stored(self._settings, list(stillness.found or ()), *counts, tracked))
 
     def _load(self, night: Night) -> Search | None:
@@ -76,4 +78,6 @@ class Searches:
         if _PICTURE in parts:
             png = np.frombuffer(msgspec.msgpack.decode(parts[_PICTURE], type=bytes), np.uint8)
             picture = np.asarray(cv2.imdecode(png, cv2.IMREAD_COLOR), np.uint8)
-        return Search(Stillness(stored.found, stored.searches_wanted, stored.in_a_row, picture), stored.tracked)
+        return Search(
+            Stillness(stored.found, stored.searches_wanted, stored.in_a_row, stored.changes, picture), stored.tracked
+        )

@@ -11,12 +11,13 @@ import pytest
 import torch
 from PIL import Image
 
-from examples.drawn_moths import SPECIES, Species, draw_photo, draw_sheet, draw_specimen, place
+from examples.drawn_moths import SPECIES, Species, draw_folder, draw_photo, draw_sheet, draw_specimen, place
+from pstn.calibration.moths import moths_from, with_boundary
 from pstn.calibration.teaching.lessons import Lesson, with_some_held_out
 from pstn.runtime import Pipeline, read_visits
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.fitting.discriminant import ClassStatistics
-from pstn.train.memory import Memory
+from pstn.train.memory import NOT_A_MOTH, Memory
 from tests.calibration.test_backoff import beetle
 from tests.helpers import ROOT, call
 from tests.runtime.cards import ZONE, at
@@ -127,6 +128,62 @@ def test_the_whole_loop_from_review_to_a_better_model(fine_tuned, equivariant_bu
     call("pstn-infer", "--db", db, "--reidentify", "--model", bundle)
     now, before = ([(visit.taxon, visit.model) for visit in read_visits(path)] for path in (db, reviewed))
     assert now == before
+
+
+def test_two_lessons_of_an_unusual_species_make_it_a_moth_and_other_things_stay_none():
+    torch.manual_seed(0)
+    known, statistics = torch.randn(3000, 96), ClassStatistics(2, 96)
+    statistics.add(known, labels := torch.zeros(3000).long())
+    unusual, other = (20 * torch.eye(96)[axis] + torch.randn(50, 96) for axis in range(2))
+    memory = replace(Memory.of(statistics, 1, known, labels), taught={"a": {"label": 1, "features": unusual[:2]}})
+    memory.add_taught(statistics, memory.taught.values())
+    moths = with_boundary(moths_from(statistics, memory, 96), known.numpy(), None, knows_traps=True)
+    assert moths.oddness(unusual[2:].numpy()).max() < 1 < moths.oddness(other.numpy()).min()
+
+
+def test_a_model_that_was_taught_before_it_was_calibrated_keeps_its_lessons(
+    equivariant_checkpoint, photos, reviewed, tmp_path
+):
+    call(
+        "pstn-teach",
+        "--checkpoint",
+        equivariant_checkpoint,
+        "--db",
+        reviewed,
+        "--out",
+        better := tmp_path / "b.pt",
+        "--force",
+    )
+    call("pstn-calibrate", "--checkpoint", better, "--data", photos, "--wanted-precision", 0.8)
+    taught = Checkpoint.load(better)
+    assert len(taught.centres.centres) == 6
+    assert np.median(taught.moths.oddness(taught.memory.taught_others()["features"].float().numpy())) > 1
+
+
+def test_a_visit_that_is_renamed_unknown_is_unlearned(closed_form, reviewed, tmp_path):
+    db, first, second = shutil.copy(reviewed, tmp_path), tmp_path / "first.pt", tmp_path / "second.pt"
+    call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first, "--force")
+    with reviewing(db) as server:
+        server.name("Unknown", 1)
+    call("pstn-teach", "--checkpoint", first, "--db", db, "--out", second, "--force")
+    before, after = (Checkpoint.load(path).memory.taught.keys() for path in (first, second))
+    assert before - after == {read_visits(db)[0].uid}
+
+
+def test_folders_that_name_no_taxon_become_no_species(closed_form, tmp_path):
+    random, out = np.random.default_rng(0), tmp_path / "better.pt"
+    for name in ("Not a moth", "unknown"):
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        Image.fromarray(beetle(random)).save(tmp_path / "photos" / name / "1.png")
+    call("pstn-teach", "--checkpoint", closed_form, "--data", tmp_path / "photos", "--out", out)
+    taught = Checkpoint.load(out)
+    assert (len(taught.classes), list(taught.memory.taught_by_class())) == (5, [NOT_A_MOTH])
+
+
+def test_photos_that_calibrated_a_model_do_not_test_it(closed_form, tmp_path):
+    path, other = shutil.copy(closed_form, tmp_path), draw_folder(tmp_path / "other", 4, seed=5)
+    call("pstn-calibrate", "--checkpoint", path, "--data", other, "--keep", 0.9)
+    assert "has no test photos" in call("pstn-eval", path, "--data", other, status=1).stderr
 
 
 def test_wrong_names_make_a_worse_model_which_is_written_only_if_forced(closed_form, tmp_path):

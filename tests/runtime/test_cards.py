@@ -326,3 +326,15 @@ def test_another_time_zone_is_refused_since_it_would_move_the_files(recording, c
 def test_cards_of_real_frames(recording, name, visits):
     recording.run(REAL_DATA / "cards" / name)
     assert len(recording.visits) == visits
+
+
+def test_an_original_is_read_in_place_of_its_thumbnail(recording, card):
+    save_resting(card, [0, 10])
+    save(card / name_at(0, "-small.jpg"), scene(*THREE)[::2, ::2])
+    assert [record["source"] for record in recording.run(card)] == [str(card / name_at(seconds)) for seconds in (0, 10)]
+
+
+def test_photos_that_lost_their_times_are_spread_between_their_neighbours(recording, card):
+    for number in range(5):
+        save(card / f"IMG_{number}.jpg", scene(*THREE, seed=number), None if number % 4 else at(60 * number))
+    assert [record["time"][14:19] for record in recording.run(card)] == ["00:00", "01:00", "02:00", "03:00", "04:00"]

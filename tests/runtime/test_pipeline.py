@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 from pstn.runtime import Classifier, NamedDetection, Pipeline, PstnError, Record, read_visits
-from tests.runtime.cards import GREEN, RED, THREE, ZONE, at, query, save_resting
+from pstn.runtime.store.recutting import read_again
+from tests.runtime.cards import GREEN, RED, THREE, ZONE, at, query, save, save_resting
 from tests.runtime.scenes import LoopbackCamera, as_jpeg, first, scene
 
 
@@ -96,3 +97,9 @@ def test_frames_in_which_something_arrived_are_kept_untouched_within_a_budget(re
     assert '"frames_not_kept":1' in query(recording.db, "SELECT json FROM heartbeat")[0][0]
     with Pipeline(equivariant_bundle, timezone=ZONE) as pipeline:
         assert [record.time.isoformat() for record in pipeline.run(tmp_path / "kept")] == [time for _, time in kept]
+
+
+def test_a_live_frame_that_was_kept_can_be_read_again(tmp_path):
+    kept = save(tmp_path / "kept.png", frame := scene(*THREE))
+    assert np.array_equal(read_again({"kind": "camera", "kept": str(kept)}), frame)
+    assert read_again({"kind": "camera", "kept": str(tmp_path / "moved.png")}) is None

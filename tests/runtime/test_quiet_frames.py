@@ -13,6 +13,7 @@ from PIL import Image
 from examples.drawn_moths import SPECIES, draw_specimen, place
 from pstn.runtime import Pipeline, read_visits
 from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.runtime.detection.stillness import Stillness
 from pstn.runtime.errors import UnreadableInputError
 from pstn.runtime.io import images
 from pstn.runtime.io.images import read_image, read_reduced
@@ -89,15 +90,40 @@ def test_a_run_that_is_stopped_anywhere_stores_what_an_unbroken_one_does(
     for seconds, moths in enumerate([THREE] * 14 + [THREE + OTHERS[:1]] * 2 + [THREE[:2]] * 8):
         save(card / name_at(seconds, ".png"), noisy(scene(*moths), seconds))
 
+    tables = [f"* FROM {table}" for table in ("trap_frames", "trap_detections", "trap_visits", "crops")]
+
     def stored(db, limit):
         for _ in range(0, 24, limit):
             with Pipeline(equivariant_bundle, timezone=ZONE, db=db) as pipeline:
                 list(pipeline.run(card, max_frames=limit))
-        return calls.pop("detect"), query(db, "SELECT * FROM trap_detections")
+        return calls.pop("detect"), [
+            query(db, f"SELECT {what}") for what in (*tables, "visit, top FROM identifications")
+        ]
 
     searches, unbroken = stored(tmp_path / "unbroken.sqlite", 24)
     assert searches < 12
     assert stored(tmp_path / "stopped.sqlite", frames_a_run) == (searches, unbroken)
+
+
+@pytest.mark.parametrize("landing", range(1, 14))
+def test_one_miss_hides_an_insect_for_one_frame_whenever_it_lands(landing):
+    class MissingOnce(SheetDetector):
+        def detect(self, frame):
+            return [None] * (1 if number <= landing else 2)
+
+    stillness, counts = Stillness(), []
+    for number in range(landing + 4):
+        frame = np.full((64, 96, 3), 200 - 20 * min(number, 3) - 50 * (number >= landing), np.uint8)
+        counts.append(len((stillness := stillness.after(frame, MissingOnce())).found))
+    assert counts[landing:] == [1, 2, 2, 2]
+
+
+def test_unreadable_files_do_not_use_up_a_limit_of_frames(recording, card):
+    save_resting(card, [20, 30])
+    for seconds in (0, 10):
+        (card / name_at(seconds)).touch()
+    recording.run(card, "--max-frames", 1, status=1)
+    assert [visit.frames for visit in recording.visits] == [1, 1, 1]
 
 
 def test_a_stored_search_serves_only_its_own_settings_and_one_is_kept_for_a_trap(recording, card):
@@ -109,7 +135,7 @@ def test_a_stored_search_serves_only_its_own_settings_and_one_is_kept_for_a_trap
     assert len(recording.run(card, "--region", "0,0,0.4,1")[0]["detections"]) == 1
     save(card / name_at(86400), noisy(sheet, 4))
     recording.run(card)
-    assert query(recording.db, "SELECT night FROM progress WHERE part LIKE 'search%'") == [("2025-07-02",)]
+    assert query(recording.db, "SELECT DISTINCT night FROM progress WHERE part LIKE 'search%'") == [("2025-07-02",)]
 
 
 def test_a_retagged_large_frame_counts_once(recording, card):

@@ -265,3 +265,10 @@ def test_the_stand_in_is_strict(own_bundle, stand_in_gpu):
         stream.synchronize()
     host.base.free()
     context.pop()
+
+
+def test_tensorrt_without_pycuda_is_warned_of(own_bundle, stand_in_gpu, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "pycuda.driver", None)
+    with Classifier(own_bundle) as classifier:
+        assert classifier.backend == "cpu"
+    assert "Not using the tensorrt backend: pycuda is not installed" in caplog.text

@@ -37,6 +37,7 @@ def with_exif(path, **tags):
         "liftAlce_2019_09_01__03_32_10_HDR0.jpg",
         "2019-09-01T03:32:10.png",
         "2019-09-01 03.32.10.jpg",
+        "WhatsApp Image 2019-09-01 at 3.32.10 AM.jpg",
         "20190901T013210Z.jpg",
         "2019-08-31T21-32-10-0400.jpg",
         "2019-09-01T07:02:10+05:30.jpg",
@@ -44,6 +45,11 @@ def with_exif(path, **tags):
 )
 def test_a_name_gives_the_time(name):
     assert time_of(name) == ("2019-09-01T03:32:10+02:00", "filename")
+
+
+@pytest.mark.parametrize(("clock", "hour"), [("10.30.15\u202fPM", 22), ("12.30.15 AM", 0), ("12.30.15 pm", 12)])
+def test_a_twelve_hour_clock_is_read(clock, hour):
+    assert time_of(f"2025-07-01 at {clock}.jpg")[0] == f"2025-07-01T{hour:02}:30:15+02:00"
 
 
 @pytest.mark.parametrize("name", ["IMG_0042.jpg", "01-09-2019 03.32.10.jpg", "20191341033210.jpg", "2019-09-01.jpg"])

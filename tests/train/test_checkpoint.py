@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from pstn.runtime import PstnError
-from pstn.train.checkpoint import Checkpoint, load_tensors, save_tensors
+from pstn.train.archive import load_tensors, save_tensors
+from pstn.train.checkpoint import Checkpoint
 from tests.helpers import ROOT
 
 STORED = ROOT / "tests" / "format_1" / "token-gauss.pt"

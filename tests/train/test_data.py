@@ -13,7 +13,7 @@ from pstn.train.data.augmentation import TrainingViews
 from pstn.train.data.layouts import Photo, find_photos
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.posing import show_in_pose
-from pstn.train.data.split import Collection, held_out_photos, make_split
+from pstn.train.data.split import Collection, held_out_photos, make_split, not_for_testing
 from pstn.train.data.test_views import trials
 from pstn.train.recipe import Recipe
 from tests.helpers import REAL_DATA, needs_real_data
@@ -218,3 +218,9 @@ def test_a_turned_set_is_the_whole_orbit_and_fewer_turns_are_a_part_of_it(test_s
     assert sorted(whole) == [(photo, step) for photo in range(2) for step in range(16)]
     assert len({pixels.tobytes() for pixels in whole.values()}) == 32
     assert all(np.array_equal(t.pixels, whole[t.photo, t.step]) for t in trials(photos, test_set, 3))
+
+
+def test_a_detector_is_given_none_of_a_classifiers_test_photos(photos):
+    collection = Collection.read(photos)
+    split = make_split(collection, None, 0.1, 0)
+    assert set(not_for_testing(collection, None, 0)) == set(collection.select(split.train + split.validation))

@@ -29,6 +29,8 @@ class Split(msgspec.Struct, frozen=True):
     """Each photo's class when the split was made. Format 1 did not store it."""
     taught_visits: tuple[str, ...] = ()
     """The uids of those that pstn-teach has learned from."""
+    calibrated: tuple[str, ...] = ()
+    """Photos of another folder on which pstn-calibrate has fitted."""
 
 
 @dataclass(frozen=True)
@@ -37,19 +39,23 @@ class Collection:
 
     root: Path
     photos: dict[str, Photo]
+    unreadable: int = 0
+    """The files that were empty, or could not be opened."""
 
     @classmethod
     def read(cls, root: Path) -> Collection:
         photos: dict[str, Photo] = {}
-        disputed = set()
+        disputed, unreadable = set(), 0
         for photo in find_photos(root):
             try:
                 if not photo.path.stat().st_size:
                     logger.warning("%s is empty, and is left out.", photo.path)
+                    unreadable += 1
                     continue
                 digest = sha256_of(photo.path)[:16]
             except OSError as error:
                 logger.warning("%s is left out: %s.", photo.path, error.strerror)
+                unreadable += 1
                 continue
             first = photos.setdefault(digest, photo)
             if first.label != photo.label:
@@ -61,7 +67,7 @@ class Collection:
             elif first is not photo:
                 # Else one copy might train the model that the other tests.
                 logger.warning("%s is a copy of %s, and is left out.", photo.path, first.path)
-        return cls(root, {digest: photo for digest, photo in photos.items() if digest not in disputed})
+        return cls(root, {digest: photo for digest, photo in photos.items() if digest not in disputed}, unreadable)
 
     def digest(self, *, labelled: bool = False) -> str:
         """Hash the photos, and with `labelled` the class of each too."""
@@ -125,6 +131,13 @@ def make_split(collection: Collection, fold: int | None, validation_share: float
     return Split(train, validation, test, fold, dict(sorted(labels.items())))
 
 
+def not_for_testing(collection: Collection, fold: int | None, seed: int) -> list[Photo]:
+    """List the photos that a classifier with this fold and seed is not tested on."""
+    given, _ = collection.given_parts(fold)
+    parts = {digest: part or _part_at(_place(digest, seed), {"test": TEST_SHARE}) for digest, part in given.items()}
+    return [collection.photos[digest] for digest, part in parts.items() if part != "test"]
+
+
 def _place(digest: str, seed: int) -> float:
     """Return a number from 0 to 1 that is as good as random."""
     return int.from_bytes(hashlib.sha256(f"{seed} {digest}".encode()).digest()[:6], "big") / 2**48
@@ -157,7 +170,7 @@ def held_out_photos(collection: Collection, split: Split, part: Part, fold: int 
             logger.warning("%d photos are not in the model's split, and are not used. Train again for them.", added)
     else:
         given, _ = collection.given_parts(fold)
-        unusable = {*split.train, *(split.validation if part == "test" else split.test)}
+        unusable = {*split.train, *((*split.validation, *split.calibrated) if part == "test" else split.test)}
         in_part = [digest for digest in given if given[digest] == part]
         offered = in_part or [digest for digest in given if part == "test" or given[digest] != "test"]
         photos = collection.select(tuple(digest for digest in offered if digest not in unusable))

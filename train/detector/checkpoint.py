@@ -13,7 +13,8 @@ from pstn.runtime.detection.base import WHOLE_FRAME
 from pstn.runtime.detection.learned.detector import LearnedDetector
 from pstn.runtime.detection.learned.tiles import Shape
 from pstn.runtime.settings import MIN_SIZE
-from pstn.train.checkpoint import DETECTOR_KIND, opened_checkpoint, save_tensors
+from pstn.train.archive import save_tensors
+from pstn.train.checkpoint import DETECTOR_KIND, opened_checkpoint
 from pstn.train.detector.network import DetectorNetwork
 from pstn.train.detector.recipe import DetectorRecipe
 

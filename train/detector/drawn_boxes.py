@@ -87,6 +87,8 @@ def read_boxes(root: Path, parts: Sequence[Part]) -> list[BoxedImage]:
         )
     present = {image.part for image in found}
     if len(present) == 1:
+        if "train" not in parts and present.isdisjoint(parts):
+            logger.warning("%s has no test or valid part. A detector that was trained on it is flattered here.", root)
         return found
     if (part := next((part for part in parts if part in present), None)) is None:
         raise PstnError(f"{root} has parts, but no {' or '.join(parts)} part. Give --boxes the part's own folder.")

@@ -17,7 +17,7 @@ from pstn.runtime.detection.learned.tiles import Shape, fitting_scale
 from pstn.runtime.detection.scaling import rescale
 from pstn.runtime.errors import PstnError, UnreadableInputError
 from pstn.runtime.io.images import fit_square, open_image, read_image
-from pstn.train.data.layouts import find_photos
+from pstn.train.data.split import Collection, not_for_testing
 from pstn.train.detector.composing import Scenes
 from pstn.train.detector.cutouts import SIDE, Cutout
 from pstn.train.detector.drawn_boxes import BoxedImage, read_boxes
@@ -56,7 +56,9 @@ def gather(
 ) -> Material:
     images = [image for root in boxes for image in read_boxes(root, ["train"])]
     files = list_frames(frames) if frames else []
-    photos = _photos_to_cut(data, fold) if data else []
+    # The whole way is scored on the test photos.
+    allowed = not_for_testing(collection, fold, recipe.seed) if (collection := data and Collection.read(data)) else []
+    photos = spread([photo.path for photo in allowed], _MOST_PHOTOS)
     tile = _tile_shape([file.size for file in files if file.size], images, recipe.side)
     sheets, left_out = read_sheets(files, tile) if frames else Sheets(), list[Path]()
 
@@ -85,13 +87,8 @@ def gather(
         *(len(training), len(held)),
     )
     scenes = Scenes(recipe.crop, specimens, sheets, training)
-    return Material(tile, scenes, [boxed[place] for place in sorted(held)], len(left_out) + sheets.unreadable)
-
-
-def _photos_to_cut(data: Path, fold: int | None) -> list[Path]:
-    """Leave out the photos that the layout keeps for testing, on which the whole way is scored."""
-    kept = [photo.path for photo in find_photos(data) if photo.part != "test" and photo.fold != (fold or 0)]
-    return spread(kept, _MOST_PHOTOS)
+    unreadable = len(left_out) + sheets.unreadable + (collection.unreadable if collection else 0)
+    return Material(tile, scenes, [boxed[place] for place in sorted(held)], unreadable)
 
 
 def _tile_shape(sizes: list[tuple[int, int]], images: Sequence[BoxedImage], side: int | None) -> Shape:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import logging
 import math
 import time
@@ -19,7 +17,8 @@ from tqdm import tqdm
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import replacing_file
-from pstn.train.checkpoint import load_tensors, save_tensors
+from pstn.runtime.output.records import csv_text
+from pstn.train.archive import load_tensors, save_tensors
 from pstn.train.data.loading import worker_count
 from pstn.train.detector.checkpoint import DetectorCheckpoint
 from pstn.train.detector.material import Material
@@ -140,7 +139,5 @@ def _earlier_state(path: Path, begun: dict[str, Any], *, resume: bool) -> dict[s
 
 
 def _write_metrics(rows: list[list[float]], path: Path) -> None:
-    table = io.StringIO()
-    csv.writer(table).writerows([_COLUMNS, *rows])
     with replacing_file(path) as draft:
-        draft.write_bytes(table.getvalue().encode())
+        draft.write_bytes(csv_text([_COLUMNS, *rows]).encode())

@@ -22,7 +22,7 @@ from torch.utils.data import DistributedSampler
 from tqdm import tqdm
 
 from pstn.runtime.errors import PstnError
-from pstn.train.checkpoint import load_tensors, save_tensors
+from pstn.train.archive import load_tensors, save_tensors
 from pstn.train.data.augmentation import TrainingViews, View
 from pstn.train.data.loading import view_batches
 from pstn.train.data.photos import Photos

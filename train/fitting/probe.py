@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from pstn.train.checkpoint import load_tensors, save_tensors
+from pstn.train.archive import load_tensors, save_tensors
 from pstn.train.data.augmentation import TrainingViews
 from pstn.train.data.loading import view_batches
 from pstn.train.data.photos import Photos

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
 import logging
 from collections.abc import Iterator
@@ -16,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import read_text, replacing_file
+from pstn.runtime.output.records import csv_text
 from pstn.train.data.split import Collection, Split
 from pstn.train.recipe import Recipe, as_in_format_1, stored_recipe
 
@@ -120,7 +119,7 @@ class RunFolder:
         return [*(earlier for earlier in self.scores if earlier.epoch < score.epoch), score]
 
     def _make_way(self, out: Path, earlier: _Record | None) -> None:
-        if earlier and not earlier.finished and earlier.scores:
+        if earlier and not earlier.finished and (earlier.scores or self.started.exists()):
             raise PstnError(f"{self.path} holds an unfinished run. Pass --resume, or delete it to start again.")
         self.path.mkdir(parents=True, exist_ok=True)
         self.started.unlink(missing_ok=True)
@@ -129,11 +128,10 @@ class RunFolder:
             keep_beside(out, out)
 
     def _write(self) -> None:
-        table = io.StringIO()
-        csv.writer(table).writerows([Score.__struct_fields__, *map(msgspec.structs.astuple, self.scores)])
+        table = csv_text([Score.__struct_fields__, *map(msgspec.structs.astuple, self.scores)])
         contents = {
             self._file: msgspec.json.encode(self._record),
-            self.path / "metrics.csv": table.getvalue().encode(),
+            self.path / "metrics.csv": table.encode(),
         }
         for path, content in contents.items():
             with replacing_file(path) as draft:

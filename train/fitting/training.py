@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pstn.runtime.bundle.bundle import Calibration
+from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
@@ -131,7 +131,7 @@ def _run(
     run.finish()
     if learns_in_epochs and (follows := run.best().angle_follows) is not None:
         log_following(follows, recipe)
-    return Outcome(run.best(), training.unreadable + validation.unreadable)
+    return Outcome(run.best(), collection.unreadable + training.unreadable + validation.unreadable)
 
 
 def _readable_classes(photos: Photos, classes: tuple[str, ...]) -> tuple[Photos, tuple[str, ...]]:

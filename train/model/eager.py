@@ -68,7 +68,7 @@ class Eager:
     def unsteady(self, images: Pixels) -> NDArray[np.bool_]:
         """For each image, whether rounding in its poses moves this model's own answer beyond the limit for FP32.
 
-        A transformer makes a few tokens huge. Where one is on the verge, a change of 1e-5 in a view moves it by 0.3.
+        A transformer makes a few tokens huge. Near that switch, a change of 1e-5 in a view can move a token by 0.3.
         """
         moved = np.zeros(len(images))
         with torch.no_grad(), without_tf32():

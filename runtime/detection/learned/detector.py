@@ -14,8 +14,7 @@ from pstn.runtime.arrays import Floats, Outputs, Pixels
 from pstn.runtime.detection.base import WHOLE_FRAME, Box, Detection
 from pstn.runtime.detection.learned.decoding import decode, longer_sides, outside_of, without_doubles
 from pstn.runtime.detection.learned.tiles import FEWEST_PIXELS, LARGEST_IN_TILES, Shape, cut_tile, scales, spans
-from pstn.runtime.detection.scaling import pixel_bounds, rescale
-from pstn.runtime.detection.sheet.planes import halve
+from pstn.runtime.detection.scaling import pixel_bounds, rescale, smoothed
 from pstn.runtime.errors import PstnError
 from pstn.runtime.settings import MIN_SIZE
 
@@ -95,7 +94,7 @@ class LearnedDetector:
         return np.concatenate(parts)
 
     def _answer(self, tile: Pixels, key: tuple[float, int, int]) -> Floats:
-        smooth = np.asarray(cv2.blur(halve(tile), (2, 2)), np.uint8)
+        smooth = smoothed(tile)
         if key not in self._answered or cv2.absdiff(smooth, self._answered[key][0]).max() > _NOISE:
             outputs = self.run(tile[None])
             if not all(np.isfinite(values).all() for values in outputs.values()):
