@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from itertools import product
 
@@ -11,7 +12,7 @@ import torch
 from pstn.runtime.bundle.softening import Softening
 from pstn.train.evaluation.scoring import Answers
 
-# A validation set without one mistake would drive the temperature to 0, and magnify rounding without bound.
+# A lower temperature would magnify rounding too much.
 LOWEST, HIGHEST = 0.25, 10.0
 _SOFTENINGS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0)
 
@@ -23,9 +24,13 @@ def at_temperature(answers: Answers, temperature: float) -> Answers:
 
 
 def fit_temperature(answers: Answers) -> float:
-    """The temperature with the least log loss, to within 1%."""
-    candidates = np.geomspace(LOWEST, HIGHEST, 371).tolist()
-    return float(min(candidates, key=lambda temperature: at_temperature(answers, temperature).log_loss()))
+    """Find the temperature with the least log loss, to within 1%.
+
+    Without one mistake, that would claim certainty. The loss is then that of being right (N + 1) times in (N + 2).
+    """
+    candidates, count = np.geomspace(LOWEST, HIGHEST, 371).tolist(), len(answers.labels)
+    least = math.log((count + 2) / (count + 1)) if answers.correct().all() else 0.0
+    return float(min(candidates, key=lambda temperature: abs(at_temperature(answers, temperature).log_loss() - least)))
 
 
 def fit_softening(answers: Answers) -> Softening:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from examples.drawn_moths import draw_photo
-from pstn.calibration.temperature import fit_softening, fit_temperature
+from pstn.calibration.temperature import at_temperature, fit_softening, fit_temperature
 from pstn.runtime.classification.quality import picture_quality
 from pstn.runtime.io.images import fit_square
 from pstn.train.checkpoint import Checkpoint
@@ -23,6 +23,12 @@ def test_a_known_temperature_is_recovered(overconfidence):
     unused = np.zeros(4000)
     answers = Answers(unused, unused, labels, (overconfidence * logits).softmax(1).numpy(), *[unused] * 5)
     assert fit_temperature(answers) == pytest.approx(overconfidence, rel=0.06)
+
+
+def test_a_few_views_without_a_mistake_do_not_make_a_model_certain():
+    unused = np.zeros(22)
+    answers = Answers(unused, unused, np.zeros(22, int), np.tile(np.float32([0.8, 0.1, 0.1]), (22, 1)), *[unused] * 5)
+    assert at_temperature(answers, fit_temperature(answers)).probabilities.max() == pytest.approx(23 / 24, abs=2e-3)
 
 
 def test_it_is_stored_repeatable_and_blind_to_the_test_photos(checkpoint, photos, tmp_path):

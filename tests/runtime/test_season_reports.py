@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
+from datetime import date
 from xml.etree import ElementTree
 
 import pandas
@@ -16,6 +17,7 @@ from dwca.read import DwCAReader
 from pstn.runtime import read_visits
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.reports.page import summary
+from pstn.runtime.reports.page.season import Season
 from pstn.runtime.store import rows, setup
 from pstn.runtime.store.visits import copy_identification, counting_identification
 from tests.helpers import call
@@ -195,6 +197,11 @@ def test_the_page_compares_traps_and_shows_flights_accumulation_and_effort(seaso
         states = page.eval_on_selector_all("#calendar .strip:last-child i", "all => all.map(one => one.className)")
         assert states == ["watched", "unwatched"]
         assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_an_axis_over_several_years_names_them():
+    ticks = Season([date(2019, 8, 31), date(2024, 7, 8)], 1, [], [], {}).ticks()
+    assert [label for _, label in ticks] == ["Aug 2019", "Jul 2024"]
 
 
 def test_a_large_gallery_is_a_sample_that_keeps_the_rare(season, tmp_path, monkeypatch):

@@ -75,7 +75,7 @@ class Season:
     def ticks(self, step: int = 1) -> list[tuple[float, str]]:
         """Label an axis whose cells have `step` nights each."""
         width, every = math.ceil(len(self.dates) / step) * step, math.ceil(len(self.dates) / 4)
-        form = "{0.day} {0:%b}" if len(self.dates) < 366 else "{0:%b %Y}"
+        form = "{0.day} {0:%b}" if (self.dates[-1] - self.dates[0]).days < 365 else "{0:%b %Y}"
         return [((at + 0.5) / width, form.format(self.dates[at])) for at in range(every // 2, len(self.dates), every)]
 
 
