@@ -67,8 +67,7 @@ def prepared(calibrated_bundle, photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     for name in ("moths", "eu-moths"):
         (folder / name).symlink_to(photos)
-    for name in ("ours.pstn", "better.pstn"):
-        shutil.copytree(calibrated_bundle, folder / name)
+    shutil.copytree(calibrated_bundle, folder / "ours.pstn")
     shutil.copy(calibrated_bundle.with_suffix(".pt"), folder / "ours.pt")
     call("pstn-calibrate", "--checkpoint", folder / "ours.pt", "--data", photos, "--keep", 0.95, "--teachable")
     for seed, name in enumerate(["card", "cards/north", "cards/south", "denmark", "tray", "foam", "blue", "sheets"]):
@@ -126,6 +125,8 @@ def smaller(words, folder):
 @pytest.mark.usefixtures("_in_a_copy")
 @pytest.mark.parametrize("block", [name for name, lines in BLOCKS.items() if any(map(is_run_here, lines))])
 def test_a_block_of_commands_runs(block, tmp_path):
+    if any("better.pstn" in line for line in BLOCKS[block]):  # With two bundles, each command needs --model.
+        shutil.copytree("ours.pstn", "better.pstn")
     for line in filter(is_run_here, BLOCKS[block]):
         words = shlex.split(line, comments=True)
         if words[0] == "pstn-train":

@@ -12,14 +12,18 @@ from pstn.runtime.backends.trt.cache import EngineSlot
 from pstn.runtime.backends.trt.gpu import Gpu
 from pstn.runtime.backends.trt.library import load_tensorrt
 from pstn.runtime.bundle.graph import GraphSource
-from pstn.runtime.errors import WrongAnswersError
+from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, WrongAnswersError
 from pstn.runtime.settings import Capacity
 
 logger = logging.getLogger(__name__)
 
 
 def open_engine(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
-    trt, gpu = load_tensorrt(), Gpu()
+    trt = load_tensorrt()
+    try:
+        gpu = Gpu()
+    except NotInstalledError as error:  # A node that has TensorRT was meant to use it, so `auto` must warn.
+        raise BackendUnavailableError(str(error)) from None
     graph = source.describe(precision)
     slot = EngineSlot(graph, capacity.max_batch, f"{gpu.model} trt{trt.__version__}")
     # A build that failed may succeed with another --workspace.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from pstn.runtime.errors import BackendUnavailableError, PstnError
+from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
 
 OUT_OF_MEMORY_REMEDY = "Lower --max-batch or --workspace, stop other GPU programs, or export fewer --samples."
 
@@ -62,10 +62,7 @@ def _load_driver() -> Any:
     try:
         import pycuda.driver as cuda
     except ModuleNotFoundError:
-        # TensorRT is there, so the node was meant to use it, and `auto` must warn.
-        raise BackendUnavailableError(
-            "pycuda is not installed. Run ./install.sh jetson, or ./install.sh server."
-        ) from None
+        raise NotInstalledError("pycuda is not installed. Run ./install.sh jetson, or ./install.sh server.") from None
     except ImportError as error:
         raise BackendUnavailableError(no_driver.format(error)) from None
     try:
