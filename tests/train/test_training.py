@@ -167,3 +167,22 @@ def test_a_class_without_a_readable_photo_is_left_out_and_an_untrained_localizer
     assert Checkpoint.load(tmp_path / "ours.pt").classes == tuple(sorted(path.name for path in photos.iterdir()))
     (data / "narrow_red" / "2.jpg").write_bytes(b"added later")
     assert "1 photos are not in" in call("pstn-eval", tmp_path / "ours.pt", "--data", data, "--set", "plain").stderr
+
+
+def test_a_run_that_ended_before_its_first_score_is_not_deleted(photos, tmp_path, monkeypatch):
+    def interrupted(*_, **__):
+        raise PstnError("Interrupted.")
+
+    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 2, "probe_views": 1})
+    flags = ("--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe)
+    monkeypatch.setattr(training, "answer_validation", interrupted)
+    call("pstn-train", *flags, status=1)
+    assert "holds an unfinished run" in call("pstn-train", *flags, status=1).stderr
+    assert (tmp_path / "ours.run" / "started.pt").exists()
+
+
+def test_an_empty_photo_shows_in_the_exit_status(photos, tmp_path):
+    (shutil.copytree(photos, tmp_path / "photos") / "narrow_red" / "empty.jpg").touch()
+    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 2, "probe_views": 1})
+    flags = ("--data", tmp_path / "photos", "--out", tmp_path / "ours.pt", "--recipe", recipe)
+    assert "is usable, but 1 photos" in call("pstn-train", *flags, status=1).stderr
