@@ -34,7 +34,7 @@ class Searcher:
         self._night, self._stored = (), stored
 
     def stored(self, frame: Frame) -> Search:
-        return self._stored.get((frame.trap, frame.night)) or Search(Stillness())
+        return self._stored.get(frame.trap_night) or Search(Stillness())
 
     def search(self, frame: Frame) -> Searched:
         """What is found in a damaged frame is as likely the damage as an insect, so nothing is looked for."""
@@ -42,8 +42,8 @@ class Searcher:
             return Searched(frame)
         try:
             with self._lock:
-                if is_new_night := (frame.trap, frame.night) != self._night:
-                    self._night, self._stillness = (frame.trap, frame.night), self.stored(frame).stillness
+                if is_new_night := frame.trap_night != self._night:
+                    self._night, self._stillness = frame.trap_night, self.stored(frame).stillness
                 # What a detector remembers is not stored, so with it a card that is continued would get other boxes.
                 if is_new_night or frame.kind != "camera":
                     self._detector.forget()

@@ -138,9 +138,9 @@ class Stages:
 
         for searched in frames:
             frame = searched.frame
-            if self._waiting and _night(frame) != _night(self._waiting[0].entry.frame):
+            if self._waiting and frame.trap_night != self._waiting[0].entry.frame.trap_night:
                 yield from finished()
-            if late and not (_night(frame) == _night(late) and self._is_late(frame)):
+            if late and not (frame.trap_night == late.trap_night and self._is_late(frame)):
                 yield from finished()
                 yield from self._link_in(late, held)
                 late, held = None, []
@@ -229,17 +229,17 @@ class Stages:
             self.forget()
 
     def _watch_of(self, frame: Frame) -> _Watch:
-        if self._watch and self._watch.night == _night(frame):
+        if self._watch and self._watch.night == frame.trap_night:
             return self._watch
         if self._recorder:
             night = self._recorder.night_of(frame)
             state, looks = self._recorder.load(night)
             namer = VisitNamer(self._classifier, looks.evidence, self._recorder.crops, self._ruler)
             tracker = Tracker(state, looks.last, looks.background, self._searcher.stored(frame).tracked)
-            self._watch = _Watch(_night(frame), tracker, namer, self._recorder.last_seconds(night))
+            self._watch = _Watch(frame.trap_night, tracker, namer, self._recorder.last_seconds(night))
         else:
             namer = VisitNamer(self._classifier, {}, None, self._ruler)
-            self._watch = _Watch(_night(frame), Tracker(), namer)
+            self._watch = _Watch(frame.trap_night, Tracker(), namer)
         return self._watch
 
     def _is_late(self, frame: Frame) -> bool:
@@ -255,7 +255,3 @@ class Stages:
         for record, frame_id in waiting:
             found, flags = self._recorder.names_in(frame_id) if frame_id else ([], ())
             yield replace(record, detections=tuple(NamedDetection.of(*one) for one in found), health=flags)
-
-
-def _night(frame: Frame) -> tuple[object, ...]:
-    return frame.trap, frame.night

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import platform
 from typing import Protocol
 
 import numpy as np
@@ -49,3 +50,7 @@ def checked(backend: Backend, graph: Graph, max_batch: int, images: int | None =
         raise
     logger.info("%s in %s reproduces the reference answers: %s.", backend.name, backend.precision, describe_gaps(gaps))
     return backend
+
+
+def is_arm64() -> bool:
+    return platform.machine() in ("aarch64", "arm64")

@@ -17,7 +17,7 @@ import platformdirs
 from filelock import FileLock
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.backends.base import Backend
+from pstn.runtime.backends.base import Backend, is_arm64
 from pstn.runtime.backends.open_vino import native_floats
 from pstn.runtime.bundle.graph import GraphSource
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, WrongAnswersError
@@ -67,7 +67,7 @@ def open_fastest(source: GraphSource, names: Sequence[str], opener: _Opener, cap
 def _candidates(source: GraphSource, names: Sequence[str]) -> Iterator[_Choice]:
     """Leave out FP16 on a processor that would only emulate it, unless the bundle has no other float."""
     for name in names:
-        native = ["fp16"] if name in ("tensorrt", "cuda") or platform.machine() in ("aarch64", "arm64") else []
+        native = ["fp16"] if name in ("tensorrt", "cuda") or is_arm64() else []
         if name == "openvino":
             with suppress(BackendUnavailableError):
                 native = native_floats()

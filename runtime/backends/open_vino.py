@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import platform
 from typing import Any
 
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
-from pstn.runtime.backends.base import BuildFailedError
+from pstn.runtime.backends.base import BuildFailedError, is_arm64
 from pstn.runtime.backends.open_vino_parts import cut_around_backbone
 from pstn.runtime.backends.usage_reporting import disable_usage_reporting
 from pstn.runtime.bundle.graph import Graph
@@ -71,7 +70,7 @@ def native_floats() -> list[str]:
     An x86 with FP16 instructions has bf16 too, which is faster. It runs an FP16 graph in FP32, as any other x86 does.
     """
     capabilities = load_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    precision = "fp16" if platform.machine() in ("aarch64", "arm64") else "bf16"
+    precision = "fp16" if is_arm64() else "bf16"
     return [precision] if precision.upper() in capabilities else []
 
 

@@ -43,6 +43,11 @@ class Frame:
         time = self.time or self.near
         return night_of(time) if time else None
 
+    @property
+    def trap_night(self) -> tuple[object, ...]:
+        """Frames that share it are searched and tracked as one series."""
+        return self.trap, self.night
+
 
 def at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
     """Yield up to `limit` frames. Errors do not count, or a continued run might never get past them."""

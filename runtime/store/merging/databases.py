@@ -81,9 +81,7 @@ def merge_database(
             for night in nights_of(source, trap.id):
                 try:
                     outcome.add(merger.night(night, number), target, own, night.date)
-                except (
-                    sqlite3.DatabaseError
-                ) as error:  # The source is checked, so the target is full, locked or damaged.
+                except sqlite3.DatabaseError as error:  # The source is checked, so the fault is the target's.
                     raise TargetError(str(error)) from None
                 except PstnError as error:
                     outcome.failures.append(f"{path}, trap {own}, night {night.date or 'without a date'}: {error}")
