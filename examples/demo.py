@@ -21,7 +21,7 @@ from pstn.runtime.store.desk import open_desk
 FOLDER = Path("demo")
 DATABASE, REPORT = FOLDER / "night.sqlite", FOLDER / "night.html"
 EVENING = datetime(2025, 7, 1, 22)
-LEAST_SHARE_RIGHT = 0.9
+LEAST_SHARE_RIGHT, LEAST_AFTER_TEACHING = 0.9, 0.75
 
 Truths = list[tuple[int | None, str]]
 """For each moth that landed, its visit and its species."""
@@ -92,8 +92,10 @@ def main() -> None:
     run("export", "--checkpoint", better, "--precision", "fp32")
     run("infer", "--db", DATABASE, "--reidentify", "--model", better.with_suffix(".pstn"))
     after = share_right(third, "The third night, which nobody reviewed")
-    if known < LEAST_SHARE_RIGHT or after < before:
-        sys.exit(f"The demo failed: {LEAST_SHARE_RIGHT:.0%} of known moths should be named, and teaching lose none.")
+    if known < LEAST_SHARE_RIGHT:
+        sys.exit(f"The demo failed: {LEAST_SHARE_RIGHT:.0%} of known moths should be named.")
+    if after <= before or after < LEAST_AFTER_TEACHING:
+        sys.exit(f"The demo failed: teaching should help, and {LEAST_AFTER_TEACHING:.0%} should have their species.")
 
     run("report", DATABASE, "--out", REPORT)
     print(f"\nOpen {REPORT} in a browser. To name some visits yourself: .venv/bin/pstn review {DATABASE}")
