@@ -68,6 +68,7 @@ def write_package(survey: Survey, deployments: Deployments, folder: Path) -> Non
     traps = timed_nights(efforts(survey), "Camtrap DP")
     deployments, shared = {trap: deployments[trap] for trap in traps}, _shared_folders(survey)
     names = ScientificNames(survey.models)
+    survey.warn_of_shared_paths()
     tables = {
         "deployments": (_deployment(trap, deployments[trap], _Coverage.of(nights)) for trap, nights in traps.items()),
         "media": (_medium(frames, shared) for frames in _media(survey)),

@@ -15,6 +15,7 @@ _ANIMAL = "1"
 
 
 def megadetector_json(survey: Survey, _: Deployments) -> Iterator[str]:
+    survey.warn_of_shared_paths()
     labels = [label for model in survey.models for label in model.classes]
     categories = {label: str(number) for number, label in enumerate(dict.fromkeys(labels))}
     classifier = "; ".join(dict.fromkeys(model.name for model in survey.models))

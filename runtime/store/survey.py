@@ -258,6 +258,17 @@ class Survey:
         found = self._db.execute(_FRAMES.format(group=_FIRST_OF_ITS_FILE, order="1, f.id"))
         return ([_frame(row) for row in group] for _, group in groupby(found, itemgetter(0)))
 
+    def warn_of_shared_paths(self) -> None:
+        """For a report that names files: cards that were read from one place may have given two files one path."""
+        query = """SELECT source FROM trap_frames WHERE kind != 'camera' AND error IS NULL
+                   GROUP BY source, position HAVING count(*) > 1 LIMIT 1"""
+        for [source] in self._db.execute(query):
+            logger.warning(
+                "%s is the path of several files, so a reader of this report would show boxes on the wrong picture. "
+                "Copy each card to a folder of its own, and read those into a new database.",
+                source,
+            )
+
     def detections(self, frame: StoredFrame) -> list[StoredDetection]:
         query = "SELECT visit, score, x, y, width, height FROM trap_detections WHERE frame = ? ORDER BY visit"
         found = self._db.execute(query, [frame.id])

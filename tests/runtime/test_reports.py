@@ -16,8 +16,9 @@ from pstn.runtime import PstnError
 from pstn.runtime.reports.deployment import read_deployments
 from pstn.runtime.store.setup import Trap
 from tests.helpers import REAL_DATA, ROOT, call, needs_real_data
-from tests.runtime.cards import OTHERS, save_resting
+from tests.runtime.cards import OTHERS, name_at, save_resting
 from tests.runtime.scenes import FORMULA, MARKUP, scene
+from tests.runtime.seasons import describe
 
 DEPLOYMENT = ROOT / "examples" / "deployment.toml"
 HEATH = {"heath": Trap(1, "heath", "UTC", is_named=True)}
@@ -102,6 +103,17 @@ def test_megadetector_json_gives_a_failed_video_its_keys(recording, card):
     [video] = json.loads(recording.report("megadetector").read_text())["images"]
     assert video.items() >= {"frames_processed": [], "frame_rate": 0, "detections": None}.items()
     assert video["failure"]
+
+
+@pytest.mark.parametrize("form", ["megadetector", "camtrap-dp"])
+def test_a_report_that_names_files_warns_when_two_cards_gave_them_one_path(recording, card, tmp_path, form):
+    recording.run(save_resting(card, [0, 60]), "--trap", "north")
+    recording.run(card, "--trap", "north")
+    recording.report(form, "--deployment", describe(tmp_path, "north"))
+    assert "several files" not in recording.log
+    recording.run(save_resting(card, [0, 60], OTHERS), "--trap", "south")
+    recording.report(form, "--deployment", describe(tmp_path, "north", "south"))
+    assert f"{card / name_at(0)} is the path of several files" in recording.log
 
 
 def test_camtrap_dp_has_what_gbif_asks_for_and_a_deployment_for_each_trap(recording, card, tmp_path):
