@@ -13,7 +13,7 @@ from pstn.runtime.bundle.backoff import Backoff
 from pstn.runtime.bundle.softening import Softening
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
-from pstn.runtime.io.files import read_text
+from pstn.runtime.io.text import read_text
 
 FORMAT = 3
 MANIFEST = "manifest.json"

@@ -13,7 +13,7 @@ from pathlib import Path
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.lengths import Lengths, is_wingspan, lengths_in
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import read_text
+from pstn.runtime.io.text import read_text
 
 logger = logging.getLogger(__name__)
 

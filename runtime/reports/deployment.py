@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import read_toml
+from pstn.runtime.io.text import read_toml
 from pstn.runtime.settings import SEASON_FIELDS
 from pstn.runtime.store.setup import Trap
 

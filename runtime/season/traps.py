@@ -16,7 +16,8 @@ from msgspec import Meta
 
 from pstn.runtime.detection.base import WHOLE_FRAME
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import read_text, read_toml, real_path
+from pstn.runtime.io.files import real_path
+from pstn.runtime.io.text import read_text, read_toml
 from pstn.runtime.reports.deployment import OF_ONE_TRAP, Deployment
 from pstn.runtime.settings import MAX_TRAP_NAME, MIN_SIZE, SEASON_FIELDS, SHEET_WIDTHS_MM, is_region
 

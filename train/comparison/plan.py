@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import read_toml
+from pstn.runtime.io.text import read_toml
 from pstn.train.choices import ORBIT
 from pstn.train.recipe import Recipe, as_in_format_1, make_recipe
 

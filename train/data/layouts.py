@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import read_text
 from pstn.runtime.io.folders import is_clutter, walk_files
 from pstn.runtime.io.images import IMAGE_SUFFIXES
+from pstn.runtime.io.text import read_text
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.species import members, words
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import read_text
+from pstn.runtime.io.text import read_text
 from pstn.train.data.split import Collection
 
 logger = logging.getLogger(__name__)

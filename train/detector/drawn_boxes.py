@@ -18,9 +18,9 @@ import msgspec
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box
 from pstn.runtime.errors import PstnError, UnreadableInputError
-from pstn.runtime.io.files import read_text
 from pstn.runtime.io.folders import walk_files
 from pstn.runtime.io.images import IMAGE_SUFFIXES, read_image
+from pstn.runtime.io.text import read_text
 from pstn.train.data.layouts import PART_FOLDERS, Part
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import read_toml
+from pstn.runtime.io.text import read_toml
 from pstn.runtime.settings import MAX_SEED
 from pstn.train.recipe import Amount, Positive, Recipe
 

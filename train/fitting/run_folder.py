@@ -13,7 +13,8 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import read_text, replacing_file
+from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.text import read_text
 from pstn.runtime.output.records import csv_text
 from pstn.train.data.split import Collection, Split
 from pstn.train.recipe import Recipe, as_in_format_1, stored_recipe
