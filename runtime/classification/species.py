@@ -22,25 +22,24 @@ def allowed_classes(
     species: Iterable[str] | str | os.PathLike[str], classes: Sequence[str], taxonomy: Sequence[Lineage] = ()
 ) -> dict[str, Lengths]:
     """The classes that some names, or the lines of a file, allow, with their lengths. They are in the model's order."""
-    scientific = {name: lineage.species or name for name, lineage in zip(classes, taxonomy, strict=False)}
+    lineages = dict(zip(classes, taxonomy or map(Lineage.from_name, classes), strict=True))
     if not isinstance(species, str | os.PathLike):
-        return _named_classes(map(str, species), classes, scientific, "`species`")
+        return _named_classes(map(str, species), lineages, "`species`")
     if not (path := Path(species)).exists():
         raise PstnError(f"There is no species list {path}. Check the path; in Python, names go in a list.")
-    return _named_classes(read_text(path).splitlines(), classes, scientific, str(path))
+    return _named_classes(read_text(path).splitlines(), lineages, str(path))
 
 
-def _named_classes(
-    lines: Iterable[str], classes: Sequence[str], scientific: dict[str, str], origin: str
-) -> dict[str, Lengths]:
+def _named_classes(lines: Iterable[str], classes: dict[str, Lineage], origin: str) -> dict[str, Lengths]:
     """A line names a class if it holds its words or its scientific name, in any case and among any others.
 
-    So a spreadsheet's rows will do, and so will `Noctua pronuba (Linnaeus, 1758)`.
+    So a spreadsheet's rows will do, and so will `Noctua pronuba (Linnaeus, 1758)`. A genus's class is named by any of
+    its species that has no class. A family's class always stays, since a line does not say which family it is of.
     """
     by_words = defaultdict(list)
-    for name in classes:
+    for name, lineage in classes.items():
         plain = re.sub(r"\(.*\)\s*$", "", name)  # It may have its author too.
-        for key in {words(name), words(plain), words(scientific.get(name, name)), *members(plain)} - {()}:
+        for key in {words(name), words(plain), words(lineage.finest.name), *members(plain)} - {()}:
             by_words[key].append(name)
     longest = max(map(len, by_words), default=0)
     listed: dict[str, Lengths] = {}
@@ -61,7 +60,10 @@ def _named_classes(
         if said and not found:
             strangers.append(line.strip()[:60])
     if not listed:
-        raise PstnError(f"{origin} names none of the model's classes. List one per line, such as {classes[0]}.")
+        raise PstnError(
+            f"{origin} names none of the model's classes. List one per line, such as {next(iter(classes))}."
+        )
+    listed = {name: Lengths() for name, lineage in classes.items() if lineage.finest.rank == "family"} | listed
     if strangers:
         examples = "; ".join(strangers[:5])
         logger.warning("%d lines of %s name no class of the model, such as: %s", len(strangers), origin, examples)
@@ -84,6 +86,11 @@ def members(name: str) -> list[tuple[str, ...]]:
     if len(first) < 2 or not others:
         return []
     return [first, *(other if other[:1] == first[:1] else (first[0], *other) for other in others if other)]
+
+
+def covers(name: str, species: str) -> bool:
+    """Whether a name is that species, or a joined class of which it is a member."""
+    return name == species or words(species) in members(name)
 
 
 def words(text: str) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 import pytest
 
 from pstn.runtime import PstnError
-from pstn.runtime.classification.species import allowed_classes
+from pstn.runtime.classification.species import allowed_classes, covers
 
 CLASSES = ("noctua", "noctua_comes", "noctua_pronuba", "xestia_c-nigrum")
 
@@ -40,3 +40,14 @@ def test_a_class_may_carry_its_author(tmp_path):
 @pytest.mark.parametrize("joined", ["noctua_janthina_-_janthe", "Noctua janthina/janthe"])
 def test_a_member_allows_its_joined_class(member, joined):
     assert tuple(allowed_classes([member], (joined, "noctua_comes", "xestia_janthe"))) == (joined,)
+
+
+def test_a_genus_class_goes_with_its_species_that_have_no_class_and_a_family_class_stays():
+    classes = ("Tortricidae", "mesapamea_spec", "noctua_comes", "noctua_spec", "xestia_spec")
+    allowed = allowed_classes(["Noctua comes", "Mesapamea secalis"], classes)
+    assert tuple(allowed) == ("Tortricidae", "mesapamea_spec", "noctua_comes")
+
+
+def test_a_joined_class_covers_its_members_alone():
+    names = ("Noctua janthina", "Noctua janthe", "Noctua janthina - janthe", "Noctua comes", "Noctua")
+    assert [covers("Noctua janthina - janthe", name) for name in names] == [True, True, True, False, False]
