@@ -67,6 +67,8 @@ def decide(request: Request, desk: Desk, catalogue: Catalogue) -> dict[str, str]
         if isinstance(request, _Name):
             return _naming(request, [card(visit) for visit, _ in request.visits], desk, catalogue, notes)
         if isinstance(request, _Join):
+            if len(names := desk.peoples_names(request.visits)) > 1:
+                raise RefusedError(f"People have called these {' and '.join(names)}. Give them one name, then join.")
             return Joining([card(visit).uid for visit in request.visits])
         if isinstance(request, _Split):
             where = next((one.where for one in desk.sightings(request.visit) if one.frame == request.frame), None)

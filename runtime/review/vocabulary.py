@@ -15,14 +15,27 @@ _WITHOUT_TAXON = (Name(is_moth=False), Name(is_moth=False, is_insect=False), Nam
 _OTHER_RANKS = re.compile(
     r"\w+(inae|ini|oidea)|(Lepido|Di|Coleo|Hymeno|Tricho|Hemi|Hetero|Neuro|Ephemero|Ortho|Pleco|Derma)ptera"
 )
-_AUTHORITY = re.compile(r"^(\w+ [a-z-]+) [(\[]*[^\Wa-z\d].*\d{4}[)\]]*$")
-_DOUBT = re.compile(r"\?|\b(cf|aff)\b", re.IGNORECASE)
+_ADDITIONS = (
+    r"(?<=\w) \([A-Z][a-z]+\)(?= [a-z])",  # A subgenus
+    r"(?i:,? \(?((fe)?male|[♂♀]|(f|ab|var|ssp|subsp)\. ?\w+)\)?$)",
+    r"(?i:(?<= sp)[pec]*\.? ?(\d+|\b[a-z])$)",  # A morphospecies
+)
+_AUTHORITIES = (
+    r"^(\w+ (?!cf |aff |or \w)[a-z-]+),? [(\[]*([^\Wa-z\d]|(de|van|von) [^\Wa-z\d]).*",
+    r"^(\w+) [(\[]*[^\Wa-z\d].*\d{4}[)\]]*$",
+)
+_NO_SPECIES = re.compile(r"^(\w+) (species|unidentified|unknown|agg\.?|group|complex)$")
+_DOUBT = re.compile(
+    r"\w ?/| or \w|\b(cf|aff|aggr?|group|complex)\b|^(micro|macro|unknown|unidentified|not?|other)\b", re.I
+)
 
 
 class Vocabulary:
     def __init__(self, models: Iterable[Model], given: Iterable[Name]) -> None:
         self.of_class: dict[str, Name] = {}
-        names = [*_WITHOUT_TAXON, *(name for name in given if name.taxon)]
+        given = [name for name in given if name.taxon]
+        genera = (Lineage.from_name(name.taxon or "").genus for name in given if name.rank == "species")
+        names = [*_WITHOUT_TAXON, *given, *(Name(None, genus, "genus") for genus in genera if genus)]
         for model in models:
             for label, lineage in model.lineages.items():
                 own = [
@@ -40,10 +53,11 @@ class Vocabulary:
         """Find a known name in any case and spacing, or else take the rank of a new one from its form."""
         if known := self._by_spelling.get(_plain(text)):
             return known
-        written = _AUTHORITY.sub(r"\1", clean(text.replace("_", " "), "name")).capitalize()
-        if _DOUBT.search(written):
+        typed = clean(text.replace("_", " "), "name")
+        written = _bare(typed)
+        if _DOUBT.search(written) or "?" in typed:
             raise RefusedError(
-                f"{written} would count as another species. Give the genus or family that you are sure of."
+                f"{typed} would count as another species. Give the genus or family that you are sure of."
             )
         taxon, rank = Lineage.from_name(written).finest
         if _OTHER_RANKS.fullmatch(taxon):
@@ -51,6 +65,15 @@ class Vocabulary:
         if rank == "species" and " " not in taxon:
             rank = "genus"
         return self._by_spelling.get(_plain(taxon)) or Name(taxon if rank == "species" else None, taxon, rank)
+
+
+def _bare(name: str) -> str:
+    """Take from a name what would make one taxon count as two: an author, a sex, a form, a morphospecies' number."""
+    for addition in _ADDITIONS:
+        name = re.sub(addition, "", name)
+    for authority in _AUTHORITIES:
+        name = re.sub(authority, r"\1", name)
+    return _NO_SPECIES.sub(r"\1 sp.", name.capitalize())
 
 
 def clean(text: str, what: str) -> str:

@@ -51,7 +51,7 @@ class Auditing(msgspec.Struct, frozen=True, tag="audit"):
     sample: list[tuple[str, str, str]]
     """For each visit its uid, its trap, and the species that the model had given it."""
     models: list[str] = []
-    """The digests of the models that had named them."""
+    """The digests of the models that had given the species that it was drawn from."""
 
 
 class Undoing(msgspec.Struct, frozen=True, tag="undo"):

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 
 import msgspec
 
+from pstn.runtime.classification.species import covers
 from pstn.runtime.store.actions import STANDS, Auditing, RefusedError
 from pstn.runtime.store.decisions import name_in, visit_with
+from pstn.runtime.store.rows import Row
 from pstn.runtime.store.schema import LATEST_OF_A_MODEL
 from pstn.runtime.store.visits import counting_identification, stated
 
@@ -48,22 +50,22 @@ def deal(db: sqlite3.Connection, size: int, trap: str | None) -> Auditing:
 
     Reviewed visits are drawn too. People review the doubtful first, so the rest would flatter the model.
     """
-    named, model_of = defaultdict(list), {}
+    named, models = defaultdict(list), set()
     for uid, place, digest, *name in db.execute(f"{_AS_A_MODEL_NAMED} coalesce(traps.name = ?, 1)", [trap]):
         taxon, rank = stated(*name)
         if taxon and rank == "species":
             named[place, taxon].append((uid, place, taxon))
-            model_of[uid] = digest
+            models.add(digest)
     if not named:
         raise RefusedError("The model has given no visit a species, so there is nothing to audit.")
     sample = [one for visits in named.values() for one in random.sample(visits, min(size, len(visits)))]
-    return Auditing(sample, sorted({model_of[uid] for uid, _, _ in sample}))
+    return Auditing(sample, sorted(models))
 
 
 def audited_visits(db: sqlite3.Connection) -> list[tuple[int, str, str]]:
     """List each visit of each trap's latest audit, with its trap and the model's species.
 
-    An audit lapses once another model has named its visits, since it says nothing of that one.
+    An audit lapses once another model has named its visits or given a species at its trap. It says nothing of that one.
     """
     by_trap: dict[str, list[tuple[int, str, str]]] = {}
     for [action] in db.execute(f"SELECT action FROM decisions WHERE kind = 'audit' AND {STANDS} ORDER BY time, id"):
@@ -75,15 +77,26 @@ def audited_visits(db: sqlite3.Connection) -> list[tuple[int, str, str]]:
                     dealt[trap].append((visit, trap, species))
                     if audit.models and digest not in audit.models:
                         lapsed.add(trap)
+        lapsed |= _traps_with_other_models(db, audit.models) if audit.models else set()
         by_trap |= {trap: [] if trap in lapsed else sample for trap, sample in dealt.items()}
     return [one for sample in by_trap.values() for one in sample]
+
+
+def _traps_with_other_models(db: sqlite3.Connection, digests: list[str]) -> set[str]:
+    others = [model for model, digest in db.execute("SELECT id, digest FROM models") if digest not in digests]
+    query = f"{_AS_A_MODEL_NAMED} i.model IN ({', '.join('?' * len(others))}) AND label NOT NULL"
+    return {trap for _, trap, *_ in db.execute(query, others)} if others else set()
 
 
 def audited_precision(db: sqlite3.Connection) -> dict[tuple[str, str], Precision]:
     verdicts: dict[tuple[str, str], list[bool | None]] = defaultdict(list)
     for visit, trap, species in audited_visits(db):
         named = counting_identification(db, visit)
-        verdicts[trap, species].append(name_in(named).taxon == species if named and named["person"] else None)
+        verdicts[trap, species].append(_agrees(named, species) if named and named["person"] else None)
     return {
         key: Precision(len(own), len(own) - own.count(None), own.count(True)) for key, own in sorted(verdicts.items())
     }
+
+
+def _agrees(named: Row, species: str) -> bool:
+    return covers(species, name_in(named).taxon or "")

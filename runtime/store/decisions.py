@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import sqlite3
+from collections.abc import Iterable
 
 import msgspec
 
@@ -10,6 +12,8 @@ from pstn.runtime.store import rows
 from pstn.runtime.store.actions import STANDS, Action, Decision, Joining, Name, Naming, RefusedError, Splitting, Undoing
 from pstn.runtime.store.regrouping import join, split, undo_moves
 from pstn.runtime.store.visits import as_truth, counting_identification, followed, stated
+
+logger = logging.getLogger(__name__)
 
 
 def is_made(db: sqlite3.Connection, uid: str) -> bool:
@@ -25,7 +29,13 @@ def decide(db: sqlite3.Connection, decision: Decision, *, beside_a_run: bool) ->
             for uid in uids:
                 _identify(db, visit_with(db, uid), name, row)
     elif isinstance(action, Joining):
-        row["moves"] = _as_json(join(db, [visit_with(db, uid) for uid in action.visits]))
+        visits = [visit_with(db, uid) for uid in action.visits]
+        names, row["moves"] = peoples_names(db, visits), _as_json(join(db, visits))
+        if len(names) > 1:
+            logger.warning(
+                "%s joined visits that people called %s. The latest of those names counts.",
+                *(decision.person, " and ".join(names)),
+            )
     elif isinstance(action, Splitting):
         row["moves"] = _as_json(split(db, visit_with(db, action.visit), action.frame, row, beside_a_run=beside_a_run))
     elif isinstance(action, Undoing):
@@ -44,9 +54,34 @@ def read_decision(row: rows.Row) -> Decision:
 
 def visit_with(db: sqlite3.Connection, uid: str) -> int:
     """Return the visit that has this uid, or that it has become a part of."""
+    return followed(db, own_id(db, uid))
+
+
+def own_id(db: sqlite3.Connection, uid: str) -> int:
     if (found := db.execute("SELECT id FROM trap_visits WHERE uid = ?", [uid]).fetchone()) is None:
         raise RefusedError("A visit of this decision is not in this database.")
-    return followed(db, found[0])
+    return int(found[0])
+
+
+def peoples_names(db: sqlite3.Connection, visits: Iterable[int]) -> list[str]:
+    """List the different names that count for these visits and are a person's."""
+    found = (counting_identification(db, visit) for visit in visits)
+    return sorted({name_in(named).heading for named in found if named and named["person"]})
+
+
+def objection(db: sqlite3.Connection, visit: int, name: Name) -> str | None:
+    """Say why a name from another database must not go to the visit that this one has since been joined to.
+
+    It was given to a part, and would overrule what a person called the whole.
+    """
+    whole = followed(db, visit)
+    named = counting_identification(db, whole)
+    if whole == visit or not (named and named["person"]) or name_in(named).heading == name.heading:
+        return None
+    return (
+        f"Visit {visit} was called {name.heading}, but is now a part of visit {whole}, "
+        f"which {named['person']} called {name_in(named).heading}. Look at it again."
+    )
 
 
 def name_in(named: rows.Row) -> Name:

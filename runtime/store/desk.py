@@ -15,7 +15,7 @@ from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.store import audits, preview, rows, setup
 from pstn.runtime.store.actions import STANDS, Action, Auditing, Decision, Name, Naming
 from pstn.runtime.store.database import has_writer, open_for_review, transaction
-from pstn.runtime.store.decisions import decide, is_made, name_in, read_decision, visit_with
+from pstn.runtime.store.decisions import decide, is_made, name_in, peoples_names, read_decision, visit_with
 from pstn.runtime.store.heartbeat import Heartbeat
 from pstn.runtime.store.schema import COUNTING_IDENTIFICATION
 from pstn.runtime.store.visits import LENGTH, counting_identification, now, read_crops
@@ -123,6 +123,9 @@ class Desk:
         """Return the person whose name for a visit now counts, if that is not the identification that was seen."""
         named = counting_identification(self._db, visit)
         return named["person"] if named and named["id"] != seen else None
+
+    def peoples_names(self, visits: list[int]) -> list[str]:
+        return peoples_names(self._db, visits)
 
     def name_seen(self, visit: int, seen: int) -> Name | None:
         return next(map(name_in, rows.select(self._db, "identifications", "id = ? AND visit = ?", seen, visit)), None)

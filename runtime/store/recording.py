@@ -20,6 +20,8 @@ from pstn.runtime.sources.frame import Frame
 from pstn.runtime.store import rows, setup
 from pstn.runtime.store.database import transaction
 from pstn.runtime.store.progress import Looks, Night, late_nights
+from pstn.runtime.store.regrouping import regrouped_visits
+from pstn.runtime.store.reidentifying import name_from_crops
 from pstn.runtime.store.relinking import relink
 from pstn.runtime.store.searches import Search, Searches
 from pstn.runtime.store.visits import add_visit, followed, identify, read_crops, replace_crops, stored_names
@@ -60,6 +62,7 @@ class Recorder:
         self._classifier = classifier
         self._traps: dict[str, int] = {}
         self._checkpoint_due = 0.0
+        self._regrouped, self._latest_decision = set[int](), 0
         with transaction(db):
             self.model, self._settings_id = setup.model_id(db, settings.model), setup.settings_id(db, settings)
         self.searches = Searches(db, self._settings_id)
@@ -174,9 +177,20 @@ class Recorder:
                 add_visit(self._db, visit, frame, number, found.box)
         for followed_as, crop in entry.crops.items():
             name, before = entry.names[followed_as], read_crops(self._db, visit := stored_as[followed_as])
+            crops = [*before, replace(crop, frame=frame["id"])]
+            if self._is_regrouped(visit):  # The tracker's evidence is of another insect too, or of only a part.
+                name_from_crops(self._db, visit, crops, self._classifier, self.model)
+                continue
             identify(self._db, visit, name, self.model)
-            if (chosen := choose_crops([*before, replace(crop, frame=frame["id"])], name.top[0].label)) != before:
+            if (chosen := choose_crops(crops, name.top[0].label)) != before:
                 replace_crops(self._db, visit, chosen)
+
+    def _is_regrouped(self, visit: int) -> bool:
+        """Whether a person has joined or split it. Only the decisions that are new since the last call are read."""
+        if (latest := rows.next_id(self._db, "decisions") - 1) != self._latest_decision:
+            self._regrouped |= regrouped_visits(self._db, after=self._latest_decision)
+            self._latest_decision = latest
+        return visit in self._regrouped
 
     def _tell_changes(self, trap: str) -> None:
         query = "SELECT settings FROM trap_frames WHERE +trap = ? ORDER BY id DESC LIMIT 1"

@@ -13,6 +13,7 @@ from pstn.runtime import Pipeline, PstnError, read_visits
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.review.lookalikes import LARGEST_GROUP, group_lookalikes
 from pstn.runtime.review.vocabulary import Vocabulary
+from pstn.runtime.store.actions import Name
 from pstn.runtime.store.audits import Precision
 from pstn.runtime.store.setup import Model
 from pstn.train.data.layouts import find_photos
@@ -208,6 +209,52 @@ def test_an_audit_follows_its_trap_and_lapses_with_its_model(recording, card, bu
     assert [visit.audit_checked for visit in recording.visits] == [None]
 
 
+def test_an_audit_says_nothing_of_a_model_that_took_over_after_it(recording, card, bundle):
+    recording.run(save_resting(card, [0], [RED]))
+    with reviewing(recording.db) as server:
+        server.decide("audit", size=8)
+        server.name(None, 1)
+    Recording(bundle, recording.db).run(save_resting(card, [86400], [RED]))
+    assert [visit.audit_checked for visit in recording.visits] == [None, None]
+
+
+def test_visits_that_people_named_differently_are_not_joined(db):
+    with reviewing(db) as server:
+        server.name("Aglia tau", 1)
+        server.name("Not an insect", 2)
+        assert "Aglia tau and Not an insect" in server.decide("join", visits=[1, 2], status=409)["error"]
+        server.name("Aglia tau", 2)
+        server.decide("join", visits=[1, 2])
+
+
+@pytest.mark.parametrize("command", [("pstn-review", "--import"), ("pstn-season", "--merge")])
+def test_a_name_for_what_has_become_a_part_does_not_overrule_that_of_the_whole(db, tmp_path, command):
+    call("pstn-review", db, "--copy-to", copy := tmp_path / "expert.sqlite")
+    with reviewing(db) as server:
+        server.name("Aglia tau", 1)
+        server.decide("join", visits=[1, 2])
+    with reviewing(copy) as server:
+        server.name("Not an insect", 2, 3, person="Eva")
+    is_import = command[0] == "pstn-review"
+    result = call(command[0], *["--db"] * (not is_import), db, command[1], copy, status=int(is_import))
+    assert "Visit 2 was called Not an insect, but is now a part of visit 1" in result.stderr
+    assert (by_id(db)[1].taxon, 3 in by_id(db)) == ("Aglia tau", False)
+
+
+def test_the_second_insect_of_a_split_is_named_by_its_own_pictures(equivariant_bundle, tmp_path):
+    db = tmp_path / "night.sqlite"
+    shown = ["banded_brown"] * 4 + ["spotted_brown"] * 2
+    frames = [(scene((name, 150, 150, 30 + 40 * step), seed=step), at(10 * step)) for step, name in enumerate(shown)]
+    with Pipeline(equivariant_bundle, db=db, timezone=ZONE) as pipeline:
+        for frame in frames[:-1]:
+            pipeline.process(*frame)
+        with reviewing(db) as server:
+            server.decide("split", visit=1, frame=5)
+        pipeline.process(*frames[-1])
+    visits = sorted(read_visits(db), key=lambda visit: visit.first_seen)
+    assert [(visit.label, visit.frames) for visit in visits] == [("banded_brown", 4), ("spotted_brown", 2)]
+
+
 def test_a_split_is_not_undone_from_under_someones_name(recording, card):
     recording.run(save_resting(card, [0, 20], [RED]))
     with reviewing(recording.db) as server:
@@ -295,7 +342,35 @@ def test_an_author_makes_no_other_species(author):
 
 
 @pytest.mark.parametrize(
-    "typed", [" ", "x" * 201, "Diptera", "arctiinae", "Crambinae sp.", "Noctua comes?", "Noctua cf. comes"]
+    ("typed", "taxon", "rank"),
+    [
+        *((f"Noctua comes{more}", "Noctua comes", "species") for more in (" L.", " (L.)", ", Hübner 1813", " male")),
+        *((f"Noctua comes{more}", "Noctua comes", "species") for more in (" f. curtisii", " Hbn. ♀", " de Geer")),
+        ("Noctua (Noctua) comes", "Noctua comes", "species"),
+        ("Tethea or (Denis & Schiffermüller, 1775)", "Tethea or", "species"),
+        ("Apamea spa", "Apamea spa", "species"),
+        *(
+            (f"Eupithecia {more}", "Eupithecia", "genus")
+            for more in ("sp. 1", "sp1", "species", "Curtis, 1825", "agg.")
+        ),
+        ("Noctuidae sp. A", "Noctuidae", "family"),
+    ],
+)
+def test_what_people_add_to_a_name_makes_no_other_taxon(typed, taxon, rank):
+    name = Vocabulary([], ()).name(typed)
+    assert (name.taxon, name.rank) == (taxon, rank)
+
+
+def test_the_genus_of_a_species_that_a_person_brought_in_is_offered():
+    assert "Idia sp." in Vocabulary([], [Name("Idia aemula", "Idia aemula", "species")]).names
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *(" ", "x" * 201, "Diptera", "arctiinae", "Crambinae sp.", "micro moth", "not moth", "Noctua or Xestia"),
+        *("Noctua comes?", "Noctua comes L.?", "Noctua cf. comes", "Oligia strigilis agg.", "Noctua comes/orbona"),
+    ],
 )
 def test_what_is_no_name_is_refused(typed):
     with pytest.raises(PstnError, match="Give"):

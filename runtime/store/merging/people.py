@@ -11,9 +11,9 @@ import msgspec
 
 from pstn.runtime.store import rows
 from pstn.runtime.store.actions import RefusedError
-from pstn.runtime.store.decisions import decide, is_made, read_decision
+from pstn.runtime.store.decisions import decide, is_made, name_in, objection, read_decision
 from pstn.runtime.store.regrouping import Move, moves_of, uid_of_part
-from pstn.runtime.store.visits import followed
+from pstn.runtime.store.visits import copy_identification, followed
 
 _NAME = ("label", "taxon", "rank", "is_moth", "is_insect", "confidence", "model", "person", "time", "decision")
 
@@ -103,7 +103,7 @@ def copy_identifications(
 
     `kept` are the target's visits whose shape is its own. A name goes to the visit that such a one has become.
     """
-    copies, renamed = [], set()
+    copies, of_parts, renamed = [], [], set()
     for theirs, ours in visits.items():
         by_person, by_model = (
             followed(target, ours, past_splits=past) if ours in kept else ours for past in (False, True)
@@ -116,10 +116,16 @@ def copy_identifications(
                 continue
             row |= {"model": row["model"] and model_of(row["model"]), "decision": decision}
             known[name := tuple(row[column] for column in _NAME)] -= 1
-            if known[name] < 0:
+            if known[name] < 0 and row["person"] is not None and by_person != ours:
+                of_parts.append((row, ours))
+            elif known[name] < 0:
                 copies.append(row | {"visit": by_model if row["person"] is None else by_person})
                 renamed |= {theirs} if row["person"] is None else set()
     copies.sort(key=lambda row: row["id"])
     first = rows.next_id(target, "identifications")
     rows.insert_copies(target, "identifications", [row | {"id": first + place} for place, row in enumerate(copies)])
+    for row, part in sorted(of_parts, key=lambda pair: pair[0]["id"]):
+        if reason := objection(target, part, name_in(row)):
+            decisions.refusals.append(f"{row['person']}'s name of {row['time']} is kept, and does not count. {reason}")
+        copy_identification(target, row, part if reason else followed(target, part))
     return renamed
