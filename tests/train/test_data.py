@@ -87,6 +87,8 @@ def test_photos_that_change_class_are_noticed(photos, tmp_path, caplog):
         ("Noctuidae/Noctuinae/Xestia/Xestia c-nigrum/2024", "Xestia c-nigrum"),
         ("Lepidoptera/Noctuidae/Noctua_pronuba", "Noctua_pronuba"),
         ("Noctuidae/Noctua/pronuba", "Noctua pronuba"),
+        ("Noctuidae/noctua_pronuba", "noctua_pronuba"),
+        ("noctuidae/noctua/pronuba", "noctua pronuba"),
         ("noctua/noctua_pronuba", "noctua_pronuba"),
         ("Noctua pronuba/Garden trap", "Noctua pronuba"),
         ("Tortricidae/garden trap", "Tortricidae"),

@@ -69,6 +69,12 @@ def test_scoring_takes_another_part_than_training(layout, tmp_path):
     assert trained.insects != scored.insects
 
 
+@pytest.mark.parametrize(("layout", "warns"), [("Label Studio YOLO", True), ("Roboflow YOLO", False)])
+def test_scoring_on_all_images_is_told(layout, warns, tmp_path, caplog):
+    read_boxes(export(tmp_path, LAYOUTS[layout]), ["test", "validation"])
+    assert ("is flattered" in caplog.text) == warns
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [

@@ -95,7 +95,8 @@ def _class_names(folder: Path, paths: list[Path]) -> dict[Path, str]:
                 *(len(inner), folder, folder.name),
             )
         return dict.fromkeys(paths, folder.name)
-    logger.info("%s is a taxonomy, so its %d species are the classes.", folder, len(set(species.values())))
+    names = sorted(set(species.values()))
+    logger.info("%s is a taxonomy, so its %d species are the classes: %s", folder, len(names), "; ".join(names[:20]))
     if unnamed := [path for path in paths if path not in species]:
         logger.warning(
             "%d photos, such as %s, are in no species' folder, and are left out. Move them into one.",
@@ -109,9 +110,10 @@ def _species_in(folders: tuple[str, ...]) -> str | None:
     for depth, name in enumerate(folders):
         above = [folder.lower() for folder in folders[:depth]]
         in_family = any(folder.endswith("idae") for folder in above)
-        if (binomial := _SPECIES.match(name)) and ((in_family and name[0].isupper()) or binomial[1].lower() in above):
+        is_spelt_so = name[0].isupper() or "_" in name
+        if (binomial := _SPECIES.match(name)) and ((in_family and is_spelt_so) or binomial[1].lower() in above):
             return name
-        below_genus = in_family and folders[depth - 1].istitle() and not above[-1].endswith(("idae", "inae"))
+        below_genus = in_family and folders[depth - 1].isalpha() and not above[-1].endswith(("idae", "inae"))
         if below_genus and re.fullmatch("[a-z][a-z-]+", name):
             return f"{folders[depth - 1]} {name}"
     return None
