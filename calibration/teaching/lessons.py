@@ -12,7 +12,7 @@ from pathlib import Path
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.quality import is_speck, resolution_of
-from pstn.runtime.classification.species import words
+from pstn.runtime.classification.species import members, words
 from pstn.runtime.errors import UnreadableInputError
 from pstn.runtime.io.images import fit_square, read_image
 from pstn.runtime.store.survey import StoredVisit, open_survey
@@ -49,7 +49,8 @@ class Classes:
 
     def __init__(self, checkpoint: Checkpoint, table: Table | None) -> None:
         self.names, self.taxonomy, self._table = list(checkpoint.classes), list(checkpoint.taxonomy), table
-        self._labels = _WITHOUT_TAXON | {words(one.finest.name): label for label, one in enumerate(self.taxonomy)}
+        self._labels = {key: label for label, one in enumerate(self.taxonomy) for key in members(one.finest.name)}
+        self._labels |= _WITHOUT_TAXON | {words(one.finest.name): label for label, one in enumerate(self.taxonomy)}
         self._labels |= {words(name): label for label, name in enumerate(self.names)}
 
     def label(self, name: str, collection: Collection | None = None) -> int | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from pstn.calibration.fitting import Aim, fit_calibration, knows_traps
 from pstn.calibration.moths import DEEPEST_FEATURES, moths_from
 from pstn.calibration.teaching.features import Learned, as_calibration_views, read_features
 from pstn.calibration.teaching.heads import closed_form_head, fine_tuned_head
+from pstn.calibration.teaching.judging import Comparison, compare
 from pstn.calibration.teaching.lessons import Classes, photo_lessons, visit_lessons, with_some_held_out
 from pstn.calibration.views import Views
 from pstn.runtime.errors import PstnError
@@ -32,26 +33,7 @@ from pstn.train.model.network import Head
 
 logger = logging.getLogger(__name__)
 
-_LARGEST_FALL = 0.02
-"""In top-1 on the model's own validation photos. New classes are new ways to be wrong, so some fall is fair."""
-
 _Kept = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    what: str
-    count: int
-    before: int
-    after: int
-    allowed_fall: float = 0.0
-
-    @property
-    def is_worse(self) -> bool:
-        return self.before - self.after > self.allowed_fall * self.count
-
-    def __str__(self) -> str:
-        return f"{self.what}: {self.before} of {self.count} right before, {self.after} after"
 
 
 @dataclass(frozen=True)
@@ -96,7 +78,7 @@ def teach(
     trial, scale = head_for((one for key, one in taught.items() if key not in held_ids), None)
     new = replace(old, classes=tuple(classes.names), taxonomy=tuple(classes.taxonomy))
     new = _recalibrated(new, replace(memory, taught=taught), trial, statistics, held, wanted_precision)
-    comparisons = list(_compare(old, memory, trial, held))
+    comparisons = list(compare(old, new, trial, memory, held))
     if recipe.refits:
         statistics.add(memory.validation_features.float(), memory.validation_labels)
     model.head, _ = head_for(map(taught.__getitem__, sorted(held_ids)), scale)
@@ -172,23 +154,6 @@ def _extend(kept: dict[str, _Kept], kind: str, more: _Kept) -> None:
     kept[kind] = (
         {name: torch.cat([kept[kind][name], values]) for name, values in more.items()} if kind in kept else more
     )
-
-
-@torch.no_grad()
-def _compare(old: Checkpoint, memory: Memory, trial: Head, held: Sequence[Learned]) -> Iterator[Comparison]:
-    def named(head: Head, some: Sequence[Learned]) -> int:
-        return sum(int(head(one.own).softmax(1).mean(0).argmax()) == one.lesson.label for one in some)
-
-    moths = [one for one in held if one.lesson.label != NOT_A_MOTH]
-    for what, is_visit in (("Held-out visits", True), ("Held-out photos", False)):
-        if some := [one for one in moths if bool(one.lesson.night) == is_visit]:
-            yield Comparison(what, len(some), named(old.model.head, some), named(trial, some))
-    if not moths:
-        logger.warning("There are too few moths to hold any out, so it is not known whether they are named better.")
-    features, labels = memory.validation_features.float(), memory.validation_labels
-    heads = (old.model.held_out_head or old.model.head, trial)
-    before, after = (int((head(features).argmax(1) == labels).sum()) for head in heads)
-    yield Comparison("Views of its own validation photos", len(labels), before, after, _LARGEST_FALL)
 
 
 def _with_split(checkpoint: Checkpoint, learned: Sequence[Learned]) -> Checkpoint:

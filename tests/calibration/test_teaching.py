@@ -5,6 +5,7 @@ import re
 import shutil
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +14,13 @@ from PIL import Image
 
 from examples.drawn_moths import SPECIES, Species, draw_folder, draw_photo, draw_sheet, draw_specimen, place
 from pstn.calibration.moths import moths_from, with_boundary
-from pstn.calibration.teaching.lessons import Lesson, with_some_held_out
+from pstn.calibration.teaching.features import read_features
+from pstn.calibration.teaching.judging import compare
+from pstn.calibration.teaching.lessons import Classes, Lesson, with_some_held_out
 from pstn.runtime import Pipeline, read_visits
+from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.taxonomy import Lineage
+from pstn.runtime.io.images import fit_square
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.memory import NOT_A_MOTH, Memory
@@ -128,6 +134,34 @@ def test_the_whole_loop_from_review_to_a_better_model(fine_tuned, equivariant_bu
     call("pstn-infer", "--db", db, "--reidentify", "--model", bundle)
     now, before = ([(visit.taxon, visit.model) for visit in read_visits(path)] for path in (db, reviewed))
     assert now == before
+
+
+def test_visits_that_were_taught_by_way_of_their_crops_count_as_taught(fine_tuned, reviewed, tmp_path):
+    call("pstn-report", reviewed, "--format", "crops", "--verified-only", "--out", crops := tmp_path / "crops")
+    call("pstn-teach", "--checkpoint", fine_tuned, "--data", crops, "--out", better := tmp_path / "b.pt", "--force")
+    call("pstn-export", "--checkpoint", better, "--precision", "fp32")
+    (listed := tmp_path / "list.txt").write_text("narrow_red")
+    result = call("pstn-eval", better.with_suffix(".pstn"), "--db", reviewed, "--species", listed, "--json")
+    summary = json.loads(result.stdout)
+    assert (summary["taught"], "flatters" in result.stderr) == (27, True)
+    assert summary["right"] <= 18  # The red moths, and what is no moth.
+
+
+def test_a_calibration_that_takes_the_names_away_is_worse_though_the_head_is_the_same(closed_form):
+    old, random = Checkpoint.load(closed_form), np.random.default_rng(0)
+    pictures = [fit_square(draw_photo(name, random), 56) for name in old.classes * 4]
+    held = read_features(old, [Lesson(str(n), n % 5, [one], [96], "night") for n, one in enumerate(pictures)])
+    mute = replace(old, calibration=Calibration(unknown_threshold=-1e9))
+    worse = (
+        [one.what for one in compare(old, new, old.model.head, old.memory, held) if one.is_worse] for new in (old, mute)
+    )
+    assert list(worse) == [[], ["Names stated for held-out pictures"]]
+
+
+def test_a_member_of_a_joined_class_teaches_that_class():
+    names = ("noctua_comes", "noctua_janthina_-_janthe")
+    classes = Classes(SimpleNamespace(classes=names, taxonomy=list(map(Lineage.from_name, names))), None)
+    assert (classes.label("Noctua janthe"), len(classes.names)) == (1, 2)
 
 
 def test_two_lessons_of_an_unusual_species_make_it_a_moth_and_other_things_stay_none():

@@ -21,6 +21,7 @@ from pstn.train.choices import ORBIT, TEST_SETS
 @click.option("--data", type=options.PATH, help="Score names on these photos: a folder per class, or EU-Moths' layout.")
 @click.option("--boxes", type=options.PATH, metavar="DIR", help="Score the detector on a COCO or YOLO export.")
 @click.option("--db", type=options.PATH, help="Score a bundle on the visits that people have named.")
+@click.option("--species", type=options.PATH, help="With --db: the species list that the nodes use.")
 @options.detector
 @options.min_size
 @click.option("--fold", type=click.IntRange(0), help="The test fold.  [default: the model's own]")
@@ -59,11 +60,17 @@ def main(data: Path | None, boxes: Path | None, db: Path | None, **flags: Any) -
 
 
 def _score_visits(
-    model: Path, db: Path, against: Path | None, backend: str, precision: str | None, as_json: bool
+    model: Path,
+    db: Path,
+    against: Path | None,
+    backend: str,
+    precision: str | None,
+    species: Path | None,
+    as_json: bool,
 ) -> None:
     from pstn.train.evaluation.reviewed import as_lines, score_reviewed
 
-    summary = score_reviewed(db, model, against, backend, precision)
+    summary = score_reviewed(db, model, against, backend, precision, species)
     click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
     if summary.get("worse"):
         raise PstnError(
@@ -120,18 +127,23 @@ def _score_photos(
     from pstn.train.evaluation.parity import compare, eager_twin
     from pstn.train.evaluation.predictors import open_predictor
     from pstn.train.evaluation.scoring import answer_test_set
-    from pstn.train.evaluation.summary import as_csv, as_lines, summarize
+    from pstn.train.evaluation.summary import as_csv, as_lines, summarize, unlisted_lines
     from pstn.train.evaluation.whole_way import score_whole_way
 
     test_sets, parity, frames = test_sets or TEST_SETS, None, sheet_paths(sheets)
     with open_predictor(model, backend, precision) as predictor:
         collection = Collection.read(data)
-        photos = predictor.test_photos(collection, fold)
         others = load_not_moths(not_moths, predictor.input_size) if not_moths else None
         more = {
             "unlisted": score_unlisted(predictor, collection, read_table(taxonomy) if taxonomy else None),
             "not_moths": score_not_moths(predictor, others) if others else None,
         }
+        has_known = not set(predictor.classes).isdisjoint(photo.label for photo in collection.photos.values())
+        if more["unlisted"] and not (has_known or frames or against or pictures or answers_file):
+            found = {key: shares for key, shares in more.items() if shares}
+            click.echo(json.dumps(found) if as_json else "\n".join(unlisted_lines(found)))
+            return
+        photos = predictor.test_photos(collection, fold)
         if frames:
             is_classifier = model.is_file() and detector != "learned"
             with nullcontext(SheetDetector()) if is_classifier else open_detector(model, detector) as finder:

@@ -15,7 +15,14 @@ from pstn.train.data.layouts import Part, Photo, find_photos
 
 logger = logging.getLogger(__name__)
 
+_DIGITS = 16
+
 TEST_SHARE = 0.2
+
+
+def photo_digest(content: bytes) -> str:
+    """Name a photo as a split does."""
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]
 
 
 class Split(msgspec.Struct, frozen=True):
@@ -52,7 +59,7 @@ class Collection:
                     logger.warning("%s is empty, and is left out.", photo.path)
                     unreadable += 1
                     continue
-                digest = sha256_of(photo.path)[:16]
+                digest = sha256_of(photo.path)[:_DIGITS]
             except OSError as error:
                 logger.warning("%s is left out: %s.", photo.path, error.strerror)
                 unreadable += 1

@@ -17,10 +17,11 @@ from pstn.runtime.bundle.taxonomy import RANKS, Lineage
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.kept_crops import evidence_from
 from pstn.runtime.classification.naming import Prediction
+from pstn.runtime.classification.species import covers
 from pstn.runtime.errors import PstnError
 from pstn.runtime.store.actions import Name
 from pstn.runtime.store.survey import StoredVisit, Survey, open_survey
-from pstn.train.data.split import Split
+from pstn.train.data.split import Split, photo_digest
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class _Truths:
             return "false" if name.taxon else "right"
         if not (name.taxon and name.rank):
             return "unnamed"
-        if name.taxon == visit.taxon:
+        if covers(name.taxon, visit.taxon):
             return "right"
         shared = max(name.rank, visit.rank, key=RANKS.index)
         said, truth = (
@@ -64,14 +65,14 @@ class _Truths:
         return Lineage(taxon if rank == "species" else None, genus, self.lineages.get(genus, Lineage()).family)
 
 
-def score_reviewed(db: Path, model: Path, against: Path | None, backend: str, precision: str | None) -> dict[str, Any]:
+def score_reviewed(
+    db: Path, model: Path, against: Path | None, backend: str, precision: str | None, species: Path | None = None
+) -> dict[str, Any]:
     """Leave out the visits that either bundle was taught with, as long as enough others are left."""
     bundles = [Bundle.open(path) for path in (model, against) if path]
-    splits = (msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split) for bundle in bundles)
-    taught, truths = (
-        {uid for split in splits for uid in split.taught_visits},
-        _Truths.of([one for bundle in bundles for one in bundle.taxonomy]),
-    )
+    splits = [msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split) for bundle in bundles]
+    taught = {one for split in splits for one in (*split.taught_visits, *split.train, *split.validation)}
+    truths = _Truths.of([one for bundle in bundles for one in bundle.taxonomy])
     with open_survey(db) as survey:
         reviewed = [
             visit
@@ -81,16 +82,20 @@ def score_reviewed(db: Path, model: Path, against: Path | None, backend: str, pr
         visits = [visit for visit in reviewed if any(crop.worth for crop in survey.crops(visit))]
         if not visits:
             raise PstnError(f"No person has named a visit in {db}. Run pstn-review {db} first.")
-        if len(untaught := [visit for visit in visits if visit.uid not in taught]) >= min(
-            len(visits), _FEWEST_UNTAUGHT
-        ):
+        # A visit may also have been learned as a photo, by way of `--format crops`.
+        untaught = [
+            visit
+            for visit in visits
+            if taught.isdisjoint([visit.uid, *(photo_digest(crop.jpeg) for crop in survey.crops(visit))])
+        ]
+        if len(untaught) >= min(len(visits), _FEWEST_UNTAUGHT):
             visits = untaught
-        elif taught:
+        else:
             logger.warning(
                 "Only %d reviewed visits were not used in teaching, so all are scored, which flatters a taught model.",
                 len(untaught),
             )
-        names = [_name_all(survey, visits, bundle.path, backend, precision) for bundle in bundles]
+        names = [_name_all(survey, visits, bundle.path, backend, precision, species) for bundle in bundles]
     verdicts = [list(map(truths.judge, own, visits)) for own in names]
     summary = {"reviewed": len(reviewed), "visits": len(visits), "taught": len(visits) - len(untaught)} | _tally(
         verdicts[0]
@@ -127,9 +132,14 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def _name_all(
-    survey: Survey, visits: Sequence[StoredVisit], bundle: Path, backend: str, precision: str | None
+    survey: Survey,
+    visits: Sequence[StoredVisit],
+    bundle: Path,
+    backend: str,
+    precision: str | None,
+    species: Path | None,
 ) -> list[Prediction]:
-    with Classifier(bundle, backend, precision) as classifier:
+    with Classifier(bundle, backend, precision, species=species) as classifier:
         crops = map(survey.crops, tqdm(visits, bundle.name, disable=None))
         return [classifier.name(evidence_from(own, classifier)[0].reading()) for own in crops]
 

@@ -81,10 +81,7 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield line + (f", {100 * against['top1_difference'][name]:+.2f} points from PyTorch" if against else "")
     for name, shares in summary["names"].items():
         yield f"{name:<12} {_names_line(shares)}"
-    if unlisted := summary.get("unlisted"):
-        yield "{photos} photos of {classes} classes that the model lacks: ".format_map(unlisted) + _names_line(unlisted)
-    if others := summary.get("not_moths"):
-        yield f"{others['crops']} crops that are no moths: {_false_names_line(others)}"
+    yield from unlisted_lines(summary)
     if whole := summary.get("whole_way"):
         yield "whole_way    top-1 {top1:6.1%} of {trials}; the detector found {found:.1%}".format_map(whole)
         yield f"whole_way    {_names_line(whole)}"
@@ -99,6 +96,13 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Equal labels: {against['equal_labels']:.2%}, with {against['ties']} tied poses"
         limit = f" (limit {against['limit']:g})" if against["limit"] else ""
         yield f"Largest gap in probability: {against['largest_gap']:.1e}{limit}"
+
+
+def unlisted_lines(summary: dict[str, Any]) -> Iterator[str]:
+    if unlisted := summary.get("unlisted"):
+        yield "{photos} photos of {classes} classes that the model lacks: ".format_map(unlisted) + _names_line(unlisted)
+    if others := summary.get("not_moths"):
+        yield f"{others['crops']} crops that are no moths: {_false_names_line(others)}"
 
 
 def _names_line(shares: dict[str, Any]) -> str:
