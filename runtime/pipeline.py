@@ -86,6 +86,8 @@ class Pipeline:
     ) -> None:
         _check_settings(trap, region, min_size, time_from, video_clock)
         self._bundle, self._trap = Bundle.open(Path(bundle)), trap and printable(trap.strip())
+        if self._bundle.manifest.calibration.names_everything:
+            logger.warning("%s gives every crop a species, even a speck. Run pstn-calibrate, and export again.", bundle)
         if sheet_width_mm is not None:
             check_measuring(sheet_width_mm, self._bundle)
         self._sheet_width_mm = sheet_width_mm

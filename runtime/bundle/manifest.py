@@ -30,6 +30,10 @@ class Calibration(msgspec.Struct, frozen=True):
     """Without it, a crop that is not unknown gets its likeliest class."""
     softening: Softening | None = None
 
+    @property
+    def names_everything(self) -> bool:
+        return self.unknown_threshold is None and self.backoff is None
+
 
 _TileSide = Annotated[int, msgspec.Meta(ge=128, le=2048, multiple_of=32)]
 

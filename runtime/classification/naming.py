@@ -92,7 +92,7 @@ class Namer:
         return list(map(Reading, allowed, *(column.tolist() for column in columns)))
 
     def name(self, reading: Reading) -> Prediction:
-        is_tiny = self._calibration.backoff is not None and bool(is_speck(reading.resolution))
+        is_tiny = not self._calibration.names_everything and bool(is_speck(reading.resolution))
         is_odd = reading.oddness > 1
         # Half a moth looks odd too.
         can_tell = reading.oddness and not is_tiny and (reading.is_whole or not is_odd)

@@ -16,7 +16,7 @@ from pstn.runtime import Classifier, PstnError
 from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.taxonomy import Lineage
-from pstn.runtime.classification.naming import Namer, feature_scores
+from pstn.runtime.classification.naming import Namer, Reading, feature_scores
 from pstn.runtime.io.images import fit_square
 from pstn.train.checkpoint import Checkpoint
 from tests.helpers import SMALL_CONVNET, call, records, write_recipe
@@ -141,6 +141,20 @@ def test_classes_that_the_model_lacks_are_scored_as_what_should_get_no_species(r
         "4 photos of 1 classes that the model lacks"
         in call("pstn-eval", ranked, "--data", data, "--set", "plain").stdout
     )
+
+
+def test_a_folder_of_nothing_but_classes_that_the_model_lacks_is_scored(ranked, photos, tmp_path):
+    shutil.copytree(photos / "narrow_red", tmp_path / "Rubra nova")
+    assert "20 photos of 1 classes that the model lacks" in call("pstn-eval", ranked, "--data", tmp_path).stdout
+
+
+def test_only_a_model_that_names_everything_names_a_speck_and_a_run_says_so(equivariant_bundle, tmp_path):
+    classes, speck = ("Aglia tau", "Arctia caja"), Reading(np.float32([1, 0]), 0, 0, resolution=-3)
+    namers = (Namer(classes, list(map(Lineage.from_name, classes)), one) for one in (Calibration(), Calibration(1, 9)))
+    assert [namer.name(speck).label for namer in namers] == ["Aglia tau", None]
+    save((card := tmp_path / "card") / name_at(0), scene(RED))
+    (recording := Recording(equivariant_bundle, tmp_path / "night.sqlite")).run(card)
+    assert "gives every crop a species" in recording.log
 
 
 def beetle(random):

@@ -213,6 +213,7 @@ def test_an_untrained_baseline_exports_with_its_warnings(photos, tmp_path):
     warnings = call("pstn-export", "--checkpoint", tmp_path / "ours.pt", "--samples", 4).stderr
     assert "nearly uniform" in warnings
     assert "--samples is ignored" in warnings
+    assert "gives every crop a species" in warnings
     with Classifier(shutil.move(tmp_path / "ours.pstn", tmp_path / "moved")) as classifier:
         assert classifier.classify([np.zeros((9, 5, 3), np.uint8)])[0].angle == 0
 

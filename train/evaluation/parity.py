@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from pstn.train.device import best_device
 from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers, answers_of, trial_chunks
 from pstn.train.model.eager import Eager
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Parity:
 def top1_fault(fall: float) -> str | None:
     if round(fall, 9) > INT8_TOP1_LIMIT:
         return f"top-1 falls by {100 * fall:.1f} points, where the limit is {100 * INT8_TOP1_LIMIT:g}"
+    if round(fall, 9) > INT8_TOP1_LIMIT / 2:
+        logger.warning("In INT8, top-1 falls by %.1f points. A node may choose it as its fastest.", 100 * fall)
     return None
 
 
