@@ -14,6 +14,7 @@ from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.bundle.graph import BACKBONE_INPUT
 from pstn.train.checkpoint import Checkpoint
+from pstn.train.evaluation.parity import top1_fault
 from tests.helpers import call
 from tests.nvidia_builder import builder_for_a40
 
@@ -101,3 +102,8 @@ def test_the_layer_that_rounding_would_spoil_stays_in_float(checkpoint):
     graph = int8.to_int8(trace_graph(loaded.eager()), loaded.images).graph
     floats = [numpy_helper.to_array(weight) for weight in graph.initializer if weight.data_type == TensorProto.FLOAT]
     assert any(np.array_equal(weight, layer.fc2.weight.detach().T) for weight in floats)
+
+
+@pytest.mark.parametrize(("fall", "warns", "fails"), [(0.005, False, False), (0.01, True, False), (0.011, False, True)])
+def test_a_fall_in_top1_warns_above_half_a_point_and_fails_above_one(fall, warns, fails, caplog):
+    assert (bool(top1_fault(fall)), "top-1 falls" in caplog.text) == (fails, warns)
