@@ -172,16 +172,17 @@ def test_a_refused_connection_fails_at_the_first_try_and_shows_no_password(caplo
 
 
 @pytest.mark.skipif(Path("/dev/video0").exists(), reason="this machine has a camera")
-def test_a_missing_camera_is_one_message(bundle):
-    out, err = finish(start("pstn-infer", "--camera", "/dev/video0", cwd=bundle.parent), 1)
+def test_a_missing_camera_is_one_message(calibrated_bundle):
+    out, err = finish(start("pstn-infer", "--camera", "/dev/video0", cwd=calibrated_bundle.parent), 1)
     assert (out, len(err.splitlines())) == ("", 1)
     assert "no camera at /dev/video0" in err
 
 
-def test_a_stream_that_never_opens_is_one_message_without_its_password(bundle):
+def test_a_stream_that_never_opens_is_one_message_without_its_password(calibrated_bundle):
     with LoopbackCamera(RED_MOTH) as camera:
         camera.state = "dropped"
-        _, err = finish(start("pstn-infer", "--model", bundle, "--camera", f"{camera.url}?password=hunter2"), 1)
+        url = f"{camera.url}?password=hunter2"
+        _, err = finish(start("pstn-infer", "--model", calibrated_bundle, "--camera", url), 1)
     assert len(err.splitlines()) == 1
     assert "does not open" in err
     assert "hunter2" not in err

@@ -9,13 +9,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pstn.runtime import Pipeline, PstnError, read_visits
+from pstn.runtime import Classifier, Pipeline, PstnError, read_visits
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.review.lookalikes import LARGEST_GROUP, group_lookalikes
 from pstn.runtime.review.vocabulary import Vocabulary
 from pstn.runtime.store.actions import Name
 from pstn.runtime.store.audits import Precision
 from pstn.runtime.store.setup import Model
+from pstn.runtime.store.survey import open_survey
 from pstn.train.data.layouts import find_photos
 from tests.helpers import ROOT, call
 from tests.runtime.cards import BROWN, GREEN, RED, THREE, ZONE, Recording, at, query, save_resting
@@ -251,8 +252,12 @@ def test_the_second_insect_of_a_split_is_named_by_its_own_pictures(equivariant_b
         with reviewing(db) as server:
             server.decide("split", visit=1, frame=5)
         pipeline.process(*frames[-1])
-    visits = sorted(read_visits(db), key=lambda visit: visit.first_seen)
-    assert [(visit.label, visit.frames) for visit in visits] == [("banded_brown", 4), ("spotted_brown", 2)]
+    # The two look alike, or the tracker would have parted them. So the probabilities are compared, and not the name.
+    with open_survey(db) as survey, Classifier(equivariant_bundle) as classifier:
+        first, second = sorted(survey.visits(), key=lambda visit: visit.first)
+        [alone] = classifier.classify(crop.pixels() for crop in survey.crops(second))
+    assert (first.frames, second.frames) == (4, 2)
+    assert (second.label, second.confidence) == (alone.label, pytest.approx(alone.confidence, abs=1e-4))
 
 
 def test_a_split_is_not_undone_from_under_someones_name(recording, card):

@@ -115,7 +115,12 @@ def test_each_action(db, reviewer):
         assert (anna.names()[5], len(read_visits(db))) == ("Not an insect", 4)
         anna.choose(1, 2)
         anna.do("join")
-        assert list(anna.names()) == [2, 3, 4, 5]
+        expect(page.locator("#status")).to_contain_text("Give them one name, then join")
+        anna.choose(1)
+        anna.rename("ban br")
+        anna.choose(1, 2)
+        anna.do("join")
+        assert list(anna.names()) == [1, 3, 4, 5]
         anna.do("undo")
         expect(page.locator("#status")).to_contain_text("Undone: Joined 2 visits")
         anna.do("history")
