@@ -201,6 +201,14 @@ def test_samples_seed_and_temperature_are_frozen_and_trt_says_what_is_missing(
     call("pstn-eval", own_bundle, "--data", photos, "--against", path, "--turns", 1)
 
 
+def test_freezing_other_samples_than_were_calibrated_is_warned_of(checkpoint, photos, tmp_path):
+    path = shutil.copy(checkpoint, tmp_path / "ours.pt")
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", 0.95)
+    calibrated = len(Checkpoint.load(path).eager().noise)
+    result = call("pstn-export", "--checkpoint", path, "--precision", "fp32", "--samples", calibrated + 1)
+    assert f"calibrated with S = {calibrated}." in result.stderr
+
+
 def test_an_untrained_baseline_exports_with_its_warnings(photos, tmp_path):
     settings = SMALL_SWIN | {
         "method": "vanilla",
