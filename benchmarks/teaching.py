@@ -101,15 +101,15 @@ def two_nights(source: Path, data: Path, sheet: Path, folder: Path) -> None:
         ]
         desk.decide(uuid.uuid4().hex, "benchmark", lambda: Naming(named))
     new = teach(source, folder, "--db", db)
-    crops = [
-        (index, crop) for index, crop in detector_crops(second.pixels, read_sheets([sheet]), 3) if crop is not None
-    ]
-    images, names = (
-        np.stack([fit_square(crop, size) for _, crop in crops]),
-        [old.classes[second.labels[index]] for index, _ in crops],
-    )
-    before, after = (int((~right).sum()) for right in are_right((old, new), images, names))
-    print(f"Taught {len(named)} visits. Of {len(crops)} in another night, {before} were wrong, and then {after}.")
+    print(f"Taught {len(named)} visits.")
+    rest = [photo for name, own in by_species.items() if name not in chosen for photo in own]
+    others = load_photos(rest, old.classes, size)
+    for what, photos, turns in (("another night", second, 3), ("species that the first night lacked", others, 1)):
+        found_again = detector_crops(photos.pixels, read_sheets([sheet]), turns)
+        crops = [(index, fit_square(crop, size)) for index, crop in found_again if crop is not None]
+        images, names = np.stack([crop for _, crop in crops]), [old.classes[photos.labels[index]] for index, _ in crops]
+        before, after = (int((~right).sum()) for right in are_right((old, new), images, names))
+        print(f"Of {len(crops)} crops of {what}, {before} were wrong, and then {after}.")
 
 
 def main() -> None:

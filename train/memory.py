@@ -32,7 +32,7 @@ class Memory:
     calibration: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     """The views that calibration was fitted on, by kind."""
     taught: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By a visit's uid or a photo's digest: its class, or `NOT_A_MOTH`, and its features."""
+    """By a visit's uid or a photo's digest: its class or `NOT_A_MOTH`, its features, and perhaps `is_usual`."""
 
     @classmethod
     def of(cls, statistics: ClassStatistics, views_per_photo: int, features: Tensor, labels: Tensor) -> Memory:

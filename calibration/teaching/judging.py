@@ -21,6 +21,8 @@ _LARGEST_FALL = 0.02
 """In top-1 on the model's own validation photos. New classes are new ways to be wrong, so some fall is fair."""
 _LARGEST_FALL_IN_NAMES = 0.1
 """Calibrating again moves the thresholds, and with them a few names that lie close by."""
+_LARGEST_FALL_IN_UNUSUAL = 0.1
+"""In top-1 on the species that a head leans away from."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,18 @@ def compare(
         )
     features, labels = memory.validation_features.float(), memory.validation_labels
     heads = (old.model.held_out_head or old.model.head, trial)
-    before, after = (int((head(features).argmax(1) == labels).sum()) for head in heads)
+    # These photos are of all species alike. So what a head has forgotten is judged apart from how it leans.
+    before, after = (int(((head(features) - _lean(head, old)).argmax(1) == labels).sum()) for head in heads)
     yield Comparison("Views of its own validation photos", len(labels), before, after, _LARGEST_FALL)
+    if (lean := _lean(trial, old)).any() and (rows := lean[labels] == 0).any():
+        before, after = (int((head(features[rows]).argmax(1) == labels[rows]).sum()) for head in heads)
+        what = "Those of species that it leans away from"
+        yield Comparison(what, int(rows.sum()), before, after, _LARGEST_FALL_IN_UNUSUAL)
+
+
+def _lean(head: Head, checkpoint: Checkpoint) -> torch.Tensor:
+    """Return what a head adds to each class's logit for being usual. A closed-form head has no other bias."""
+    return head.linear.bias * checkpoint.model.recipe.has_closed_form_head
 
 
 def _stated_rightly(model: Checkpoint, head: Head, truths: Checkpoint, views: dict[str, torch.Tensor]) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from pstn.calibration.centres import centres_from
 from pstn.calibration.fitting import Aim, fit_calibration, knows_traps
 from pstn.calibration.moths import DEEPEST_FEATURES, moths_from
 from pstn.calibration.teaching.features import Learned, as_calibration_views, read_features
-from pstn.calibration.teaching.heads import closed_form_head, fine_tuned_head
+from pstn.calibration.teaching.heads import USUAL_ODDS, closed_form_head, fine_tuned_head
 from pstn.calibration.teaching.judging import Comparison, compare
 from pstn.calibration.teaching.lessons import Classes, photo_lessons, visit_lessons, with_some_held_out
 from pstn.calibration.views import Views
@@ -68,20 +68,28 @@ def teach(
     taught = memory.taught | {one.lesson.id: _as_taught(one) for one in learned}
     model, recipe, statistics = old.model, old.model.recipe, memory.statistics(len(classes.names))
 
-    def head_for(more: Iterable[dict[str, Any]], scale: float | None) -> tuple[Head, float | None]:
+    usual = set[int]()
+
+    def head_for(more: list[dict[str, Any]], scale: float | None) -> tuple[Head, float | None]:
         memory.add_taught(statistics, more)
         if recipe.has_closed_form_head:
-            return closed_form_head(statistics, recipe, memory, scale)
+            usual.update(one["label"] for one in more if one.get("is_usual"))
+            return closed_form_head(statistics, recipe, memory, scale, usual)
         return fine_tuned_head(model.head, statistics, recipe), None
 
     held_ids = {one.lesson.id for one in held}
-    trial, scale = head_for((one for key, one in taught.items() if key not in held_ids), None)
+    trial, scale = head_for([one for key, one in taught.items() if key not in held_ids], None)
     new = replace(old, classes=tuple(classes.names), taxonomy=tuple(classes.taxonomy))
     new = _recalibrated(new, replace(memory, taught=taught), trial, statistics, held, wanted_precision)
     comparisons = list(compare(old, new, trial, memory, held))
     if recipe.refits:
         statistics.add(memory.validation_features.float(), memory.validation_labels)
-    model.head, _ = head_for(map(taught.__getitem__, sorted(held_ids)), scale)
+    model.head, _ = head_for([taught[key] for key in sorted(held_ids)], scale)
+    if usual:
+        logger.info(
+            "Most visits are of %d species that people confirmed, so the model gives those %d times the odds.",
+            *(len(usual), USUAL_ODDS),
+        )
     model.held_out_head = trial if recipe.refits else None
     new = replace(
         new, centres=new.centres and centres_from(model.head, statistics), memory=replace(memory, taught=taught)
@@ -103,7 +111,7 @@ def write(checkpoint: Checkpoint, out: Path) -> None:
 
 
 def _as_taught(one: Learned) -> dict[str, Any]:
-    return {"label": one.lesson.label, "features": one.features.half()}
+    return {"label": one.lesson.label, "features": one.features.half(), "is_usual": one.lesson.is_usual}
 
 
 def _recalibrated(

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections import Counter
+from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -16,7 +17,7 @@ from examples.drawn_moths import SPECIES, Species, draw_folder, draw_photo, draw
 from pstn.calibration.moths import moths_from, with_boundary
 from pstn.calibration.teaching.features import read_features
 from pstn.calibration.teaching.judging import compare
-from pstn.calibration.teaching.lessons import Classes, Lesson, with_some_held_out
+from pstn.calibration.teaching.lessons import Classes, Lesson, usual_species, with_some_held_out
 from pstn.runtime import Pipeline, read_visits
 from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.bundle.taxonomy import Lineage
@@ -156,6 +157,44 @@ def test_a_calibration_that_takes_the_names_away_is_worse_though_the_head_is_the
         [one.what for one in compare(old, new, old.model.head, old.memory, held) if one.is_worse] for new in (old, mute)
     )
     assert list(worse) == [[], ["Names stated for held-out pictures"]]
+
+
+@pytest.mark.parametrize(
+    ("visits", "confirmed", "usual"),
+    [
+        ({"a": 40, "b": 1, "c": 15, None: 500}, ["a", "b", None], {"a", "b"}),
+        ({"a": 30, "c": 30}, ["a"], set()),  # Only one species was reviewed.
+        ({"a": 20, "b": 20}, ["a", "b"], set()),  # Too few to tell.
+        (dict.fromkeys(map(str, range(60)), 1), map(str, range(60)), set()),  # Each visit was another species.
+    ],
+)
+def test_species_are_usual_only_if_most_visits_to_come_will_be_of_them(visits, confirmed, usual):
+    assert usual_species(Counter(visits), set(confirmed)) == usual
+
+
+def test_a_model_leans_toward_a_traps_usual_species_and_says_what_that_costs(
+    closed_form, equivariant_bundle, blue, tmp_path
+):
+    db, first, second = tmp_path / "night.sqlite", tmp_path / "first.pt", tmp_path / "second.pt"
+    with Pipeline(equivariant_bundle, db=db, timezone=ZONE) as pipeline:
+        truths = {found.visit: truth for found, truth in nights(pipeline, 6, seed=0)}
+    with reviewing(db) as server:
+        for name in COLUMNS:
+            server.name(name, *(visit for visit, truth in truths.items() if truth == name))
+    result = call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first, "--force")
+    assert "Most visits are of 3 species that people confirmed" in result.stderr
+    assert "Those of species that it leans away from" in result.stdout
+    call("pstn-teach", "--checkpoint", first, "--data", blue, "--out", second, "--force")
+    for taught in map(Checkpoint.load, (first, second)):
+        odds = dict(zip(taught.classes, taught.model.head.linear.bias.exp().tolist(), strict=True))
+        assert odds == pytest.approx({name: 5 if name in COLUMNS else 1 for name in taught.classes})
+
+
+def test_a_head_that_leans_so_far_as_to_lose_the_other_species_is_worse(closed_form):
+    old = Checkpoint.load(closed_form)
+    (leaning := deepcopy(old.model.held_out_head or old.model.head)).linear.bias.data[0] = 100
+    worse = [one.what for one in compare(old, old, leaning, old.memory, []) if one.is_worse]
+    assert worse == ["Those of species that it leans away from"]
 
 
 def test_a_member_of_a_joined_class_teaches_that_class():
