@@ -205,6 +205,21 @@ def test_a_visit_that_is_no_moth_says_so_in_the_reports_unless_it_was_cut(by_def
     assert ">Not a moth<" in recording.report("html").read_text()
 
 
+def test_a_moth_counts_as_one_after_calibrating_on_nothing_but_small_photos(photos, tmp_path):
+    data, path, random = tmp_path / "small", tmp_path / "ours.pt", np.random.default_rng(0)
+    for photo in photos.glob("*/*.png"):
+        (data / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(photo).resize((40, 40)).save(data / photo.parent.name / photo.name)
+    (beetles := tmp_path / "beetles").mkdir()
+    for number in range(12):
+        Image.fromarray(beetle(random)).save(beetles / f"{number}.png")
+    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 1})
+    call("pstn-train", "--data", data, "--out", path, "--recipe", recipe)
+    call("pstn-calibrate", "--checkpoint", path, "--data", data, "--not-moths", beetles, "--wanted-precision", 0.6)
+    checkpoint = Checkpoint.load(path)
+    assert np.mean(checkpoint.moths.oddness(checkpoint.eager()(checkpoint.images)["features"]) <= 1) >= 0.75
+
+
 def test_without_flags_a_model_too_weak_for_the_default_is_told_so_and_still_calibrated(photos, tmp_path):
     data, path = tmp_path / "shuffled", tmp_path / "ours.pt"
     for number, photo in enumerate(sorted(photos.glob("*/*.png"))):
