@@ -172,4 +172,7 @@ def _refuse_changes(earlier: _Record, recipe: Recipe, split: Split) -> None:
     if split != earlier.split:
         changed.append("other photos or another fold")
     if changed:
-        raise PstnError(f"The run to resume had {', '.join(changed)}. Repeat its command, or choose another --out.")
+        raise PstnError(
+            f"The run to resume had {', '.join(changed)}. "
+            "Give it the same, by flags or in a --recipe file, or choose another --out."
+        )
