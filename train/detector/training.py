@@ -29,7 +29,7 @@ from pstn.train.detector.targets import Example, detection_loss
 from pstn.train.detector.validation import Validation
 from pstn.train.device import best_device
 from pstn.train.fitting.precision import mixed_precision, training_precision
-from pstn.train.fitting.run_folder import keep_beside, last_epoch_path
+from pstn.train.fitting.run_folder import keep_beside, last_epoch_path, refuse_changed_run
 
 logger = logging.getLogger(__name__)
 
@@ -132,9 +132,8 @@ def _earlier_state(path: Path, begun: dict[str, Any], *, resume: bool) -> dict[s
     if not resume:
         raise PstnError(f"{path.parent} holds an unfinished run. Pass --resume, or delete it to start again.")
     stored: dict[str, Any] = load_tensors(path, f"Delete {path.parent}, and train again.")
-    if changed := {name: value for name, value in stored["begun"].items() if begun.get(name) != value}:
-        had = ("other data" if name == "data" else f"{name} = {value!r}" for name, value in changed.items())
-        raise PstnError(f"The run to resume had {', '.join(had)}. Repeat its command, or choose another --out.")
+    changed = {name: value for name, value in stored["begun"].items() if begun.get(name) != value}
+    refuse_changed_run(["other data" if name == "data" else f"{name} = {value!r}" for name, value in changed.items()])
     return stored
 
 

@@ -44,6 +44,15 @@ def last_epoch_path(out: Path) -> Path:
     return out.with_suffix(".run") / "last.ckpt"
 
 
+def refuse_changed_run(changed: list[str]) -> None:
+    """Raise if anything has changed. Each entry says what the run had before."""
+    if changed:
+        raise PstnError(
+            f"The run to resume had {', '.join(changed)}. "
+            "Give it the same, by flags or in a --recipe file, or choose another --out."
+        )
+
+
 def refuse_as_checkpoint(out: Path) -> None:
     if out.is_dir() or out.suffix == ".run":
         raise PstnError(f"{out} cannot be a checkpoint. Give --out a file name such as ours.pt.")
@@ -171,8 +180,4 @@ def _refuse_changes(earlier: _Record, recipe: Recipe, split: Split) -> None:
         changed.append(f"epochs = {earlier.recipe.epochs} with `refit`")
     if split != earlier.split:
         changed.append("other photos or another fold")
-    if changed:
-        raise PstnError(
-            f"The run to resume had {', '.join(changed)}. "
-            "Give it the same, by flags or in a --recipe file, or choose another --out."
-        )
+    refuse_changed_run(changed)
