@@ -46,7 +46,7 @@ class Views:
         """Rebuild views from the features that a checkpoint kept, as `head` answers them."""
         features, zeros = kept["features"].float(), np.zeros(len(kept["labels"]), np.float32)
         with torch.no_grad():
-            probabilities = head(features).softmax(1).numpy()
+            probabilities = head(features.to(head.centre.device)).softmax(1).cpu().numpy()
         novelty, order = centres.novelty(features.numpy()) if centres else zeros, np.arange(len(zeros))
         quality = (kept[name].numpy() for name in ("resolution", "focus"))
         answers = Answers(order, 0 * order, kept["labels"].numpy(), probabilities, zeros, novelty, zeros, *quality)
