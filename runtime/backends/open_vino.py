@@ -35,6 +35,7 @@ class OpenVinoBackend:
             # An output also answers to the names of the operations that OpenVINO has optimized away before it.
             self._outputs = [min(port.names & {*self._outputs}, default=port.any_name) for port in model.outputs]
             model.reshape({self._input: [1, *graph.reference.images.shape[1:]]})
+            _replace_is_nan(library, model)
             parts = cut_around_backbone(library, model, self._outputs) if is_reduced else [model]
             hints = [
                 {"INFERENCE_PRECISION_HINT": _REDUCED[graph.precision]} if n == 1 else {} for n in range(len(parts))
@@ -62,6 +63,13 @@ class OpenVinoBackend:
             for port, value in zip(outputs, request.infer(taken).to_tuple(), strict=True):
                 values |= dict.fromkeys(port.names, value)
         return {name: values[name] for name in self._outputs}
+
+
+def _replace_is_nan(library: Any, model: Any) -> None:
+    """Write IsNaN(x) as x ≠ x. With AVX2 alone, OpenVINO 2026.5 fuses it wrongly, and an exported atan2 is always 0."""
+    for op in model.get_ops():
+        if op.get_type_name() == "IsNaN":
+            op.output(0).replace(library.opset13.not_equal(op.input_value(0), op.input_value(0)).output(0))
 
 
 def native_floats() -> list[str]:

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from pstn.runtime import Classifier
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.choices import METHODS
@@ -42,4 +43,6 @@ def test_it_trains_passes_the_gate_and_builds(photos, tmp_path, case):
     assert 0 < parity["fp16"]["probabilities"] <= 1e-2
     pose = Bundle.open(bundle).reference().outputs["pose"]
     assert (np.ptp(pose, axis=0).max() > 0.005) == METHODS[CASES[case]["method"]].canonicalizes
+    with Classifier(bundle, "openvino", "fp32") as checked:  # Opening compares its answers with PyTorch's.
+        assert checked.backend == "openvino"
     assert len(builder_for_a40(bundle / "model.fp16.onnx")[1].build()[0]) > 50_000

@@ -1,10 +1,13 @@
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import torch
 from onnx import TensorProto, helper
 
+from pstn.export.graph import trace_module
 from pstn.runtime import Classifier
 from pstn.runtime.backends.open_vino import OpenVinoBackend, load_openvino, native_floats
 from pstn.runtime.bundle.bundle import Bundle
@@ -35,6 +38,27 @@ def test_an_output_keeps_its_name_when_the_operation_before_it_is_optimized_away
     (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     graph = Graph(path, "", "fp32", "image", Reference(image, dict.fromkeys(outputs, -image.astype("f"))), {}, tmp_path)
     assert list(OpenVinoBackend(graph).run(image)) == outputs
+
+
+def test_an_angle_is_right_in_every_quadrant_with_avx2_alone(tmp_path):
+    class Angle(torch.nn.Module):
+        def forward(self, image):
+            y, x, _ = (image.float().sum((1, 2)) - 100).unbind(1)
+            return {"angle": torch.atan2(y, x)}
+
+    (path := tmp_path / "model.onnx").write_bytes(trace_module(Angle().eval(), (1, 1), "").SerializeToString())
+    program = """
+import pathlib, sys, numpy as np
+from pstn.runtime.backends.open_vino import OpenVinoBackend
+from pstn.runtime.bundle.graph import Graph, Reference
+images = np.uint8([[110, 110, 0], [110, 90, 0], [90, 90, 0], [90, 110, 0], [100, 100, 0]])[:, None, None]
+path, reference = pathlib.Path(sys.argv[1]), Reference(images, {"angle": np.zeros(5, "f")})
+print(*np.degrees(OpenVinoBackend(Graph(path, "", "fp32", "image", reference, {}, path.parent)).run(images)["angle"]))
+"""
+    found = subprocess.check_output(
+        [sys.executable, "-c", program, path], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    )
+    assert list(map(float, found.split())) == pytest.approx([45, 135, -135, -45, 0], abs=1e-3)
 
 
 @pytest.mark.parametrize(("machine", "reduced"), [("x86_64", ["bf16"]), ("aarch64", ["fp16"])])
