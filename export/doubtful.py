@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from pstn.runtime.arrays import Pixels, join_outputs
 from pstn.runtime.bundle.graph import Reference
+from pstn.runtime.bundle.parity import LIMITS
 from pstn.train.model.eager import Eager
 
 DOUBT = 0.8
 """The model is in doubt where its best class has no more than this probability."""
 
-_WANTED = 4
+_WANTED, _MOST_BLENDS = 4, 10
 _HALVINGS = 9
 """Any finer step would be lost in rounding to uint8."""
 
@@ -28,19 +29,21 @@ def in_doubt(reference: Reference) -> NDArray[np.bool_]:
 def with_doubtful_images(eager: Eager, reference: Reference) -> Reference:
     """Append blends until the model is in doubt on four images. Those with tied poses do not count.
 
-    A blend on which PyTorch's own answer depends on rounding is taken only if there are too few others.
+    A blend on which PyTorch's own answer depends on rounding is taken only if there are too few others, and then
+    the steadiest first.
     """
     missing = _WANTED - int((in_doubt(reference) & ~eager.near_ties(reference.images)).sum())
     named = reference.outputs["probabilities"].argmax(1)
-    parts, unsteady = [reference], list[Reference]()
+    blends: list[tuple[float, Reference]] = []
     for first, image in enumerate(reference.images):
         others = np.flatnonzero(named != named[first])
-        if len(parts) > missing or len(unsteady) >= _WANTED or not len(others):
+        steady = sum(moved <= LIMITS["fp32"].probabilities for moved, _ in blends)
+        if steady >= missing or len(blends) >= _MOST_BLENDS or not len(others):
             break
         blend = _doubtful_blend(eager, image, named[first], reference.images[others[first % len(others)]])
         if blend and not eager.near_ties(blend.images).any():
-            (unsteady if eager.unsteady(blend.images).any() else parts).append(blend)
-    parts = (parts + unsteady)[: 1 + max(0, missing)]
+            blends.append((float(eager.moved_by_rounding(blend.images)[0]), blend))
+    parts = [reference, *(blend for _, blend in sorted(blends, key=lambda pair: pair[0])[:missing])]
     return Reference(np.concatenate([part.images for part in parts]), join_outputs([part.outputs for part in parts]))
 
 

@@ -153,6 +153,20 @@ def test_a_blend_on_which_rounding_moves_pytorch_itself_gives_way_to_another(cal
     assert not (chosen.images == blend).all((1, 2, 3)).any()
 
 
+def test_a_blend_is_unsteady_where_the_localizer_magnifies_its_own_rounding(calibrated_bundle):
+    loaded = Checkpoint.load(calibrated_bundle.with_suffix(".pt"))
+    eager, reference = loaded.eager(), Bundle.open(calibrated_bundle).reference()
+    blend = reference.images[in_doubt(reference)][-1:]
+    assert not eager.unsteady(blend).any()
+    exact = eager.model.normalize(torch.tensor(blend))
+
+    def magnify(_, given, estimate):
+        return replace(estimate, sampled=estimate.sampled + 1e4 * (given[0] - exact).flatten()[:6].reshape(2, 3))
+
+    eager.model.localizer.register_forward_hook(magnify)
+    assert eager.unsteady(blend).all()
+
+
 def test_a_node_is_checked_on_images_in_doubt(calibrated_bundle):
     bundle = Bundle.open(calibrated_bundle)
     assert in_doubt(bundle.reference()).sum() >= 4

@@ -18,6 +18,8 @@ from pstn.train.model.network import Model
 
 _POSE_ROUNDING = 2**-23
 """One step of FP32, for the numbers near 1 that a pose has."""
+_INPUT_ROUNDING = 8 * _POSE_ROUNDING
+"""A share of each value. Two steps move a pose about as far as another runtime does, and the rest is a margin."""
 
 
 @dataclass(frozen=True)
@@ -66,24 +68,33 @@ class Eager:
         return near
 
     def unsteady(self, images: Pixels) -> NDArray[np.bool_]:
-        """For each image, whether rounding in its poses moves this model's own answer beyond the limit for FP32.
+        """For each image, whether rounding in its poses moves this model's own answer beyond the limit for FP32."""
+        return self.moved_by_rounding(images) > LIMITS["fp32"].probabilities
 
-        A transformer makes a few tokens huge. Near that switch, a change of 1e-5 in a view can move a token by 0.3.
+    def moved_by_rounding(self, images: Pixels) -> Floats:
+        """For each image, how far a probability moves when its poses are rounded otherwise, as on another processor.
+
+        A localizer may magnify its rounding many times, so its input is nudged as well as its poses. A transformer
+        makes a few tokens huge, and near that switch a change of 1e-5 in a view can move a token by 0.3.
         """
-        moved = np.zeros(len(images))
+        moved = np.zeros(len(images), np.float32)
         with torch.no_grad(), without_tf32():
             for row, image in enumerate(images):
-                normalized = self.model.normalize(self._tensor(image[None]))
-                estimate = self.model.localize(normalized, self.noise)
-                if estimate.sampled is not None:
-                    nudges = np.random.default_rng(0).choice([-1, 1], (3, *estimate.sampled.shape)).astype(np.float32)
-                    traces = (
-                        self.model.classify(normalized, replace(estimate, sampled=poses))
-                        for poses in estimate.sampled + _POSE_ROUNDING * self._tensor(nudges)
-                    )
-                    answers = torch.cat([trace.outputs(self.temperature)["probabilities"] for trace in traces])
-                    moved[row] = np.ptp(answers.cpu().numpy(), axis=0).max()
-        return moved > LIMITS["fp32"].probabilities
+                normalized, random = self.model.normalize(self._tensor(image[None])), np.random.default_rng(0)
+                answers = []
+                for _ in range(3):
+                    nudged = normalized * (1 + _INPUT_ROUNDING * self._signs(normalized, random))
+                    estimate = self.model.localize(nudged, self.noise)
+                    if estimate.sampled is None:
+                        return moved
+                    poses = estimate.sampled + _POSE_ROUNDING * self._signs(estimate.sampled, random)
+                    trace = self.model.classify(normalized, replace(estimate, sampled=poses))
+                    answers.append(trace.outputs(self.temperature)["probabilities"].cpu().numpy())
+                moved[row] = np.ptp(answers, axis=0).max()
+        return moved
+
+    def _signs(self, like: Tensor, random: np.random.Generator) -> Tensor:
+        return self._tensor(random.choice([-1, 1], like.shape).astype(np.float32))
 
     def _tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.tensor(array, device=self.model.grid.device)
