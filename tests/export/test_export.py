@@ -156,7 +156,8 @@ def test_a_blend_on_which_rounding_moves_pytorch_itself_gives_way_to_another(cal
 def test_a_blend_is_unsteady_where_the_localizer_magnifies_its_own_rounding(calibrated_bundle):
     loaded = Checkpoint.load(calibrated_bundle.with_suffix(".pt"))
     eager, reference = loaded.eager(), Bundle.open(calibrated_bundle).reference()
-    blend = reference.images[in_doubt(reference)][-1:]
+    doubtful = reference.images[in_doubt(reference)]
+    blend = doubtful[[eager.moved_by_rounding(doubtful).argmin()]]
     assert not eager.unsteady(blend).any()
     exact = eager.model.normalize(torch.tensor(blend))
 

@@ -18,8 +18,8 @@ from pstn.train.model.network import Model
 
 _POSE_ROUNDING = 2**-23
 """One step of FP32, for the numbers near 1 that a pose has."""
-_INPUT_ROUNDING = 8 * _POSE_ROUNDING
-"""A share of each value. Two steps move a pose about as far as another runtime does, and the rest is a margin."""
+_INPUT_ROUNDING = 64 * _POSE_ROUNDING
+"""A share of each value. It moves a token localizer's poses about four times as far as another runtime does."""
 
 
 @dataclass(frozen=True)
