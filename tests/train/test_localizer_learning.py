@@ -112,12 +112,12 @@ def test_muons_update_has_the_gradients_directions_at_one_length(shape):
     torch.testing.assert_close(left.T @ orthogonalized(gradient) @ right.T, torch.eye(16), atol=0.35, rtol=0)
 
 
-@pytest.mark.parametrize(("backbone", "blocks"), [("base", [4, 8, 12, 16, 20, 24]), ("tiny", [2, 4, 6, 8, 10, 12])])
-def test_paper_cpu_reads_six_blocks_of_either_swin(backbone, blocks):
+@pytest.mark.parametrize(("backbone", "blocks"), [("base", range(2, 25, 2)), ("tiny", range(1, 13))])
+def test_paper_cpu_reads_twelve_blocks_of_either_swin(backbone, blocks):
     narrow = {"embed_dim": 8, "num_heads": [1, 1, 1, 1]}
     recipe = load_recipe("paper-cpu", backbone=f"swin_{backbone}_patch4_window7_224", backbone_options=narrow)
     model = Model(recipe, 2)
-    assert [index + 1 for index in model.backbone.layers] == blocks
+    assert [index + 1 for index in model.backbone.layers] == list(blocks)
     assert (len(model.frozen_noise()), recipe.views) == (8, 1)
 
 
