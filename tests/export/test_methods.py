@@ -14,7 +14,8 @@ from tests.nvidia_builder import builder_for_a40
 
 SMALL = {"weights": "none", "input_size": 32, "samples": 2, "localizer_width": 16, "token_grid": 4}
 SMALL |= {"localizer_steps": 60, "probe_views": 2, "epochs": 0, "alignment_weight": 1, "views_at_once": 64}
-BACKBONES = [{"backbone": "test_vit", "backbone_options": {"depth": 1}}, {"backbone": "test_resnet"}]
+# Patches of 8 give a localizer 16 tokens. With 4, OpenVINO 2026.5 fuses its attention wrongly on AVX2, and is refused.
+BACKBONES = [{"backbone": "test_vit", "backbone_options": {"depth": 1, "patch_size": 8}}, {"backbone": "test_resnet"}]
 CASES = {name: BACKBONES[index % 2] | {"method": name} for index, name in enumerate(METHODS)}
 CASES["stacked glimpses"] = BACKBONES[1] | {"method": "pstn-gamma", "stages": 2, "glimpses": 2}
 COMMON = ("augmented", "token-gauss", "equivariant")
