@@ -20,13 +20,14 @@ from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.train.archive import read_archive, save_tensors, unpickle
+from pstn.train.carried_photos import CarriedPhotos
 from pstn.train.data.split import Split
 from pstn.train.memory import Memory
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
 from pstn.train.recipe import stored_recipe
 
-FORMAT = 3
+FORMAT = 4
 _KIND, DETECTOR_KIND = "pstn-checkpoint", "pstn-detector"
 _Arrays = TypeVar("_Arrays", Centres, Moths)
 
@@ -49,6 +50,8 @@ class Checkpoint:
     """There if the calibration tells moths from other things."""
     memory: Memory | None = None
     """There if it can be taught."""
+    validation: CarriedPhotos | None = None
+    """Photos on which export measures accuracy. Formats 1 to 3 have none."""
 
     def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
         """The model under the noise that export draws for these arguments."""
@@ -74,6 +77,7 @@ class Checkpoint:
             "centres": _as_tensors(self.centres),
             "moths": _as_tensors(self.moths),
             "memory": self.memory and vars(self.memory),
+            "validation": self.validation and vars(self.validation),
             "images": torch.tensor(self.images),
             "weights": {name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
         }
@@ -90,9 +94,19 @@ class Checkpoint:
             taxonomy = msgspec.convert(
                 stored.get("taxonomy") or list(map(Lineage.from_name, classes)), tuple[Lineage, ...]
             )
-            centres, moths = _from_tensors(Centres, stored.get("centres")), _from_tensors(Moths, stored.get("moths"))
-            images, memory = stored["images"].numpy(), Memory(**stored["memory"]) if stored.get("memory") else None
-            return cls(model, classes, split, images, calibration, taxonomy, centres, sha256, moths, memory)
+            return cls(
+                model=model,
+                classes=classes,
+                split=split,
+                images=stored["images"].numpy(),
+                calibration=calibration,
+                taxonomy=taxonomy,
+                centres=_from_tensors(Centres, stored.get("centres")),
+                sha256=sha256,
+                moths=_from_tensors(Moths, stored.get("moths")),
+                memory=Memory(**stored["memory"]) if stored.get("memory") else None,
+                validation=CarriedPhotos(**stored["validation"]) if stored.get("validation") else None,
+            )
 
 
 @contextmanager

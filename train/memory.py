@@ -33,6 +33,10 @@ class Memory:
     """The views that calibration was fitted on, by kind."""
     taught: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By a visit's uid or a photo's digest: its class or `NOT_A_MOTH`, its features, and perhaps `is_usual`."""
+    photos: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By a training photo's digest: its class, and its views' mean features, 1×D. Cross-validation takes it out."""
+    validation_photos: list[str] = field(default_factory=list)
+    """N: the digest of the photo that each row of `validation_features` shows."""
 
     @classmethod
     def of(cls, statistics: ClassStatistics, views_per_photo: int, features: Tensor, labels: Tensor) -> Memory:

@@ -5,8 +5,8 @@ import sys
 
 import torch
 
+from pstn.calibration.commands.train import main
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.commands.train import main
 from pstn.train.data.augmentation import TrainingViews
 from pstn.train.model.eager import Eager
 

@@ -35,6 +35,8 @@ class Photo:
     part: Part | None = None
     """Where its folder puts it."""
     fold: int | None = None
+    digest: str = ""
+    """Of its content. A `Collection` sets it."""
 
 
 def find_photos(root: Path) -> list[Photo]:

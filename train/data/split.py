@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -64,6 +64,7 @@ class Collection:
                 logger.warning("%s is left out: %s.", photo.path, error.strerror)
                 unreadable += 1
                 continue
+            photo = replace(photo, digest=digest)
             first = photos.setdefault(digest, photo)
             if first.label != photo.label:
                 logger.warning(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 
 import numpy as np
 import torch
@@ -33,15 +34,21 @@ def reported_angles(model: Model, images: Pixels) -> Floats:
 def share_of_turns_followed(model: Model, photos: Photos) -> float:
     """Turn some of the photos by four angles each, and count how often the reported angle moves by as much."""
     errors = []
-    for photo in photos.pixels[:: -(-len(photos) // _PHOTOS)]:
+    for photo in _turned_photos(photos):
         found = reported_angles(model, np.stack([show_in_pose(photo, pack_pose(a)) for a in np.radians(_DEGREES)]))
         errors.append(degrees_apart(found[1:] - found[0], _DEGREES[1:]))
     return float((np.array(errors) <= FOLLOWING_DEGREES).mean())
 
 
-def log_following(share: float, recipe: Recipe) -> None:
+def _turned_photos(photos: Photos) -> Pixels:
+    return photos.pixels[:: math.ceil(len(photos) / _PHOTOS)]
+
+
+def log_following(share: float, photos: Photos, recipe: Recipe) -> None:
     """Log the share, as a warning with a remedy where the localizer has not learned."""
-    figure = f"follows {share:.0%} of turns of the validation photos within {FOLLOWING_DEGREES}°"
+    count = len(_turned_photos(photos))
+    turns = count * (len(_DEGREES) - 1)
+    figure = f"follows {share:.0%} of {turns} turns of {count} validation photos within {FOLLOWING_DEGREES}°"
     if share >= LEARNED_SHARE:
         logger.info("The localizer's angle %s.", figure)
         return

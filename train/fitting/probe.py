@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -22,6 +23,8 @@ from pstn.train.memory import Memory
 from pstn.train.model.network import Model, Trace
 
 _VIEWS_FOR_MASK = 96
+MOST_CROSS_VALIDATED = 4000
+"""Training photos. More would hardly narrow the bound on the precision, and each adds D numbers to a checkpoint."""
 
 
 def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> Memory | None:
@@ -33,10 +36,12 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
     if not (recipe.warm_up_steps or recipe.probe_views):
         return None
     statistics = ClassStatistics(model.head.linear.out_features, model.width)
+    photo_sums = _empty_photo_sums(model, training)
     done, last = 0, recipe.probe_views + 1
     if state.exists():
         stored = load_tensors(state, f"Delete {state.parent}, and train again.")
         done, memory = stored["done"], Memory(**stored["memory"]) if stored.get("memory") else None
+        photo_sums = stored.get("photo_sums", {})
         model.load_state_dict(stored["model"])
         statistics.load_state_dict(stored["statistics"], strict=done <= last)
     for stage in range(done, last + 1):
@@ -44,32 +49,71 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
         if stage == 0:
             warm_up_localizer(model, training)
             if model.localizer.learns_alone and recipe.warm_up_steps:
-                log_following(share_of_turns_followed(model, validation), recipe)
+                log_following(share_of_turns_followed(model, validation), validation, recipe)
             _fit_mask(model, training)
         elif stage < last:
-            for features, labels in view_features(model, training, 1, f"Probe {stage}/{recipe.probe_views}"):
-                statistics.add(features, labels)
+            _add_pass(model, training, statistics, photo_sums, f"Probe {stage}/{recipe.probe_views}")
         elif recipe.probe_views:
-            views = view_features(model, validation, recipe.probe_views if recipe.refits else 1, "Validation")
-            features, labels = map(torch.cat, zip(*views, strict=True))
-            memory = None if recipe.epochs else Memory.of(statistics, recipe.probe_views, features, labels)
+            features, labels = _validation_features(model, validation)
+            if recipe.has_closed_form_head:
+                memory = Memory.of(statistics, recipe.probe_views, features, labels)
+                memory = _with_photos(memory, photo_sums, training, validation)
             fit_heads(model, statistics, features, labels)
-        progress = {"statistics": statistics.state_dict() if stage < last else {}, "memory": memory and vars(memory)}
-        save_tensors({"done": stage + 1, "model": model.state_dict(), **progress}, state)
+        progress = {"done": stage + 1, "model": model.state_dict(), "statistics": {}, "memory": memory and vars(memory)}
+        if stage < last:
+            progress |= {"statistics": statistics.state_dict(), "photo_sums": photo_sums}
+        save_tensors(progress, state)
     return None if recipe.epochs else memory
 
 
 def remember(model: Model, training: Photos, validation: Photos) -> Memory:
     """Pass the photos through a trained model again, as its probe did, or twice if it had none."""
     recipe, statistics = model.recipe, ClassStatistics(model.head.linear.out_features, model.width)
+    photo_sums = _empty_photo_sums(model, training)
     passes = recipe.probe_views if recipe.has_closed_form_head else 2
     for stage in range(1, passes + 1):
         seed_stage(recipe.seed, stage)
-        for features, labels in view_features(model, training, 1, f"Remembering {stage}/{passes}"):
-            statistics.add(features, labels)
+        _add_pass(model, training, statistics, photo_sums, f"Remembering {stage}/{passes}")
     seed_stage(recipe.seed, passes + 1)
-    views = view_features(model, validation, passes if recipe.refits else 1, "Validation")
-    return Memory.of(statistics, passes, *map(torch.cat, zip(*views, strict=True)))
+    memory = Memory.of(statistics, passes, *_validation_features(model, validation))
+    return _with_photos(memory, photo_sums, training, validation)
+
+
+def _empty_photo_sums(model: Model, training: Photos) -> dict[str, Tensor]:
+    """Give D zeros for each photo that cross-validation will hold out. The order of digests is as good as random."""
+    if not model.recipe.has_closed_form_head:
+        return {}
+    return {digest: torch.zeros(model.width) for digest in sorted(training.digests)[:MOST_CROSS_VALIDATED]}
+
+
+def _add_pass(
+    model: Model, photos: Photos, statistics: ClassStatistics, photo_sums: dict[str, Tensor], title: str
+) -> None:
+    """Add one view of each photo to the classes' statistics, and to that photo's own sum."""
+    digests = iter(photos.digests)
+    for features, labels in view_features(model, photos, 1, title):
+        statistics.add(features, labels)
+        for row, digest in zip(features, digests, strict=False):
+            if digest in photo_sums:
+                photo_sums[digest] += row
+
+
+def _validation_features(model: Model, validation: Photos) -> tuple[Tensor, Tensor]:
+    """Give features N×D and labels N. A head that is refitted on these photos needs as many views as of the others."""
+    passes = model.recipe.probe_views if model.recipe.refits else 1
+    features, labels = zip(*view_features(model, validation, passes, "Validation"), strict=True)
+    return torch.cat(features), torch.cat(labels)
+
+
+def _with_photos(memory: Memory, photo_sums: dict[str, Tensor], training: Photos, validation: Photos) -> Memory:
+    """Add what cross-validation needs to take single photos out of the statistics."""
+    labels = dict(zip(training.digests, training.labels.tolist(), strict=True))
+    photos = {
+        digest: {"label": labels[digest], "features": (total / memory.views_per_photo)[None].half()}
+        for digest, total in photo_sums.items()
+    }
+    passes = len(memory.validation_labels) // len(validation)
+    return replace(memory, photos=photos, validation_photos=list(validation.digests) * passes)
 
 
 def seed_stage(seed: int, stage: int) -> None:

@@ -14,6 +14,7 @@ import torch
 
 from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.errors import PstnError
+from pstn.train.carried_photos import CarriedPhotos
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, Split, make_split
@@ -99,6 +100,7 @@ def _run(
     spread = np.linspace(0, len(validation) - 1, min(CARRIED_IMAGES, len(validation))).astype(int)
     taxonomy = find_taxonomy(classes, collection, table)
     checkpoint = Checkpoint(model, classes, split, validation.pixels[spread], Calibration(), taxonomy)
+    checkpoint = replace(checkpoint, validation=CarriedPhotos.of(validation))
 
     def keep_if_best(epoch: int, training_loss: float | None, validators: Processes = processes) -> None:
         validators.broadcast_weights(model)
@@ -130,7 +132,7 @@ def _run(
         raise PstnError(f"{out} was removed after its best epoch. Delete {run.path}, and train again.")
     run.finish()
     if learns_in_epochs and (follows := run.best().angle_follows) is not None:
-        log_following(follows, recipe)
+        log_following(follows, validation, recipe)
     return Outcome(run.best(), collection.unreadable + training.unreadable + validation.unreadable)
 
 

@@ -1,0 +1,1 @@
+"""pstn-train, which ends by calibrating, and pstn-calibrate."""
