@@ -1,3 +1,3 @@
-"""Making a model's scores mean what they say. pstn-calibrate is its public interface."""
+"""Making a model's scores mean what they say. pstn-train, pstn-calibrate and pstn-teach are its public interface."""
 
 __all__: list[str] = []

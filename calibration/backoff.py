@@ -1,93 +1,111 @@
 """Fitting when to state a species, a genus or a family, so that the wanted share of stated names is right.
 
-A trap draws species that the model lacks, and validation photos have none. So each validation view counts twice: as it
+A trap draws species that the model lacks, and held-out photos have none. So each held-out view counts twice: as it
 is, and with its own class taken out of the model, as a moth of an unlisted species would meet it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from pstn.runtime.arrays import Floats, Outputs
+from pstn.calibration.support import NOT_MOTHS_SHARE, UNLISTED_SHARE, Outcome, Support, precision_bound
+from pstn.runtime.arrays import Floats
 from pstn.runtime.bundle.backoff import Backoff, clues
-from pstn.runtime.bundle.novelty import Centres, novelty_at
+from pstn.runtime.bundle.novelty import novelty_at
 from pstn.runtime.bundle.taxonomy import RANKS, Lineage, Rank, Tree
-from pstn.runtime.errors import PstnError
 
-UNLISTED_SHARE, NOT_MOTHS_SHARE = 0.1, 0.1
-"""Of a trap's insects, as fitting assumes."""
 _RIDGE = 1e-4
-_Mask = NDArray[np.bool_] | bool
+_THRESHOLDS = np.arange(0, 12, 0.05).tolist()
+"""In log odds. None is below 0, so no name is stated that is more likely wrong than right."""
 
 
-class OutOfReachError(PstnError):
-    """No threshold gives the wanted precision."""
+@dataclass(frozen=True)
+class HeldOutCrops:
+    """N crops as the classifier saw them."""
+
+    probabilities: Floats
+    """N×classes"""
+    distances: Floats
+    """N×classes, to the centres."""
+    is_refused: NDArray[np.bool_]
+    """True for a speck, and for what is called no moth."""
+    insects: NDArray[np.int64]
+    """The same number for the crops of one insect."""
 
 
 @dataclass(frozen=True)
 class Cases:
-    """N crops as the classifier saw them, and what each truly is."""
+    """N crops in a trap's mixture, and what each truly is."""
 
     probabilities: Floats
     novelty: Floats
     """Infinite for a crop that gets no name in any case."""
     truths: Sequence[Lineage]
     weights: NDArray[np.float64]
+    insects: NDArray[np.int64]
+    is_as_seen: NDArray[np.bool_]
+    """True for a moth whose class was left in the model."""
 
     @classmethod
     def of(
-        cls, outputs: Outputs, distances: Floats | None, truths: Sequence[Lineage], share: float, lacking: _Mask = False
+        cls, crops: HeldOutCrops, truths: Sequence[Lineage], share: float, lacking: NDArray[np.bool_] | bool = False
     ) -> Cases:
-        """`lacking` marks, in N×classes, those that are taken out of the model."""
-        novelty = np.zeros(len(truths), np.float32)
-        if distances is not None:
-            novelty = novelty_at(np.where(lacking, np.inf, distances))
-        novelty[np.flatnonzero(outputs.get("is_refused", ()))] = np.inf
-        floored = np.where(lacking, 1e-30, np.maximum(outputs["probabilities"], 1e-20))
-        return cls(floored / floored.sum(1, keepdims=True), novelty, truths, np.full(len(truths), share / len(truths)))
+        """Weigh crops to a `share` of the mixture. `lacking` marks, in N×classes, those taken out of the model."""
+        novelty = novelty_at(np.where(lacking, np.inf, crops.distances))
+        novelty[crops.is_refused] = np.inf
+        floored = np.where(lacking, 1e-30, np.maximum(crops.probabilities, 1e-20))
+        return cls(
+            probabilities=floored / floored.sum(1, keepdims=True),
+            novelty=novelty,
+            truths=truths,
+            weights=np.full(len(truths), share / len(truths)),
+            insects=crops.insects,
+            is_as_seen=np.zeros(len(truths), bool),
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Cases]) -> Cases:
         return cls(
-            np.concatenate([part.probabilities for part in parts]),
-            np.concatenate([part.novelty for part in parts]),
-            [truth for part in parts for truth in part.truths],
-            np.concatenate([part.weights for part in parts]),
+            probabilities=np.concatenate([part.probabilities for part in parts]),
+            novelty=np.concatenate([part.novelty for part in parts]),
+            truths=[truth for part in parts for truth in part.truths],
+            weights=np.concatenate([part.weights for part in parts]),
+            insects=np.concatenate([part.insects for part in parts]),
+            is_as_seen=np.concatenate([part.is_as_seen for part in parts]),
         )
 
 
 def trap_cases(
-    views: Outputs,
-    labels: NDArray[np.int64],
-    not_moths: Outputs | None,
-    taxonomy: Sequence[Lineage],
-    centres: Centres | None,
+    moths: HeldOutCrops, labels: NDArray[np.int64], not_moths: HeldOutCrops | None, taxonomy: Sequence[Lineage]
 ) -> Cases:
-    """Mix N validation views, the same as unlisted species, and any crops that are no moths."""
-    truths, own = [taxonomy[label] for label in labels], np.arange(len(taxonomy)) == labels[:, None]
-    distances = centres.distances(views["features"]) if centres else None
-    parts = [Cases.of(views, distances, truths, 1 - UNLISTED_SHARE - NOT_MOTHS_SHARE * bool(not_moths))]
+    """Mix N held-out views, the same as unlisted species, and any crops that are no moths."""
+    truths = [taxonomy[label] for label in labels]
+    listed_share = 1 - UNLISTED_SHARE - (NOT_MOTHS_SHARE if not_moths else 0)
+    parts = [replace(Cases.of(moths, truths, listed_share), is_as_seen=np.ones(len(labels), bool))]
     if len(taxonomy) > 2:  # Novelty needs two classes to be left.
-        parts.append(Cases.of(views, distances, truths, UNLISTED_SHARE, own))
+        own_class = np.arange(len(taxonomy)) == labels[:, None]
+        parts.append(Cases.of(moths, truths, UNLISTED_SHARE, own_class))
     if not_moths:
-        distances = centres.distances(not_moths["features"]) if centres else None
-        nothing = [Lineage()] * len(not_moths["features"])
-        parts.append(Cases.of(not_moths, distances, nothing, NOT_MOTHS_SHARE))
+        renumbered = replace(not_moths, insects=not_moths.insects + moths.insects.max() + 1)
+        parts.append(Cases.of(renumbered, [Lineage()] * len(not_moths.insects), NOT_MOTHS_SHARE))
     return Cases.join(parts)
 
 
-def fit_backoff(cases: Cases, taxonomy: Sequence[Lineage], unknown_threshold: float | None, wanted: float) -> Backoff:
-    """State as many names as the wanted precision allows, and none that is more likely wrong than right."""
-    tree, is_judged = Tree(taxonomy), np.isfinite(cases.novelty)
-    is_judged &= cases.novelty <= (np.inf if unknown_threshold is None else unknown_threshold)
+def fit_backoff(
+    cases: Cases, taxonomy: Sequence[Lineage], unknown_threshold: float, wanted: float
+) -> tuple[Backoff, Support]:
+    """State as many names as the cases support at the wanted precision. That may be none."""
+    tree = Tree(taxonomy)
+    is_judged = np.isfinite(cases.novelty) & (cases.novelty <= unknown_threshold)
     weights: dict[Rank, tuple[float, float, float]] = {}
-    log_odds, is_right = np.full((len(RANKS), len(is_judged)), -np.inf), np.zeros((len(RANKS), len(is_judged)), bool)
+    log_odds = np.full((len(RANKS), len(is_judged)), -np.inf)
+    is_right = np.zeros(log_odds.shape, bool)
     for place, rank in enumerate(RANKS):
         names, probabilities = tree.likeliest(cases.probabilities, rank)
         is_right[place] = [name == truth.at(rank) for name, truth in zip(names, cases.truths, strict=True)]
@@ -95,26 +113,36 @@ def fit_backoff(cases: Cases, taxonomy: Sequence[Lineage], unknown_threshold: fl
             seen = clues(probabilities[named], cases.novelty[named])
             weights[rank] = _logistic(seen, is_right[place, named], cases.weights[named])
             log_odds[place, named] = (seen * weights[rank]).sum(1)
-    best = 0.0
-    for least in np.arange(0, 12, 0.05).tolist():
-        is_safe = log_odds >= least
-        stated = cases.weights * is_safe.any(0)
-        if not stated.any():
-            break
-        precision = float(np.average(is_right[is_safe.argmax(0), np.arange(len(stated))], weights=stated))
-        if precision >= wanted:
-            return Backoff(wanted, weights, least)
-        best = max(best, precision)
-    raise OutOfReachError(
-        f"On the validation photos at most {best:.1%} of this model's names are right, however few it states. "
-        "Lower --wanted-precision, or train on more photos."
+    support = Support(
+        wanted=wanted,
+        insects=len(set(cases.insects[cases.is_as_seen])),
+        views=int(cases.is_as_seen.sum()),
+        outcomes=[_outcome(cases, log_odds, is_right, least) for least in _THRESHOLDS if log_odds.max() >= least],
+    )
+    if outcome := support.boldest(wanted):
+        return Backoff(wanted, weights, outcome.least_log_odds), support
+    return Backoff(wanted, weights={}, least_log_odds=0.0), support
+
+
+def _outcome(cases: Cases, log_odds: NDArray[np.float64], is_right: NDArray[np.bool_], least: float) -> Outcome:
+    """State each case at the finest rank that passes a threshold. `log_odds` and `is_right` are ranks×N."""
+    is_safe = log_odds >= least
+    is_stated = np.asarray(is_safe.any(0))
+    is_stated_rightly = is_right[is_safe.argmax(0), np.arange(len(is_stated))][is_stated]
+    weights = cases.weights[is_stated]
+    return Outcome(
+        least_log_odds=least,
+        named=int(is_stated[cases.is_as_seen].sum()),
+        species=int(is_safe[RANKS.index("species"), cases.is_as_seen].sum()),
+        precision=float(np.average(is_stated_rightly, weights=weights)),
+        bound=precision_bound(weights, is_stated_rightly, cases.insects[is_stated]),
     )
 
 
 def _logistic(seen: Floats, is_right: NDArray[np.bool_], weights: NDArray[np.float64]) -> tuple[float, float, float]:
     """Weighted logistic regression on N×3 clues, of which the last is 1.
 
-    A few validation photos may say that a likelier or a more familiar crop is less safe. Such a clue is left out.
+    A few held-out photos may say that a likelier or a more familiar crop is less safe. Such a clue is left out.
     """
     centre, spread = seen.mean(0) * (1, 1, 0), np.where(seen.std(0) > 1e-6, seen.std(0), 1)
     inputs, targets = torch.from_numpy((seen - centre) / spread).double(), torch.from_numpy(is_right).double()

@@ -1,100 +1,103 @@
-"""Fitting a calibration to a model's answers: the temperature, the threshold for "unknown", and the backoff."""
+"""Fitting a calibration to held-out answers: the temperature, the threshold for "unknown", and the backoff."""
 
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pstn.calibration.backoff import OutOfReachError, fit_backoff, trap_cases
+from pstn.calibration.backoff import HeldOutCrops, fit_backoff, trap_cases
 from pstn.calibration.moths import with_boundary
+from pstn.calibration.scores import Scores
+from pstn.calibration.support import Support
 from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_softening, fit_temperature
 from pstn.calibration.views import CLEAR_SIDE, Views
 from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.oddness import Moths
 from pstn.runtime.classification.quality import is_speck, resolution_of
-from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.choices import KEEP, KEEP_WITH_RANKS, WANTED_PRECISION
+from pstn.train.evaluation.scoring import Answers
+from pstn.train.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
-Shown = dict[str, Views]
-"""Held-out views by kind. `clear` is always there, and `poor`, `at_trap` and `not_moths` may be."""
+_FAMILIAR_SHARE, _FAMILIAR_SHARE_WITH_TRAP_VIEWS = 0.95, 0.995
+"""The share of held-out views that lie within the threshold for "unknown"."""
 
 
-@dataclass(frozen=True)
-class Aim:
-    """What the user asked for. None is the default."""
+class Calibrated(NamedTuple):
+    checkpoint: Checkpoint
+    support: Support
+    clear: Answers
+    """The answers that the temperature was fitted on, at a temperature of 1."""
 
-    keep: float | None
-    wanted_precision: float | None
-
-    @property
-    def has_ranks(self) -> bool:
-        return self.keep is None or self.wanted_precision is not None
-
-
-def fit_calibration(checkpoint: Checkpoint, shown: Shown, aim: Aim) -> Checkpoint:
-    temperature = fit_temperature(clear := shown["clear"].answers)
-    losses = (clear.log_loss(), at_temperature(clear, temperature).log_loss())
-    logger.info("Log loss on %d validation views: %.3f, then %.3f.", len(clear.labels), *losses)
-    if not LOWEST < temperature < HIGHEST:
-        logger.warning("The temperature is at the end of its range. More validation photos would fit it better.")
-    if aim.has_ranks:
-        try:
-            return _with_ranks(checkpoint, shown, aim, temperature)
-        except OutOfReachError as error:
-            if aim.wanted_precision:
-                raise PstnError(f"{error} The checkpoint is unchanged.") from None
-            logger.warning(
-                "%s Until then it states species alone, as with --keep %g, and some will be false.", error, KEEP
-            )
-    threshold = _threshold(checkpoint, _joined(shown, "clear", "poor"), keep := aim.keep or KEEP)
-    return replace(checkpoint, calibration=Calibration(temperature, threshold, keep), moths=None)
+    def log_temperature(self) -> None:
+        temperature = self.checkpoint.calibration.temperature
+        logger.info(
+            "A temperature of %.3f takes the log loss on %d views of %d held-out photos from %.3f to %.3f.",
+            temperature,
+            len(self.clear.labels),
+            len(set(self.clear.photos)),
+            self.clear.log_loss(),
+            at_temperature(self.clear, temperature).log_loss(),
+        )
+        if not LOWEST < temperature < HIGHEST:
+            logger.warning("The temperature is at the end of its range. More held-out photos would fit it better.")
 
 
-def knows_traps(checkpoint: Checkpoint) -> bool:
-    recipe = checkpoint.model.recipe
+def knows_traps(recipe: Recipe) -> bool:
     return bool(recipe.trap_views) and recipe.parts.random_poses
 
 
-def _with_ranks(checkpoint: Checkpoint, shown: Shown, aim: Aim, temperature: float) -> Checkpoint:
-    """Fit what tells moths from other things, then the softening, and then the backoff."""
-    views, others = _joined(shown, "clear", "poor", "at_trap"), shown.get("not_moths")
-    size, moths = checkpoint.model.recipe.input_size, checkpoint.moths
-    keep = aim.keep or (KEEP_WITH_RANKS if knows_traps(checkpoint) else KEEP)
-    threshold = _threshold(checkpoint, views, keep)
-    if moths:
-        is_clear = views.answers.resolution >= resolution_of(min(CLEAR_SIDE, size), size)
-        moths = with_boundary(
-            moths,
-            views.features[is_clear | ~is_clear.any()],
-            others.features if others else None,
-            knows_traps=knows_traps(checkpoint),
-        )
-    softening = fit_softening(at_temperature(views.answers, temperature))
+def tells_moths(recipe: Recipe, views: Views) -> bool:
+    """Say whether a model can tell moths from other things. If it has seen photos alone, any trap's crop looks odd."""
+    return knows_traps(recipe) or bool(views.is_kind("not_moths").any())
 
-    def judged(some: Views) -> dict[str, NDArray[Any]]:
-        answers = at_temperature(some.answers, temperature)
-        is_refused = is_speck(answers.resolution) | (moths.oddness(some.features) > 1 if moths else False)
+
+def fit_calibration(checkpoint: Checkpoint, scores: Scores, wanted_precision: float) -> Calibrated:
+    """Fit the temperature, what tells moths from other things, the softening, and then the backoff."""
+    recipe, views = checkpoint.model.recipe, scores.views
+    is_listed = scores.has_own_class()
+    clear = scores.select(is_listed & views.is_kind("clear")).answers()
+    temperature = fit_temperature(clear)
+    softening = fit_softening(at_temperature(scores.select(is_listed).answers(), temperature))
+
+    # A model that has seen no trap view should take one for strange, so those do not set its limits.
+    is_familiar = is_listed if knows_traps(recipe) else is_listed & ~views.is_kind("at_trap")
+    share = _FAMILIAR_SHARE_WITH_TRAP_VIEWS if knows_traps(recipe) else _FAMILIAR_SHARE
+    threshold = float(np.quantile(scores.select(is_familiar).answers().novelty, share, method="higher"))
+    moths = _bounded_moths(checkpoint, views.select(is_familiar), views.select(views.is_kind("not_moths")))
+
+    def crops(some: Scores) -> HeldOutCrops:
+        answers = at_temperature(some.answers(), temperature)
+        is_refused = is_speck(answers.resolution)
+        if moths:
+            is_refused |= moths.oddness(some.views.mean_features().numpy()) > 1
         probabilities = softening.applied(answers.probabilities, answers.resolution, answers.focus)
-        return {"probabilities": probabilities, "features": some.features, "is_refused": is_refused}
+        return HeldOutCrops(probabilities, some.distances, is_refused, answers.photos)
 
-    cases = trap_cases(
-        judged(views), views.answers.labels, judged(others) if others else None, checkpoint.taxonomy, checkpoint.centres
+    is_other = views.is_kind("not_moths")
+    of_moths = scores.select(~is_other)
+    others = crops(scores.select(is_other)) if is_other.any() else None
+    cases = trap_cases(crops(of_moths), of_moths.views.labels.numpy(), others, checkpoint.taxonomy)
+    backoff, support = fit_backoff(cases, checkpoint.taxonomy, threshold, wanted_precision)
+    calibration = Calibration(temperature, threshold, backoff, softening)
+    return Calibrated(replace(checkpoint, calibration=calibration, moths=moths), support, clear)
+
+
+def _bounded_moths(checkpoint: Checkpoint, familiar: Views, others: Views) -> Moths | None:
+    """Set how far a moth may lie from all moths, by the views of photos that were no part of their spread."""
+    if checkpoint.moths is None:
+        return None
+    recipe = checkpoint.model.recipe
+    unseen = familiar.select(~familiar.shows(set(checkpoint.split.train)))
+    is_large = unseen.resolution.numpy() >= resolution_of(min(CLEAR_SIDE, recipe.input_size), recipe.input_size)
+    large = unseen.select(is_large) if is_large.any() else unseen
+    return with_boundary(
+        checkpoint.moths,
+        large.mean_features().numpy(),
+        others.mean_features().numpy() if len(others) else None,
+        knows_traps=knows_traps(recipe),
     )
-    backoff = fit_backoff(cases, checkpoint.taxonomy, threshold, aim.wanted_precision or WANTED_PRECISION)
-    return replace(checkpoint, calibration=Calibration(temperature, threshold, keep, backoff, softening), moths=moths)
-
-
-def _joined(shown: Shown, *kinds: str) -> Views:
-    return reduce(add, (shown[kind] for kind in kinds if kind in shown))
-
-
-def _threshold(checkpoint: Checkpoint, views: Views, keep: float) -> float | None:
-    return float(np.quantile(views.answers.novelty, keep, method="higher")) if checkpoint.centres else None

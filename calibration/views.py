@@ -1,70 +1,179 @@
-"""The views that calibration fits on: validation photos as they are, and as a trap would show them."""
+"""The views that calibration fits on, as the backbone's features. Any head can then answer them without the photos."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from typing import Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from tqdm import tqdm
 
-from pstn.runtime.arrays import Floats, Outputs, Pixels
-from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.classification.quality import picture_quality
+from pstn.runtime.io.batching import batched
 from pstn.train.data.outlines import Outline, find_outline
 from pstn.train.data.photos import Photos
-from pstn.train.data.test_views import FixedView
+from pstn.train.data.test_views import FixedView, trial
 from pstn.train.data.trap_views import Specimen, boxed_pose, show_at_trap
-from pstn.train.evaluation.scoring import Answer, Answers, answer_views, with_novelty
-from pstn.train.model.network import Head
+from pstn.train.memory import NOT_A_MOTH, Memory
+from pstn.train.model.eager import Eager
+from pstn.train.recipe import Recipe
+
+Kind = Literal["clear", "poor", "at_trap", "not_moths"]
 
 CLEAR_SIDE = 80
-SIDES = ((24, CLEAR_SIDE), (CLEAR_SIDE, 160), (160, 320))
-"""Each photo gets a crop from each of these ranges of pixels."""
+_OF_THE_PHOTO: dict[str, Kind] = {"plain": "clear", "roto_scaled": "clear", "degraded": "poor"}
+"""The test sets in whose manner a photo is shown."""
+_TRAP_SIDES = ((24, CLEAR_SIDE), (CLEAR_SIDE, 160), (160, 320))
+"""A photo is also laid on a drawn sheet, in a crop from each of these ranges of pixels."""
+_WAYS = len(_OF_THE_PHOTO) + len(_TRAP_SIDES)
+_BACKBONE_PASSES, _FEWEST_VIEWS = 4000, 1000
+_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class Views:
-    answers: Answers
-    features: Floats
-    """N×D, which `Answers` leaves out."""
+    """N views, of which several may show one insect."""
+
+    features: Tensor
+    """N×S×D, in FP16."""
+    sample_weights: Tensor
+    """N×S. Each row sums to 1."""
+    labels: Tensor
+    resolution: Tensor
+    focus: Tensor
+    insects: list[str]
+    """A photo's digest, or a visit's uid."""
+    kinds: list[str]
 
     @classmethod
-    def of(cls, answer: Answer, centres: Centres | None, photos: Photos, views: Iterable[FixedView]) -> Views:
-        features = []
-
-        def remembering(images: Pixels) -> Outputs:
-            features.append((outputs := answer(images))["features"])
-            return outputs
-
-        parts = answer_views(with_novelty(remembering, centres), photos, views)
-        return cls(Answers.join(parts), np.concatenate(features))
+    def of_features(cls, features: Tensor, labels: Tensor, insects: list[str], kind: Kind) -> Views:
+        """Take features N×D as views with one sample each, and pictures as good as the model can use."""
+        count = len(features)
+        return cls(
+            features=features[:, None].half(),
+            sample_weights=torch.ones(count, 1),
+            labels=labels,
+            resolution=torch.zeros(count),
+            focus=torch.zeros(count),
+            insects=insects,
+            kinds=[kind] * count,
+        )
 
     @classmethod
-    def recalled(cls, kept: dict[str, Tensor], head: Head, centres: Centres | None) -> Views:
-        """Rebuild views from the features that a checkpoint kept, as `head` answers them."""
-        features, zeros = kept["features"].float(), np.zeros(len(kept["labels"]), np.float32)
-        with torch.no_grad():
-            probabilities = head(features.to(head.centre.device)).softmax(1).cpu().numpy()
-        novelty, order = centres.novelty(features.numpy()) if centres else zeros, np.arange(len(zeros))
-        quality = (kept[name].numpy() for name in ("resolution", "focus"))
-        answers = Answers(order, 0 * order, kept["labels"].numpy(), probabilities, zeros, novelty, zeros, *quality)
-        return cls(answers, features.numpy())
+    def join(cls, parts: Sequence[Views]) -> Views:
+        """Concatenate views. Where some have S samples, a single sample stands for all S."""
+        samples = max(part.features.shape[1] for part in parts)
+        weights = torch.cat([part.sample_weights.expand(-1, samples) for part in parts])
+        return cls(
+            features=torch.cat([part.features.expand(-1, samples, -1) for part in parts]),
+            sample_weights=weights / weights.sum(1, keepdim=True),
+            labels=torch.cat([part.labels for part in parts]),
+            resolution=torch.cat([part.resolution for part in parts]),
+            focus=torch.cat([part.focus for part in parts]),
+            insects=[insect for part in parts for insect in part.insects],
+            kinds=[kind for part in parts for kind in part.kinds],
+        )
 
-    def kept(self) -> dict[str, Tensor]:
-        """What a checkpoint keeps of them."""
-        of_answers = {name: torch.tensor(getattr(self.answers, name)) for name in ("labels", "resolution", "focus")}
-        return of_answers | {"features": torch.tensor(self.features).half()}
+    def __len__(self) -> int:
+        return len(self.labels)
 
-    def __add__(self, other: Views) -> Views:
-        return Views(Answers.join([self.answers, other.answers]), np.concatenate([self.features, other.features]))
+    def select(self, rows: NDArray[np.bool_]) -> Views:
+        mask = torch.from_numpy(rows)
+        return Views(
+            features=self.features[mask],
+            sample_weights=self.sample_weights[mask],
+            labels=self.labels[mask],
+            resolution=self.resolution[mask],
+            focus=self.focus[mask],
+            insects=list(compress(self.insects, rows)),
+            kinds=list(compress(self.kinds, rows)),
+        )
+
+    def is_kind(self, kind: Kind) -> NDArray[np.bool_]:
+        return np.array([own == kind for own in self.kinds], bool)
+
+    def shows(self, insects: set[str]) -> NDArray[np.bool_]:
+        return np.array([insect in insects for insect in self.insects], bool)
+
+    def mean_features(self) -> Tensor:
+        """Give the graph's `features`, N×D."""
+        return torch.einsum("nsd,ns->nd", self.features.float(), self.sample_weights)
 
 
-def trap_trials(photos: Pixels) -> Iterator[FixedView]:
-    """Lay each of N×H×W×3 on drawn sheets, in crops of few and of many pixels."""
-    for index, photo in enumerate(photos):
-        random, specimen = np.random.RandomState(index), Specimen(photo, find_outline(photo) or Outline.disc())
-        for sides in SIDES:
-            side = round(math.exp(random.uniform(*np.log(sides))))
-            yield FixedView(index, 0, show_at_trap(specimen, boxed_pose(specimen.outline, random), random, side), side)
+def view_budget(recipe: Recipe) -> int:
+    """Give the most views that calibration reads. A view costs a pass of the backbone for each sample."""
+    return max(_FEWEST_VIEWS, _BACKBONE_PASSES // (recipe.draws * recipe.glimpses))
+
+
+def read_moths(eager: Eager, photos: Photos) -> Views:
+    """Show each photo in up to six ways. More photos say more than more views, so many photos get fewer each."""
+    each = min(_WAYS, max(1, view_budget(eager.model.recipe) // len(photos)))
+    return _read(eager, photos, _views_of_moths(photos, each), each * len(photos))
+
+
+def read_not_moths(eager: Eager, crops: Photos) -> Views:
+    shown: Iterator[tuple[Kind, FixedView]]
+    shown = (("not_moths", FixedView(index, 0, crop)) for index, crop in enumerate(crops.pixels))
+    return _read(eager, crops, shown, len(crops))
+
+
+def validation_views(memory: Memory, recipe: Recipe) -> Views:
+    """Give the views that training took of the validation photos, in one or more passes over them."""
+    count = len(memory.validation_labels)
+    photos = count // memory.views_per_photo if recipe.refits else count
+    insects = [f"photo {row % photos}" for row in range(count)]
+    return Views.of_features(memory.validation_features, memory.validation_labels, insects, "clear")
+
+
+def taught_not_moths(memory: Memory | None) -> list[Views]:
+    """Give the views of each lesson that a person called no moth."""
+    views = []
+    for insect, lesson in memory.taught.items() if memory else ():
+        if lesson["label"] == NOT_A_MOTH:
+            count = len(lesson["features"])
+            views.append(
+                Views.of_features(lesson["features"], torch.zeros(count).long(), [insect] * count, "not_moths")
+            )
+    return views
+
+
+def _views_of_moths(photos: Photos, each: int) -> Iterator[tuple[Kind, FixedView]]:
+    """Yield `each` views of every photo. The ways to show one take turns, so that all are equally common."""
+    test_sets = list(_OF_THE_PHOTO)
+    for index, photo in enumerate(photos.pixels):
+        random, specimen = np.random.RandomState(index), None
+        for turn in range(index * each, (index + 1) * each):
+            way = turn % _WAYS
+            if way < len(test_sets):
+                yield _OF_THE_PHOTO[test_sets[way]], trial(photo, test_sets[way], index)
+                continue
+            specimen = specimen or Specimen(photo, find_outline(photo) or Outline.disc())
+            side = round(math.exp(random.uniform(*np.log(_TRAP_SIDES[way - len(test_sets)]))))
+            pixels = show_at_trap(specimen, boxed_pose(specimen.outline, random), random, side)
+            yield "at_trap", FixedView(index, 0, pixels, side)
+
+
+def _read(eager: Eager, photos: Photos, shown: Iterator[tuple[Kind, FixedView]], count: int) -> Views:
+    parts = []
+    for batch in batched(tqdm(shown, "Calibrating", count, mininterval=1), _AT_ONCE):
+        views = [view for _, view in batch]
+        images = np.stack([view.pixels for view in views])
+        features, sample_weights = eager.sample_features(images)
+        quality = picture_quality(images, [view.side or photos.sides[view.photo] for view in views])
+        part = Views(
+            features=features.half(),
+            sample_weights=sample_weights,
+            labels=torch.tensor([photos.labels[view.photo] for view in views]),
+            resolution=torch.tensor(quality["resolution"]),
+            focus=torch.tensor(quality["focus"]),
+            insects=[photos.digests[view.photo] for view in views],
+            kinds=[kind for kind, _ in batch],
+        )
+        parts.append(part)
+    return Views.join(parts)

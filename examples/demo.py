@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ from pstn.runtime.bundle.taxonomy import species_name
 from pstn.runtime.store.actions import Name, Naming
 from pstn.runtime.store.desk import open_desk
 
-FOLDER = Path("demo")
+FOLDER, RECIPE = Path("demo"), Path(__file__).with_suffix(".toml")
 DATABASE, REPORT = FOLDER / "night.sqlite", FOLDER / "night.html"
 EVENING = datetime(2025, 7, 1, 22)
 LEAST_SHARE_RIGHT, LEAST_AFTER_TEACHING = 0.9, 0.75
@@ -75,17 +76,20 @@ def review(truths: Truths) -> None:
     print(f"\nIn place of a person at `pstn review`, a script has named the {len(names)} visits of the second night.")
 
 
-def main() -> None:
+def main(seed: int) -> None:
     print("The specimens in this demo are drawn, not photographed. It shows the loop, and not real accuracy.")
     shutil.rmtree(FOLDER, ignore_errors=True)
-    photos, ours, better = draw_folder(FOLDER / "photos", 80, seed=0), FOLDER / "ours.pt", FOLDER / "better.pt"
-    run("train", "--data", photos, "--out", ours, "--recipe", Path(__file__).with_suffix(".toml"))
+    photos, ours, better = FOLDER / "photos", FOLDER / "ours.pt", FOLDER / "better.pt"
+    # It takes a few hundred held-out photos to support the default precision of 0.97.
+    draw_folder(photos / "train", 56, seed=10 * seed)
+    draw_folder(photos / "val", 50, seed=10 * seed + 1)
+    print(run("train", "--data", photos, "--out", ours, "--recipe", RECIPE, "--seed", seed), end="")
     run("calibrate", "--checkpoint", ours, "--data", photos, "--teachable")
     run("export", "--checkpoint", ours, "--precision", "fp32")
-    known = share_right(record(Night(seed=2, arrivals_per_frame=0.25), 210, days=0), "The first night")
+    known = share_right(record(Night(10 * seed + 2, arrivals_per_frame=0.25), 210, days=0), "The first night")
 
     print("\nIn the next two nights, two species come of which there were no photos.")
-    second, third = (record(Night(2 + days, 1, 12, SPECIES | NEWCOMERS), 60, days) for days in (1, 2))
+    second, third = (record(Night(10 * seed + 2 + days, 1, 12, SPECIES | NEWCOMERS), 60, days) for days in (1, 2))
     before = share_right(third, "The third night")
     review(second)
     print(run("teach", "--checkpoint", ours, "--db", DATABASE, "--out", better), end="")
@@ -102,4 +106,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="Of the drawn moths, the nights and the training.")
+    main(parser.parse_args().seed)

@@ -67,7 +67,7 @@ def export_bundle(
     eager = checkpoint.eager(samples, seed)
     if checkpoint.centres and len(eager.noise) != len(checkpoint.eager().noise):
         logger.warning("It was calibrated with S = %d. Check its names with pstn-eval.", len(checkpoint.eager().noise))
-    if checkpoint.calibration.names_everything:
+    if checkpoint.calibration.is_missing:
         logger.warning("%s gives every crop a species, even a speck. For a trap, run pstn-calibrate first.", source)
     images = _gate_images(checkpoint, validation)
     reference = with_doubtful_images(eager, Reference(images, eager(images)))

@@ -31,7 +31,7 @@ from pstn.runtime.settings import (
     Capacity,
     is_region,
 )
-from pstn.runtime.setups import check_measuring, model_of
+from pstn.runtime.setups import check_measuring, model_of, warn_if_it_states_no_name
 from pstn.runtime.sources.camera.address import without_secrets
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.card import Card
@@ -86,8 +86,7 @@ class Pipeline:
     ) -> None:
         _check_settings(trap, region, min_size, time_from, video_clock)
         self._bundle, self._trap = Bundle.open(Path(bundle)), trap and printable(trap.strip())
-        if self._bundle.manifest.calibration.names_everything:
-            logger.warning("%s gives every crop a species, even a speck. Run pstn-calibrate, and export again.", bundle)
+        warn_if_it_states_no_name(self._bundle)
         if sheet_width_mm is not None:
             check_measuring(sheet_width_mm, self._bundle)
         self._sheet_width_mm = sheet_width_mm

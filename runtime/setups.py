@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import zlib
 
 from pstn.runtime.bundle.bundle import Bundle
@@ -10,6 +11,8 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import printable
 from pstn.runtime.settings import SHEET_WIDTHS_MM
 from pstn.runtime.store.setup import Model
+
+logger = logging.getLogger(__name__)
 
 
 def model_of(bundle: Bundle, classifier: Classifier) -> Model:
@@ -20,6 +23,17 @@ def model_of(bundle: Bundle, classifier: Classifier) -> Model:
         digest += f" lengths={zlib.crc32(repr(sorted(ranges.items())).encode())}"
     name = f"{printable(bundle.path.resolve().name)} ({made.get('method')}, {made.get('backbone')})"
     return Model(digest, name, manifest.classes, classifier.species, manifest.taxonomy)
+
+
+def warn_if_it_states_no_name(bundle: Bundle) -> None:
+    calibration = bundle.manifest.calibration
+    if calibration.states_names:
+        return
+    cause = "was never calibrated" if calibration.is_missing else "has too little evidence for its wanted precision"
+    logger.warning(
+        "%s %s, so visits get candidates and no name. Run pstn-calibrate on its checkpoint, and export again.",
+        *(bundle.path, cause),
+    )
 
 
 def check_measuring(sheet_width_mm: float, bundle: Bundle) -> None:

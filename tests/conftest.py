@@ -7,13 +7,14 @@ import logging
 import os
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 from examples.drawn_moths import draw_folder
-from tests.helpers import SMALL_CONVNET, SMALL_SWIN, call, write_recipe
+from tests.helpers import ALWAYS_A_SPECIES, SMALL_CONVNET, SMALL_SWIN, call, train_uncalibrated
 
 IS_ONE_OF_SEVERAL = "PYTEST_XDIST_WORKER" in os.environ
 if IS_ONE_OF_SEVERAL:  # There is a process for each core already.
@@ -51,12 +52,22 @@ def photos(models):
         return draw_folder(folder, 20, seed=0) if is_missing else folder
 
 
+@pytest.fixture(scope="session")
+def more_photos(models):
+    """Enough other photos for a calibration to support the default precision."""
+    with _is_to_be_made(folder := models / "more-photos") as is_missing:
+        return draw_folder(folder, 40, seed=1) if is_missing else folder
+
+
 def _trained(folder, photos, settings):
-    with _is_to_be_made(folder / "ours.pt") as is_missing:
+    """Train a model that states its likeliest species whatever the evidence, so that tests have names to follow."""
+    with _is_to_be_made(path := folder / "ours.pt") as is_missing:
         if is_missing:
-            recipe = write_recipe(folder / "recipe.toml", settings)
-            call("pstn-train", "--data", photos, "--out", folder / "ours.pt", "--recipe", recipe)
-    return folder / "ours.pt"
+            from pstn.train.checkpoint import Checkpoint
+
+            train_uncalibrated(photos, path, settings)
+            replace(Checkpoint.load(path), calibration=ALWAYS_A_SPECIES).save(path)
+    return path
 
 
 def _exported(checkpoint):
@@ -90,8 +101,8 @@ def equivariant_bundle(equivariant_checkpoint):
 
 
 @pytest.fixture(scope="session")
-def calibrated_bundle(models, photos):
-    """With a threshold for "unknown", in FP32 and INT8. A probe on untrained features would not survive INT8."""
+def calibrated_bundle(models, photos, more_photos):
+    """Calibrated for the default precision, in FP32 and INT8. A probe on untrained features would not survive INT8."""
     trained = {
         "probe_views": 0,
         "epochs": 40,
@@ -103,7 +114,9 @@ def calibrated_bundle(models, photos):
     path = _trained(models / "calibrated", photos, SMALL_CONVNET | trained)
     with _is_to_be_made(path.with_suffix(".pstn")) as is_missing:
         if is_missing:
-            call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", 0.95)
+            # The first measures the centres, from the training photos.
+            call("pstn-calibrate", "--checkpoint", path, "--data", photos)
+            call("pstn-calibrate", "--checkpoint", path, "--data", more_photos, "--wanted-precision", 0.97)
             call("pstn-export", "--checkpoint", path, "--data", photos, "--precision", "fp32", "--precision", "int8")
     return path.with_suffix(".pstn")
 

@@ -13,10 +13,16 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
+from pstn.runtime.bundle.backoff import Backoff
+from pstn.runtime.bundle.manifest import Calibration
+
 ROOT = Path(__file__).parents[1]
 STAND_IN_GPU = ROOT / "tests" / "stand_in_gpu"
 REAL_DATA = ROOT.parent / "shared" / "data"
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the real moths and frames are not here")
+
+ALWAYS_A_SPECIES = Calibration(backoff=Backoff(0.5, {"species": (0.0, 0.0, 1.0)}, least_log_odds=0.0))
+"""For tests of what happens to a name, which need one from a model that could support none."""
 
 SMALL_SWIN = {
     "backbone": "swin_tiny_patch4_window7_224",
@@ -69,6 +75,19 @@ def write_recipe(path, settings):
     flat |= {f"backbone_options.{name}": value for name, value in settings.get("backbone_options", {}).items()}
     path.write_text("".join(f"{name} = {msgspec.json.encode(value).decode()}\n" for name, value in flat.items()))
     return path
+
+
+def train_uncalibrated(photos, out, settings):
+    """Train as pstn-train does, and stop before the calibration."""
+    import torch
+
+    from pstn.train.data.split import Collection
+    from pstn.train.fitting.distributed import Processes
+    from pstn.train.fitting.training import train
+    from pstn.train.recipe import make_recipe
+
+    train(make_recipe("of a test", settings, {}), Collection.read(photos), out, Processes(torch.device("cpu")))
+    return out
 
 
 def call(command, *arguments, status=0):

@@ -69,7 +69,9 @@ def prepared(calibrated_bundle, photos, tmp_path_factory):
         (folder / name).symlink_to(photos)
     shutil.copytree(calibrated_bundle, folder / "ours.pstn")
     shutil.copy(calibrated_bundle.with_suffix(".pt"), folder / "ours.pt")
-    call("pstn-calibrate", "--checkpoint", folder / "ours.pt", "--data", photos, "--keep", 0.95, "--teachable")
+    call(
+        "pstn-calibrate", "--checkpoint", folder / "ours.pt", "--data", photos, "--wanted-precision", 0.7, "--teachable"
+    )
     for seed, name in enumerate(["card", "cards/north", "cards/south", "denmark", "tray", "foam", "blue", "sheets"]):
         Night(seed, arrivals_per_frame=1).save(folder / name, 3, EVENING + timedelta(seed), 10)
     (folder / "some-frames").symlink_to("sheets")

@@ -17,7 +17,7 @@ from tests.test_commands import COMMANDS
 FLAGS = {
     "pstn": "--completion",
     "pstn-bench": "--model --backend --precision --repeats --max-batch --json",
-    "pstn-calibrate": "--checkpoint --data --keep --wanted-precision --taxonomy --not-moths --teachable",
+    "pstn-calibrate": "--checkpoint --data --wanted-precision --taxonomy --not-moths --teachable",
     "pstn-compare": "--data --out --fold",
     "pstn-doctor": "--model --db --json",
     "pstn-eval": "--model --data --fold --backend --precision --against --set --turns --answers --pictures --json "
@@ -31,7 +31,8 @@ FLAGS = {
     "pstn-season": "--db --model --workers --ray --merge --backend --precision --max-batch --workspace",
     "pstn-review": "--db --host --port --person --copy-to --import",
     "pstn-teach": "--checkpoint --out --db --data --taxonomy --wanted-precision --force",
-    "pstn-train": "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume "
+    "pstn-train": "--wanted-precision --not-moths "
+    "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume "
     "--taxonomy --task --frames --boxes --start-from",
 }
 SETTINGS = """method samples seed backbone backbone_options weights input_size head_layers dropout localizer_reads

@@ -4,12 +4,16 @@ import csv
 import json
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from examples.drawn_moths import draw_folder
+from pstn.calibration.cross_validation import cross_validate
+from pstn.calibration.views import Views
 from pstn.runtime.bundle import manifest
 from pstn.runtime.store import schema
 from pstn.train import checkpoint
@@ -75,11 +79,44 @@ def test_a_checkpoint_of_format_3_can_be_taught():
     assert Checkpoint.load(Path("better.pt")).classes[-1] == "nova"
 
 
-def test_a_bundle_of_format_3_gives_its_stored_records():
+def test_a_bundle_of_format_3_that_was_never_calibrated_gives_its_stored_records_without_their_names():
     folder = ROOT / "tests" / "format_3"
     done = call("pstn-infer", *FLAGS, "--model", folder / "ours.pstn")
     assert "Detector: learned" in done.stderr
-    assert_holds(records(done.stdout), records((folder / "records.jsonl").read_text()))
+    stored = records((folder / "records.jsonl").read_text())
+    for record in stored:
+        for detection in record["detections"]:
+            detection.update(label=None, taxon=None, rank=None)
+    assert_holds(records(done.stdout), stored)
+
+
+def test_a_checkpoint_of_format_4_gives_its_stored_answers_photos_and_calibration(tmp_path):
+    folder = ROOT / "tests" / "format_4"
+    stored, ours = json.loads((folder / "answers.json").read_text()), Checkpoint.load(folder / "ours.pt")
+    photos = ours.validation.decode()
+    assert photos.labels.tolist() == stored["labels"]
+    np.testing.assert_allclose(ours.eager()(ours.images)["probabilities"], stored["probabilities"], atol=1e-4)
+    views = Views(**ours.calibration_views)
+    statistics = ours.memory.statistics(len(ours.classes))
+    scores = cross_validate(views, statistics, ours.memory, ours.model.recipe).scores
+    assert scores.answers().top1() == pytest.approx(stored["cross_validated_top1"], abs=0.01)
+
+
+def test_the_views_that_format_3_calibrated_on_are_known_by_their_photos():
+    stored = torch.load(ROOT / "tests" / "format_3" / "ours.pt")
+
+    def kept(labels):
+        zeros = torch.zeros(len(labels))
+        features = torch.ones(len(labels), len(stored["memory"]["spread"])).half()
+        return {"labels": torch.tensor(labels), "resolution": zeros, "focus": zeros, "features": features}
+
+    by_kind = {"clear": [3, 4, 3, 4], "poor": [3, 4], "at_trap": [3, 3, 3, 4, 4, 4], "not_moths": [0, 0]}
+    stored["memory"]["calibration"] = {kind: kept(labels) for kind, labels in by_kind.items()}
+    torch.save(stored, "calibrated.pt")
+    views = Views(**Checkpoint.load(Path("calibrated.pt")).calibration_views)
+    counts = Counter(zip(views.insects, views.labels.tolist(), strict=True))
+    assert sorted((label, count) for (_, label), count in counts.items()) == [(0, 1), (0, 1), (3, 6), (4, 6)]
+    assert Counter(views.kinds) == {kind: len(labels) for kind, labels in by_kind.items()}
 
 
 def test_each_format_has_a_fixture_and_a_commit():

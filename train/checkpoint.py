@@ -23,6 +23,7 @@ from pstn.train.archive import read_archive, save_tensors, unpickle
 from pstn.train.carried_photos import CarriedPhotos
 from pstn.train.data.split import Split
 from pstn.train.memory import Memory
+from pstn.train.migration import stored_calibration_views, stored_memory
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
 from pstn.train.recipe import stored_recipe
@@ -52,6 +53,8 @@ class Checkpoint:
     """There if it can be taught."""
     validation: CarriedPhotos | None = None
     """Photos on which export measures accuracy. Formats 1 to 3 have none."""
+    calibration_views: dict[str, Any] | None = None
+    """The features that the calibration was fitted on, so that it can be fitted again without the backbone."""
 
     def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
         """The model under the noise that export draws for these arguments."""
@@ -78,6 +81,7 @@ class Checkpoint:
             "moths": _as_tensors(self.moths),
             "memory": self.memory and vars(self.memory),
             "validation": self.validation and vars(self.validation),
+            "calibration_views": self.calibration_views,
             "images": torch.tensor(self.images),
             "weights": {name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
         }
@@ -104,7 +108,8 @@ class Checkpoint:
                 centres=_from_tensors(Centres, stored.get("centres")),
                 sha256=sha256,
                 moths=_from_tensors(Moths, stored.get("moths")),
-                memory=Memory(**stored["memory"]) if stored.get("memory") else None,
+                memory=stored_memory(stored.get("memory")),
+                calibration_views=stored_calibration_views(stored),
                 validation=CarriedPhotos(**stored["validation"]) if stored.get("validation") else None,
             )
 

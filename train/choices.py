@@ -1,4 +1,4 @@
-"""The methods, test sets and calibration defaults on offer. This imports no torch, since --help lists them."""
+"""The methods, test sets and the default precision on offer. This imports no torch, since --help lists them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -52,5 +52,3 @@ ORBIT = 16
 """Poses in which a turned test set shows each photo."""
 
 WANTED_PRECISION = 0.97
-KEEP, KEEP_WITH_RANKS = 0.95, 0.995
-"""The share of validation views within the threshold for "unknown". The second is for ranks with trap views."""

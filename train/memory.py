@@ -29,14 +29,10 @@ class Memory:
     validation_features: Tensor
     """N×D, in FP16."""
     validation_labels: Tensor
-    calibration: dict[str, dict[str, Tensor]] = field(default_factory=dict)
-    """The views that calibration was fitted on, by kind."""
     taught: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By a visit's uid or a photo's digest: its class or `NOT_A_MOTH`, its features, and perhaps `is_usual`."""
     photos: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By a training photo's digest: its class, and its views' mean features, 1×D. Cross-validation takes it out."""
-    validation_photos: list[str] = field(default_factory=list)
-    """N: the digest of the photo that each row of `validation_features` shows."""
 
     @classmethod
     def of(cls, statistics: ClassStatistics, views_per_photo: int, features: Tensor, labels: Tensor) -> Memory:
@@ -73,12 +69,9 @@ class Memory:
             features[one["label"]].append(one["features"])
         return {label: torch.cat(own).float() for label, own in features.items()}
 
-    def taught_others(self) -> dict[str, Tensor] | None:
-        """Give what people called no moth, in the form of `calibration`'s views."""
-        if (features := self.taught_by_class().get(NOT_A_MOTH)) is None:
-            return None
-        zeros = torch.zeros(len(features))
-        return {"features": features.half(), "labels": zeros.long(), "resolution": zeros, "focus": zeros}
+    def usual(self) -> set[int]:
+        """Give the classes that a closed-form head leans toward."""
+        return {one["label"] for one in self.taught.values() if one.get("is_usual")}
 
 
 def _upper(side: int) -> Tensor:

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
+from pstn.calibration.commands.calibrate import as_typed, wanted_precision_option
 from pstn.runtime.commands import options
 from pstn.runtime.commands.options import PATH
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
 from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED
-from pstn.train.choices import METHODS
+from pstn.train.choices import METHODS, WANTED_PRECISION
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +32,14 @@ logger = logging.getLogger(__name__)
 @click.option("--fold", type=click.IntRange(0), help="The test fold of the EU-Moths layout.  [default: 0]")
 @click.option("--seed", type=click.IntRange(0, MAX_SEED))
 @options.taxonomy
+@wanted_precision_option(str(WANTED_PRECISION))
+@options.not_moths
 @click.option("--frames", type=PATH, multiple=True, metavar="DIR", help="For a detector: a trap's unlabelled frames.")
 @click.option("--boxes", type=PATH, multiple=True, metavar="DIR", help="For a detector: a COCO or YOLO export.")
 @click.option("--start-from", metavar="FILE.pt", help="For a detector: train this one further, as for a new trap.")
 @click.option("--resume", is_flag=True, help="Continue from the last finished stage or epoch of the same command.")
 def main(task: str, frames: tuple[Path, ...], boxes: tuple[Path, ...], **flags: Any) -> None:
-    """Train a classifier on labelled photos, or a detector on photos and a trap's frames."""
+    """Train and calibrate a classifier on labelled photos, or train a detector on photos and a trap's frames."""
     if task == "classifier":
         if flags.pop("start_from") or frames or boxes:
             raise click.UsageError("--frames, --boxes and --start-from are for --task detector.")
@@ -44,7 +47,8 @@ def main(task: str, frames: tuple[Path, ...], boxes: tuple[Path, ...], **flags: 
             raise click.UsageError("Missing option '--data'.")
         _train_classifier(**flags)
     else:
-        if given := [name for name in ("method", "samples", "taxonomy") if flags.pop(name)]:
+        for_classifier = ("method", "samples", "taxonomy", "wanted_precision", "not_moths")
+        if given := [name.replace("_", "-") for name in for_classifier if flags.pop(name)]:
             raise click.UsageError(f"--{given[0]} is for a classifier. Leave it out with --task detector.")
         if not (flags["data"] or frames or boxes):
             raise click.UsageError("A detector learns from --data and --frames, or from --boxes. Give some of them.")
@@ -57,6 +61,8 @@ def _train_classifier(
     recipe: str | None,
     fold: int | None,
     taxonomy: Path | None,
+    wanted_precision: float | None,
+    not_moths: Path | None,
     resume: bool,
     **overrides: object,
 ) -> None:
@@ -66,18 +72,31 @@ def _train_classifier(
     if overrides["samples"] and not chosen.parts.takes_samples:
         logger.warning("%s draws no poses, so --samples is ignored.", chosen.method)
 
+    from pstn.calibration.calibrating import calibrate, save
+    from pstn.train.checkpoint import Checkpoint
+    from pstn.train.data.not_moths import load_not_moths
     from pstn.train.data.split import Collection
     from pstn.train.data.taxonomy import read_table
     from pstn.train.fitting.distributed import join_processes
+    from pstn.train.fitting.run_folder import locked_run
     from pstn.train.fitting.training import train
 
     table = read_table(taxonomy) if taxonomy else None
+    others = load_not_moths(not_moths, chosen.input_size) if not_moths else None
     with join_processes() as processes:
-        outcome = train(chosen, Collection.read(data), out, processes, fold=fold, resume=resume, table=table)
-    if outcome:
-        click.echo(f"{out}: epoch {outcome.best.epoch}, validation top-1 {outcome.best.validation_top1:.1%}")
-        if outcome.unreadable:
-            raise PstnError(f"{out} is usable, but {outcome.unreadable} photos, named above, could not be read.")
+        collection = Collection.read(data)
+        outcome = train(chosen, collection, out, processes, fold=fold, resume=resume, table=table)
+    if outcome is None:
+        return
+    best = outcome.best
+    click.echo(f"{out}: epoch {best.epoch}, validation top-1 {best.validation_top1:.1%} over {outcome.scored_on}")
+    logger.info("Calibrating. If that is cut short, this finishes it: %s", as_typed(out, data))
+    with locked_run(out):
+        calibrated = calibrate(Checkpoint.load(out), collection, wanted_precision or WANTED_PRECISION, others)
+        save(calibrated, out)
+    click.echo(f"{out} {calibrated.support.describe(as_typed(out, data))}")
+    if unreadable := outcome.unreadable + (others.unreadable if others else 0):
+        raise PstnError(f"{out} is usable, but {unreadable} photos, named above, could not be read.")
 
 
 def _train_detector(

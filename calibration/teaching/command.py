@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from pstn.calibration.commands.calibrate import wanted_precision_option
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
@@ -17,13 +18,8 @@ from pstn.runtime.errors import PstnError
     "--data", type=options.PATH, multiple=True, metavar="DIR", help="Learn from a folder of photos per class."
 )
 @options.taxonomy
-@click.option(
-    "--wanted-precision",
-    type=click.FloatRange(0.5, 1, max_open=True),
-    callback=options.number,
-    help="The share of names that should be right.  [default: as calibrated]",
-)
-@click.option("--force", is_flag=True, help="Write the model even if it is worse than before.")
+@wanted_precision_option("as calibrated")
+@click.option("--force", is_flag=True, help="Write the model even if it fails a check.")
 def main(
     checkpoint: Path,
     out: Path,
@@ -41,14 +37,20 @@ def main(
 
     check_out(checkpoint, out)
     taught = teach(checkpoint, db, data, taxonomy, wanted_precision)
-    click.echo("\n".join(map(str, taught.comparisons)))
-    if any(one.is_worse for one in taught.comparisons) and not force:
+    click.echo("\n".join(map(str, taught.checks)))
+    outcome = taught.support and taught.support.describe("teach again with")
+    if taught.loses_its_names and not force:
+        raise PstnError(f"The check of the calibration failed, so {out} was not written. The taught model {outcome}")
+    failed = [f'"{check.what}"' for check in taught.checks if check.has_failed]
+    if failed and not force:
         raise PstnError(
-            f"The taught model is worse, so {out} was not written. Look for wrong names among what you gave it, "
-            "or pass --force."
+            f"The taught model is worse in {' and in '.join(failed)}, so {out} was not written. "
+            "Look for wrong names among what you gave it, or pass --force."
         )
     write(taught.checkpoint, out)
     new = f", of which these are new: {', '.join(taught.new_classes)}" if taught.new_classes else ""
     click.echo(f"{out}: {len(taught.checkpoint.classes)} classes{new}")
+    if outcome:
+        click.echo(f"{out} {outcome}")
     if taught.unreadable:
         raise PstnError(f"{out} is usable, but {len(taught.unreadable)} photos, named above, could not be read.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from pstn.calibration.teaching.lessons import Lesson
+from pstn.calibration.views import Views
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.quality import picture_quality
 from pstn.runtime.io.batching import batched
@@ -53,9 +54,14 @@ def read_features(checkpoint: Checkpoint, lessons: Sequence[Lesson]) -> list[Lea
     return list(map(Learned, lessons, torch.tensor(features).split(counts)))
 
 
-def as_calibration_views(learned: Sequence[Learned]) -> dict[str, Tensor]:
-    """Give the lessons' own pictures in the form in which a checkpoint keeps its calibration's views."""
-    qualities = [picture_quality(np.stack(one.lesson.pictures), one.lesson.sides) for one in learned]
-    views = {name: torch.tensor(np.concatenate([own[name] for own in qualities])) for name in ("resolution", "focus")}
-    labels = torch.tensor([one.lesson.label for one in learned for _ in one.lesson.pictures])
-    return views | {"labels": labels, "features": torch.cat([one.own for one in learned]).half()}
+def as_calibration_views(learned: Sequence[Learned]) -> Views:
+    """Give the lessons' own pictures as views to calibrate or judge on. They count as poor ones."""
+    parts = []
+    for one in learned:
+        lesson, count = one.lesson, len(one.lesson.pictures)
+        views = Views.of_features(one.own, torch.full((count,), lesson.label), [lesson.id] * count, "poor")
+        quality = picture_quality(np.stack(lesson.pictures), lesson.sides)
+        parts.append(
+            replace(views, resolution=torch.tensor(quality["resolution"]), focus=torch.tensor(quality["focus"]))
+        )
+    return Views.join(parts)

@@ -1,17 +1,15 @@
-"""A head for the old classes and the new: in closed form, or by fine-tuning the old one."""
+"""Fine-tuning a head that has no closed form, for the old classes and the new."""
 
 from __future__ import annotations
 
 import logging
-import math
 import time
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pstn.train.fitting.discriminant import ClassStatistics, best_scale
-from pstn.train.memory import Memory
+from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.model.network import Head
 from pstn.train.recipe import Recipe
 
@@ -19,25 +17,6 @@ logger = logging.getLogger(__name__)
 
 _REHEARSED_PER_CLASS, _MOST_REHEARSED = 64, 8192
 _STEPS, _PULL = 80, 1e-4
-USUAL_ODDS = 5
-"""How much a trap's usual species are favoured. More would harm a night of which half are other species."""
-
-
-@torch.no_grad()
-def closed_form_head(
-    statistics: ClassStatistics, recipe: Recipe, memory: Memory, scale: float | None, usual: set[int]
-) -> tuple[Head, float]:
-    """Fit a head that leans toward the `usual` classes.
-
-    Without a `scale`, take the one that suits the validation views, and return it.
-    """
-    head = Head(len(memory.spread), len(statistics.counts), recipe.dropout).eval()
-    statistics.fit(head, recipe.probe_shrinkage)
-    if scale is None:
-        scale = best_scale(head(memory.validation_features.float()), memory.validation_labels, recipe.label_smoothing)
-    head.linear.weight.mul_(scale)
-    head.linear.bias[sorted(usual)] = math.log(USUAL_ODDS)
-    return head, scale
 
 
 def fine_tuned_head(old: Head, statistics: ClassStatistics, recipe: Recipe) -> Head:

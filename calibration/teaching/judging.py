@@ -1,4 +1,4 @@
-"""Whether a taught model is better or worse than the one before it, on what neither has learned."""
+"""Whether a taught model is worse than the one before it, on insects that neither has learned or was calibrated on."""
 
 from __future__ import annotations
 
@@ -8,17 +8,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 
+from pstn.calibration.cross_validation import lean
+from pstn.calibration.scores import Scores
 from pstn.calibration.teaching.features import Learned, as_calibration_views
+from pstn.calibration.views import Views
 from pstn.runtime.classification.naming import Namer, feature_scores
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.memory import NOT_A_MOTH, Memory
+from pstn.train.evaluation.statistics import SIGNIFICANCE, fall_p_value, per_photo
+from pstn.train.memory import NOT_A_MOTH
 from pstn.train.model.network import Head
 
 logger = logging.getLogger(__name__)
 
 _LARGEST_FALL = 0.02
-"""In top-1 on the model's own validation photos. New classes are new ways to be wrong, so some fall is fair."""
+"""In top-1 on the model's own photos. New classes are new ways to be wrong, so some fall is fair."""
 _LARGEST_FALL_IN_NAMES = 0.1
 """Calibrating again moves the thresholds, and with them a few names that lie close by."""
 _LARGEST_FALL_IN_UNUSUAL = 0.1
@@ -26,70 +31,86 @@ _LARGEST_FALL_IN_UNUSUAL = 0.1
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Check:
+    """Two models' answers to the same trials, and the evidence that the second is worse."""
+
     what: str
     count: int
     before: int
     after: int
-    allowed_fall: float = 0.0
+    p_value: float
+    """The chance of so large a fall, if the true one were no more than is allowed."""
+
+    @classmethod
+    def of(cls, what: str, before: ArrayLike, after: ArrayLike, insects: ArrayLike, allowed_fall: float = 0.0) -> Check:
+        """Take, for each of N trials, whether either model is right, and which insect it shows."""
+        before, after = np.asarray(before, bool), np.asarray(after, bool)
+        numbers = np.unique(insects, return_inverse=True)[1]
+        falls = per_photo(numbers, before) - per_photo(numbers, after)
+        return cls(what, len(before), int(before.sum()), int(after.sum()), fall_p_value(falls, allowed_fall))
 
     @property
-    def is_worse(self) -> bool:
-        return self.before - self.after > self.allowed_fall * self.count
+    def has_failed(self) -> bool:
+        return self.p_value < SIGNIFICANCE
 
     def __str__(self) -> str:
-        return f"{self.what}: {self.before} of {self.count} right before, {self.after} after"
+        line = f"{self.what}: {self.before} of {self.count} right before, {self.after} after"
+        return f"{line}. FAILED (p = {self.p_value:.2g})" if self.has_failed else line
 
 
 @torch.no_grad()
-def compare(
-    old: Checkpoint, new: Checkpoint, trial: Head, memory: Memory, held: Sequence[Learned]
-) -> Iterator[Comparison]:
-    """`new` gives the classes and the calibration that go with the `trial` head."""
+def check_held_out(old: Checkpoint, new: Checkpoint, trial: Head, held: Sequence[Learned]) -> Iterator[Check]:
+    """Compare on the held-out lessons. `new` has the `trial` head's classes, and a calibration fitted without them."""
 
-    def named(head: Head, some: Sequence[Learned]) -> int:
-        return sum(int(head(one.own).softmax(1).mean(0).argmax()) == one.lesson.label for one in some)
+    def is_right(head: Head, some: Sequence[Learned]) -> list[bool]:
+        return [int(head(one.own).softmax(1).mean(0).argmax()) == one.lesson.label for one in some]
 
     moths = [one for one in held if one.lesson.label != NOT_A_MOTH]
     for what, is_visit in (("Held-out visits", True), ("Held-out photos", False)):
         if some := [one for one in moths if bool(one.lesson.night) == is_visit]:
-            yield Comparison(what, len(some), named(old.model.head, some), named(trial, some))
+            yield Check.of(what, is_right(old.model.head, some), is_right(trial, some), np.arange(len(some)))
     if not moths:
         logger.warning("There are too few moths to hold any out, so it is not known whether they are named better.")
     if held:
         views = as_calibration_views(held)
-        before, after = (
-            _stated_rightly(model, head, new, views) for model, head in ((old, old.model.head), (new, trial))
-        )
-        yield Comparison(
-            "Names stated for held-out pictures", len(views["labels"]), before, after, _LARGEST_FALL_IN_NAMES
-        )
-    features, labels = memory.validation_features.float(), memory.validation_labels
-    heads = (old.model.held_out_head or old.model.head, trial)
-    # These photos are of all species alike. So what a head has forgotten is judged apart from how it leans.
-    before, after = (int(((head(features) - _lean(head, old)).argmax(1) == labels).sum()) for head in heads)
-    yield Comparison("Views of its own validation photos", len(labels), before, after, _LARGEST_FALL)
-    if (lean := _lean(trial, old)).any() and (rows := lean[labels] == 0).any():
-        before, after = (int((head(features[rows]).argmax(1) == labels[rows]).sum()) for head in heads)
+        before = _is_stated_rightly(old, old.model.head, new, views)
+        after = _is_stated_rightly(new, trial, new, views)
+        yield Check.of("Names stated for held-out pictures", before, after, views.insects, _LARGEST_FALL_IN_NAMES)
+
+
+def check_own_photos(before: Scores, after: Scores, usual_before: set[int], usual_after: set[int]) -> Iterator[Check]:
+    """Compare on the same views of the photos that the model was trained with.
+
+    Those are of all species alike. So what a head has forgotten is judged apart from how it leans.
+    """
+    insects = np.array(before.views.insects)
+    unleaning = _is_right(before, without=usual_before), _is_right(after, without=usual_after)
+    yield Check.of("Views of its own photos", *unleaning, insects, _LARGEST_FALL)
+    is_unusual = ~np.isin(before.views.labels.numpy(), list(usual_after))
+    if usual_after and is_unusual.any():
+        leaning = _is_right(before, without=set())[is_unusual], _is_right(after, without=set())[is_unusual]
         what = "Those of species that it leans away from"
-        yield Comparison(what, int(rows.sum()), before, after, _LARGEST_FALL_IN_UNUSUAL)
+        yield Check.of(what, *leaning, insects[is_unusual], _LARGEST_FALL_IN_UNUSUAL)
 
 
-def _lean(head: Head, checkpoint: Checkpoint) -> torch.Tensor:
-    """Return what a head adds to each class's logit for being usual. A closed-form head has no other bias."""
-    return head.linear.bias * checkpoint.model.recipe.has_closed_form_head
+def _is_right(scores: Scores, without: set[int]) -> NDArray[np.bool_]:
+    """Say for each view whether its likeliest class is right, once the lean toward the classes `without` is undone."""
+    logits = scores.logits - lean(scores.logits.shape[-1], without)
+    return Scores(scores.views, logits, scores.distances).answers().correct()
 
 
-def _stated_rightly(model: Checkpoint, head: Head, truths: Checkpoint, views: dict[str, torch.Tensor]) -> int:
-    """Count the moths that a trap would give a right name at any rank, and the other things that it would give none."""
-    features, namer = views["features"].float(), Namer(model.classes, model.taxonomy, model.calibration)
+def _is_stated_rightly(model: Checkpoint, head: Head, truths: Checkpoint, views: Views) -> list[bool]:
+    """Say for each view whether a trap would give a moth a right name at any rank, and another thing none."""
+    features, namer = views.mean_features(), Namer(model.classes, model.taxonomy, model.calibration)
     probabilities = (head(features) / model.calibration.temperature).softmax(1).numpy()
     scores = feature_scores(features.numpy(), model.centres, model.moths)
-    scores |= {name: views[name].numpy() for name in ("resolution", "focus")}
-    names = map(namer.name, namer.readings(probabilities, np.zeros(len(features), np.float32), scores))
-    return sum(
-        name.rank is None
-        if label == NOT_A_MOTH
-        else bool(name.rank and truths.taxonomy[label].at(name.rank) == name.taxon)
-        for name, label in zip(names, views["labels"].tolist(), strict=True)
-    )
+    scores |= {"resolution": views.resolution.numpy(), "focus": views.focus.numpy()}
+    verdicts = []
+    readings = namer.readings(probabilities, np.zeros(len(features), np.float32), scores)
+    for reading, label in zip(readings, views.labels.tolist(), strict=True):
+        name = namer.name(reading)
+        if label == NOT_A_MOTH:
+            verdicts.append(name.rank is None)
+        else:
+            verdicts.append(name.rank is not None and truths.taxonomy[label].at(name.rank) == name.taxon)
+    return verdicts

@@ -10,20 +10,23 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from pstn.calibration.centres import centres_from
-from pstn.calibration.fitting import Aim, fit_calibration, knows_traps
+from pstn.calibration.cross_validation import USUAL_ODDS, closed_form_head, cross_validate
+from pstn.calibration.fitting import Calibrated, fit_calibration, tells_moths
 from pstn.calibration.moths import DEEPEST_FEATURES, moths_from
+from pstn.calibration.scores import Scores
+from pstn.calibration.support import Support
 from pstn.calibration.teaching.features import Learned, as_calibration_views, read_features
-from pstn.calibration.teaching.heads import USUAL_ODDS, closed_form_head, fine_tuned_head
-from pstn.calibration.teaching.judging import Comparison, compare
+from pstn.calibration.teaching.heads import fine_tuned_head
+from pstn.calibration.teaching.judging import Check, check_held_out, check_own_photos
 from pstn.calibration.teaching.lessons import Classes, photo_lessons, visit_lessons, with_some_held_out
-from pstn.calibration.views import Views
+from pstn.calibration.views import Views, taught_not_moths, validation_views
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import real_path
+from pstn.runtime.io.files import real_path, replacing_file
 from pstn.train.checkpoint import Checkpoint
+from pstn.train.choices import WANTED_PRECISION
 from pstn.train.data.taxonomy import read_table
 from pstn.train.device import best_device
 from pstn.train.fitting.discriminant import ClassStatistics
@@ -33,69 +36,80 @@ from pstn.train.model.network import Head
 
 logger = logging.getLogger(__name__)
 
-_Kept = dict[str, Tensor]
-
 
 @dataclass(frozen=True)
 class Taught:
     checkpoint: Checkpoint
     new_classes: tuple[str, ...]
-    comparisons: list[Comparison]
+    checks: list[Check]
+    support: Support | None
+    """None for a model that was never calibrated."""
+    loses_its_names: bool
+    """True if the old model stated names, and the held-out views do not support any of the new one's."""
     unreadable: list[str]
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """A head for some lessons, and its answers to views of insects that it has not learned."""
+
+    head: Head
+    statistics: ClassStatistics
+    scores: Scores
+    scale: float
+    usual: set[int]
 
 
 def teach(
     source: Path, databases: Sequence[Path], folders: Sequence[Path], table: Path | None, wanted_precision: float | None
 ) -> Taught:
     old = Checkpoint.load(source)
-    if (memory := old.memory) is None:
+    if old.memory is None:
         raise PstnError(
             f"{source} does not hold what teaching needs. Add it once, with the photos that it was trained on: "
             f"pstn-calibrate --checkpoint {source} --data PHOTOS --teachable"
         )
     classes, unreadable = Classes(old, read_table(table) if table else None), list[str]()
-    lessons = [lesson for root in folders for lesson in photo_lessons(root, classes, old, unreadable)]
-    withdrawn = set[str]()
-    lessons += [lesson for db in databases for lesson in visit_lessons(db, classes, old, withdrawn)]
-    memory = replace(memory, taught={key: one for key, one in memory.taught.items() if key not in withdrawn})
-    fresh = {one.id: one for one in lessons if memory.taught.get(one.id, {}).get("label") != one.label}
-    if not (fresh or withdrawn):
-        raise PstnError("There is nothing new to learn. Name visits with pstn-review, or give --data other photos.")
-    old.model.to(best_device())
-    learned = read_features(old, with_some_held_out(list(fresh.values()))) if fresh else []
-    old.model.cpu()
+    learned, memory = _read_lessons(old, old.memory, classes, databases, folders, unreadable)
     held = [one for one in learned if one.lesson.is_held_out]
-    taught = memory.taught | {one.lesson.id: _as_taught(one) for one in learned}
-    model, recipe, statistics = old.model, old.model.recipe, memory.statistics(len(classes.names))
-
-    usual = set[int]()
-
-    def head_for(more: list[dict[str, Any]], scale: float | None) -> tuple[Head, float | None]:
-        memory.add_taught(statistics, more)
-        if recipe.has_closed_form_head:
-            usual.update(one["label"] for one in more if one.get("is_usual"))
-            return closed_form_head(statistics, recipe, memory, scale, usual)
-        return fine_tuned_head(model.head, statistics, recipe), None
-
     held_ids = {one.lesson.id for one in held}
-    trial, scale = head_for([one for key, one in taught.items() if key not in held_ids], None)
-    new = replace(old, classes=tuple(classes.names), taxonomy=tuple(classes.taxonomy))
-    new = _recalibrated(new, replace(memory, taught=taught), trial, statistics, held, wanted_precision)
-    comparisons = list(compare(old, new, trial, memory, held))
-    if recipe.refits:
-        statistics.add(memory.validation_features.float(), memory.validation_labels)
-    model.head, _ = head_for([taught[key] for key in sorted(held_ids)], scale)
-    if usual:
-        logger.info(
-            "Most visits are of %d species that people confirmed, so the model gives those %d times the odds.",
-            *(len(usual), USUAL_ODDS),
-        )
-    model.held_out_head = trial if recipe.refits else None
-    new = replace(
-        new, centres=new.centres and centres_from(model.head, statistics), memory=replace(memory, taught=taught)
-    )
+    trial_memory = replace(memory, taught={key: one for key, one in memory.taught.items() if key not in held_ids})
+
+    kept = Views(**old.calibration_views) if old.calibration_views else validation_views(memory, old.model.recipe)
+    own = kept.select(~kept.is_kind("not_moths"))
+    held_moths = [as_calibration_views([one]) for one in held if one.lesson.label != NOT_A_MOTH]
+    views = Views.join([kept, *taught_not_moths(memory), *held_moths])
+    trial = _fit_trial(old, trial_memory, len(classes.names), views)
+
+    new = on_trial = replace(old, classes=tuple(classes.names), taxonomy=tuple(classes.taxonomy))
+    support = None
+    if old.calibration_views:
+        backoff = old.calibration.backoff
+        wanted = wanted_precision or (backoff.wanted_precision if backoff else WANTED_PRECISION)
+        # The checks score the held-out lessons, so these may not fit the thresholds that are checked.
+        on_trial = _calibrated(new, trial_memory, trial, ~views.shows(held_ids), wanted).checkpoint
+        calibrated = _calibrated(new, memory, trial, np.ones(len(views), bool), wanted)
+        calibrated.log_temperature()
+        new, support = calibrated.checkpoint, calibrated.support
+    else:
+        logger.warning("This model keeps no views from a calibration, so it gets no new one. Run pstn-calibrate.")
+
+    before, usual_before = _old_scores(old, old.memory, own)
+    is_own = views.shows(set(own.insects)) & ~views.is_kind("not_moths")
+    checks = [
+        *check_held_out(old, on_trial, trial.head, held),
+        *check_own_photos(before, trial.scores.select(is_own), usual_before, trial.usual),
+    ]
+    new = _with_all_lessons(new, memory, trial, held_ids)
     _warn_of_refused(new)
-    return Taught(_with_split(new, learned), new.classes[len(old.classes) :], comparisons, unreadable)
+    return Taught(
+        checkpoint=_with_split(new, learned),
+        new_classes=new.classes[len(old.classes) :],
+        checks=checks,
+        support=support,
+        loses_its_names=old.calibration.states_names and not new.calibration.states_names,
+        unreadable=unreadable,
+    )
 
 
 def check_out(source: Path, out: Path) -> None:
@@ -105,48 +119,90 @@ def check_out(source: Path, out: Path) -> None:
 
 
 def write(checkpoint: Checkpoint, out: Path) -> None:
-    if out.exists():
-        keep_beside(out, out)
-    checkpoint.save(out)
+    """Move an earlier `out` aside only once the new one is whole on the disk."""
+    with replacing_file(out) as draft:
+        checkpoint.save(draft)
+        if out.exists():
+            keep_beside(out, out)
+
+
+def _read_lessons(
+    old: Checkpoint,
+    memory: Memory,
+    classes: Classes,
+    databases: Sequence[Path],
+    folders: Sequence[Path],
+    unreadable: list[str],
+) -> tuple[list[Learned], Memory]:
+    """Give the new lessons with their features, and the memory as it is with them."""
+    lessons = [lesson for root in folders for lesson in photo_lessons(root, classes, old, unreadable)]
+    withdrawn = set[str]()
+    lessons += [lesson for db in databases for lesson in visit_lessons(db, classes, old, withdrawn)]
+    taught = {key: one for key, one in memory.taught.items() if key not in withdrawn}
+    fresh = {one.id: one for one in lessons if taught.get(one.id, {}).get("label") != one.label}
+    if not (fresh or withdrawn):
+        raise PstnError("There is nothing new to learn. Name visits with pstn-review, or give --data other photos.")
+    old.model.to(best_device())
+    learned = read_features(old, with_some_held_out(list(fresh.values()))) if fresh else []
+    old.model.cpu()
+    taught |= {one.lesson.id: _as_taught(one) for one in learned}
+    return learned, replace(memory, taught=taught)
 
 
 def _as_taught(one: Learned) -> dict[str, Any]:
     return {"label": one.lesson.label, "features": one.features.half(), "is_usual": one.lesson.is_usual}
 
 
-def _recalibrated(
-    checkpoint: Checkpoint,
-    memory: Memory,
-    trial: Head,
-    statistics: ClassStatistics,
-    held: Sequence[Learned],
-    wanted_precision: float | None,
-) -> Checkpoint:
-    """Fit as before, on the remembered views, the held-out lessons, and all that people called no moth."""
-    before, kept = checkpoint.calibration, dict(memory.calibration)
-    others = memory.taught_others()
-    if not kept:
-        logger.warning("This model was never calibrated, so it will give every crop a species. Run pstn-calibrate.")
-        return checkpoint
-    if others and not checkpoint.centres:
-        logger.warning("A model that was calibrated with --keep 1 cannot learn what is no moth. Run pstn-calibrate.")
-    elif others and not (before.backoff or wanted_precision):
-        logger.warning(
-            "A model that was calibrated with --keep alone cannot learn what is no moth. Pass --wanted-precision."
-        )
-    if others:
-        _extend(kept, "not_moths", others)
-    if moths_held := [one for one in held if one.lesson.label != NOT_A_MOTH]:
-        _extend(kept, "poor", as_calibration_views(moths_held))
-    centres = checkpoint.centres and centres_from(trial, statistics)
-    tells_moths = centres and ("not_moths" in kept or knows_traps(checkpoint))
-    moths = (
-        moths_from(statistics, memory, DEEPEST_FEATURES * checkpoint.model.recipe.head_bands) if tells_moths else None
-    )
-    wanted = wanted_precision or (before.backoff.wanted_precision if before.backoff else None)
-    shown = {kind: Views.recalled(own, trial, centres) for kind, own in kept.items()}
-    checkpoint = replace(checkpoint, centres=centres, moths=moths)
-    return fit_calibration(checkpoint, shown, Aim(before.keep, wanted))
+def _fit_trial(old: Checkpoint, memory: Memory, classes: int, views: Views) -> _Fit:
+    recipe, statistics = old.model.recipe, memory.statistics(classes)
+    memory.add_taught(statistics, memory.taught.values())
+    if recipe.has_closed_form_head:
+        scores, scale = cross_validate(views, statistics, memory, recipe)
+        head = closed_form_head(statistics, recipe, scale, memory.usual())
+        return _Fit(head, statistics, scores, scale, memory.usual())
+    head = fine_tuned_head(old.model.head, statistics, recipe)
+    return _Fit(head, statistics, Scores.of(views, head, centres_from(head, statistics)), scale=1.0, usual=set())
+
+
+def _old_scores(old: Checkpoint, memory: Memory, views: Views) -> tuple[Scores, set[int]]:
+    """Answer views of the model's own photos as it was before, and give the classes that it leaned toward."""
+    recipe, statistics = old.model.recipe, memory.statistics(len(old.classes))
+    memory.add_taught(statistics, memory.taught.values())
+    if recipe.has_closed_form_head:
+        return cross_validate(views, statistics, memory, recipe).scores, memory.usual()
+    return Scores.of(views, old.model.head, centres_from(old.model.head, statistics)), set()
+
+
+def _calibrated(
+    checkpoint: Checkpoint, memory: Memory, trial: _Fit, rows: NDArray[np.bool_], wanted_precision: float
+) -> Calibrated:
+    """Calibrate the trial head on those rows of its views. What counts as a moth is widened by `memory`'s lessons."""
+    recipe, scores = checkpoint.model.recipe, trial.scores.select(rows)
+    moths = None
+    if tells_moths(recipe, scores.views):
+        moths = moths_from(trial.statistics, memory, DEEPEST_FEATURES * recipe.head_bands)
+    checkpoint = replace(checkpoint, centres=centres_from(trial.head, trial.statistics), moths=moths)
+    return fit_calibration(checkpoint, scores, wanted_precision)
+
+
+def _with_all_lessons(checkpoint: Checkpoint, memory: Memory, trial: _Fit, held_ids: set[str]) -> Checkpoint:
+    """Give the model a head that has learned the held-out lessons too. This adds them to the trial's statistics."""
+    model, recipe, statistics = checkpoint.model, checkpoint.model.recipe, trial.statistics
+    memory.add_taught(statistics, [memory.taught[key] for key in sorted(held_ids)])
+    if recipe.refits:
+        statistics.add(memory.validation_features.float(), memory.validation_labels)
+        model.held_out_head = trial.head
+    if recipe.has_closed_form_head:
+        model.head = closed_form_head(statistics, recipe, trial.scale, memory.usual())
+        if usual := memory.usual():
+            logger.info(
+                "Most visits are of %d species that people confirmed, so the model gives those %d times the odds.",
+                *(len(usual), USUAL_ODDS),
+            )
+    else:
+        model.head = fine_tuned_head(model.head, statistics, recipe)
+    centres = centres_from(model.head, statistics) if checkpoint.centres else None
+    return replace(checkpoint, centres=centres, memory=memory)
 
 
 def _warn_of_refused(checkpoint: Checkpoint) -> None:
@@ -156,12 +212,6 @@ def _warn_of_refused(checkpoint: Checkpoint) -> None:
             logger.warning(
                 "Most of what was taught as %s is still called no moth. Teach more of it.", checkpoint.classes[label]
             )
-
-
-def _extend(kept: dict[str, _Kept], kind: str, more: _Kept) -> None:
-    kept[kind] = (
-        {name: torch.cat([kept[kind][name], values]) for name, values in more.items()} if kind in kept else more
-    )
 
 
 def _with_split(checkpoint: Checkpoint, learned: Sequence[Learned]) -> Checkpoint:

@@ -24,15 +24,19 @@ class Calibration(msgspec.Struct, frozen=True):
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     unknown_threshold: float | None = None
     """The novelty above which a crop is unknown."""
-    keep: float = 1.0
-    """The share of validation views that were within it."""
     backoff: Backoff | None = None
-    """Without it, a crop that is not unknown gets its likeliest class."""
+    """A stored model may have the threshold alone. A crop within that then gets its likeliest class."""
     softening: Softening | None = None
 
     @property
-    def names_everything(self) -> bool:
+    def is_missing(self) -> bool:
+        """True for a model that was never calibrated."""
         return self.unknown_threshold is None and self.backoff is None
+
+    @property
+    def states_names(self) -> bool:
+        """False if it is missing, or if the held-out photos did not support the wanted precision."""
+        return bool(self.backoff.weights) if self.backoff else not self.is_missing
 
 
 _TileSide = Annotated[int, msgspec.Meta(ge=128, le=2048, multiple_of=32)]

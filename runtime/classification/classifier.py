@@ -79,7 +79,7 @@ class Classifier:
 
     def classify(self, crops: Iterable[Pixels]) -> list[Prediction]:
         """Name each crop: a uint8 RGB array, H×W×3, of any size."""
-        return [self.name(reading) for reading in self.read(crops)]
+        return [self._namer.name_specimen(reading) for reading in self.read(crops)]
 
     def read(self, crops: Iterable[Pixels], sides: Iterable[int | None] = ()) -> Iterator[Reading]:
         """Yield the evidence in each crop, which may be pooled before it is named.
@@ -97,6 +97,7 @@ class Classifier:
             yield from (one._replace(embedding=packed) for one, packed in zip(readings, embeddings, strict=True))
 
     def name(self, reading: Reading) -> Prediction:
+        """Name a visit from its pooled evidence."""
         return self._namer.name(reading)
 
     def outputs(self, crops: Iterable[Pixels]) -> Outputs:

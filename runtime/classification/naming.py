@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -92,7 +92,15 @@ class Namer:
         return list(map(Reading, allowed, *(column.tolist() for column in columns)))
 
     def name(self, reading: Reading) -> Prediction:
-        is_tiny = not self._calibration.names_everything and bool(is_speck(reading.resolution))
+        """Name what a trap saw. That may be anything, so a model that was never calibrated gives only candidates."""
+        prediction = self.name_specimen(reading)
+        if self._calibration.is_missing:
+            return replace(prediction, label=None, taxon=None, rank=None)
+        return prediction
+
+    def name_specimen(self, reading: Reading) -> Prediction:
+        """Name a crop that is known to be one specimen. A model that was never calibrated gives its likeliest class."""
+        is_tiny = not self._calibration.is_missing and bool(is_speck(reading.resolution))
         is_odd = reading.oddness > 1
         # Half a moth looks odd too.
         can_tell = reading.oddness and not is_tiny and (reading.is_whole or not is_odd)

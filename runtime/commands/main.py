@@ -9,8 +9,8 @@ from pstn.runtime.commands.shell import SETTINGS
 
 _FLOW = {
     "From photos to a model": {
-        "train": "Train a classifier on photos, or a detector on a trap's frames.",
-        "calibrate": "Fit which names are safe to state.",
+        "train": "Train and calibrate a classifier on photos, or train a detector.",
+        "calibrate": "Fit again which names are safe to state.",
         "export": "Write a bundle, and prove that it answers as PyTorch does.",
         "eval": "Score a model on photos, boxes or reviewed visits.",
     },

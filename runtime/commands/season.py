@@ -50,6 +50,7 @@ def main(
     from pstn.runtime.season.tasks import Engine
     from pstn.runtime.season.traps import read_traps
     from pstn.runtime.season.workers import local_workers
+    from pstn.runtime.setups import warn_if_it_states_no_name
     from pstn.runtime.store.writer import open_writer
 
     traps = read_traps(season) if season else []
@@ -65,6 +66,7 @@ def main(
             except PstnError as error:
                 cause = f"The databases are merged, but a night came in parts, and linking those needs --model. {error}"
                 raise PstnError("\n".join([cause, *writer.outcome.failures])) from None
+            warn_if_it_states_no_name(bundle)
             engine = Engine.of(bundle, backend, precision, Capacity(max_batch, workspace_mb, threads=1))
             pool = ray_workers(ray, backend) if ray else local_workers(workers, backend)
             with pool as opened, logging_redirect_tqdm([logging.getLogger("pstn")]):

@@ -9,10 +9,12 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 from examples.drawn_moths import SPECIES, draw_photo, draw_sheet
-from pstn.calibration.backoff import UNLISTED_SHARE, fit_backoff, trap_cases
-from pstn.runtime import Classifier, PstnError
+from pstn.calibration.backoff import HeldOutCrops, fit_backoff, trap_cases
+from pstn.calibration.support import UNLISTED_SHARE, precision_bound
+from pstn.runtime import Classifier
 from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.taxonomy import Lineage
@@ -30,6 +32,20 @@ streaked_green,Viridia striata,Viridia,Fictidae,3
 spotted_green,Viridia punctata,Viridia,Fictidae,4
 narrow_red,Rubra angusta,Rubra,Rubridae,5
 """
+
+
+def crops_of(probabilities, distances=None, insects=None):
+    """By default each crop is another insect, and as near to every class as to any."""
+    count = len(probabilities)
+    distances = np.ones_like(probabilities) if distances is None else distances
+    return HeldOutCrops(
+        probabilities, distances, np.zeros(count, bool), np.arange(count) if insects is None else insects
+    )
+
+
+def fitted(crops, labels, names, wanted):
+    taxonomy = [Lineage(name) for name in names]
+    return fit_backoff(trap_cases(crops, labels, None, taxonomy), taxonomy, np.inf, wanted)
 
 
 class Fauna:
@@ -55,9 +71,10 @@ class Fauna:
 
     def namer(self, wanted):
         labels = np.arange(4000) % len(self.known)
-        cases = trap_cases(self.outputs(self.known[labels]), labels, None, self.taxonomy, self.centres)
-        calibration = Calibration(backoff=fit_backoff(cases, self.taxonomy, None, wanted))
-        return Namer(tuple(lineage.species for lineage in self.taxonomy), self.taxonomy, calibration)
+        outputs = self.outputs(self.known[labels])
+        crops = crops_of(outputs["probabilities"], self.centres.distances(outputs["features"]))
+        backoff, _ = fit_backoff(trap_cases(crops, labels, None, self.taxonomy), self.taxonomy, np.inf, wanted)
+        return Namer(tuple(lineage.species for lineage in self.taxonomy), self.taxonomy, Calibration(backoff=backoff))
 
     def night(self, namer):
         """Return the ranks of 5,000 names, and the share of them that is right."""
@@ -87,29 +104,46 @@ def test_the_wanted_precision_holds_among_species_that_fitting_never_saw(seed):
 
 
 def test_a_surer_answer_is_never_less_safe():
-    taxonomy, labels = [Lineage(name) for name in "ab"], (np.arange(200) < 4).astype(int)
+    labels = (np.arange(200) < 4).astype(int)
     first = np.where(labels, 0.999, np.linspace(0.6, 0.99, 200))  # The only mistakes are the surest answers.
-    cases = trap_cases({"probabilities": np.stack([first, 1 - first], 1)}, labels, None, taxonomy, None)
-    assert fit_backoff(cases, taxonomy, None, 0.97).weights["species"][0] == 0
+    backoff, _ = fitted(crops_of(np.stack([first, 1 - first], 1)), labels, "ab", 0.9)
+    assert backoff.weights["species"][0] == 0
 
 
-def test_a_precision_beyond_the_model_is_refused():
-    taxonomy, random = [Lineage(name) for name in "abc"], np.random.default_rng(0)
-    guesses = {"probabilities": random.dirichlet([1, 1, 1], 300).astype(np.float32)}
-    with pytest.raises(PstnError, match="Lower --wanted-precision"):
-        fit_backoff(trap_cases(guesses, np.arange(300) % 3, None, taxonomy, None), taxonomy, None, 0.9)
+def test_a_model_that_guesses_states_nothing():
+    guesses = np.random.default_rng(0).dirichlet([1, 1, 1], 300).astype(np.float32)
+    backoff, support = fitted(crops_of(guesses), np.arange(300) % 3, "abc", 0.9)
+    assert backoff.weights == {}
+    assert "Not even 0.5 is within reach" in support.describe("")
+
+
+@pytest.mark.parametrize(("insects", "views", "is_reached"), [(98, 1, False), (99, 1, True), (98, 6, False)])
+def test_it_takes_99_insects_without_a_mistake_to_claim_97_percent_however_many_views_each_has(
+    insects, views, is_reached
+):
+    crops = crops_of(np.tile(np.float32([0.99, 0.01]), (insects * views, 1)), None, np.arange(insects).repeat(views))
+    backoff, support = fitted(crops, np.zeros(insects * views, int), "ab", 0.97)
+    assert bool(backoff.weights) == support.is_reached == is_reached
+    assert support.within_reach() == (0.97 if is_reached else 0.96)
+    assert f"{insects * views} views of {insects} held-out insects" in support.describe("")
+    assert ("Even without a mistake that takes 99" in support.describe("")) != is_reached
+
+
+def test_the_bound_on_equal_insects_is_the_exact_binomial_one():
+    bound = precision_bound(np.ones(50), np.arange(50) >= 3, np.arange(50))
+    assert stats.binom.sf(46, 50, bound) == pytest.approx(0.05)
 
 
 @pytest.fixture(scope="module")
-def ranked(calibrated_bundle, photos, tmp_path_factory):
+def ranked(calibrated_bundle, more_photos, tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("ranked"), np.random.default_rng(0)
     path = shutil.copy(calibrated_bundle.with_suffix(".pt"), folder / "ours.pt")
     (folder / "taxonomy.csv").write_text(TABLE)
     (folder / "sheets").mkdir()
     for number in range(8):
         Image.fromarray(draw_sheet(96, 96, random)).save(folder / "sheets" / f"{number}.png")
-    flags = ("--taxonomy", folder / "taxonomy.csv", "--not-moths", folder / "sheets", "--keep", 1)
-    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--wanted-precision", 0.97, *flags)
+    flags = ("--taxonomy", folder / "taxonomy.csv", "--not-moths", folder / "sheets")
+    call("pstn-calibrate", "--checkpoint", path, "--data", more_photos, "--wanted-precision", 0.97, *flags)
     call("pstn-export", "--checkpoint", path, "--precision", "fp32")
     return path.with_suffix(".pstn")
 
@@ -122,9 +156,11 @@ def test_a_bundle_gives_scientific_names(ranked, photos):
         assert (name["label"], name["taxon"], name["rank"]) == ("narrow_red", "Rubra angusta", "species")
 
 
-def test_calibrating_again_keeps_the_taxonomy(ranked, photos, tmp_path):
+def test_calibrating_again_keeps_the_taxonomy_and_the_crops_that_are_no_moths(ranked, photos, tmp_path):
     path = shutil.copy(ranked.with_suffix(".pt"), tmp_path / "ours.pt")
-    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", 1)
+    result = call("pstn-calibrate", "--checkpoint", path, "--data", photos)
+    assert "The 8 crops that were given as --not-moths before are used again" in result.stderr
+    assert Checkpoint.load(path).moths.toward_others.any()
     assert Lineage("Rubra angusta", "Rubra", "Rubridae", 5) in Checkpoint.load(path).taxonomy
 
 
@@ -148,13 +184,12 @@ def test_a_folder_of_nothing_but_classes_that_the_model_lacks_is_scored(ranked, 
     assert "20 photos of 1 classes that the model lacks" in call("pstn-eval", ranked, "--data", tmp_path).stdout
 
 
-def test_only_a_model_that_names_everything_names_a_speck_and_a_run_says_so(equivariant_bundle, tmp_path):
-    classes, speck = ("Aglia tau", "Arctia caja"), Reading(np.float32([1, 0]), 0, 0, resolution=-3)
-    namers = (Namer(classes, list(map(Lineage.from_name, classes)), one) for one in (Calibration(), Calibration(1, 9)))
-    assert [namer.name(speck).label for namer in namers] == ["Aglia tau", None]
-    save((card := tmp_path / "card") / name_at(0), scene(RED))
-    (recording := Recording(equivariant_bundle, tmp_path / "night.sqlite")).run(card)
-    assert "gives every crop a species" in recording.log
+def test_a_model_that_was_stored_with_a_threshold_alone_names_what_is_within_it_but_no_speck():
+    classes = ("Aglia tau", "Arctia caja")
+    namer = Namer(classes, list(map(Lineage.from_name, classes)), Calibration(1, unknown_threshold=9))
+    moth = Reading(np.float32([1, 0]), angle=0, novelty=0)
+    readings = (moth, moth._replace(novelty=10), moth._replace(resolution=-3))
+    assert [namer.name(reading).label for reading in readings] == ["Aglia tau", None, None]
 
 
 def beetle(random):
@@ -164,14 +199,15 @@ def beetle(random):
 
 
 @pytest.fixture(scope="module")
-def by_default(calibrated_bundle, photos, tmp_path_factory):
+def by_default(calibrated_bundle, photos, more_photos, tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("default"), np.random.default_rng(0)
     path = shutil.copy(calibrated_bundle.with_suffix(".pt"), folder / "ours.pt")
     (folder / "beetles").mkdir()
     for number in range(12):
         Image.fromarray(beetle(random)).save(folder / "beetles" / f"{number}.png")
-    result = call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--not-moths", folder / "beetles")
-    assert "for a precision of 0.97" in result.stdout
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--not-moths", folder / "beetles")
+    result = call("pstn-calibrate", "--checkpoint", path, "--data", more_photos)
+    assert "states names for a precision of 0.97" in result.stdout
     call("pstn-export", "--checkpoint", path, "--precision", "fp32")
     return path.with_suffix(".pstn")
 
@@ -214,21 +250,6 @@ def test_a_moth_counts_as_one_after_calibrating_on_nothing_but_small_photos(phot
     for number in range(12):
         Image.fromarray(beetle(random)).save(beetles / f"{number}.png")
     recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 1})
-    call("pstn-train", "--data", data, "--out", path, "--recipe", recipe)
-    call("pstn-calibrate", "--checkpoint", path, "--data", data, "--not-moths", beetles, "--wanted-precision", 0.6)
+    call("pstn-train", "--data", data, "--out", path, "--recipe", recipe, "--not-moths", beetles)
     checkpoint = Checkpoint.load(path)
     assert np.mean(checkpoint.moths.oddness(checkpoint.eager()(checkpoint.images)["features"]) <= 1) >= 0.75
-
-
-def test_without_flags_a_model_too_weak_for_the_default_is_told_so_and_still_calibrated(photos, tmp_path):
-    data, path = tmp_path / "shuffled", tmp_path / "ours.pt"
-    for number, photo in enumerate(sorted(photos.glob("*/*.png"))):
-        (data / f"class {number % 5}").mkdir(parents=True, exist_ok=True)
-        shutil.copy(photo, data / f"class {number % 5}" / f"{number}.png")
-    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 1, "probe_views": 1})
-    call("pstn-train", "--data", data, "--out", path, "--recipe", recipe)
-    flags = ("--checkpoint", path, "--data", data)
-    assert "unchanged" in call("pstn-calibrate", *flags, "--wanted-precision", 0.97, status=1).stderr
-    assert "some will be false" in call("pstn-calibrate", *flags).stderr
-    calibration = Checkpoint.load(path).calibration
-    assert (calibration.backoff, calibration.keep) == (None, 0.95)

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -8,12 +7,10 @@ from PIL import Image
 
 from examples.drawn_moths import SPECIES, Species, draw_photo, draw_sheet, draw_specimen, place
 from pstn.calibration.centres import fit_centres
+from pstn.calibration.views import Views
 from pstn.runtime import Classifier
 from pstn.runtime.bundle.novelty import Centres
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.data.photos import load_photos
-from pstn.train.data.split import Collection
-from pstn.train.evaluation.scoring import answer_test_set, with_novelty
 from pstn.train.model.network import Head
 from tests.helpers import call, records
 
@@ -46,23 +43,18 @@ def test_an_unknown_record_has_a_null_label_and_its_candidates(calibrated_bundle
     assert ": unknown, turned" in call("pstn-infer", *flags).stdout
 
 
-def test_keep_sets_the_share_of_validation_views_that_is_named(calibrated_bundle, photos, tmp_path):
-    path = shutil.copy(calibrated_bundle.with_suffix(".pt"), tmp_path / "ours.pt")
-    for keep in (0.2, 0.8):
-        call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", keep)
-        loaded = Checkpoint.load(path)
-        validation = load_photos(Collection.read(photos).select(loaded.split.validation), loaded.classes, 56)
-        answer = with_novelty(loaded.eager(), loaded.centres)
-        views = [answer_test_set(answer, validation, name, 1).novelty for name in ("plain", "roto_scaled", "degraded")]
-        assert np.mean(np.less_equal(views, loaded.calibration.unknown_threshold)) == pytest.approx(keep, abs=0.04)
-    assert (
-        0
-        < json.loads(call("pstn-eval", path, "--data", photos, "--json", "--set", "loose").stdout)["unknown"]["loose"]
-        < 1
-    )
-    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", 1)
-    assert Checkpoint.load(path).calibration.unknown_threshold is Checkpoint.load(path).centres is None
-    assert Image.open(tmp_path / "ours.reliability.png").width > 300
+def test_the_threshold_for_unknown_keeps_95_percent_of_the_held_out_photos_views(calibrated_bundle):
+    path = calibrated_bundle.with_suffix(".pt")
+    loaded = Checkpoint.load(path)
+    views = Views(**loaded.calibration_views)
+    novelty = loaded.centres.novelty(views.select(~views.is_kind("at_trap")).mean_features().numpy())
+    assert np.mean(novelty <= loaded.calibration.unknown_threshold) == pytest.approx(0.95, abs=0.005)
+    assert Image.open(path.with_suffix(".reliability.png")).width > 300
+
+
+def test_an_evaluation_gives_the_share_that_is_unknown(calibrated_bundle, photos):
+    result = call("pstn-eval", calibrated_bundle.with_suffix(".pt"), "--data", photos, "--json", "--set", "loose")
+    assert 0 < json.loads(result.stdout)["unknown"]["loose"] < 1
 
 
 def test_a_masked_species_is_strange():

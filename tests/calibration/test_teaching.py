@@ -1,10 +1,10 @@
 """Teaching from photos and from reviewed visits, and deciding whether to roll the result out."""
 
+import errno
 import json
 import re
 import shutil
 from collections import Counter
-from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -12,12 +12,17 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import stats
 
 from examples.drawn_moths import SPECIES, Species, draw_folder, draw_photo, draw_sheet, draw_specimen, place
+from pstn.calibration.cross_validation import cross_validate, lean
 from pstn.calibration.moths import moths_from, with_boundary
+from pstn.calibration.scores import Scores
+from pstn.calibration.teaching import teaching
 from pstn.calibration.teaching.features import read_features
-from pstn.calibration.teaching.judging import compare
+from pstn.calibration.teaching.judging import Check, check_held_out, check_own_photos
 from pstn.calibration.teaching.lessons import Classes, Lesson, usual_species, with_some_held_out
+from pstn.calibration.views import Views
 from pstn.runtime import Pipeline, read_visits
 from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.bundle.taxonomy import Lineage
@@ -63,18 +68,19 @@ def closed_form(equivariant_checkpoint, photos, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def fine_tuned(calibrated_bundle, photos, blue, tmp_path_factory):
+def fine_tuned(calibrated_bundle, photos, more_photos, blue, tmp_path_factory):
     path = shutil.copy(calibrated_bundle.with_suffix(".pt"), tmp_path_factory.mktemp("tuned") / "ours.pt")
     refusal = call("pstn-teach", "--checkpoint", path, "--data", blue, "--out", path.with_name("b.pt"), status=1)
     assert f"pstn-calibrate --checkpoint {path} --data PHOTOS --teachable" in refusal.stderr
     call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--teachable")
+    call("pstn-calibrate", "--checkpoint", path, "--data", more_photos, "--wanted-precision", 0.95)
     return path
 
 
-def nights(pipeline, count, seed):
+def nights(pipeline, count, seed, first=0):
     """Yield each detection with its truth. A night is one frame, with four columns of three insects."""
     random = np.random.default_rng(seed)
-    for night in range(count):
+    for night in range(first, first + count):
         frame = draw_sheet(480, 640, random)
         for y in (90, 240, 390):
             for x, species in zip((80, 240, 400), (SPECIES[COLUMNS[0]], SPECIES[COLUMNS[1]], BLUE), strict=True):
@@ -84,17 +90,20 @@ def nights(pipeline, count, seed):
             yield found, COLUMNS[int(4 * found.box.x)]
 
 
-@pytest.fixture(scope="module")
-def reviewed(equivariant_bundle, tmp_path_factory):
-    """Three nights, in which a person has named every visit."""
-    db = tmp_path_factory.mktemp("reviewed") / "night.sqlite"
-    with Pipeline(equivariant_bundle, db=db, timezone=ZONE) as pipeline:
-        truths = {found.visit: truth for found, truth in nights(pipeline, 3, seed=0)}
-    assert len(truths) == 36
+def review_nights(db, bundle, count, seed, first=0):
+    """Record nights, and let a person name every visit of them."""
+    with Pipeline(bundle, db=db, timezone=ZONE) as pipeline:
+        truths = {found.visit: truth for found, truth in nights(pipeline, count, seed, first)}
+    assert len(truths) == 12 * count
     with reviewing(db) as server:
         for name in COLUMNS:
             server.name(name, *(visit for visit, truth in truths.items() if truth == name))
     return db
+
+
+@pytest.fixture(scope="module")
+def reviewed(equivariant_bundle, tmp_path_factory):
+    return review_nights(tmp_path_factory.mktemp("reviewed") / "night.sqlite", equivariant_bundle, 3, seed=0)
 
 
 @pytest.mark.parametrize("model", ["closed_form", "fine_tuned"])
@@ -122,9 +131,17 @@ def test_the_whole_loop_from_review_to_a_better_model(fine_tuned, equivariant_bu
     assert later[NEW, NEW] >= 9, later
     assert later["Not a moth", "not a moth"] >= 9, later
     assert later["Not a moth", "not a moth"] + later["Not a moth", "unknown"] == 12
-    result = call("pstn-eval", bundle, "--db", db, "--against", equivariant_bundle, "--json")
-    summary = json.loads(result.stdout)
-    assert "flatters a taught model" in result.stderr
+    call("pstn-infer", "--db", db, "--reidentify", "--model", bundle)
+    now, before = ([(visit.taxon, visit.model) for visit in read_visits(path)] for path in (db, reviewed))
+    assert now == before
+
+    judging = ("pstn-eval", bundle, "--db", db, "--against", equivariant_bundle, "--json")
+    assert "All 36 reviewed visits" in call(*judging, status=1).stderr
+    review_nights(db, equivariant_bundle, 1, seed=2, first=3)
+    assert "Only 12 reviewed visits were not taught" in call(*judging, status=1).stderr
+    review_nights(db, equivariant_bundle, 1, seed=3, first=4)
+    summary = json.loads(call(*judging).stdout)
+    assert (summary["visits"], summary["taught"]) == (24, 36)
     assert summary["false"] < summary["against"]["false"]
     assert {"person": NEW, "after": NEW, "was": "false", "is": "right"}.items() <= max(
         summary["changes"], key=lambda change: change["after"] == NEW
@@ -132,20 +149,16 @@ def test_the_whole_loop_from_review_to_a_better_model(fine_tuned, equivariant_bu
     back = call("pstn-eval", equivariant_bundle, "--db", db, "--against", bundle, status=1)
     assert f"{NEW}: {NEW} (right) -> " in back.stdout
     assert "is worse than" in back.stderr
-    call("pstn-infer", "--db", db, "--reidentify", "--model", bundle)
-    now, before = ([(visit.taxon, visit.model) for visit in read_visits(path)] for path in (db, reviewed))
-    assert now == before
 
 
 def test_visits_that_were_taught_by_way_of_their_crops_count_as_taught(fine_tuned, reviewed, tmp_path):
     call("pstn-report", reviewed, "--format", "crops", "--verified-only", "--out", crops := tmp_path / "crops")
-    call("pstn-teach", "--checkpoint", fine_tuned, "--data", crops, "--out", better := tmp_path / "b.pt", "--force")
+    call("pstn-teach", "--checkpoint", fine_tuned, "--data", crops, "--out", better := tmp_path / "b.pt")
     call("pstn-export", "--checkpoint", better, "--precision", "fp32")
     (listed := tmp_path / "list.txt").write_text("narrow_red")
     result = call("pstn-eval", better.with_suffix(".pstn"), "--db", reviewed, "--species", listed, "--json")
     summary = json.loads(result.stdout)
-    assert (summary["taught"], "flatters" in result.stderr) == (27, True)
-    assert summary["right"] <= 18  # The red moths, and what is no moth.
+    assert (summary["taught"], summary["visits"]) == (27, 9)  # What is no moth has no folder of crops.
 
 
 def test_a_calibration_that_takes_the_names_away_is_worse_though_the_head_is_the_same(closed_form):
@@ -153,10 +166,77 @@ def test_a_calibration_that_takes_the_names_away_is_worse_though_the_head_is_the
     pictures = [fit_square(draw_photo(name, random), 56) for name in old.classes * 4]
     held = read_features(old, [Lesson(str(n), n % 5, [one], [96], "night") for n, one in enumerate(pictures)])
     mute = replace(old, calibration=Calibration(unknown_threshold=-1e9))
-    worse = (
-        [one.what for one in compare(old, new, old.model.head, old.memory, held) if one.is_worse] for new in (old, mute)
-    )
-    assert list(worse) == [[], ["Names stated for held-out pictures"]]
+    assert failed(check_held_out(old, old, old.model.head, held)) == []
+    assert failed(check_held_out(old, mute, old.model.head, held)) == ["Names stated for held-out pictures"]
+
+
+def failed(checks):
+    return [check.what for check in checks if check.has_failed]
+
+
+@pytest.mark.parametrize(
+    ("lost", "gained", "views", "has_failed"),
+    [(1, 0, 1, False), (4, 0, 1, False), (5, 0, 1, True), (6, 3, 1, False), (1, 0, 10, False), (12, 2, 1, True)],
+)
+def test_a_check_of_34_photos_fails_on_evidence_and_views_of_one_photo_count_once(lost, gained, views, has_failed):
+    photos = np.arange(34).repeat(views)
+    check = Check.of("Photos", before=photos < 34 - gained, after=photos >= lost, insects=photos)
+    assert check.has_failed == has_failed
+    assert check.p_value >= stats.binom.sf(lost - 1, lost + gained, 0.5) - 0.015
+    assert ("FAILED" in str(check)) == has_failed
+
+
+def test_a_fall_that_is_allowed_fails_no_check_however_sure_it_is():
+    photos = np.arange(2000)
+    checks = [Check.of("Photos", photos >= 0, photos >= lost, photos, allowed_fall=0.02) for lost in (30, 80)]
+    assert [check.has_failed for check in checks] == [False, True]
+
+
+def test_the_lessons_that_the_checks_score_fit_none_of_the_thresholds_that_are_checked(
+    closed_form, reviewed, monkeypatch
+):
+    fit, check, fitted_on, checked = teaching.fit_calibration, teaching.check_held_out, {}, []
+
+    def watched_fit(checkpoint, scores, wanted):
+        calibrated = fit(checkpoint, scores, wanted)
+        fitted_on[id(calibrated.checkpoint.calibration)] = set(scores.views.insects)
+        return calibrated
+
+    def watched_check(old, new, trial, held):
+        checked.append((new.calibration, {one.lesson.id for one in held}))
+        return check(old, new, trial, held)
+
+    monkeypatch.setattr(teaching, "fit_calibration", watched_fit)
+    monkeypatch.setattr(teaching, "check_held_out", watched_check)
+    taught = teaching.teach(closed_form, [reviewed], [], None, None)
+    [(calibration, held)] = checked
+    assert len(held) == 12
+    assert not held & fitted_on[id(calibration)]
+    assert held <= fitted_on[id(taught.checkpoint.calibration)]
+
+
+def test_a_taught_model_that_would_state_no_name_is_refused(closed_form, blue, tmp_path):
+    flags = ("--checkpoint", closed_form, "--data", blue, "--out", tmp_path / "better.pt", "--wanted-precision", 0.99)
+    refusal = call("pstn-teach", *flags, status=1).stderr
+    assert "The check of the calibration failed" in refusal
+    assert "Within reach is 0." in refusal
+    assert not (tmp_path / "better.pt").exists()
+
+
+def test_a_full_disk_leaves_the_earlier_taught_model_in_its_place(closed_form, blue, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (folder := tmp_path / "models").mkdir()
+    (out := folder / "better.pt").write_bytes(b"earlier")
+    flags = ("--checkpoint", closed_form, "--data", blue, "--out", out)
+    with monkeypatch.context() as patched:
+        patched.setattr(torch, "save", full_disk)
+        assert "No space left" in call("pstn-teach", *flags, status=1).stderr
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"better.pt": b"earlier"}
+    call("pstn-teach", *flags)
+    assert (folder / "better.previous.pt").read_bytes() == b"earlier"
+    assert Checkpoint.load(out).classes[-1] == NEW
 
 
 @pytest.mark.parametrize(
@@ -176,15 +256,11 @@ def test_a_model_leans_toward_a_traps_usual_species_and_says_what_that_costs(
     closed_form, equivariant_bundle, blue, tmp_path
 ):
     db, first, second = tmp_path / "night.sqlite", tmp_path / "first.pt", tmp_path / "second.pt"
-    with Pipeline(equivariant_bundle, db=db, timezone=ZONE) as pipeline:
-        truths = {found.visit: truth for found, truth in nights(pipeline, 6, seed=0)}
-    with reviewing(db) as server:
-        for name in COLUMNS:
-            server.name(name, *(visit for visit, truth in truths.items() if truth == name))
-    result = call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first, "--force")
+    review_nights(db, equivariant_bundle, 6, seed=0)
+    result = call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first)
     assert "Most visits are of 3 species that people confirmed" in result.stderr
     assert "Those of species that it leans away from" in result.stdout
-    call("pstn-teach", "--checkpoint", first, "--data", blue, "--out", second, "--force")
+    call("pstn-teach", "--checkpoint", first, "--data", blue, "--out", second)
     for taught in map(Checkpoint.load, (first, second)):
         odds = dict(zip(taught.classes, taught.model.head.linear.bias.exp().tolist(), strict=True))
         assert odds == pytest.approx({name: 5 if name in COLUMNS else 1 for name in taught.classes})
@@ -192,9 +268,11 @@ def test_a_model_leans_toward_a_traps_usual_species_and_says_what_that_costs(
 
 def test_a_head_that_leans_so_far_as_to_lose_the_other_species_is_worse(closed_form):
     old = Checkpoint.load(closed_form)
-    (leaning := deepcopy(old.model.held_out_head or old.model.head)).linear.bias.data[0] = 100
-    worse = [one.what for one in compare(old, old, leaning, old.memory, []) if one.is_worse]
-    assert worse == ["Those of species that it leans away from"]
+    statistics = old.memory.statistics(len(old.classes))
+    before = cross_validate(Views(**old.calibration_views), statistics, old.memory, old.model.recipe).scores
+    # Small logits, against which the odds of a usual species weigh much.
+    after = Scores(before.views, before.logits / 1000 + lean(len(old.classes), {0}), before.distances)
+    assert failed(check_own_photos(before, after, set(), {0})) == ["Those of species that it leans away from"]
 
 
 def test_a_member_of_a_joined_class_teaches_that_class():
@@ -225,20 +303,19 @@ def test_a_model_that_was_taught_before_it_was_calibrated_keeps_its_lessons(
         reviewed,
         "--out",
         better := tmp_path / "b.pt",
-        "--force",
     )
     call("pstn-calibrate", "--checkpoint", better, "--data", photos, "--wanted-precision", 0.8)
     taught = Checkpoint.load(better)
     assert len(taught.centres.centres) == 6
-    assert np.median(taught.moths.oddness(taught.memory.taught_others()["features"].float().numpy())) > 1
+    assert np.median(taught.moths.oddness(taught.memory.taught_by_class()[NOT_A_MOTH].numpy())) > 1
 
 
 def test_a_visit_that_is_renamed_unknown_is_unlearned(closed_form, reviewed, tmp_path):
     db, first, second = shutil.copy(reviewed, tmp_path), tmp_path / "first.pt", tmp_path / "second.pt"
-    call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first, "--force")
+    call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first)
     with reviewing(db) as server:
         server.name("Unknown", 1)
-    call("pstn-teach", "--checkpoint", first, "--db", db, "--out", second, "--force")
+    call("pstn-teach", "--checkpoint", first, "--db", db, "--out", second)
     before, after = (Checkpoint.load(path).memory.taught.keys() for path in (first, second))
     assert before - after == {read_visits(db)[0].uid}
 
@@ -255,7 +332,7 @@ def test_folders_that_name_no_taxon_become_no_species(closed_form, tmp_path):
 
 def test_photos_that_calibrated_a_model_do_not_test_it(closed_form, tmp_path):
     path, other = shutil.copy(closed_form, tmp_path), draw_folder(tmp_path / "other", 4, seed=5)
-    call("pstn-calibrate", "--checkpoint", path, "--data", other, "--keep", 0.9)
+    call("pstn-calibrate", "--checkpoint", path, "--data", other)
     assert "has no test photos" in call("pstn-eval", path, "--data", other, status=1).stderr
 
 
@@ -266,7 +343,7 @@ def test_wrong_names_make_a_worse_model_which_is_written_only_if_forced(closed_f
     for number in range(40):
         Image.fromarray(draw_photo("streaked_green", random)).save((folder, other)[number % 2] / f"{number}.png")
     flags = ("--checkpoint", closed_form, "--data", folder.parent, "--out", out)
-    assert "is worse, so" in call("pstn-teach", *flags, status=1).stderr
+    assert 'is worse in "Views of its own photos"' in call("pstn-teach", *flags, status=1).stderr
     assert not out.exists()
     call("pstn-teach", *flags, "--force")
     assert "Choose another name" in call("pstn-teach", *flags[:-1], closed_form, status=1).stderr
@@ -280,7 +357,7 @@ def test_an_older_checkpoint_is_told_how_to_add_what_teaching_needs(blue, tmp_pa
 def test_what_is_added_later_is_what_training_would_have_kept(equivariant_checkpoint, photos, tmp_path):
     trained = Checkpoint.load(equivariant_checkpoint)
     replace(trained, memory=None).save(path := tmp_path / "older.pt")
-    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--teachable", "--keep", 1)
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--teachable")
     torch.testing.assert_close(Checkpoint.load(path).memory.means, trained.memory.means, atol=1e-3, rtol=1e-2)
 
 

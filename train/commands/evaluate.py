@@ -68,13 +68,19 @@ def _score_visits(
     species: Path | None,
     as_json: bool,
 ) -> None:
-    from pstn.train.evaluation.reviewed import as_lines, score_reviewed
+    from pstn.train.evaluation.reviewed import FEWEST_TO_PASS, as_lines, score_reviewed
 
     summary = score_reviewed(db, model, against, backend, precision, species)
     click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
     if summary.get("worse"):
         raise PstnError(
-            f"{model} is worse than {against} on these visits. Keep {against}, or review more and teach again."
+            f"{model} is worse than {against} on these visits (p = {summary['p_value']:.2g}). "
+            f"Keep {against}, or review more and teach again."
+        )
+    if against and summary["visits"] < FEWEST_TO_PASS:
+        raise PstnError(
+            f"Only {summary['visits']} reviewed visits were not taught, and it takes {FEWEST_TO_PASS} to pass a model. "
+            f"Name more with pstn-review {db}, best of another night."
         )
 
 

@@ -10,6 +10,8 @@ from pstn.train.data.photos import Photos, load_photos
 
 
 def load_not_moths(folder: Path, size: int) -> Photos:
-    if not (crops := [Photo(path, "") for path in images_in(folder)]):
+    # No split holds these, so a number tells them apart as well as a digest would.
+    crops = [Photo(path, "", digest=f"not a moth {number}") for number, path in enumerate(images_in(folder))]
+    if not crops:
         raise PstnError(f"{folder} holds no images. Give --not-moths a folder of crops that show no moth.")
     return load_photos(crops, [""], size)

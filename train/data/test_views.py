@@ -32,18 +32,22 @@ class FixedView:
 def trials(photos: Pixels, test_set: str, turns: int = ORBIT) -> Iterator[FixedView]:
     """Each of N×H×W×3 in `turns` evenly spaced poses of the orbit. Successive photos start at other steps."""
     for index, photo in enumerate(photos):
-        if test_set == "plain":
-            yield FixedView(index, 0, photo)
-            continue
-        for turn in range(turns):
-            # 7 shares no factor with the orbit, so even a handful of photos spread around the circle.
-            step = (7 * index + 3 + turn * ORBIT // turns) % ORBIT
-            yield FixedView(index, step, _view(photo, test_set, index, step))
+        for turn in range(1 if test_set == "plain" else turns):
+            yield trial(photo, test_set, index, turn * ORBIT // turns)
+
+
+def trial(photo: Pixels, test_set: str, index: int, steps: int = 0) -> FixedView:
+    """Show the photo that has this index in a test set, that many steps further along its orbit."""
+    if test_set == "plain":
+        return FixedView(index, 0, photo)
+    # 7 shares no factor with the orbit, so even a handful of photos spread around the circle.
+    step = (7 * index + 3 + steps) % ORBIT
+    return FixedView(index, step, _view(photo, test_set, index, step))
 
 
 def upright_and_turned(photos: Pixels) -> Pixels:
     """N photos as they are, then each in one pose of the orbit: 2N×H×W×3."""
-    return np.stack([*photos, *(trial.pixels for trial in trials(photos, "roto_scaled", 1))])
+    return np.stack([*photos, *(view.pixels for view in trials(photos, "roto_scaled", 1))])
 
 
 def _view(photo: Pixels, test_set: str, index: int, step: int) -> Pixels:

@@ -62,7 +62,10 @@ def train_detector(recipe: DetectorRecipe, material: Material, out: Path, *, res
         began, loss = time.monotonic(), _run_epoch(network, optimizer, material, epoch)
         rates = validation.rates(network.eval(), validation.threshold(network, choose=False))
         rows.append([epoch + 1, loss, rates["recall"], rates["precision"], rates["f1"], time.monotonic() - began])
-        logger.info("Epoch %d of %d: loss %.3f, F1 %.1f%%.", epoch + 1, recipe.epochs, loss, 100 * rates["f1"])
+        logger.info(
+            "Epoch %d of %d: loss %.3f, F1 %.1f%% on %s.",
+            *(epoch + 1, recipe.epochs, loss, 100 * rates["f1"], validation.description),
+        )
         tensors = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
         save_tensors({"begun": begun, "rows": rows, **tensors}, state)
         _write_metrics(rows, state.with_name("metrics.csv"))

@@ -24,11 +24,12 @@ class Tally(NamedTuple):
     right_genus_or_family: int
 
     @classmethod
-    def of(cls, namer: Namer, answers: Answers, taxonomy: Sequence[Lineage]) -> Tally:
+    def of(cls, namer: Namer, answers: Answers, taxonomy: Sequence[Lineage], *, at_trap: bool) -> Tally:
         """The answers' labels index `taxonomy`."""
+        names = map(namer.name if at_trap else namer.name_specimen, answers.readings(namer))
         verdicts = [
             (name.rank == "species", name.taxon == taxonomy[label].at(name.rank))
-            for name, label in zip(map(namer.name, answers.readings(namer)), answers.labels, strict=True)
+            for name, label in zip(names, answers.labels, strict=True)
             if name.rank
         ]
         right, species = sum(is_right for _, is_right in verdicts), sum(is_species for is_species, _ in verdicts)
@@ -45,7 +46,7 @@ class Tally(NamedTuple):
 
 
 def score_names(namer: Namer, answers: Answers, taxonomy: Sequence[Lineage]) -> dict[str, float | None]:
-    return Tally.of(namer, answers, taxonomy).shares(len(answers.labels))
+    return Tally.of(namer, answers, taxonomy, at_trap=False).shares(len(answers.labels))
 
 
 def score_not_moths(predictor: Predictor, crops: Photos) -> dict[str, float | None]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,13 +21,14 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.store.actions import Name
 from pstn.runtime.store.survey import StoredVisit, Survey, open_survey
 from pstn.train.data.split import Split, photo_digest
-
-logger = logging.getLogger(__name__)
+from pstn.train.evaluation.statistics import SIGNIFICANCE, fall_p_value
 
 Verdict = Literal["right", "coarser", "false", "unnamed", "undecided"]
 WORTH: dict[Verdict, float] = {"right": 1, "coarser": 0.5, "false": -2, "unnamed": 0, "undecided": 0}
 """A false name on a list is worse than none."""
-_FEWEST_UNTAUGHT, _MOST_LINES = 20, 40
+FEWEST_TO_PASS = 20
+"""Visits. On fewer, even a much worse model would show no evidence of it."""
+_MOST_LINES = 40
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class _Truths:
 def score_reviewed(
     db: Path, model: Path, against: Path | None, backend: str, precision: str | None, species: Path | None = None
 ) -> dict[str, Any]:
-    """Leave out the visits that either bundle was taught with, as long as enough others are left."""
+    """Score the reviewed visits that neither bundle has learned. The others would flatter a taught model."""
     bundles = [Bundle.open(path) for path in (model, against) if path]
     splits = [msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split) for bundle in bundles]
     taught = {one for split in splits for one in (*split.taught_visits, *split.train, *split.validation)}
@@ -88,32 +88,30 @@ def score_reviewed(
             for visit in visits
             if taught.isdisjoint([visit.uid, *(photo_digest(crop.jpeg) for crop in survey.crops(visit))])
         ]
-        if len(untaught) >= min(len(visits), _FEWEST_UNTAUGHT):
-            visits = untaught
-        else:
-            logger.warning(
-                "Only %d reviewed visits were not used in teaching, so all are scored, which flatters a taught model.",
-                len(untaught),
+        if not untaught:
+            raise PstnError(
+                f"All {len(visits)} reviewed visits in {db} were taught, and would flatter the model. "
+                f"Name some others with pstn-review {db}, best of another night."
             )
-        names = [_name_all(survey, visits, bundle.path, backend, precision, species) for bundle in bundles]
-    verdicts = [list(map(truths.judge, own, visits)) for own in names]
-    summary = {"reviewed": len(reviewed), "visits": len(visits), "taught": len(visits) - len(untaught)} | _tally(
-        verdicts[0]
-    )
+        names = [_name_all(survey, untaught, bundle.path, backend, precision, species) for bundle in bundles]
+    verdicts = [list(map(truths.judge, own, untaught)) for own in names]
+    summary = {"reviewed": len(reviewed), "visits": len(untaught), "taught": len(visits) - len(untaught)}
+    tally = _tally(verdicts[0])
     if not against:
-        return summary
+        return summary | tally
     changes = [
         {"visit": visit.id, "person": Name(None, visit.taxon, visit.rank, visit.is_moth, visit.is_insect).heading}
         | {"before": old.taxon, "after": new.taxon, "was": was, "is": now}
-        for visit, new, old, now, was in zip(visits, *names, *verdicts, strict=True)
+        for visit, new, old, now, was in zip(untaught, *names, *verdicts, strict=True)
         if new.taxon != old.taxon
     ]
-    before = _tally(verdicts[1])
-    return summary | {"against": before, "changes": changes, "worse": summary["score"] < before["score"]}
+    p_value = fall_p_value([WORTH[was] - WORTH[now] for now, was in zip(*verdicts, strict=True)])
+    compared = {"against": _tally(verdicts[1]), "changes": changes, "p_value": p_value, "worse": p_value < SIGNIFICANCE}
+    return summary | tally | compared
 
 
 def as_lines(summary: dict[str, Any]) -> Iterator[str]:
-    yield f"Scored on {summary['visits']} of {summary['reviewed']} reviewed visits, {summary['taught']} taught."
+    yield f"Scored on {summary['visits']} of {summary['reviewed']} reviewed visits; {summary['taught']} were taught."
     for title, tally in (("This bundle", summary), ("The older one", summary.get("against"))):
         if tally:
             yield (

@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import stats
 
 from pstn.train.choices import ORBIT
 from pstn.train.evaluation.scoring import Answers
 
 FOLLOWING_DEGREES = 15
+SIGNIFICANCE = 0.05
+"""A model counts as worse only if chance would give so large a fall less often than this."""
 _RESAMPLINGS = 2000
 _CONFIDENCE_BINS = 15
 
@@ -27,6 +30,22 @@ def interval(by_photo: NDArray[np.float64]) -> tuple[float, float]:
     means = [random.choice(by_photo, len(by_photo)).mean() for _ in range(_RESAMPLINGS)]
     low, high = np.percentile(means, [2.5, 97.5]).tolist()
     return low, high
+
+
+def fall_p_value(falls: ArrayLike, allowed: float = 0.0) -> float:
+    """Test whether a model is worse by more than `allowed`, from how much worse it does on each insect.
+
+    It is the one-sided paired permutation test. With answers that are right or wrong and nothing allowed, that is
+    the sign test: it takes five losses and no gain to reach `SIGNIFICANCE`.
+    """
+    excess = np.asarray(falls, np.float64) - allowed
+    excess = excess[excess != 0]
+    if len(excess) < 2 or excess.sum() <= 0:
+        return 1.0
+    result = stats.permutation_test(
+        [excess], np.sum, permutation_type="samples", alternative="greater", batch=500, rng=np.random.default_rng(0)
+    )
+    return float(result.pvalue)
 
 
 class Reliability(NamedTuple):

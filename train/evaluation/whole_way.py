@@ -37,13 +37,13 @@ def score_whole_way(
             "The detector found no specimen on --sheets. Give frames of a lit sheet, 1,000 px wide or more."
         )
     by_photo = np.bincount(answers.photos, answers.correct(), len(photos)) / turns
-    moths = Tally.of(predictor.namer, answers, predictor.taxonomy)
+    moths = Tally.of(predictor.namer, answers, predictor.taxonomy, at_trap=True)
     scores = {"trials": trials, "found": len(answers.labels) / trials, "top1": float(by_photo.mean())}
     scores |= {"top1_of_found": answers.top1()}
     if not_moths is None:
         return scores | moths.shares(trials) | {"top1_interval": interval(by_photo)}
     named = _answer_found(predictor, not_moths, sheets, turns, OTHER_LENGTHS, detector)
-    others = Tally.of(predictor.namer, named, [Lineage()]) if named else Tally(0, 0, 0, 0)
+    others = Tally.of(predictor.namer, named, [Lineage()], at_trap=True) if named else Tally(0, 0, 0, 0)
     stated = moths.stated + others.stated
     return (scores | moths.shares(trials)) | {
         "top1_interval": interval(by_photo),

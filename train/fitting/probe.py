@@ -20,6 +20,7 @@ from pstn.train.fitting.jitter import training_pass
 from pstn.train.fitting.precision import mixed_precision
 from pstn.train.fitting.warm_up import warm_up_localizer
 from pstn.train.memory import Memory
+from pstn.train.migration import stored_memory
 from pstn.train.model.network import Model, Trace
 
 _VIEWS_FOR_MASK = 96
@@ -40,7 +41,7 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
     done, last = 0, recipe.probe_views + 1
     if state.exists():
         stored = load_tensors(state, f"Delete {state.parent}, and train again.")
-        done, memory = stored["done"], Memory(**stored["memory"]) if stored.get("memory") else None
+        done, memory = stored["done"], stored_memory(stored.get("memory"))
         photo_sums = stored.get("photo_sums", {})
         model.load_state_dict(stored["model"])
         statistics.load_state_dict(stored["statistics"], strict=done <= last)
@@ -57,7 +58,7 @@ def prepare(model: Model, training: Photos, validation: Photos, state: Path) -> 
             features, labels = _validation_features(model, validation)
             if recipe.has_closed_form_head:
                 memory = Memory.of(statistics, recipe.probe_views, features, labels)
-                memory = _with_photos(memory, photo_sums, training, validation)
+                memory = _with_photos(memory, photo_sums, training)
             fit_heads(model, statistics, features, labels)
         progress = {"done": stage + 1, "model": model.state_dict(), "statistics": {}, "memory": memory and vars(memory)}
         if stage < last:
@@ -76,7 +77,7 @@ def remember(model: Model, training: Photos, validation: Photos) -> Memory:
         _add_pass(model, training, statistics, photo_sums, f"Remembering {stage}/{passes}")
     seed_stage(recipe.seed, passes + 1)
     memory = Memory.of(statistics, passes, *_validation_features(model, validation))
-    return _with_photos(memory, photo_sums, training, validation)
+    return _with_photos(memory, photo_sums, training)
 
 
 def _empty_photo_sums(model: Model, training: Photos) -> dict[str, Tensor]:
@@ -105,15 +106,14 @@ def _validation_features(model: Model, validation: Photos) -> tuple[Tensor, Tens
     return torch.cat(features), torch.cat(labels)
 
 
-def _with_photos(memory: Memory, photo_sums: dict[str, Tensor], training: Photos, validation: Photos) -> Memory:
+def _with_photos(memory: Memory, photo_sums: dict[str, Tensor], training: Photos) -> Memory:
     """Add what cross-validation needs to take single photos out of the statistics."""
     labels = dict(zip(training.digests, training.labels.tolist(), strict=True))
     photos = {
         digest: {"label": labels[digest], "features": (total / memory.views_per_photo)[None].half()}
         for digest, total in photo_sums.items()
     }
-    passes = len(memory.validation_labels) // len(validation)
-    return replace(memory, photos=photos, validation_photos=list(validation.digests) * passes)
+    return replace(memory, photos=photos)
 
 
 def seed_stage(seed: int, stage: int) -> None:

@@ -22,6 +22,7 @@ from pstn.train.data.taxonomy import Table, find_taxonomy
 from pstn.train.evaluation.following import log_following, share_of_turns_followed
 from pstn.train.evaluation.scoring import answer_validation
 from pstn.train.fitting.distributed import Processes
+from pstn.train.fitting.duration import warn_if_it_takes_days
 from pstn.train.fitting.epochs import train_epochs
 from pstn.train.fitting.precision import training_precision
 from pstn.train.fitting.probe import prepare
@@ -36,6 +37,8 @@ CARRIED_IMAGES = 8
 
 class Outcome(NamedTuple):
     best: Score
+    scored_on: str
+    """The counts behind its validation top-1."""
     unreadable: int
     """How many photos were left out."""
 
@@ -58,6 +61,8 @@ def train(
             f"{processes.size} processes cannot share a batch of {recipe.batch}. Set `batch` to a multiple."
         )
     split = make_split(collection, fold, recipe.validation_share, recipe.seed if split_seed is None else split_seed)
+    if processes.is_main:
+        warn_if_it_takes_days(recipe, len(split.train), processes)
     with locked_run(out) if processes.is_main else nullcontext():
         if resume:
             recipe, split = as_begun(out, collection, recipe, split)
@@ -101,6 +106,8 @@ def _run(
     taxonomy = find_taxonomy(classes, collection, table)
     checkpoint = Checkpoint(model, classes, split, validation.pixels[spread], Calibration(), taxonomy)
     checkpoint = replace(checkpoint, validation=CarriedPhotos.of(validation))
+    views = len(validation) * (2 if recipe.parts.random_poses else 1)
+    scored_on = f"{views} views of {len(validation)} photos"
 
     def keep_if_best(epoch: int, training_loss: float | None, validators: Processes = processes) -> None:
         validators.broadcast_weights(model)
@@ -114,7 +121,8 @@ def _run(
                 checkpoint.save(out)
             run.add(score)
             logger.info(
-                "\nEpoch %d: validation top-1 %.1f%%, loss %.3f", epoch, 100 * answers.top1(), answers.log_loss()
+                "\nEpoch %d: validation top-1 %.1f%%, loss %.3f, over %s",
+                *(epoch, 100 * answers.top1(), answers.log_loss(), scored_on),
             )
 
     if run:
@@ -133,7 +141,7 @@ def _run(
     run.finish()
     if learns_in_epochs and (follows := run.best().angle_follows) is not None:
         log_following(follows, validation, recipe)
-    return Outcome(run.best(), collection.unreadable + training.unreadable + validation.unreadable)
+    return Outcome(run.best(), scored_on, collection.unreadable + training.unreadable + validation.unreadable)
 
 
 def _readable_classes(photos: Photos, classes: tuple[str, ...]) -> tuple[Photos, tuple[str, ...]]:

@@ -30,8 +30,7 @@ class Eager:
 
     def __call__(self, images: Pixels, ranking: Floats | None = None) -> Outputs:
         """N×H×W×3 of any length, run a few at a time."""
-        step = max(1, self.model.recipe.views_at_once // (len(self.noise) * self.model.recipe.glimpses))
-        parts = []
+        step, parts = self._images_at_once, []
         with torch.no_grad(), without_tf32():
             for start in range(0, len(images), step):
                 rows = slice(start, start + step)
@@ -39,6 +38,22 @@ class Eager:
                 outputs = self.model(self._tensor(images[rows]), self.noise, ranks).outputs(self.temperature)
                 parts.append({name: values.cpu().numpy() for name, values in outputs.items()})
         return join_outputs(parts)
+
+    def sample_features(self, images: Pixels) -> tuple[Tensor, Tensor]:
+        """Give each sample's features, N×S×D, and its weight in the mean, N×S. Any head can answer from these."""
+        features, weights = [], []
+        with torch.no_grad(), without_tf32():
+            for batch in self._tensor(images).split(self._images_at_once):
+                trace = self.model(batch, self.noise)
+                shape = trace.logits.shape[:2]
+                own = trace.estimate.weights
+                features.append(trace.view_features.reshape(*shape, -1).cpu())
+                weights.append(torch.full(shape, 1 / shape[1]) if own is None else own.cpu())
+        return torch.cat(features), torch.cat(weights)
+
+    @property
+    def _images_at_once(self) -> int:
+        return max(1, self.model.recipe.views_at_once // (len(self.noise) * self.model.recipe.glimpses))
 
     def gaps(self, images: Pixels, expected: Outputs, found: Outputs) -> tuple[Gaps, int]:
         """How far `found` is from this model's `expected`, and at how many ties the two took different poses.

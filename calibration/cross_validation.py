@@ -1,0 +1,101 @@
+"""Cross-validating a closed-form head, so that its training photos can calibrate it too.
+
+A head is a function of sums over features, so a photo is held out by subtracting its part. No backbone runs.
+A checkpoint keeps only each photo's mean features. The scatter of a photo's views around that mean therefore stays
+in the covariance, where it says nothing of the photo's class.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pstn.calibration.centres import centres_from
+from pstn.calibration.scores import Scores
+from pstn.calibration.views import Views
+from pstn.train.fitting.discriminant import ClassStatistics, best_scale
+from pstn.train.memory import Memory
+from pstn.train.model.network import Head
+from pstn.train.recipe import Recipe
+
+FOLDS = 10
+USUAL_ODDS = 5
+"""How much a trap's usual species are favoured. More would harm a night of which half are other species."""
+_FAR = 1e6
+
+
+class CrossValidation(NamedTuple):
+    scores: Scores
+    scale: float
+    """The factor that suits the head's logits to photos that it has not learned."""
+
+
+@torch.no_grad()
+def closed_form_head(statistics: ClassStatistics, recipe: Recipe, scale: float, usual: Collection[int]) -> Head:
+    """Fit a head that leans toward the `usual` classes."""
+    classes, width = statistics.sums.shape
+    head = Head(width, classes, recipe.dropout).eval()
+    statistics.fit(head, recipe.probe_shrinkage, scale)
+    head.linear.bias.copy_(lean(classes, usual))
+    return head
+
+
+def lean(classes: int, usual: Collection[int]) -> Tensor:
+    """Give what a closed-form head adds to each class's logit for being usual. It has no other bias."""
+    return torch.tensor([math.log(USUAL_ODDS) if label in usual else 0.0 for label in range(classes)])
+
+
+def cross_validate(views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe) -> CrossValidation:
+    """Answer each view with a head that has not learned its insect.
+
+    `statistics` holds the training photos and the lessons of `memory`, and no validation photo.
+    """
+    classes = len(statistics.counts)
+    logits = torch.zeros(*views.sample_weights.shape, classes)
+    distances = np.zeros((len(views), classes), np.float32)
+    for insects, rest, lacking in _folds(views, statistics, memory, recipe):
+        rows = views.shows(insects)
+        head = closed_form_head(rest, recipe, 1.0, ())
+        scores = Scores.of(views.select(rows), head, centres_from(head, rest))
+        logits[torch.from_numpy(rows)] = scores.logits.masked_fill(lacking, -math.inf)
+        distances[rows] = np.where(lacking.numpy(), _FAR, scores.distances)
+    unscaled = Scores(views, logits, distances)
+    clear = unscaled.select(unscaled.has_own_class() & views.is_kind("clear"))
+    mean_logits = clear.logits.mean(1)
+    # The lowest finite logit stands in for a lacking class, to which label smoothing gives some weight.
+    mean_logits = mean_logits.clamp(min=float(mean_logits[mean_logits.isfinite()].min()))
+    scale = best_scale(mean_logits, clear.views.labels, recipe.label_smoothing)
+    return CrossValidation(Scores(views, scale * logits + lean(classes, memory.usual()), distances), scale)
+
+
+def _folds(
+    views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe
+) -> Iterator[tuple[set[str], ClassStatistics, Tensor]]:
+    """Yield each fold's insects, the statistics without them, and for each class whether it is left with no photo."""
+    insects = set(views.insects)
+    if unlearned := insects - memory.photos.keys():
+        yield unlearned, statistics, statistics.counts == 0
+    # In the order of classes, so that the photos of one class fall into different folds.
+    learned = sorted(insects & memory.photos.keys(), key=lambda digest: (memory.photos[digest]["label"], digest))
+    if not learned:
+        return
+    whole = copy.deepcopy(statistics)
+    if recipe.refits:
+        whole.add(memory.validation_features.float(), memory.validation_labels)
+    for fold in range(min(FOLDS, len(learned))):
+        held_out = learned[fold::FOLDS]
+        features = torch.cat([memory.photos[digest]["features"] for digest in held_out])
+        labels = torch.tensor([memory.photos[digest]["label"] for digest in held_out])
+        weights = torch.full((len(held_out),), float(memory.views_per_photo))
+        lacking = whole.counts.index_add(0, labels, -weights.double()) < 0.5
+        # A class without photos has no mean. Its last photo stays in the sums, and the class is masked.
+        has_others = ~lacking[labels]
+        rest = copy.deepcopy(whole)
+        rest.add(features[has_others], labels[has_others], -weights[has_others])
+        yield set(held_out), rest, lacking
