@@ -94,11 +94,40 @@ def test_a_failed_fp16_build_gives_way_to_fp32_loudly_and_is_tried_again_only_wi
     assert "delete" in provision(own_bundle, "--precision", "fp16", status=1).stderr
 
 
-def test_a_lack_of_memory_in_a_build_is_not_remembered(own_bundle, stand_in_gpu):
-    stand_in_gpu.faults = {"out of memory in build"}
-    provision(own_bundle, status=1)
-    stand_in_gpu.faults = set()
+def test_an_orin_that_is_short_of_memory_builds_again_with_less_and_keeps_that_engine(own_bundle, stand_in_gpu):
+    stand_in_gpu.build_fits = lambda batch, workspace: batch == 1
+    first = provision(own_bundle)
+    assert first.stdout == "Ready: tensorrt in fp16\n"
+    assert stand_in_gpu.builds == [("fp16", 4, 1024 << 20), ("fp16", 2, 512 << 20), ("fp16", 1, 256 << 20)]
+    assert first.stderr.count("TensorRT: ") == 2  # One warning for each build, of the six that it logged.
+    [engine] = engines(own_bundle)
+    assert f"for a batch of 1. To build it for 4, delete {engine}" in provision(own_bundle).stderr
+    with Classifier(own_bundle) as classifier:
+        assert len(classifier.classify([np.zeros((8, 8, 3), np.uint8)] * 5)) == 5
+    assert len(stand_in_gpu.builds) == 3
+
+
+@pytest.mark.parametrize(
+    ("faults", "builds"),
+    [((), 3), (["out of memory in build"], 3), (["host out of memory in build"], 3), (["needs a large workspace"], 2)],
+)
+def test_a_lack_of_memory_is_not_remembered_and_fp32_is_not_tried(own_bundle, stand_in_gpu, faults, builds):
+    stand_in_gpu.faults = set(faults)
+    stand_in_gpu.build_fits = lambda batch, workspace: "needs a large workspace" in faults and batch < 4
+    log = provision(own_bundle, status=1).stderr
+    assert "The GPU is short of memory to build" in log
+    assert "Raise --workspace" not in log
+    assert built(stand_in_gpu) == ["fp16"] * builds
+    stand_in_gpu.faults, stand_in_gpu.build_fits = set(), None
     assert provision(own_bundle).stdout == "Ready: tensorrt in fp16\n"
+
+
+def test_an_earlier_builds_warning_of_memory_is_not_blamed_for_a_later_failure(own_bundle, stand_in_gpu):
+    stand_in_gpu.faults = {"a tactic is skipped"}
+    provision(own_bundle, "--precision", "fp32")
+    stand_in_gpu.faults = {"no fp16 kernel"}
+    assert "fp16 does not build here" in provision(own_bundle).stderr
+    assert built(stand_in_gpu) == ["fp32", "fp16"]
 
 
 def test_auto_says_why_it_takes_the_cpu_when_no_engine_builds(own_bundle, stand_in_gpu, caplog):
@@ -162,7 +191,7 @@ def test_an_engine_from_another_gpu_of_the_same_name_is_rebuilt(own_bundle, stan
     ("fault", "message"),
     [
         ("out of memory", "is out of memory. Lower --max-batch"),
-        ("out of memory in build", "OutOfMemory. Lower --max-batch"),
+        ("out of memory in build", "OutOfMemory. Stop other programs"),
         ("unknown op", "no importer for op Novel"),
         ("no driver", "No NVIDIA GPU with a working driver"),
         ("old driver", "error: 35). Update the driver"),

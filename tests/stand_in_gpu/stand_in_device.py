@@ -17,6 +17,8 @@ class State:
     chip: str = "first"
     """What engines are bound to. Unlike the name, no call reveals it."""
     faults: set = field(default_factory=set)
+    build_fits: object = None
+    """Says from a build's batch and workspace whether there is memory for it."""
     during_build: object = None
     builds: list = field(default_factory=list)
     timings_given: list = field(default_factory=list)

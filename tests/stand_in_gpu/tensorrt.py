@@ -14,6 +14,10 @@ __version__ = "10.3.0"
 BuilderFlag = enum.IntEnum("BuilderFlag", ["TF32"])
 MemoryPoolType = enum.IntEnum("MemoryPoolType", ["WORKSPACE"])
 NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", ["STRONGLY_TYPED"])
+_ORINS_WARNINGS = (
+    "Tactic Device request: 600MB Available: 302MB. Device memory is insufficient to use tactic.",
+    "UNSUPPORTED_STATE: Skipping tactic 14 due to insufficient memory on requested size of 629145600",
+)
 
 
 def _session(graph):
@@ -150,7 +154,16 @@ class Builder:
         if "out of memory in build" in _gpu.faults:
             self._logger.log(ILogger.Severity.ERROR, "Error Code 2: OutOfMemory")
             return None
-        if f"no {precision} kernel" in _gpu.faults:
+        if "host out of memory in build" in _gpu.faults:
+            raise MemoryError("std::bad_alloc")
+        is_short = _gpu.build_fits and not _gpu.build_fits(config._profile._largest, config._workspace)
+        if is_short or "a tactic is skipped" in _gpu.faults:
+            for warning in _ORINS_WARNINGS * 3:
+                self._logger.log(ILogger.Severity.WARNING, warning)
+        if "needs a large workspace" in _gpu.faults and config._workspace < 1 << 30:
+            self._logger.log(ILogger.Severity.ERROR, "Could not find any implementation due to insufficient workspace")
+            return None
+        if is_short or f"no {precision} kernel" in _gpu.faults:
             self._logger.log(ILogger.Severity.ERROR, "Error Code 10: Could not find any implementation for node")
             return None
         header = {
@@ -190,6 +203,11 @@ class ICudaEngine:
 
     def get_tensor_shape(self, name):
         return self._shapes[name]
+
+    def get_tensor_profile_shape(self, name, profile_index):
+        _gpu.require(profile_index == 0, "there is one profile")
+        largest = self._header["largest"]
+        return [(count, *self._shapes[name][1:]) for count in (1, largest, largest)]
 
     def create_execution_context(self):
         _gpu.require_context()

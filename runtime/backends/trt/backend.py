@@ -10,7 +10,7 @@ from typing import Any
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
 from pstn.runtime.backends.base import BuildFailedError
 from pstn.runtime.backends.trt.gpu import OUT_OF_MEMORY_REMEDY, Gpu
-from pstn.runtime.backends.trt.library import is_out_of_memory, start, take_errors
+from pstn.runtime.backends.trt.library import start, take_failure
 from pstn.runtime.bundle.comparison import refuse_other_outputs
 from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import PstnError
@@ -26,9 +26,9 @@ class UnloadableEngineError(BuildFailedError):
 class TensorRTBackend:
     name = "tensorrt"
 
-    def __init__(self, trt: Any, gpu: Gpu, engine: bytes, graph: Graph, max_batch: int) -> None:
+    def __init__(self, trt: Any, gpu: Gpu, engine: bytes, graph: Graph) -> None:
         self.precision, self.device = graph.precision, f"{gpu.name}, TensorRT {trt.__version__}"
-        self._trt, self._gpu, self._max_batch, self._input = trt, gpu, max_batch, graph.input_name
+        self._trt, self._gpu, self._input = trt, gpu, graph.input_name
         # By tensor, with a row for each image of the largest batch. The host's are pinned arrays.
         self._on_host: dict[str, Any] = {}
         self._on_device: dict[str, Any] = {}
@@ -40,6 +40,7 @@ class TensorRTBackend:
         try:
             with gpu.current():
                 self._load(engine)
+                self.max_batch = self._largest_batch()
                 self._allocate(graph)
         except BaseException:
             self.close()
@@ -47,7 +48,7 @@ class TensorRTBackend:
 
     def run(self, images: Pixels) -> Outputs:
         with self._gpu.current():
-            batches = [images[start : start + self._max_batch] for start in range(0, len(images), self._max_batch)]
+            batches = [images[start : start + self.max_batch] for start in range(0, len(images), self.max_batch)]
             slots, parts = cycle((self._input, _SPARE_INPUT)), []
             try:
                 self._copy_in(batches[0], slot := next(slots))
@@ -82,20 +83,26 @@ class TensorRTBackend:
         self._runtime = start(self._trt, self._trt.Runtime)
         self._engine = self._runtime.deserialize_cuda_engine(engine)
         if self._engine is None:
-            reason = take_errors(self._trt)
-            if is_out_of_memory(reason):
-                raise PstnError(f"{self._gpu.name} is out of memory ({reason}). {OUT_OF_MEMORY_REMEDY}")
-            raise UnloadableEngineError(f"TensorRT cannot load the engine ({reason}). Run pstn-doctor.")
+            failure = take_failure(self._trt)
+            if failure.is_short_of_memory:
+                raise PstnError(f"{self._gpu.name} is out of memory ({failure.reason}). {OUT_OF_MEMORY_REMEDY}")
+            raise UnloadableEngineError(f"TensorRT cannot load the engine ({failure.reason}). Run pstn-doctor.")
         self._execution = self._engine.create_execution_context()
         if self._execution is None:
-            raise PstnError(f"TensorRT cannot start the engine ({take_errors(self._trt)}). {OUT_OF_MEMORY_REMEDY}")
+            reason = take_failure(self._trt).reason
+            raise PstnError(f"TensorRT cannot start the engine ({reason}). {OUT_OF_MEMORY_REMEDY}")
+
+    def _largest_batch(self) -> int:
+        """Ask the engine, since one that was built short of memory takes less than was asked for."""
+        _, _, largest = self._engine.get_tensor_profile_shape(self._input, 0)
+        return int(largest[0])
 
     def _allocate(self, graph: Graph) -> None:
         cuda, reference = self._gpu.cuda, graph.reference
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         refuse_other_outputs(reference.outputs, set(names) - {self._input})
         self._stream, self._copying = cuda.Stream(), cuda.Stream()
-        largest = (self._max_batch, *reference.images.shape[1:])
+        largest = (self.max_batch, *reference.images.shape[1:])
         self._require(self._execution.set_input_shape(self._input, largest), "take the largest batch")
         for name in names:
             # The types are the reference's. trt.nptype would need a numpy that JetPack may lack.
@@ -128,4 +135,5 @@ class TensorRTBackend:
 
     def _require(self, succeeded: bool, action: str) -> None:
         if not succeeded:
-            raise PstnError(f"The TensorRT engine failed to {action}: {take_errors(self._trt)}. Run pstn-doctor.")
+            reason = take_failure(self._trt).reason
+            raise PstnError(f"The TensorRT engine failed to {action}: {reason}. Run pstn-doctor.")

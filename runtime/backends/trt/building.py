@@ -2,25 +2,57 @@
 
 from __future__ import annotations
 
+import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from pstn.runtime.backends.base import BuildFailedError
-from pstn.runtime.backends.trt.gpu import OUT_OF_MEMORY_REMEDY
-from pstn.runtime.backends.trt.library import is_out_of_memory, shared_logger, start, take_errors
+from pstn.runtime.backends.trt.library import clear_log, shared_logger, start, take_failure
+from pstn.runtime.errors import BackendUnavailableError
 from pstn.runtime.settings import Capacity
+
+logger = logging.getLogger(__name__)
 
 _REMEDY = "Export again with this pstn, or use another --backend or backbone."
 
 
-class BuildOutOfMemoryError(BuildFailedError):
-    """A build ran out of memory, which the next one may not."""
+class BuildOutOfMemoryError(BackendUnavailableError):
+    """A build ran out of memory, which the next one may not. It is no BuildFailedError, since FP32 needs more still."""
+
+
+def build_engine(trt: Any, graph: Path, capacity: Capacity, timings: bytes) -> tuple[bytes, bytes]:
+    """Return an engine and its timing cache. Short of memory, build again with a smaller batch and workspace."""
+    reason = ""
+    for attempt in _ever_smaller(capacity):
+        sizes = f"a batch of {attempt.max_batch} and a workspace of {attempt.workspace_mb} MB"
+        if reason:
+            logger.warning("The GPU is short of memory for this build. Building again with %s.", sizes)
+        try:
+            return EngineBuilder(trt, graph, attempt).build(timings)
+        except (BuildOutOfMemoryError, MemoryError) as error:
+            reason = str(error) or "out of memory"  # Only its text: its traceback would keep the builder's memory.
+        except BuildFailedError:
+            if not reason:
+                raise
+            break  # The smaller workspace is too small, which says nothing against the graph.
+    raise BuildOutOfMemoryError(
+        f"The GPU is short of memory to build {graph}, even with {sizes}: {reason}. "
+        "Stop other programs, such as a Jetson's desktop, or export fewer --samples. The next start tries again."
+    )
+
+
+def _ever_smaller(capacity: Capacity) -> list[Capacity]:
+    """List the sizes to try. They are few, since each build may take minutes."""
+    half = replace(capacity, max_batch=max(1, capacity.max_batch // 2), workspace_mb=max(1, capacity.workspace_mb // 2))
+    least = replace(capacity, max_batch=1, workspace_mb=max(1, capacity.workspace_mb // 4))
+    return list(dict.fromkeys([capacity, half, least]))
 
 
 class EngineBuilder:
@@ -37,6 +69,8 @@ class EngineBuilder:
         self._parser = trt.OnnxParser(self.network, shared_logger(trt))
         if not self._parser.parse_from_file(str(graph)):
             errors = "; ".join(str(self._parser.get_error(index)) for index in range(self._parser.num_errors))
+            if take_failure(trt).is_short_of_memory:
+                raise BuildOutOfMemoryError(errors)
             raise BuildFailedError(f"TensorRT cannot parse {graph}: {errors}. {_REMEDY}")
         self.config = self._builder.create_builder_config()
         # TF32 has a 10-bit mantissa, which would spoil the geometry of an FP16 graph too.
@@ -52,18 +86,18 @@ class EngineBuilder:
         """Return the engine, and the timing cache with what this build added to it."""
         cache = self.config.create_timing_cache(timings)
         if cache is None or not self.config.set_timing_cache(cache, ignore_mismatch=False):
-            take_errors(self._trt)  # A damaged or foreign cache only costs time.
+            clear_log(self._trt)  # A damaged or foreign cache only costs time.
             cache = self.config.create_timing_cache(b"")
             self.config.set_timing_cache(cache, ignore_mismatch=False)
         with _signals_deferred() as interrupted, tqdm(desc="Building", unit=" steps", mininterval=2) as bar:
             self.config.progress_monitor = self._monitor = _monitor(self._trt, bar, interrupted)
             engine = self._builder.build_serialized_network(self.network, self.config)
         if engine is None:
-            reason = take_errors(self._trt)
-            failure = f"TensorRT could not build {self._graph}: {reason}."
-            if is_out_of_memory(reason):
-                raise BuildOutOfMemoryError(f"{failure} {OUT_OF_MEMORY_REMEDY}")
-            raise BuildFailedError(f"{failure} Raise --workspace if it names that. {_REMEDY}")
+            failure = take_failure(self._trt)
+            if failure.is_short_of_memory:
+                raise BuildOutOfMemoryError(failure.reason)
+            cause = f"TensorRT could not build {self._graph}: {failure.reason}."
+            raise BuildFailedError(f"{cause} Raise --workspace if it names that. {_REMEDY}")
         return bytes(engine), bytes(cache.serialize())
 
 

@@ -57,6 +57,9 @@ class EngineSlot:
         for path in [*self._engines(folder), *folder.glob(f".{self._stem}-*.draft")]:
             path.unlink()
 
+    def files(self) -> list[Path]:
+        return [path for folder in self._folders for path in self._engines(folder)]
+
     def timings(self) -> bytes:
         path = self._writable() / self._timings
         return path.read_bytes() if path.exists() else b""

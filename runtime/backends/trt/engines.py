@@ -7,7 +7,7 @@ import time
 
 from pstn.runtime.backends.base import Backend, BuildFailedError, checked
 from pstn.runtime.backends.trt.backend import TensorRTBackend, UnloadableEngineError
-from pstn.runtime.backends.trt.building import BuildOutOfMemoryError, EngineBuilder
+from pstn.runtime.backends.trt.building import build_engine
 from pstn.runtime.backends.trt.cache import EngineSlot
 from pstn.runtime.backends.trt.gpu import Gpu
 from pstn.runtime.backends.trt.library import load_tensorrt
@@ -30,7 +30,15 @@ def open_engine(source: GraphSource, precision: str, capacity: Capacity) -> Back
     rejected, unbuilt = "rejected", f"workspace{capacity.workspace_mb}.unbuilt"
 
     def start(engine: bytes) -> Backend:
-        return checked(TensorRTBackend(trt, gpu, engine, graph, capacity.max_batch), graph, capacity.max_batch)
+        backend = TensorRTBackend(trt, gpu, engine, graph)
+        if backend.max_batch < capacity.max_batch and (files := slot.files()):
+            logger.warning(
+                "This engine was built short of memory, for a batch of %d. To build it for %d, delete %s.",
+                backend.max_batch,
+                capacity.max_batch,
+                files[0],
+            )
+        return checked(backend, graph, backend.max_batch)
 
     def start_cached(engine: bytes | None) -> Backend | None:
         try:
@@ -54,14 +62,14 @@ def open_engine(source: GraphSource, precision: str, capacity: Capacity) -> Back
         began = time.monotonic()
         try:
             with gpu.current():
-                engine, timings = EngineBuilder(trt, graph.path, capacity).build(slot.timings())
+                engine, timings = build_engine(trt, graph.path, capacity, slot.timings())
             backend = start(engine)
         except WrongAnswersError as error:
             slot.note_failure(rejected, str(error))
             raise
         except BuildFailedError as error:
             # Only where FP32 can take over. A node that has no engine should try again at each start.
-            if precision == "fp16" and "fp32" in source.precisions and not isinstance(error, BuildOutOfMemoryError):
+            if precision == "fp16" and "fp32" in source.precisions:
                 slot.note_failure(unbuilt, str(error))
             raise
         try:
