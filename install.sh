@@ -6,7 +6,7 @@ usage="Usage: ./install.sh KIND [FOLDER]
   jetson    a Jetson with JetPack 6.1 or later
   server    runs bundles on an NVIDIA GPU
   trainer   a server that also trains and exports
-  cpu       runs bundles without a GPU
+  cpu       runs bundles without a GPU, on ONNX Runtime and OpenVINO
 FOLDER defaults to ~/pstn. Set PYTHON to use another Python than python3."
 
 fail() { echo "Error: $1" >&2; exit 1; }
@@ -38,6 +38,11 @@ check_pycuda_can_build() {
     "$folder/bin/python" -m pstn.runtime.doctor.pycuda_build || fail "pstn is installed, but cannot use the GPU yet."
 }
 
+check_tensorrt_loads() {
+    "$folder/bin/python" -m pstn.runtime.doctor.tensorrt_import ||
+        fail "pstn cannot use the GPU yet. Put that right, and run ./install.sh $kind again."
+}
+
 install_on_jetson() {
     numpy=$("$python" -c 'import cv2, numpy; print(numpy.__version__)') ||
         fail "JetPack's OpenCV does not load in $python. Run \`sudo apt install nvidia-jetpack\`, and remove any numpy that pip installed."
@@ -49,6 +54,7 @@ install_on_jetson() {
         1.*) pip_install --no-deps onnxruntime==1.18.1 ;;
         *) pip_install onnxruntime ;;
     esac
+    check_tensorrt_loads
     check_pycuda_can_build
     pip_install "${source}[jetson]"
 }
@@ -57,7 +63,7 @@ install_on_jetson() {
 install_on_server() {
     driver=$(nvidia-smi --id=0 --query-gpu=driver_version --format=csv,noheader) ||
         fail "nvidia-smi finds no GPU. Install NVIDIA's driver, or run: ./install.sh cpu"
-    [ "${driver%%.*}" -ge 525 ] || fail "NVIDIA's driver $driver is too old for CUDA 12. Install 525 or later."
+    [ "${driver%%.*}" -ge 535 ] || fail "NVIDIA's driver $driver is too old for TensorRT. Install 535 or later."
     # ONNX Runtime for CUDA 13 needs Python 3.11. A newer driver runs CUDA 12 too.
     if [ "${driver%%.*}" -ge 580 ] && "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
         cuda=
@@ -71,6 +77,7 @@ install_on_server() {
     pip_install "$source"
     check_pycuda_can_build
     pip_install "${source}[$extras]"
+    check_tensorrt_loads
 }
 
 case $kind in

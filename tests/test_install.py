@@ -8,6 +8,7 @@ import zipfile
 
 import msgspec
 import pytest
+from packaging.requirements import Requirement
 
 from tests.helpers import ROOT
 from tests.installing import copy_of_the_clone, install_with_stand_ins
@@ -67,6 +68,7 @@ def test_without_our_backend_that_pip_installs_nothing(jetpacks_pip, tmp_path):
         ("trainer", "580.65.06", (3, 10), "train-cu12 export gpu-cu12 trt-cu12"),
         ("trainer", "580.65.06", (3, 11), "train export gpu trt"),
         ("server", "535.54.03", (3, 12), "gpu-cu12 trt-cu12"),
+        ("jetson", None, (3, 11), "jetson"),
         ("cpu", None, (3, 10), "cpu"),
     ],
 )
@@ -88,6 +90,7 @@ def test_the_extras_for_cuda_12_train_with_the_same_packages():
     [
         ("server", None, (3, 11), "nvidia-smi finds no GPU"),
         ("server", "470.57.02", (3, 11), "driver 470.57.02 is too old"),
+        ("server", "525.147.05", (3, 11), "too old for TensorRT. Install 535 or later"),
         ("jetson", None, (3, 8), "JetPack 6.1 or later"),
     ],
 )
@@ -101,3 +104,36 @@ def test_the_script_leaves_a_folder_of_other_files_alone(tmp_path):
     (tmp_path / "pstn" / "thesis.txt").touch()
     assert "holds other files" in install_with_stand_ins(tmp_path, "cpu", driver=None, status=1)[2]
     assert [path.name for path in (tmp_path / "pstn").iterdir()] == ["thesis.txt"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "tensorrt", "remedy"),
+    [
+        ("jetson", "raise ImportError('libnvdla_compiler.so: cannot open')", "apt install nvidia-l4t-dla-compiler"),
+        ("jetson", "raise ModuleNotFoundError(name='tensorrt')", "apt install nvidia-jetpack"),
+        ("jetson", "__version__ = '8.6.2'", "JetPack 6.1 or later"),
+        ("server", "raise OSError('libnvinfer.so.11: cannot open')", "into a new folder"),
+    ],
+)
+def test_the_script_stops_with_the_remedy_where_tensorrt_does_not_load(tmp_path, kind, tensorrt, remedy):
+    _, _, log = install_with_stand_ins(tmp_path, kind, driver="580.65.06", tensorrt=tensorrt, status=1)
+    assert remedy in log
+    assert "Traceback" not in log
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "has_wheels"),
+    [
+        ("linux", "x86_64", True),
+        ("linux", "aarch64", True),
+        ("darwin", "arm64", True),
+        ("win32", "AMD64", True),
+        ("linux", "ppc64le", False),
+        ("win32", "ARM64", False),
+    ],
+)
+def test_the_cpu_extra_brings_openvino_wherever_it_has_wheels(system, machine, has_wheels):
+    platform = {"sys_platform": system, "platform_machine": machine}
+    wanted = map(Requirement, EXTRAS["cpu"])
+    names = {one.name for one in wanted if one.marker is None or one.marker.evaluate(platform)}
+    assert ("openvino" in names) == has_wheels

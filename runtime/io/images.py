@@ -8,12 +8,12 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-import pi_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from pstn.runtime.arrays import Pixels
@@ -26,13 +26,11 @@ IMAGE_SUFFIXES = frozenset(
 )
 MAX_PIXELS = 160_000_000
 MAX_IMAGE_BYTES = 1 << 30
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "HEIF")
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
 _TURNED_A_QUARTER = (5, 6, 7, 8)
 
 LeastSide = Callable[[int, int], int]
 """From an image's width and height to the fewest pixels that its long side needs."""
-
-pi_heif.register_heif_opener(thumbnails=False)
 
 # Pillow warns of damaged EXIF and of frames over 89 MP. The first is harmless, and we limit the second.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -90,7 +88,7 @@ def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image
         if content is None and path.stat().st_size > MAX_IMAGE_BYTES:
             raise UnreadableInputError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GB for an image; compress it")
         # Pillow rather than cv2.imread, which returns a truncated JPEG as if it were whole.
-        with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
+        with _identified(path if content is None else io.BytesIO(content)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -102,6 +100,27 @@ def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image
         if isinstance(error, OSError) and error.strerror:
             raise UnreadableInputError(f"{error.strerror}; check the path and its permissions") from None
         raise UnreadableInputError(f"damaged image ({error}); copy it again from its source") from None
+
+
+def _identified(file: Path | io.BytesIO) -> Image.Image:
+    """Open an image by its content. The HEIC reader is loaded only for a file that Pillow does not know."""
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        _load_heic_reader()
+        return Image.open(file, formats=["HEIF"])
+
+
+@cache
+def _load_heic_reader() -> None:
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise UnreadableInputError(
+            f"not a JPEG, PNG, TIFF, WebP or BMP image, and the HEIC reader does not load ({error}); "
+            "run `pip install pillow-heif`"
+        ) from None
+    pillow_heif.register_heif_opener(thumbnails=False)
 
 
 def _to_srgb(image: Image.Image, path: Path) -> Image.Image:

@@ -14,7 +14,7 @@ from pstn.runtime.bundle.parity import LIMITS
 from pstn.runtime.io.images import fit_square, read_image
 from pstn.train.checkpoint import Checkpoint
 from tests.helpers import ROOT, STAND_IN_GPU, records
-from tests.installing import copy_of_the_clone, manuals_install
+from tests.installing import SOUND_TENSORRT, copy_of_the_clone, manuals_install
 from tests.node import stand_in_jetpack as jetpack
 from tests.runtime.scenes import scene, write_video
 
@@ -52,9 +52,11 @@ def system(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def jetson(system):
-    """Like `system`, in the environment that the manual's install has made."""
-    system(manuals_install("jetson"))
+def jetson(system, tmp_path_factory):
+    """Like `system`, in the environment that the manual's install has made. Only the install sees a TensorRT."""
+    stand_in = tmp_path_factory.mktemp("stand-in-tensorrt")
+    (stand_in / "tensorrt.py").write_text(SOUND_TENSORRT)
+    system(f"PYTHONPATH={shlex.quote(str(stand_in))} {manuals_install('jetson')}")
     return lambda line, *words, **options: system(f". ~/pstn/bin/activate && {line}", *words, **options)
 
 
@@ -132,5 +134,5 @@ def test_int8_and_a_bundle_of_format_1_pass_the_check_at_start(jetson, calibrate
 
 
 def test_the_decoders_for_heic_and_for_streams_load(jetson):
-    program = "import av, pi_heif; print(av.Codec('h264', 'r').name, *pi_heif.libheif_info()['decoders'])"
+    program = "import av, pillow_heif; print(av.Codec('h264', 'r').name, *pillow_heif.libheif_info()['decoders'])"
     assert jetson("python -c", program).stdout.split() == ["h264", "libde265"]

@@ -261,7 +261,7 @@ def test_a_card_that_was_emptied_and_used_again_is_read(recording, card):
 
 
 def test_a_heic_photo_is_read_with_its_time(recording, card):
-    """The file shows the drawn three. The decoder that pstn installs cannot write one."""
+    """The file shows the drawn three."""
     shutil.copy(ROOT / "tests" / "runtime" / "three_moths.heic", save_resting(card, [0, 60]) / "IMG_1.HEIC")
     assert clocks(recording.run(card)) == ["22:00:00", "22:00:30", "22:01:00"]
     assert [visit.frames for visit in recording.visits] == [3, 3, 3]

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import cv2
 import numpy as np
 import pytest
@@ -9,10 +12,11 @@ from pstn.runtime.detection.crops import cut_crop
 from pstn.runtime.errors import UnreadableInputError
 from pstn.runtime.io import images
 from pstn.runtime.io.images import fit_square, read_image
-from tests.helpers import REAL_DATA, needs_real_data
+from tests.helpers import REAL_DATA, ROOT, needs_real_data
 
 PHOTO = cv2.GaussianBlur(draw_photo("spotted_green", np.random.default_rng(0), 30), (0, 0), 1.5)[:, 8:88]
 IMAGE = Image.fromarray(PHOTO)
+HEIC = ROOT / "tests" / "runtime" / "three_moths.heic"
 
 
 def oriented(value):
@@ -95,3 +99,21 @@ def test_a_crop_is_square_centred_and_at_full_resolution(left):
     rows, columns = np.nonzero(crop[..., 0] == 0)
     assert (crop.shape, len(rows)) == ((115, 115, 3), 6000)
     assert (rows.mean(), columns.mean()) == pytest.approx((57, 57), abs=1)
+
+
+def test_the_heic_reader_is_the_maintained_one_and_is_loaded_only_for_a_heic(tmp_path):
+    program = """import pathlib, sys
+from pstn.runtime.io.images import read_image
+for path in sys.argv[1:]:
+    read_image(pathlib.Path(path))
+    print([name for name in ("pi_heif", "pillow_heif") if name in sys.modules])"""
+    IMAGE.save(tmp_path / "photo.jpg")
+    loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path / "photo.jpg", HEIC], text=True)
+    assert loaded.splitlines() == ["[]", "['pillow_heif']"]
+
+
+def test_a_heic_without_its_reader_is_named_with_the_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    images._load_heic_reader.cache_clear()
+    with pytest.raises(UnreadableInputError, match="pip install pillow-heif"):
+        read_image(HEIC)
