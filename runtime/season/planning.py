@@ -29,8 +29,8 @@ def new_nights(trap: Trap, history: StoredHistory, workers: Workers) -> tuple[di
     paths = [Path(trap.frames)]
     listed = list(list_files(paths, trap.exclude))
     batches = batched((found for found in listed if isinstance(found, Path)), _FILES_PER_TASK)
-    results = [workers.submit(inspect_files, Path.cwd(), trap, batch) for batch in batches]
-    inspected = [file for result in results for file in result()]
+    futures = [workers.submit(inspect_files, Path.cwd(), trap, batch) for batch in batches]
+    inspected = [file for future in futures for file in future.result()]
     keeper = Timekeeper(named_zone(trap.timezone), trap.time_from, trap.video_clock)
     nights = defaultdict(list)
     for file in Card.arrange(inspected, paths, keeper, history, trap.name):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _TASKS_PER_WORKER = 3
 """How far the workers may be ahead of the writer, which merges in order so that visits get the same numbers."""
+_RECOUNT_SECONDS = 1.0
 
 
 def checked_against(bundle: Bundle, traps: Iterable[Trap]) -> None:
@@ -121,18 +123,20 @@ class Season:
             yield NightTask(self.engine, Path.cwd(), trap, night, [], self.writer.parcel_of(name, night))
 
     def _run_tasks(self, tasks: Iterable[NightTask]) -> None:
-        running: deque[tuple[NightTask, Callable[[], NightResult]]] = deque()
+        running: deque[tuple[NightTask, Future[NightResult]]] = deque()
         for task in tasks:
             running.append((task, self.workers.submit(run_night, task)))
             while len(running) > _TASKS_PER_WORKER * self.workers.count:
-                self._merge(*running.popleft())
+                _, oldest = running[0]
+                if wait([oldest], _RECOUNT_SECONDS).done:  # Workers that join meanwhile need tasks too.
+                    self._merge(*running.popleft())
         while running:
             self._merge(*running.popleft())
 
-    def _merge(self, task: NightTask, wait: Callable[[], NightResult]) -> None:
+    def _merge(self, task: NightTask, future: Future[NightResult]) -> None:
         what = f"Trap {task.trap.name}, " + (f"night of {task.night}" if task.night else "frames without a time")
         try:
-            result = wait()
+            result = future.result()
         except Exception as error:
             if isinstance(error, EngineError) and not self.nights:
                 raise

@@ -1,4 +1,4 @@
-"""Where tasks run: in local processes, or on a Ray cluster. The standard library or Ray does the scheduling."""
+"""Where tasks run: in local processes, or on a Ray cluster."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from itertools import cycle
@@ -28,10 +28,12 @@ LOST = "its worker died each time, as when memory runs out. Try fewer --workers,
 
 
 class Workers(Protocol):
-    count: int
+    @property
+    def count(self) -> int:
+        """How many there are now. A cluster's number changes."""
 
-    def submit(self, function: Callable[..., T], *arguments: object) -> Callable[[], T]:
-        """Start a task, and return what waits for its result. One that fails or is lost has `ATTEMPTS` in all."""
+    def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
+        """Start a task. One that fails or is lost has `ATTEMPTS` in all."""
 
 
 class LocalWorkers:
@@ -43,8 +45,8 @@ class LocalWorkers:
         self._processes: list[ProcessPoolExecutor] = []
         self._is_closed = False
 
-    def submit(self, function: Callable[..., T], *arguments: object) -> Callable[[], T]:
-        return self._threads.submit(self._run, function, arguments).result
+    def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
+        return self._threads.submit(self._run, function, arguments)
 
     def close(self) -> None:
         self._is_closed = True

@@ -4,6 +4,7 @@ python -m tests.runtime.ray_cluster COMMAND...    runs it with --ray, and kills 
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 ALONE = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
 """Ray listens on every interface and asks cloud addresses where it runs. In here it finds neither."""
 ADDRESS = "127.0.0.1:6379"
@@ -19,24 +22,45 @@ _SETTINGS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "disabled", "RAY_E
 _SETTINGS |= {"RAY_health_check_period_ms": "1000", "RAY_health_check_failure_threshold": "5"}
 
 
+def skip_unless_alone():
+    if not shutil.which("ip") or subprocess.run([*ALONE, "true"], capture_output=True).returncode:
+        pytest.skip("Ray needs a network namespace of its own, from unshare and the Debian package iproute2")
+
+
+def _start(cpus, gpus):
+    """Ray takes the number of GPUs on trust."""
+    start = [Path(sys.executable).with_name("ray"), "start", "--node-ip-address", "127.0.0.1", "--disable-usage-stats"]
+    return [*start, "--num-cpus", str(cpus), "--num-gpus", str(gpus), "--object-store-memory", str(200 << 20)]
+
+
 @contextmanager
-def cluster():
-    """Yield the second node's process, which leads a session of its own."""
+def head(cpus):
     assert (os.getpid(), len(Path("/proc/net/route").read_text().splitlines())) <= (1, 1), "Run this within ALONE."
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.environ.update(_SETTINGS)
-    start = [Path(sys.executable).with_name("ray"), "start", "--node-ip-address", "127.0.0.1", "--num-cpus", "1"]
-    start += ["--num-gpus", "0", "--object-store-memory", str(200 << 20), "--disable-usage-stats"]
+    start = _start(cpus, gpus=0)
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
-        head = ["--head", "--include-dashboard", "false", "--temp-dir", folder]
-        subprocess.run([*start, *head], check=True, stdout=sys.stderr)
-        joining = [*start, "--address", ADDRESS, "--block", "--min-worker-port", "30000", "--max-worker-port", "31000"]
-        second = subprocess.Popen(joining, stdout=subprocess.PIPE, text=True, start_new_session=True)
-        assert any("Ray runtime started" in line for line in second.stdout)
+        flags = ["--head", "--include-dashboard", "false", "--temp-dir", folder]
+        subprocess.run([*start, *flags], check=True, stdout=sys.stderr)
         try:
-            yield second
+            yield
         finally:
             subprocess.run([start[0], "stop", "--force"], capture_output=True)
+
+
+def join(cpus, gpus=0):
+    """Add a node, and return its process, which leads a session of its own."""
+    flags = ["--address", ADDRESS, "--block", "--min-worker-port", "30000", "--max-worker-port", "31000"]
+    node = subprocess.Popen([*_start(cpus, gpus), *flags], stdout=subprocess.PIPE, text=True, start_new_session=True)
+    assert any("Ray runtime started" in line for line in node.stdout)
+    return node
+
+
+@contextmanager
+def cluster():
+    """Yield the second node's process."""
+    with head(cpus=1):
+        yield join(cpus=1)
 
 
 def _processes_of(session):
@@ -51,7 +75,9 @@ def main(command):
         while run.poll() is None:
             processes = list(_processes_of(second.pid))
             # A worker that has loaded the engine, and is in a task, is in a night.
-            if any(title.startswith(b"ray::_call") and "onnxruntime" in loaded for _, title, loaded in processes):
+            if any(
+                title.startswith(b"ray::_Worker.call") and "onnxruntime" in loaded for _, title, loaded in processes
+            ):
                 for number, *_ in processes:
                     with suppress(ProcessLookupError):
                         os.kill(number, signal.SIGKILL)

@@ -14,7 +14,7 @@ from pstn.runtime import read_visits
 from pstn.runtime.season.workers import visible_gpus
 from tests.helpers import ROOT, call, finish, start
 from tests.runtime.cards import GREEN, OTHERS, RED, ZONE, name_at, query, save_resting
-from tests.runtime.ray_cluster import ALONE
+from tests.runtime.ray_cluster import ALONE, skip_unless_alone
 from tests.runtime.scenes import scene, write_video
 from tests.runtime.seasons import describe, draw_season, every_report, table
 
@@ -71,8 +71,7 @@ def test_local_workers_give_the_same_reports(six_traps, equivariant_bundle):
 
 @pytest.mark.slow
 def test_a_ray_cluster_that_loses_a_node_gives_the_same_reports(six_traps, equivariant_bundle):
-    if not shutil.which("ip") or subprocess.run([*ALONE, "true"], capture_output=True).returncode:
-        pytest.skip("Ray needs a network namespace of its own, from unshare and the Debian package iproute2")
+    skip_unless_alone()
     season, expected = six_traps
     command = [Path(sys.executable).with_name("pstn-season"), season, "--model", equivariant_bundle]
     command += ["--db", db := season.with_name("ray.sqlite")]
