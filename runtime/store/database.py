@@ -15,8 +15,10 @@ from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.files import real_path
+from pstn.runtime.store.checkpoints import LOG_BYTES, checkpoint, checkpoint_if_long
 from pstn.runtime.store.integrity import REPORTED, check_rows, check_structure, remove_damaged_rows
 from pstn.runtime.store.migration import migrate_format_1
+from pstn.runtime.store.network_folders import network_file_system, refuse_writing_over_network
 from pstn.runtime.store.rows import DamagedRowsError
 from pstn.runtime.store.schema import APPLICATION_ID, FORMAT
 from pstn.runtime.store.tables import check_columns, create_tables, upgrade
@@ -24,7 +26,6 @@ from pstn.runtime.store.tables import check_columns, create_tables, upgrade
 logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 60
-_LOG_BYTES = 16 << 20
 _ROOM_TO_MIGRATE = 4
 """Times the file's size: the new tables and their copy in the log."""
 
@@ -33,6 +34,8 @@ def connect(path: Path, options: str = "mode=rwc", *, patience: float = _PATIENC
     uri = f"{real_path(path).as_uri()}?{options}"
     db = sqlite3.connect(uri, patience, isolation_level=None, check_same_thread=False, uri=True)
     db.text_factory = _text
+    db.execute("PRAGMA wal_autocheckpoint = 0")  # checkpoints.py says why.
+    db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
     return db
 
 
@@ -58,11 +61,13 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
+    checkpoint_if_long(db)
 
 
 @contextmanager
 def open_for_run(path: Path) -> Iterator[sqlite3.Connection]:
     """Create the database or bring it up to date, as its only writer."""
+    refuse_writing_over_network(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as resources:
         resources.enter_context(_only_writer(path))
@@ -72,19 +77,19 @@ def open_for_run(path: Path) -> Iterator[sqlite3.Connection]:
             is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
             version = FORMAT if is_new else _format_of(db, path)
             _switch_to_wal(db, path)
-            db.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
             if version < FORMAT:
                 _announce_migration(path, _ROOM_TO_MIGRATE if version == 1 else 0)
             if is_new or version < FORMAT:
                 with transaction(db):
                     (create_tables if is_new else migrate_format_1 if version == 1 else upgrade)(db)
-                db.execute("PRAGMA wal_checkpoint")
+                checkpoint(db)
         yield db
 
 
 @contextmanager
 def open_for_review(path: Path) -> Iterator[sqlite3.Connection]:
     """Open it to write beside a run, after bringing it up to date if need be."""
+    refuse_writing_over_network(path)
     with open_as_it_is(path) as (_, version):
         pass
     if version < FORMAT:
@@ -128,17 +133,29 @@ def open_as_it_is(path: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
     """One consistent view and its format, even while a run writes. The file is never changed."""
     if not path.is_file():
         raise PstnError(f"There is no database {path}. Name the file that pstn-infer --db wrote.")
-    real = real_path(path)
-    if Path(f"{real}-journal").exists():
-        options = "mode=rw"  # It must undo a transaction that was cut short.
-    elif has_log(path):
-        options = "mode=ro"
-    else:  # Only a connection that may write clears away the two files that reading in WAL mode makes.
-        options = "mode=rw" if os.access(real, os.W_OK) and os.access(real.parent, os.W_OK) else "immutable=1"
-    with explained(path), closing(connect(path, options)) as db:
+    with explained(path), closing(connect(path, _reading_options(path))) as db:
         db.execute("PRAGMA query_only = ON")
         db.execute("BEGIN")
         yield db, _format_of(db, path)
+
+
+def _reading_options(path: Path) -> str:
+    real = real_path(path)
+    has_journal = Path(f"{real}-journal").exists()
+    if kind := network_file_system(path):
+        if has_journal or has_log(path):
+            raise PstnError(
+                f"{path} is in a network folder ({kind}), and a run has it open or was killed. SQLite cannot read "
+                "that safely from here. Run `pstn-review --copy-to` on the machine that holds it, or copy it to "
+                "this machine's own disk with the files beside it."
+            )
+        return "immutable=1"  # It takes no lock and makes no file, so it cannot harm another machine's run.
+    if has_journal:
+        return "mode=rw"  # It must undo a transaction that was cut short.
+    if has_log(path):
+        return "mode=ro"
+    # Only a connection that may write clears away the two files that reading in WAL mode makes.
+    return "mode=rw" if os.access(real, os.W_OK) and os.access(real.parent, os.W_OK) else "immutable=1"
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from pstn.runtime.io.files import printable, real_path
+from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.database import connect, open_as_it_is
 
 BEAT_SECONDS = 5.0
@@ -97,7 +98,7 @@ def beating(path: Path, pulse: Pulse) -> Iterator[None]:
         with suppress(sqlite3.Error, OSError):
             pulse.beat.free_disk_gb = round(shutil.disk_usage(folder).free / 1e9, 3)
             db.execute("REPLACE INTO heartbeat VALUES (1, ?)", [msgspec.json.encode(pulse.now()).decode()])
-            db.execute("PRAGMA wal_checkpoint")
+            checkpoint(db)
 
     def keep_writing() -> None:
         while not stop.wait(BEAT_SECONDS):

@@ -15,6 +15,7 @@ from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box
 from pstn.runtime.detection.scaling import rescale
 from pstn.runtime.sources.frame import Frame
+from pstn.runtime.store.database import transaction
 
 _WATCHED_SECONDS = 30
 _SECONDS_APART = {True: 0.5, False: 300.0}
@@ -62,8 +63,9 @@ def watch(db: sqlite3.Connection) -> Preview | None:
     """Ask the run for each frame in the next half minute, and describe the newest."""
     wanted, stored = db.execute("SELECT max(wanted_until), max(json) FROM preview").fetchone()
     if abs((wanted or 0) - (until := time.time() + _WATCHED_SECONDS)) > _WATCHED_SECONDS / 2:
-        db.execute("INSERT OR IGNORE INTO preview (id) VALUES (1)")
-        db.execute("UPDATE preview SET wanted_until = ?", [until])
+        with transaction(db):
+            db.execute("INSERT OR IGNORE INTO preview (id) VALUES (1)")
+            db.execute("UPDATE preview SET wanted_until = ?", [until])
     return msgspec.json.decode(stored, type=Preview) if stored else None
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from pstn.runtime.store import setup
+from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.database import explained, open_for_run, transaction
 from pstn.runtime.store.history import StoredHistory
 from pstn.runtime.store.merging.databases import Outcome, TargetError, merge_database, nights_of, trap_for
@@ -61,7 +62,7 @@ class Writer:
             for own in setup.read_traps(source).values():
                 for night in nights_of(source, own.id):
                     self.outcome.add(merger.night(night, self._id(trap)), self._db, trap, night.date)
-        self._db.execute("PRAGMA wal_checkpoint")  # So that a copy without the -wal file lacks little.
+        checkpoint(self._db)  # So that a copy without the -wal file lacks little.
 
     def merge_file(self, path: Path, trap: str | None) -> None:
         try:

@@ -1,0 +1,40 @@
+"""Copying the write-ahead log into the database, while nobody can write.
+
+In SQLite 3.7.0 to 3.51.2, a checkpoint can corrupt the file if another connection commits during it:
+https://sqlite.org/wal.html#walresetbug. So pstn's connections never checkpoint by themselves, and `checkpoint` holds
+the write lock. SQLite's own checkpoint, as the last connection closes, holds the whole file.
+"""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+LOG_BYTES = 16 << 20
+"""SQLite cuts a log back to this size when it starts it again, so a longer one is due for a checkpoint."""
+
+
+def checkpoint(db: sqlite3.Connection) -> None:
+    """Checkpoint on a second connection, while this one holds the write lock. Call it between transactions.
+
+    `wal_checkpoint(FULL)` would not do: where it cannot get the write lock, it goes on without it.
+    """
+    file = _file_of(db)
+    db.execute("BEGIN IMMEDIATE")
+    with db, closing(sqlite3.connect(file)) as second:
+        second.execute("PRAGMA wal_checkpoint")
+
+
+def checkpoint_if_long(db: sqlite3.Connection) -> None:
+    """Keep the log short, in place of SQLite's automatic checkpoint. As there, a failure only leaves it for later."""
+    with suppress(OSError, sqlite3.OperationalError):
+        if Path(f"{_file_of(db)}-wal").stat().st_size > LOG_BYTES:
+            checkpoint(db)
+
+
+def _file_of(db: sqlite3.Connection) -> str:
+    """Return the database's path, or "" for a temporary one. It is read as bytes, since a path need not be text."""
+    [name] = db.execute("SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'").fetchone()
+    return os.fsdecode(name)
