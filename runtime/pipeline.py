@@ -36,6 +36,7 @@ from pstn.runtime.sources.camera.address import without_secrets
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.card import Card
 from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.dating import FrameDater
 from pstn.runtime.sources.frame import Frame, at_most
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.timestamps import named_zone
@@ -103,7 +104,7 @@ class Pipeline:
         self._open_classifier = partial(Classifier, bundle, backend, precision, species=species, **vars(capacity))
         self._pulse, self._resources, self._is_closed = Pulse(), ExitStack(), False
         self._store = None if db is None else self._resources.enter_context(open_store(Path(db), self._pulse))
-        self._processed = 0
+        self._processed, self._dater = 0, FrameDater()
 
     def run(
         self, *paths: _Path, exclude: Sequence[str] | str = (), max_frames: int | None = None
@@ -140,7 +141,7 @@ class Pipeline:
                         frame = next(frames, None)
                     if frame is None:
                         return
-                    record = stages.take_live(replace(frame, trap=trap), keeper)
+                    record = self._take_live(stages, replace(frame, trap=trap), keeper)
                     if self._store:
                         found = [(one.box, str(one)) for one in record.detections]
                         self._store.show(frame, self._detector.region, found, record.health)
@@ -153,12 +154,14 @@ class Pipeline:
         if not isinstance(time, datetime | None):
             raise PstnError(f"The frame's time is {type(time).__name__}. Pass a datetime.")
         with self._working():
-            time = time or datetime.now(self._zone)
-            time = time.astimezone(self._zone) if time.tzinfo else time.replace(tzinfo=self._zone)
+            if time:
+                time = time.astimezone(self._zone) if time.tzinfo else time.replace(tzinfo=self._zone)
             trap = self._pulse.beat.trap = self._pulse.beat.trap or self._live_trap(_ARRAYS)
             frame = Frame(_ARRAYS, self._processed, checked, None, time, "clock", "camera", trap=trap)
+            if time is None:
+                frame = self._dater.dated(frame, self._zone)
             self._processed += 1
-            return self._counted(self._stages.take_live(frame))
+            return self._counted(self._take_live(self._stages, frame))
 
     def reidentify(self) -> Reidentified:
         """Name the stored visits again from their crops, with this model and species list. Earlier names are kept."""
@@ -196,6 +199,11 @@ class Pipeline:
                 printable(str(error)) if isinstance(error, PstnError | OSError) else type(error).__name__
             )
             raise
+
+    def _take_live(self, stages: Stages, frame: Frame, keeper: FrameKeeper | None = None) -> Record:
+        with self._pulse.waiting():  # Putting weeks of frames right takes minutes, and is no hang.
+            stages.follow_clock(frame)
+        return stages.take_live(frame, keeper)
 
     def _counted(self, record: Record) -> Record:
         self._pulse.count_frame(record.time, record.health, record.error)

@@ -97,6 +97,12 @@ class Stages:
         finally:
             self._drop_waiting()
 
+    def follow_clock(self, frame: Frame) -> None:
+        """If the clock was set or stepped before this frame, put the stored ones right and go on from them."""
+        if self._recorder and self._recorder.follow_clock(frame):
+            self._clock = None
+            self.forget()
+
     def take_live(self, frame: Frame, keeper: FrameKeeper | None = None) -> Record:
         """Take a camera's next frame. It comes after the last, whatever the clock says."""
         assert frame.time is not None

@@ -15,6 +15,7 @@ from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.doctor.probes import PROBES, probe
 from pstn.runtime.doctor.pycuda_build import pycuda_build
 from pstn.runtime.errors import PstnError
+from pstn.runtime.sources import node_clock
 
 # The members of each family install the same files, and so overwrite each other.
 _FAMILIES = (
@@ -40,6 +41,7 @@ def examine(model: Path | None) -> Iterator[Finding]:
     yield _backends(working, has_driver=driver.status == "ok")
     yield from _clashes()
     yield from cameras(Path("/dev"))
+    yield _clock()
     yield _disk()
     yield _bundle(model)
 
@@ -71,6 +73,13 @@ def _clashes() -> Iterator[Finding]:
         yield Finding("Packages", "fault", f"{' and '.join(names)} overwrite each other. {remedy}")
     if not clashing:
         yield Finding("Packages", "ok", "none clash")
+
+
+def _clock() -> Finding:
+    """Only a note, since a card's frames bring their own times."""
+    if evidence := node_clock.NodeClock().read().evidence:
+        return Finding("Clock", "ok", f"set, by {evidence}")
+    return Finding("Clock", "note", f"Not known to be set, so a camera's frames are flagged. {node_clock.REMEDY}")
 
 
 def _disk() -> Finding:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.errors import PstnError
-from pstn.runtime.sources import health
+from pstn.runtime.sources import health, node_clock
 from pstn.runtime.store.database import has_writer
 from pstn.runtime.store.heartbeat import Heartbeat, read_heartbeat
 
@@ -60,10 +60,11 @@ def _details(beat: Heartbeat, path: Path) -> Iterator[Finding]:
         yield Finding("Frames", "ok", f"{beat.frames} in this run{rate}, the last taken at {_when(beat.last_frame)}")
     if beat.backend:
         yield Finding("Model", "ok", f"{beat.model} on {beat.backend} in {beat.precision}")
-    if beat.last_frame and health.is_unset_clock(beat.last_frame):
-        yield Finding("Clock", "fault", "The clock is not set, so frames get wrong times. Run `timedatectl`.")
-    if beat.health:  # Daylight and a lamp on a timer give these too, so they are no fault.
-        yield Finding("Health", "note", f"The last frame is {', '.join(beat.health)}. Check the lamp and the camera.")
+    if health.CLOCK in beat.health:
+        yield Finding("Clock", "fault", f"The last frame's time is in doubt. {node_clock.REMEDY}")
+    # Daylight and a lamp on a timer give these too, so they are no fault.
+    if flags := [flag for flag in beat.health if flag != health.CLOCK]:
+        yield Finding("Health", "note", f"The last frame is {', '.join(flags)}. Check the lamp and the camera.")
     free = shutil.disk_usage(path).free / 1e9
     if free < _LEAST_FREE_GB:
         yield Finding("Disk", "fault", f"Only {free:.2f} GB are free, and recording ends at none. Free some space.")

@@ -9,6 +9,7 @@ from typing import Literal
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.io.images import Original
+from pstn.runtime.sources.node_clock import ClockReading
 from pstn.runtime.sources.timestamps import night_of
 
 
@@ -37,6 +38,8 @@ class Frame:
     near: datetime | None = None
     """For an unreadable file without a time: that of the file beside it."""
     original: Original | None = None
+    clock: ClockReading | None = None
+    """The node's clock, if the time is by that."""
 
     @property
     def night(self) -> date | None:

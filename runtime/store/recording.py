@@ -8,6 +8,7 @@ import sqlite3
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -18,8 +19,10 @@ from pstn.runtime.detection.base import Box
 from pstn.runtime.io.files import printable
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.store import rows, setup
+from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.database import transaction
 from pstn.runtime.store.progress import Looks, Night, late_nights
+from pstn.runtime.store.redating import note_frame, redate
 from pstn.runtime.store.regrouping import regrouped_visits
 from pstn.runtime.store.reidentifying import name_from_crops
 from pstn.runtime.store.relinking import relink
@@ -93,6 +96,17 @@ class Recorder:
     def relink(self, night: Night) -> None:
         relink(self._db, night, self._classifier, self.model)
 
+    def follow_clock(self, frame: Frame) -> bool:
+        """Put earlier frames right by the clock that dated this one, and return whether any changed."""
+        if frame.clock is None:
+            return False
+        trap, zone = self.night_of(frame).trap, ZoneInfo(self._settings.timezone)
+        if not redate(self._db, trap, frame.clock, zone, self._classifier, self.model):
+            return False
+        for night in late_nights(self._db):
+            self.relink(night)
+        return True
+
     def crops(self, visit: int) -> list[KeptCrop]:
         return read_crops(self._db, visit)
 
@@ -123,6 +137,8 @@ class Recorder:
             if row["error"] and self._db.execute(_IS_STORED, keys).fetchone():
                 return None
             row["id"] = frame_id = rows.append(self._db, "trap_frames", row)
+            if entry.frame.clock:
+                note_frame(self._db, night.trap, frame_id, entry.frame.clock)
             if entry.tracked:
                 self._add_detections(row, entry, entry.tracked)
             if progress:
@@ -132,7 +148,7 @@ class Recorder:
             elif entry.tracked:
                 night.mark_late(self._db)
         if time.monotonic() >= self._checkpoint_due:  # So that a copy without the -wal file lacks little.
-            self._db.execute("PRAGMA wal_checkpoint")
+            checkpoint(self._db)
             self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
         return frame_id
 

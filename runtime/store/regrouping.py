@@ -45,7 +45,7 @@ def join(db: sqlite3.Connection, visits: Sequence[int]) -> list[Move]:
     kept = max(visits, key=claim)
     moves = [Move(visit, kept, places[visit]) for visit in visits if visit != kept]
     for move in moves:
-        _move(db, move.places, kept)
+        move_detections(db, move.places, kept)
         _mark(db, move.source, joined_to=kept)
     return moves
 
@@ -65,7 +65,7 @@ def split(
     goes_on_as = old["continued_as"] if leaving is later else None
     rows.insert(db, "trap_visits", {"id": new, "uid": uid, "trap": old["trap"], "continued_as": goes_on_as})
     _mark(db, visit, continued_as=new if leaving is later else old["continued_as"])
-    _move(db, leaving, new)
+    move_detections(db, leaving, new)
     taken = [crop for crop in crops if (crop.frame, crop.number) in leaving]
     replace_crops(db, visit, [crop for crop in crops if crop not in taken])
     replace_crops(db, new, taken or [cut_again(db, leaving[len(leaving) // 2], _CROP_SIDE)])
@@ -91,12 +91,12 @@ def undo_moves(db: sqlite3.Connection, decision: rows.Row) -> None:
         if followed(db, move.target) != move.target:
             raise RefusedError("Late frames have since linked these visits anew. Join or split them again instead.")
         if decision["kind"] == "join":
-            _move(db, move.places, move.source)
+            move_detections(db, move.places, move.source)
             _mark(db, move.source, joined_to=None)
         elif (named := counting_identification(db, move.target)) and named["person"]:
             raise RefusedError(f"{named['person']} has named its second part since. Undo that first.")
         else:
-            _move(db, [row[:2] for row in db.execute(_DETECTIONS, [move.target])], move.source)
+            move_detections(db, [row[:2] for row in db.execute(_DETECTIONS, [move.target])], move.source)
             [part] = rows.select(db, "trap_visits", "id = ?", move.target)
             [whole] = rows.select(db, "trap_visits", "id = ?", move.source)
             if whole["continued_as"] == move.target:
@@ -117,7 +117,7 @@ def moves_of(stored: str) -> list[Move]:
     return msgspec.json.decode(stored, type=list[Move])
 
 
-def _move(db: sqlite3.Connection, places: Sequence[Place], visit: int) -> None:
+def move_detections(db: sqlite3.Connection, places: Sequence[Place], visit: int) -> None:
     for place in places:
         [row] = rows.select(db, "trap_detections", "frame = ? AND number = ?", *place)
         rows.update(db, "trap_detections", row, visit=visit)

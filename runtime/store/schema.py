@@ -156,7 +156,7 @@ BEGIN SELECT raise(ABORT, 'an identification is never deleted: add another'); EN
 CREATE TABLE progress (         -- what a run needs in order to continue a night, as MessagePack
     trap INTEGER NOT NULL REFERENCES traps,
     night TEXT NOT NULL,        -- empty for frames without a time
-    part TEXT NOT NULL,         -- tracks, looks, search, searched picture, or late: frames are not yet linked in
+    part TEXT NOT NULL,         -- tracks, looks, search, searched picture, clock, or late: not yet linked in
     state BLOB NOT NULL,
     checksum INTEGER,
     PRIMARY KEY (trap, night, part)

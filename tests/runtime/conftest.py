@@ -11,6 +11,12 @@ from tests.runtime.cards import Recording
 from tests.runtime.scenes import AWKWARD_NAMES, FORMULA, MARKUP, scene, write_video
 
 
+@pytest.fixture(autouse=True)
+def _trusted_clock(monkeypatch):
+    """Live frames are not flagged, whether or not this machine's clock is known to be set."""
+    monkeypatch.setenv("PSTN_TRUST_CLOCK", "1")
+
+
 @pytest.fixture
 def stand_in_gpu(monkeypatch):
     """A fresh stand-in for a GPU, which must be left with nothing allocated and no context pushed."""

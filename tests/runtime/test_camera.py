@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 import threading
+import time
 import traceback
 from contextlib import closing
 from datetime import datetime, timezone
@@ -156,7 +157,8 @@ def test_each_cause_of_an_outage_is_logged_once(monkeypatch, caplog):
         served.state = "dropped"
         assert "stopped sending" in first(frames, lambda frame: frame.error).error
         served.state = "live"
-        monkeypatch.setattr(live, "time", SimpleNamespace(sleep=lambda _: setattr(served, "status", next(statuses))))
+        clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: setattr(served, "status", next(statuses)))
+        monkeypatch.setattr(live, "time", clock)
         assert next(frames).error is None
     assert [caplog.text.count(cause) for cause in ("no stream at that path", "refuses the user")] == [1, 1]
 

@@ -29,7 +29,7 @@ TROUBLES = {
     "late_start": ("late start", "The night began far later than those around it."),
     "early_end": ("early end", "The night ended far sooner than those around it."),
     "resized": ("resized frame", "The camera's resolution changed."),
-    "clock": ("doubtful time", "The clock was reset, never set, or went back."),
+    "clock": ("doubtful time", "The clock was reset, went back, or was not known to be set."),
 }
 """What is counted, and what it may mean."""
 RARE = ("damaged", "late_start", "early_end", "resized", "clock")

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timezone
 
 import cv2
 
@@ -29,7 +28,7 @@ class Connection:
     def __init__(self, name: str, stall_seconds: float, open_capture: Callable[[], Capture], remedy: str) -> None:
         self._name, self._stall_seconds, self._open_capture, self._remedy = name, stall_seconds, open_capture, remedy
         self._changed = threading.Condition()
-        self._newest: tuple[Decode, datetime, float] | None = None
+        self._newest: tuple[Decode, float] | None = None
         self._due = 0.0
         self._heard_at = time.monotonic()
         self._failure: PstnError | None = None
@@ -38,18 +37,18 @@ class Connection:
         self._thread = threading.Thread(target=self._run, name="pstn-camera", daemon=True)
         self._thread.start()
 
-    def take(self, interval: float) -> tuple[Picture, datetime]:
-        """Return the newest picture and when it arrived. The next one will have arrived `interval` seconds later.
+    def take(self, interval: float) -> tuple[Picture, float]:
+        """Return the newest picture and its monotonic time of arrival. The next will have arrived `interval` later.
 
         Raises if the camera has failed, is silent, or sends nothing that can be decoded.
         """
         patience, first_arrival = max(self._stall_seconds, KEYFRAME_SECONDS), None
         while True:
-            decode, taken, arrival = self._next_frame()
+            decode, arrival = self._next_frame()
             if picture := self._decoded(decode):
                 with self._changed:
                     self._due, self._gave_picture = arrival + interval, True
-                return picture, taken
+                return picture, arrival
             first_arrival = first_arrival or arrival
             if arrival - first_arrival > patience:
                 raise PstnError(
@@ -61,10 +60,10 @@ class Connection:
         self._closing = True
         self._thread.join(_CLOSING_SECONDS)
 
-    def _next_frame(self) -> tuple[Decode, datetime, float]:
+    def _next_frame(self) -> tuple[Decode, float]:
         patience = max(self._stall_seconds, 0 if self._gave_picture else OPENING_SECONDS)
         with self._changed:
-            while self._newest is None or self._newest[2] < self._due:
+            while self._newest is None or self._newest[1] < self._due:
                 if self._failure:
                     raise self._failure
                 left = self._heard_at + patience - time.monotonic()
@@ -107,7 +106,7 @@ class Connection:
             self._heard_at = arrival = time.monotonic()
             # Frames that are not due are left unconverted, which spares a battery.
             if arrival >= self._due:
-                taken, decode = datetime.now(timezone.utc), capture.retrieve()
+                decode = capture.retrieve()
                 with self._changed:
-                    self._newest = decode, taken, arrival
+                    self._newest = decode, arrival
                     self._changed.notify()

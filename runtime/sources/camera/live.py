@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timezone, tzinfo
+from datetime import timezone, tzinfo
 from functools import partial
 from importlib.util import find_spec
 
@@ -16,6 +16,7 @@ from pstn.runtime.sources.camera.address import is_url, without_secrets
 from pstn.runtime.sources.camera.base import Picture
 from pstn.runtime.sources.camera.connection import OPENING_SECONDS, Connection
 from pstn.runtime.sources.camera.seams import SeamFinder
+from pstn.runtime.sources.dating import FrameDater
 from pstn.runtime.sources.frame import Frame
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class Camera:
         self._settings, self._name = settings, without_secrets(settings.address)
         self._connect = _connector(settings)
         self._seams = SeamFinder()
+        self._dater = FrameDater()
         self._connection = self._connect()
         try:
             first, _ = self._connection.take(interval=0)
@@ -55,12 +57,13 @@ class Camera:
         causes: set[str] = set()
         while True:
             try:
-                picture, taken = self._connection.take(self._settings.interval)
+                picture, arrival = self._connection.take(self._settings.interval)
             except PstnError as error:
-                now = datetime.now(self._settings.zone)
+                failed = time.monotonic()
                 self._connection.close()
                 if not causes:
-                    yield Frame(self._name, index, None, f"{error} Reconnecting.", now, "clock", "camera")
+                    outage = Frame(self._name, index, error=f"{error} Reconnecting.", kind="camera")
+                    yield self._dater.dated(outage, self._settings.zone, age=time.monotonic() - failed)
                     index += 1
                 elif str(error) not in causes:
                     logger.warning("%s Still reconnecting.", error)
@@ -71,22 +74,21 @@ class Camera:
                 continue
             if causes:
                 logger.info("Camera %s is back.", self._name)
-            yield self._frame(index, picture, taken.astimezone(self._settings.zone))
+            frame = self._frame(index, picture)
+            yield self._dater.dated(frame, self._settings.zone, age=time.monotonic() - arrival)
             index, pause, causes = index + 1, 0.0, set()
 
     def close(self) -> None:
         self._connection.close()
 
-    def _frame(self, index: int, picture: Picture, taken: datetime) -> Frame:
+    def _frame(self, index: int, picture: Picture) -> Frame:
         damaged = picture.damaged or (picture.jpeg is not None and self._seams.has_new_seam(picture.pixels))
         faults = [health.DAMAGED] if damaged else []
         if _size(picture) != self._size:
             logger.warning("Camera %s changed from %dx%d to %dx%d.", self._name, *self._size, *_size(picture))
             self._size = _size(picture)
             faults.append(health.RESIZED)
-        return Frame(
-            self._name, index, picture.pixels, None, taken, "clock", "camera", faults=tuple(faults), jpeg=picture.jpeg
-        )
+        return Frame(self._name, index, picture.pixels, kind="camera", faults=tuple(faults), jpeg=picture.jpeg)
 
 
 def _size(picture: Picture) -> tuple[int, int]:

@@ -34,6 +34,8 @@ _VISITS = f"""id IN (
 )"""
 _ROWS_OF_A_NIGHT = {"trap_frames": "trap = ? AND night IS ?", "trap_detections": _DETECTIONS, "trap_visits": _VISITS}
 _ROWS_OF_A_NIGHT |= dict.fromkeys(("crops", "identifications"), _VISITS.replace("id", "visit", 1))
+_FRAMES_OF_A_VISIT = """SELECT id, fingerprint, position FROM trap_detections JOIN trap_frames ON id = frame
+WHERE visit = ? AND fingerprint NOT NULL"""
 _SAME_BOX = 1e-3
 
 
@@ -100,6 +102,7 @@ class _NightMerger:
         frames, twin = self._frames.copy(self._target, self._ours.trap, settings_of)
         stored = self._stored_detections(frames)
         visits = self._visits_by_uid()
+        self._refuse_redated(visits)
         regroupings = _touching(self._merger.regroupings, self._their_visits)
         kept = set(self._our_visits).difference(visits.values() if self._is_ahead else ())
         kept = self._with_regrouped(kept, visits, regroupings)
@@ -153,6 +156,18 @@ class _NightMerger:
                 visits[number] = found[0]
             seen[row["uid"]] += 1
         return visits
+
+    def _refuse_redated(self, visits: Mapping[int, int]) -> None:
+        """Refuse live frames that the target has at other times, and would count twice. Their visits give them away."""
+        new = {(row["fingerprint"], row["position"]) for row in self._frames.new if row["kind"] == "camera"}
+        shared = {ours["id"] for _, ours in self._frames.shared}
+        for visit in visits.values() if new else ():
+            for frame, fingerprint, position in self._target.execute(_FRAMES_OF_A_VISIT, [visit]).fetchall():
+                if frame not in shared and (fingerprint, position) in new:
+                    raise PstnError(
+                        "some of its frames are stored already at other times, since the node put its clock right "
+                        "between two copies. Merge the newest copy into a new --db."
+                    )
 
     def _find_by_detections(
         self, visits: dict[int, int], stored: Mapping[tuple[int, int], rows.Row], kept: set[int]
