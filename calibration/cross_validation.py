@@ -68,9 +68,9 @@ def cross_validate(views: Views, statistics: ClassStatistics, memory: Memory, re
     unscaled = Scores(views, logits, distances)
     clear = unscaled.select(unscaled.has_own_class() & views.is_kind("clear"))
     mean_logits = clear.logits.mean(1)
-    # The lowest finite logit stands in for a lacking class, to which label smoothing gives some weight.
+    # The lowest finite logit stands in for a lacking class, to which `best_scale` gives a little weight.
     mean_logits = mean_logits.clamp(min=float(mean_logits[mean_logits.isfinite()].min()))
-    scale = best_scale(mean_logits, clear.views.labels, recipe.label_smoothing)
+    scale = best_scale(mean_logits, clear.views.labels, smoothing=0.0)
     return CrossValidation(Scores(views, scale * logits + lean(classes, memory.usual()), distances), scale)
 
 

@@ -140,6 +140,8 @@ def test_a_block_of_commands_runs(block, tmp_path):
             assert link.startswith("http://127.0.0.")
         elif {"--trt", "--build-engine"} & set(words):
             assert "Backend: tensorrt" in finish(start(*words, env={"PYTHONPATH": str(STAND_IN_GPU)}))[1]
+        elif words[0] == "pstn-eval" and {"--db", "--against"} <= set(words):
+            assert "it takes 20 to pass a model" in call(*words, status=1).stderr  # Only a few visits are reviewed.
         elif words[:2] == ["pstn-doctor", "--db"]:
             assert words[2] in call(*words, status=1).output  # No node is recording.
         else:

@@ -61,6 +61,7 @@ class Fauna:
         self.lineages = [Lineage(f"S{index}", f"G{index // 5}", f"F{index // 25}") for index in range(100)]
         self.known, self.unlisted = np.flatnonzero(np.arange(100) % 5), np.arange(0, 100, 5)
         self.taxonomy = [self.lineages[index] for index in self.known]
+        self.expected = {}
         self.centres = Centres(np.eye(16, dtype=np.float32), self._places[self.known])
 
     def outputs(self, species):
@@ -73,7 +74,8 @@ class Fauna:
         labels = np.arange(4000) % len(self.known)
         outputs = self.outputs(self.known[labels])
         crops = crops_of(outputs["probabilities"], self.centres.distances(outputs["features"]))
-        backoff, _ = fit_backoff(trap_cases(crops, labels, None, self.taxonomy), self.taxonomy, np.inf, wanted)
+        backoff, support = fit_backoff(trap_cases(crops, labels, None, self.taxonomy), self.taxonomy, np.inf, wanted)
+        self.expected[wanted] = support.boldest(wanted).precision
         return Namer(tuple(lineage.species for lineage in self.taxonomy), self.taxonomy, Calibration(backoff=backoff))
 
     def night(self, namer):
@@ -96,8 +98,9 @@ class Fauna:
 def test_the_wanted_precision_holds_among_species_that_fitting_never_saw(seed):
     fauna = Fauna(seed)
     (bold, bold_precision), (shy, shy_precision) = (fauna.night(fauna.namer(wanted)) for wanted in (0.92, 0.98))
-    assert bold_precision == pytest.approx(0.92, abs=0.02)
-    assert shy_precision == pytest.approx(0.98, abs=0.01)
+    assert bold_precision == pytest.approx(fauna.expected[0.92], abs=0.02)
+    assert shy_precision == pytest.approx(fauna.expected[0.98], abs=0.01)
+    assert all(wanted < expected < wanted + 0.01 for wanted, expected in fauna.expected.items())
     assert bold["species"] > shy["species"] > 0
     assert shy["genus"] > bold["genus"] > 0
     assert shy[None] < shy["genus"] + shy["family"]

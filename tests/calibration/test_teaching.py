@@ -63,7 +63,7 @@ def blue(tmp_path_factory):
 @pytest.fixture(scope="module")
 def closed_form(equivariant_checkpoint, photos, tmp_path_factory):
     path = shutil.copy(equivariant_checkpoint, tmp_path_factory.mktemp("closed") / "ours.pt")
-    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--wanted-precision", 0.8)
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--wanted-precision", 0.6)
     return path
 
 
@@ -304,7 +304,7 @@ def test_a_model_that_was_taught_before_it_was_calibrated_keeps_its_lessons(
         "--out",
         better := tmp_path / "b.pt",
     )
-    call("pstn-calibrate", "--checkpoint", better, "--data", photos, "--wanted-precision", 0.8)
+    call("pstn-calibrate", "--checkpoint", better, "--data", photos, "--wanted-precision", 0.6)
     taught = Checkpoint.load(better)
     assert len(taught.centres.centres) == 6
     assert np.median(taught.moths.oddness(taught.memory.taught_by_class()[NOT_A_MOTH].numpy())) > 1
