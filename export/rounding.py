@@ -1,0 +1,97 @@
+"""Running a graph on a CPU with the rounding that 16-bit hardware would give it.
+
+ONNX Runtime on a CPU computes most FP16 ops in FP32 and drops the casts between them, which hides their rounding.
+"""
+
+from __future__ import annotations
+
+import copy
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from pstn.export.casting import cast_nodes, castable_nodes
+from pstn.export.graph import element_types
+from pstn.runtime.arrays import Outputs, Pixels, join_outputs
+from pstn.runtime.backends.onnx_runtime import load_onnx_runtime, session_options
+
+MOVING_OPS = frozenset(
+    {
+        "Concat",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "Identity",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
+"""Ops that only move values, and so round nothing."""
+
+_NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+def really_rounded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a 16-bit graph as an FP32 one in which each 16-bit value is rounded. Run it with `RoundingSession`."""
+    rounded = copy.deepcopy(model)
+    graph, types = rounded.graph, element_types(model.graph)
+    for weight in graph.initializer:
+        if weight.data_type in _NARROW:
+            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name))
+    for value in graph.value_info:
+        if value.type.tensor_type.elem_type in _NARROW:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    del graph.node[:]
+    for original in model.graph.node:
+        graph.node.extend(_with_rounded_outputs(original, types))
+    return rounded
+
+
+def rounded_backbone(model: onnx.ModelProto, to: int) -> onnx.ModelProto:
+    """Return an FP32 graph with its backbone's values and weights rounded to the TensorProto type `to`."""
+    return really_rounded(cast_nodes(model, castable_nodes(model.graph), to))
+
+
+def rounding_nodes(source: str, target: str, to: int) -> list[onnx.NodeProto]:
+    """Nodes that round an FP32 value to a type. Without the Identity, ONNX Runtime would drop both casts."""
+    return [
+        helper.make_node("Cast", [source], [f"{target}/narrow"], to=to),
+        helper.make_node("Identity", [f"{target}/narrow"], [f"{target}/held"]),
+        helper.make_node("Cast", [f"{target}/held"], [target], to=TensorProto.FLOAT),
+    ]
+
+
+class RoundingSession:
+    """Runs a graph on the CPU with no optimization, since an optimizer would take the rounding out again."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        onnxruntime = load_onnx_runtime("cpu")
+        options = session_options(onnxruntime)
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        self._input = model.graph.input[0].name
+        self._names = [output.name for output in model.graph.output]
+
+    def run(self, images: Pixels) -> Outputs:
+        """Answer N×H×W×3 images of any number, one at a time."""
+        answers = (self._session.run(self._names, {self._input: image[None]}) for image in images)
+        return join_outputs([dict(zip(self._names, values, strict=True)) for values in answers])
+
+
+def _with_rounded_outputs(original: onnx.NodeProto, types: dict[str, int]) -> list[onnx.NodeProto]:
+    """Return the node in FP32, followed by the rounding of each of its 16-bit outputs."""
+    node = copy.deepcopy(original)
+    nodes = [node]
+    for index, name in enumerate(original.output):
+        if types.get(name) not in _NARROW or node.op_type in MOVING_OPS:
+            continue
+        if node.op_type == "Cast":
+            next(attribute for attribute in node.attribute if attribute.name == "to").i = TensorProto.FLOAT
+        node.output[index] = f"{name}/exact"
+        nodes += rounding_nodes(f"{name}/exact", name, types[name])
+    return nodes
