@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-BACKENDS = ("auto", "tensorrt", "cuda", "cpu", "openvino")
+CPU_BACKENDS = ("cpu", "openvino")
+BACKENDS = ("auto", "tensorrt", "cuda", *CPU_BACKENDS)
 FLOAT_PRECISIONS = ("fp32", "fp16")
 PRECISIONS = (*FLOAT_PRECISIONS, "int8")
 """Of a bundle's graphs."""

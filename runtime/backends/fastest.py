@@ -1,4 +1,4 @@
-"""`--precision fastest`: timing each backend and precision that passes its check, once, and remembering the winner."""
+"""Timing some backends and precisions once, and remembering the fastest that passes its check."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import logging
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -17,102 +18,147 @@ import platformdirs
 from filelock import FileLock
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.backends.base import Backend, is_arm64
-from pstn.runtime.backends.open_vino import native_floats
-from pstn.runtime.bundle.graph import GraphSource
-from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, WrongAnswersError
+from pstn.runtime.backends.base import Backend
+from pstn.runtime.backends.candidates import Candidate
+from pstn.runtime.bundle.graph import Graph
+from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError, WrongAnswersError
 from pstn.runtime.io.files import replacing_file
 from pstn.runtime.io.threads import allowed_cores
-from pstn.runtime.settings import Capacity
+from pstn.runtime.settings import CPU_BACKENDS, Capacity
 
 logger = logging.getLogger(__name__)
 
-_ROUNDS, _ENOUGH_SECONDS = 5, 2.0
+_FEWEST_ROUNDS, _MOST_ROUNDS, _ENOUGH_SECONDS = 2, 20, 1.5
 _LIBRARIES = ("onnxruntime", "openvino", "tensorrt", "pycuda")
-_Opener = Callable[[str, str], Backend]
-_Choice = tuple[str, str]
-"""A backend and a precision."""
 
 
-def open_fastest(source: GraphSource, names: Sequence[str], opener: _Opener, capacity: Capacity) -> Backend:
-    """`opener` takes a backend's name and a precision, and raises unless that reproduces the reference answers."""
-    graphs = [source.describe(precision) for precision in source.precisions]
-    node = (names, capacity, _processor(), allowed_cores(), _versions(), [graph.sha256 for graph in graphs])
-    folder = platformdirs.user_cache_path("pstn") / "fastest"
-    path = folder / f"{hashlib.sha256(repr(node).encode()).hexdigest()[:16]}.json"
-    with ExitStack() as timing:
-        with suppress(OSError):  # Two processes that timed at once would spoil each other's figures.
-            timing.enter_context(FileLock(folder / "lock"))
-        if (choice := _remembered(path)) is not None:
-            timing.close()
-            try:
-                backend = opener(*choice)
-            except (BackendUnavailableError, WrongAnswersError) as error:
-                logger.warning("%s in %s was the fastest here, and no longer works: %s", *choice, error)
-            else:
-                logger.info("The fastest here is %s in %s, as timed before. To time again, delete %s.", *choice, path)
-                return backend
-        images = graphs[0].reference.images
-        choice = _time_all(
-            list(_candidates(source, names)), opener, images[np.arange(capacity.max_batch) % len(images)]
-        )
-        try:
-            with replacing_file(path) as draft:
-                draft.write_bytes(msgspec.json.encode(choice))
-        except OSError as error:
-            logger.warning("Cannot remember that in %s (%s), so each start times again.", folder, error.strerror)
-    return opener(*choice)
+@dataclass(frozen=True)
+class Contest:
+    """The candidates for running one model, and two ways to open one of them."""
+
+    graph: Graph
+    """The model in any one precision. Its hash names the model, and its reference images are the ones timed."""
+    candidates: Sequence[Candidate]
+    capacity: Capacity
+    open_unchecked: Callable[[Candidate], Backend]
+    """For timing. The check takes many passes of a model, and only the winner needs it."""
+    open_checked: Callable[[Candidate], Backend]
+    """Raises unless the candidate reproduces the reference answers."""
 
 
-def _candidates(source: GraphSource, names: Sequence[str]) -> Iterator[_Choice]:
-    """Leave out FP16 on a processor that would only emulate it, unless the bundle has no other float."""
-    for name in names:
-        native = ["fp16"] if name in ("tensorrt", "cuda") or is_arm64() else []
-        if name == "openvino":
-            with suppress(BackendUnavailableError):
-                native = native_floats()
-        for precision in source.precisions:
-            is_emulated = precision == "fp16" and precision not in native and "fp32" in source.precisions
-            if not is_emulated and (name, precision) != ("cuda", "int8"):
-                yield name, precision
-        if "bf16" in native and source.offers_bf16:
-            yield name, "bf16"
+def open_fastest(contest: Contest) -> Backend:
+    """Open the remembered winner. If there is none that still works, time the candidates and remember the new one."""
+    path = _memory_path(contest)
+    remembered = _read_winner(path, contest)
+    if remembered and (backend := _open_remembered(remembered, path, contest)):
+        return backend
+    with _timing_lock(path.parent):
+        latest = _read_winner(path, contest)
+        if latest in (None, remembered):
+            return _time_and_remember(path, contest)
+    # Another process timed them while this one waited.
+    return open_fastest(contest)
 
 
-def _time_all(candidates: Sequence[_Choice], opener: _Opener, images: Pixels) -> _Choice:
-    """Only one is open at a time, since a node may lack the memory for two."""
+def _open_remembered(winner: Candidate, path: Path, contest: Contest) -> Backend | None:
+    try:
+        backend = contest.open_checked(winner)
+    except (BackendUnavailableError, WrongAnswersError) as error:
+        logger.warning("%s was the fastest here, and no longer works: %s", winner, error)
+        return None
+    logger.info("The fastest here is %s, as timed before. To time again, delete %s.", winner, path)
+    return backend
+
+
+def _time_and_remember(path: Path, contest: Contest) -> Backend:
     logger.info("Timing this node's backends and precisions. That happens once.")
-    seconds, reasons = {}, {}
-    for choice in candidates:
-        try:
-            with closing(opener(*choice)) as backend:
-                seconds[choice] = _best_time(backend, images) / len(images)
-        except (BackendUnavailableError, WrongAnswersError) as error:
-            reasons[str(error)] = choice
-            if not isinstance(error, NotInstalledError):
-                logger.warning("Not timing %s in %s: %s", *choice, error)
-    if not seconds:
-        raise BackendUnavailableError("No backend works on this node." + "".join(f"\n  {why}" for why in reasons))
+    seconds, failures = _time_all(contest)
     ranked = sorted(seconds, key=seconds.__getitem__)
-    times = ", ".join(f"{name} in {precision} {1000 * seconds[name, precision]:.1f}" for name, precision in ranked)
-    logger.info("The fastest here is %s in %s. Milliseconds an image: %s.", *ranked[0], times)
-    return ranked[0]
+    for candidate in ranked:
+        try:
+            backend = contest.open_checked(candidate)
+        except (BackendUnavailableError, WrongAnswersError) as error:
+            logger.warning("Not using %s: %s", candidate, error)
+            failures.append(error)
+            continue
+        times = ", ".join(f"{one} {1000 * seconds[one]:.1f}" for one in ranked)
+        logger.info("The fastest here is %s. Milliseconds an image: %s.", candidate, times)
+        _write_winner(path, candidate)
+        return backend
+    reasons = dict.fromkeys(f"\n  {error}" for error in failures)
+    raise BackendUnavailableError("No backend works on this node." + "".join(reasons))
+
+
+def _time_all(contest: Contest) -> tuple[dict[Candidate, float], list[PstnError]]:
+    """Return the seconds that each candidate takes for an image, and the errors of those that do not run.
+
+    Only one is open at a time, since a node may lack the memory for two.
+    """
+    images = contest.graph.reference.images
+    seconds = {}
+    failures: list[PstnError] = []
+    for candidate in contest.candidates:
+        # A CPU gains little from a batch, and a large model takes seconds for each image.
+        count = 1 if candidate.backend in CPU_BACKENDS else contest.capacity.max_batch
+        try:
+            with closing(contest.open_unchecked(candidate)) as backend:
+                seconds[candidate] = _best_time(backend, images[np.arange(count) % len(images)]) / count
+        except (BackendUnavailableError, WrongAnswersError) as error:
+            failures.append(error)
+            if not isinstance(error, NotInstalledError):
+                logger.warning("Not timing %s: %s", candidate, error)
+    return seconds, failures
 
 
 def _best_time(backend: Backend, images: Pixels) -> float:
+    """Return the shortest of several runs. The first fills caches, and other programs may slow any of them."""
     times: list[float] = []
-    while len(times) < _ROUNDS and sum(times) < _ENOUGH_SECONDS:
+    while len(times) < _FEWEST_ROUNDS or (len(times) < _MOST_ROUNDS and sum(times) < _ENOUGH_SECONDS):
         began = time.perf_counter()
-        backend.run(images)
+        try:
+            backend.run(images)
+        except PstnError as error:
+            raise BackendUnavailableError(str(error)) from None
         times.append(time.perf_counter() - began)
     return min(times)
 
 
-def _remembered(path: Path) -> _Choice | None:
+@contextmanager
+def _timing_lock(folder: Path) -> Iterator[None]:
+    """Let one process time at once. Two would spoil each other's figures, and might choose differently."""
+    with ExitStack() as held:
+        with suppress(OSError):  # A folder that cannot be written is reported when the winner is.
+            held.enter_context(FileLock(folder / "lock"))
+        yield
+
+
+def _memory_path(contest: Contest) -> Path:
+    """Name a file after all that could change the winner."""
+    node = (_processor(), allowed_cores(), _versions())
+    described = repr((contest.graph.sha256, contest.candidates, contest.capacity, node))
+    name = hashlib.sha256(described.encode()).hexdigest()[:16]
+    return platformdirs.user_cache_path("pstn") / "fastest" / f"{name}.json"
+
+
+def _read_winner(path: Path, contest: Contest) -> Candidate | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=tuple[str, str])
+        winner = msgspec.json.decode(path.read_bytes(), type=Candidate)
     except (OSError, msgspec.DecodeError):
         return None
+    return winner if winner in contest.candidates else None
+
+
+def _write_winner(path: Path, winner: Candidate) -> None:
+    try:
+        with replacing_file(path) as draft:
+            draft.write_bytes(msgspec.json.encode(winner))
+    except OSError as error:
+        logger.warning(
+            "Cannot remember that in %s (%s), so each start times again, and may choose otherwise. "
+            "Set XDG_CACHE_HOME to a folder that can be written, or name --backend and --precision.",
+            path.parent,
+            error.strerror,
+        )
 
 
 def _processor() -> list[str]:

@@ -26,7 +26,7 @@ class OpenVinoBackend:
         self._input, self._outputs = graph.input_name, list(graph.reference.outputs)
         is_reduced = graph.precision in native_floats()
         if graph.precision == "bf16" and not is_reduced:
-            raise BuildFailedError("This processor has no bf16 instructions. Use --precision fastest.")
+            raise BuildFailedError("This processor has no bf16 instructions. Leave out --precision.")
         # Left alone, it computes in bf16 wherever the CPU can, the geometry too.
         settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
         settings |= {"INFERENCE_NUM_THREADS": str(threads or 0), "ENABLE_CPU_PINNING": "NO"}

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 
 from pstn.runtime.backends.base import Backend, BuildFailedError, checked
-from pstn.runtime.backends.fastest import open_fastest
+from pstn.runtime.backends.candidates import Candidate, all_candidates, proven_candidates
+from pstn.runtime.backends.fastest import Contest, open_fastest
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend, load_onnx_runtime, try_provider
 from pstn.runtime.backends.open_vino import OpenVinoBackend, load_openvino
 from pstn.runtime.backends.trt.engines import open_engine
-from pstn.runtime.bundle.graph import GraphSource
+from pstn.runtime.bundle.graph import Graph, GraphSource
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError, WrongAnswersError
-from pstn.runtime.settings import BACKENDS, Capacity
+from pstn.runtime.settings import BACKENDS, CPU_BACKENDS, Capacity
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +33,21 @@ def _open_cuda(source: GraphSource, precision: str, capacity: Capacity) -> Backe
 def _open_cpu(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
     load_onnx_runtime("cpu")
     graph = source.describe(precision)
-    backend = OnnxRuntimeBackend(graph.path, precision, input_name=graph.input_name, threads=capacity.threads)
+    backend = _load_on_cpu("cpu", graph, capacity)
     return checked(backend, graph, min(capacity.max_batch, _IMAGES_CHECKED_ON_CPU - 1), _IMAGES_CHECKED_ON_CPU)
 
 
 def _open_openvino(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
     load_openvino()
     graph = source.describe(precision)
-    return checked(OpenVinoBackend(graph, capacity.threads), graph, capacity.max_batch)
+    return checked(_load_on_cpu("openvino", graph, capacity), graph, capacity.max_batch)
+
+
+def _load_on_cpu(name: str, graph: Graph, capacity: Capacity) -> Backend:
+    """Load a graph without checking its answers."""
+    if name == "openvino":
+        return OpenVinoBackend(graph, capacity.threads)
+    return OnnxRuntimeBackend(graph.path, graph.precision, input_name=graph.input_name, threads=capacity.threads)
 
 
 # In the order that `auto` tries them, each with its precisions in order of preference.
@@ -53,20 +60,28 @@ _OPENERS: dict[str, tuple[Callable[[GraphSource, str, Capacity], Backend], tuple
 
 
 def open_backend(source: GraphSource, name: str, precision: str | None, capacity: Capacity) -> Backend:
-    """Open a backend that has reproduced the reference answers. Without `precision`, take the best that works."""
+    """Open a backend that has reproduced the reference answers.
+
+    Without `precision`, a GPU takes FP16 if that works, and a CPU the fastest that is proven for the source.
+    """
     if name not in BACKENDS:
         raise PstnError(f"There is no backend {name!r}. Choose from {', '.join(BACKENDS)}.")
     if precision == "fastest":
         names = list(_OPENERS) if name == "auto" else [name]
-        return open_fastest(source, names, partial(_open_in_best_precision, source, capacity=capacity), capacity)
+        exact = source.describe(source.precisions[0])
+        return open_fastest(_contest(source, exact, all_candidates(source, names), capacity))
     if precision == "bf16":
         if name not in ("auto", "openvino"):
             raise BackendUnavailableError(f"The {name} backend has no bf16. Use --backend openvino.")
         name = "openvino"
+    if precision is None and name in CPU_BACKENDS and (tuned := _open_tuned(source, [name], capacity)):
+        return tuned
     if name != "auto":
         return _open_in_best_precision(source, name, precision, capacity)
     reasons = []
     for candidate in _OPENERS:
+        if precision is None and candidate == "cpu" and (tuned := _open_tuned(source, CPU_BACKENDS, capacity)):
+            return tuned
         try:
             return _open_in_best_precision(source, candidate, precision, capacity)
         except BackendUnavailableError as error:
@@ -74,6 +89,27 @@ def open_backend(source: GraphSource, name: str, precision: str | None, capacity
             if not isinstance(error, NotInstalledError):
                 logger.warning("Not using the %s backend: %s", candidate, error)
     raise BackendUnavailableError("No backend works on this node." + "".join(reasons))
+
+
+def _open_tuned(source: GraphSource, names: Sequence[str], capacity: Capacity) -> Backend | None:
+    """Open the fastest proven precision of those CPU backends. None means that there is nothing to choose between."""
+    exact = source.describe(source.precisions[0])
+    candidates = proven_candidates(source, exact, names)
+    if len(candidates) < 2:
+        return None
+    return open_fastest(_contest(source, exact, candidates, capacity))
+
+
+def _contest(source: GraphSource, graph: Graph, candidates: Sequence[Candidate], capacity: Capacity) -> Contest:
+    def open_checked(candidate: Candidate) -> Backend:
+        return _open_in_best_precision(source, candidate.backend, candidate.precision, capacity)
+
+    def open_unchecked(candidate: Candidate) -> Backend:
+        if candidate.backend not in CPU_BACKENDS:  # An engine is checked before it is cached.
+            return open_checked(candidate)
+        return _load_on_cpu(candidate.backend, source.describe(candidate.precision), capacity)
+
+    return Contest(graph, candidates, capacity, open_unchecked=open_unchecked, open_checked=open_checked)
 
 
 def _open_in_best_precision(source: GraphSource, name: str, asked: str | None, capacity: Capacity) -> Backend:

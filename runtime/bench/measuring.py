@@ -53,6 +53,8 @@ class Measurement:
     peak_memory_mb: float
     """Host memory. GPU memory is not counted."""
     stages_ms: dict[str, float]
+    is_default: bool = False
+    """Whether this node takes it when no backend or precision is named."""
 
 
 def measure_in_new_process(opener: Opener, repeats: int) -> Measurement:

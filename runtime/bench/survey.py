@@ -27,6 +27,7 @@ def time_bundle(
     bundle, results, skipped = Bundle.open(path), [], {}
     for file in bundle.manifest.hashes:
         bundle.verified(file)
+    default = _default_path(path, max_batch) if backend == "auto" and precision is None else None
     for name in BACKENDS[1:] if backend == "auto" else [backend]:
         for one in [precision] if precision else [*bundle.precisions, *["bf16"] * (name == "openvino")]:
             opener = partial(_opened, path, name, one, max_batch)
@@ -42,10 +43,20 @@ def time_bundle(
                 shares = stage_shares(op_times(bundle.graph(found.precision), found.precision, image))
                 inside = {stage: share * found.stages_ms["model"] for stage, share in shares.items()}
                 found = replace(found, stages_ms=found.stages_ms | inside)
-            results.append(found)
+            results.append(replace(found, is_default=(name, one) == default))
     if not results:
         raise PstnError("Nothing could be timed." + "".join(f"\n  {name}: {why}" for name, why in skipped.items()))
     return results, skipped
+
+
+def _default_path(path: Path, max_batch: int) -> tuple[str, str] | None:
+    """Return the backend and precision that this node takes with no flags, if any works."""
+    try:
+        with Classifier(path, max_batch=max_batch) as classifier:
+            return classifier.backend, classifier.precision
+    except PstnError as error:
+        logger.warning("This node has no default: %s", error)
+        return None
 
 
 @contextmanager
@@ -56,7 +67,8 @@ def _opened(path: Path, backend: str, precision: str, max_batch: int) -> Iterato
 
 def as_lines(results: list[Measurement], skipped: dict[str, str]) -> Iterator[str]:
     for found in results:
-        yield f"{found.backend} in {found.precision}"
+        note = ", the default on this node" if found.is_default else ""
+        yield f"{found.backend} in {found.precision}{note}"
         yield "  latency     {median:.1f} ms median, {p95:.1f} ms at the 95th percentile".format_map(found.latency_ms)
         yield "  insects/s   " + ", ".join(
             f"{rate:.1f} in batches of {n}" for n, rate in found.insects_per_second.items()

@@ -15,7 +15,7 @@ from pstn.runtime.bundle.graph import Graph, Reference
 from pstn.runtime.bundle.manifest import COPY_AGAIN, MANIFEST, Manifest, read_manifest
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.oddness import Moths
-from pstn.runtime.bundle.parity import LIMITS, Gaps, int8_limits
+from pstn.runtime.bundle.parity import LIMITS, Gaps, int8_limits, is_proven
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import sha256_of
@@ -57,6 +57,11 @@ class Bundle:
     @property
     def offers_bf16(self) -> bool:
         return "fp32" in self.precisions
+
+    @property
+    def proven_precisions(self) -> list[str]:
+        runnable = {"bf16": self.offers_bf16, "int8": "int8" in self.precisions}
+        return [name for name, runs in runnable.items() if runs and is_proven(self.manifest.parity.get(name, {}))]
 
     @property
     def taxonomy(self) -> tuple[Lineage, ...]:

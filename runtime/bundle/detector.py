@@ -23,6 +23,7 @@ class DetectorGraphs:
 
     bundle: Bundle
     offers_bf16 = False
+    proven_precisions = ()
 
     @property
     def precisions(self) -> list[str]:

@@ -51,10 +51,15 @@ class GraphSource(Protocol):
     """One model in one or more precisions."""
 
     @property
-    def precisions(self) -> Sequence[str]: ...
+    def precisions(self) -> Sequence[str]:
+        """Of its graphs, the most exact first."""
 
     @property
     def offers_bf16(self) -> bool:
         """Whether `describe` also takes bf16."""
+
+    @property
+    def proven_precisions(self) -> Sequence[str]:
+        """The reduced precisions whose accuracy export has proven, which a CPU may take unasked."""
 
     def describe(self, precision: str) -> Graph: ...

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -13,7 +15,10 @@ from pstn.runtime.bundle.comparison import Limit, Limits, describe_gaps, first_f
 # The geometry is FP32 in every graph, so it has one limit: a tenth of a pixel at 224 px.
 POSE_LIMIT = 1e-3
 INT8_TOP1_LIMIT = 0.01
-"""The fall in top-1 that INT8 is allowed."""
+"""The fall in top-1 that INT8 is allowed when it is asked for by name."""
+PROVEN_TOP1_LOSS = 0.005
+"""The most top-1 that a precision may lose, with `PROOF_CONFIDENCE`, for a CPU to take it unasked."""
+PROOF_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,27 @@ def int8_limits(at_export: dict[str, float]) -> Gaps:
         max(half.features, 2 * at_export.get("features", 0)),
         max(half.probabilities, min(2 * probabilities, (1 + probabilities) / 2)),
     )
+
+
+def is_proven(at_export: Mapping[str, float]) -> bool:
+    """Whether the manifest's figures for a precision bound its loss of top-1 within `PROVEN_TOP1_LOSS`."""
+    if "top1_loss_bound" in at_export:
+        return at_export["top1_loss_bound"] <= PROVEN_TOP1_LOSS
+    if {"pytorch_top1", "top1", "views"} <= at_export.keys():
+        return _bound_from_totals(at_export["pytorch_top1"], at_export["top1"], at_export["views"]) <= PROVEN_TOP1_LOSS
+    return False
+
+
+def _bound_from_totals(exact_top1: float, top1: float, views: float) -> float:
+    """Bound the loss from the two totals of INT8's gate. That takes thousands of photos.
+
+    Totals do not say which views changed, so each wrong answer counts as a change.
+    """
+    photos = max(views / 2, 1)
+    changed = max((1 - exact_top1) + (1 - top1), 0)
+    sampling_error = NormalDist().inv_cdf(PROOF_CONFIDENCE) * math.sqrt(changed / photos)
+    unseen = -math.log(1 - PROOF_CONFIDENCE) / photos  # A loss this rare may show in none of the photos.
+    return exact_top1 - top1 + max(sampling_error, unseen)
 
 
 def measure_gaps(expected: Outputs, found: Outputs) -> Gaps:

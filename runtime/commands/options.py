@@ -15,12 +15,12 @@ model = click.option(
     "--model", type=PATH, help="The bundle.  [default: $PSTN_MODEL, else the only *.pstn in this folder]"
 )
 backend = click.option(
-    "--backend", type=click.Choice(BACKENDS), default="auto", help="auto takes the first that this node has."
+    "--backend", type=click.Choice(BACKENDS), default="auto", help="auto takes a GPU, or else the fastest on the CPU."
 )
 precision = click.option(
     "--precision",
     type=click.Choice(RUNNING_PRECISIONS),
-    help="fastest times what this node has, once.  [default: fp16 on a GPU, fp32 on a CPU]",
+    help="fastest also tries unproven ones.  [default: fp16 on a GPU; on a CPU, the fastest that export proved]",
 )
 not_moths = click.option("--not-moths", type=PATH, metavar="DIR", help="Crops of flies, beetles, dirt and the like.")
 taxonomy = click.option("--taxonomy", type=PATH, metavar="FILE.csv", help="Each class's genus and family.")

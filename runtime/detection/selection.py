@@ -48,7 +48,7 @@ class DetectorChoice:
     def open(
         self, backend: str, precision: str | None, workspace_mb: int = Capacity.workspace_mb, threads: int | None = None
     ) -> Iterator[Detector]:
-        """A learned detector has neither INT8 nor bf16, and then takes its backend's best precision."""
+        """A learned detector has neither INT8 nor bf16, and then takes the node's default."""
         if self.learned is None:
             yield SheetDetector(self.region, self.min_size)
             return

@@ -40,6 +40,7 @@ def draw_tiles(count, seed):
 class OneGraph:
     graph: Graph
     precisions = ("fp32",)
+    proven_precisions = ()
 
     def describe(self, precision):
         return self.graph

@@ -14,6 +14,7 @@ def test_each_working_backend_and_precision_is_timed_and_the_others_say_why(cali
     assert results.keys() >= {("cpu", "fp32"), ("cpu", "int8"), ("openvino", "fp32")}
     assert len(results) + len(summary["skipped"]) == 4 * 2 + 1  # OpenVINO has bf16 too.
     assert all(summary["skipped"].values())
+    assert [path for path, found in results.items() if found["is_default"]] == [("cpu", "fp32")]
     found = results["cpu", "fp32"]
     assert 0 < found["latency_ms"]["median"] <= found["latency_ms"]["p95"]
     assert list(found["insects_per_second"]) == ["1", "2", "4"]

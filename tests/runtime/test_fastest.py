@@ -69,4 +69,5 @@ def test_the_fastest_that_passes_is_timed_once_and_remembered(calibrated_bundle,
     monkeypatch.setitem(selection._OPENERS, "openvino", (with_wrong_int8, preferred))
     again = log()
     assert "no longer works" in again
+    assert "Not using openvino in int8" in again
     assert "The fastest here is cpu in int8" in again
