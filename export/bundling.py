@@ -13,19 +13,22 @@ import msgspec
 import numpy as np
 import onnx
 
+from pstn.export.accuracy import pass_accuracy_gate
 from pstn.export.detector import write_detector
 from pstn.export.doubtful import with_doubtful_images
 from pstn.export.fp16 import largest_values, to_half
-from pstn.export.gate import BATCH_SIZES, pass_accuracy_gate, pass_gate, warn_if_uninformative, without_ties
+from pstn.export.gate import BATCH_SIZES, pass_gate, warn_if_uninformative, without_ties
 from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
+from pstn.export.proof import FEWEST_PHOTOS, Prover
 from pstn.export.samples import fewest_samples
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, MOTHS, REFERENCE, SPLIT
 from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DETECTOR_REFERENCE
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.manifest import MANIFEST, Manifest, write_manifest
+from pstn.runtime.bundle.parity import is_proven
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import replacing_folder, sha256_of
 from pstn.runtime.io.folders import contents
@@ -35,6 +38,7 @@ from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, held_out_photos
 from pstn.train.data.test_views import upright_and_turned
 from pstn.train.detector.checkpoint import DetectorCheckpoint
+from pstn.train.model.eager import Eager
 from pstn.train.model.network import DEFAULT_NOISE_SEED
 
 logger = logging.getLogger(__name__)
@@ -45,12 +49,13 @@ _PHOTOS_FROM_DATA = 24
 def export_bundle(
     source: Path,
     out: Path,
-    precisions: Sequence[str] = FLOAT_PRECISIONS,
+    precisions: Sequence[str] = (),
     samples: int | Literal["fewest"] | None = None,
     seed: int = DEFAULT_NOISE_SEED,
     data: Path | None = None,
     detector: Path | None = None,
 ) -> Manifest:
+    """Write a bundle. Without `precisions`, it has both floats, bf16's proof, and INT8 if that is proven."""
     _refuse_to_replace_other_files(out)
     finder = DetectorCheckpoint.load(detector) if detector else None
     checkpoint = Checkpoint.load(source)
@@ -68,7 +73,10 @@ def export_bundle(
     if checkpoint.centres and len(eager.noise) != len(checkpoint.eager().noise):
         logger.warning("It was calibrated with S = %d. Check its names with pstn-eval.", len(checkpoint.eager().noise))
     if checkpoint.calibration.names_everything:
-        logger.warning("%s gives every crop a species, even a speck. For a trap, run pstn-calibrate first.", source)
+        logger.warning(
+            "%s was never calibrated, so it gives candidates and states no name at a trap. Run pstn-calibrate first.",
+            source,
+        )
     images = _gate_images(checkpoint, validation)
     reference = with_doubtful_images(eager, Reference(images, eager(images)))
     warn_if_uninformative(reference)
@@ -76,21 +84,27 @@ def export_bundle(
     graph = trace_graph(eager)
     with replacing_folder(out) as draft:
         parity = {}
-        for precision in dict.fromkeys(precisions):
-            path = draft / GRAPHS[precision]
-            onnx.save(_in_precision(graph, precision, images), path)
-            check_graph(path, samples_image=recipe.parts.canonicalizes)
-            parity[precision] = pass_gate(path, precision, eager, reference)
+        for precision in dict.fromkeys(precisions or FLOAT_PRECISIONS):
+            converted = _in_precision(graph, precision, images)
+            parity[precision] = _write_graph(converted, precision, draft, eager, reference)
             if precision == "int8":
                 assert validation is not None
-                parity[precision] |= pass_accuracy_gate(path, eager, validation)
+                parity[precision] |= pass_accuracy_gate(draft / GRAPHS[precision], eager, validation)
+                if _are_enough(validation):
+                    parity[precision] |= Prover(graph, eager, validation).int8(converted)
+        if not precisions and (photos := _photos_for_proof(checkpoint, validation)):
+            prover = Prover(graph, eager, photos)
+            parity["bf16"] = prover.bf16()
+            if proven := _proven_int8(graph, images, prover):
+                quantized, figures = proven
+                parity["int8"] = _write_graph(quantized, "int8", draft, eager, reference) | figures
         without_ties(eager, reference).save(draft / REFERENCE)
         if checkpoint.centres:
             np.savez(draft / CENTRES, **vars(checkpoint.centres))
         if checkpoint.moths:
             np.savez(draft / MOTHS, **vars(checkpoint.moths))
         (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
-        entry = write_detector(finder, draft, precisions) if finder else None
+        entry = write_detector(finder, draft, precisions or FLOAT_PRECISIONS) if finder else None
         manifest = Manifest(
             classes=checkpoint.classes,
             taxonomy=checkpoint.taxonomy,
@@ -110,6 +124,57 @@ def export_bundle(
             },
         )
         return write_manifest(draft, manifest)
+
+
+def _write_graph(
+    graph: onnx.ModelProto, precision: str, folder: Path, eager: Eager, reference: Reference
+) -> dict[str, float]:
+    """Write a graph, and return its gaps from PyTorch. Raise if the written file fails a check or the gate."""
+    path = folder / GRAPHS[precision]
+    onnx.save(graph, path)
+    check_graph(path, samples_image=eager.model.recipe.parts.canonicalizes)
+    return pass_gate(path, precision, eager, reference)
+
+
+def _photos_for_proof(checkpoint: Checkpoint, from_data: Photos | None) -> Photos | None:
+    """Return the validation photos from --data, or else the checkpoint's own, if there are enough."""
+    photos = from_data
+    if photos is None and checkpoint.validation is not None:
+        photos = checkpoint.validation.decode()
+    if photos is None:
+        logger.info(
+            "This checkpoint carries too few photos to prove bf16 or INT8, so a CPU will run FP32. "
+            "Pass --data to prove them."
+        )
+        return None
+    return photos if _are_enough(photos) else None
+
+
+def _are_enough(validation: Photos) -> bool:
+    if len(validation) < FEWEST_PHOTOS:
+        logger.info(
+            "Proving bf16 or INT8 takes %d validation photos, and there are %d. A CPU will take neither unasked. "
+            "Train on more photos for a faster default.",
+            FEWEST_PHOTOS,
+            len(validation),
+        )
+    return len(validation) >= FEWEST_PHOTOS
+
+
+def _proven_int8(
+    graph: onnx.ModelProto, images: Pixels, prover: Prover
+) -> tuple[onnx.ModelProto, dict[str, float]] | None:
+    """Return an INT8 graph with its proof, or say why there is none. Nobody asked for it, so it fails no export."""
+    try:
+        quantized = to_int8(graph, images)
+        figures = prover.int8(quantized)
+    except Exception as error:  # The quantizer's errors have no base class of their own.
+        logger.warning("INT8 is left out, since this backbone cannot be quantized: %s", error)
+        return None
+    if not is_proven(figures):
+        logger.info("INT8 is left out. To have it for --precision int8, export with --data and --precision int8.")
+        return None
+    return quantized, figures
 
 
 def _in_precision(graph: onnx.ModelProto, precision: str, images: Pixels) -> onnx.ModelProto:

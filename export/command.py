@@ -8,7 +8,7 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
-from pstn.runtime.settings import FLOAT_PRECISIONS, MAX_SAMPLES, MAX_SEED, PRECISIONS
+from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED, PRECISIONS
 
 
 def _samples(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
@@ -24,7 +24,7 @@ def _samples(context: click.Context, parameter: click.Parameter, text: str | Non
     "precisions",
     type=click.Choice(PRECISIONS),
     multiple=True,
-    help="May be repeated.  [default: fp32 and fp16]",
+    help="May be repeated.  [default: fp32, fp16, and int8 if its accuracy is proven]",
 )
 @click.option(
     "--samples",
@@ -33,7 +33,7 @@ def _samples(context: click.Context, parameter: click.Parameter, text: str | Non
     help="fewest measures the smallest that keeps the accuracy, on --data.  [default: as trained]",
 )
 @click.option("--seed", type=click.IntRange(0, MAX_SEED), default=0, help="Of the frozen noise.")
-@click.option("--data", type=options.PATH, help="Add validation photos from here to the parity gate. int8 needs it.")
+@click.option("--data", type=options.PATH, help="Take validation photos from here. --precision int8 needs it.")
 @click.option("--detector", type=options.PATH, help="Add this file from pstn-train --task detector to the bundle.")
 @options.max_batch
 @options.workspace
@@ -61,7 +61,7 @@ def main(
     from pstn.runtime.detection.selection import DetectorChoice
 
     out = out or checkpoint.parent / f"{checkpoint.stem}.pstn"
-    export_bundle(checkpoint, out, precisions or FLOAT_PRECISIONS, samples, seed, data, detector)
+    export_bundle(checkpoint, out, precisions, samples, seed, data, detector)
     click.echo(out)
     if trt:
         try:

@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import logging
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from pstn.export.doubtful import in_doubt
-from pstn.runtime.arrays import Outputs, Pixels
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.comparison import refuse_other_outputs, run_at_sizes
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.parity import GEOMETRY_ONLY, LIMITS
 from pstn.runtime.errors import WrongAnswersError
-from pstn.train.data.photos import Photos
-from pstn.train.evaluation.parity import top1_fault
-from pstn.train.evaluation.scoring import Answer, answer_validation
 from pstn.train.model.eager import Eager
 
 logger = logging.getLogger(__name__)
@@ -45,28 +39,6 @@ def pass_gate(graph: Path, precision: str, eager: Eager, reference: Reference) -
     logger.info("Parity in %s over %d images, %d in doubt: %s%s.", precision, count, doubtful, gaps, tie_note)
     limit = {"limit": LIMITS[precision].probabilities} if precision in LIMITS else {}
     return asdict(gaps) | limit | {"images": count, "doubtful": doubtful, "ties": ties}
-
-
-def pass_accuracy_gate(graph: Path, eager: Eager, validation: Photos) -> dict[str, float]:
-    """Compare INT8's top-1 with PyTorch's over the validation photos, upright and turned. Raise if it falls."""
-    head, top1 = eager.model.held_out_head, []
-
-    def with_held_out_head(answer: Answer, images: Pixels) -> Outputs:
-        """Use the head that has not seen these photos. A refitted one names them rightly through much damage."""
-        outputs = answer(images)
-        if head is not None:
-            outputs["probabilities"] = head(torch.tensor(outputs["features"])).softmax(1).detach().numpy()
-        return outputs
-
-    for answer in (eager, OnnxRuntimeBackend(graph, "int8").run):
-        top1.append(answer_validation(partial(with_held_out_head, answer), validation).top1())
-    views = 2 * len(validation)
-    if fault := top1_fault(top1[0] - top1[1]):
-        raise WrongAnswersError(
-            f"INT8 failed over {views} validation views: {fault}. No bundle was written. Leave out --precision int8."
-        )
-    logger.info("Top-1 over %d validation views: %.1f%% in PyTorch, %.1f%% in INT8.", views, *(100 * t for t in top1))
-    return {"pytorch_top1": top1[0], "top1": top1[1], "views": views}
 
 
 def without_ties(eager: Eager, reference: Reference) -> Reference:

@@ -73,19 +73,20 @@ def test_its_accuracy_is_recorded_and_evaluation_holds_it_to_top1(calibrated_bun
     assert against["largest_gap"] > 1e-4
 
 
-def test_it_is_used_only_when_asked_for(calibrated_bundle):
+def test_on_few_photos_it_is_used_only_when_asked_for(calibrated_bundle):
     with Classifier(calibrated_bundle, "cpu") as classifier:
         assert classifier.precision == "fp32"
 
 
-def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, photos, tmp_path, monkeypatch):
-    def too_coarse(model, images):
-        quantized = int8.to_int8(model, images)
-        scales = {node.input[1] for node in quantized.graph.node if node.op_type == "QuantizeLinear"}
-        for scale in (tensor for tensor in quantized.graph.initializer if tensor.name in scales):
-            scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) * np.float32(200), scale.name))
-        return quantized
+def too_coarse(model, images):
+    quantized = int8.to_int8(model, images)
+    scales = {node.input[1] for node in quantized.graph.node if node.op_type == "QuantizeLinear"}
+    for scale in (tensor for tensor in quantized.graph.initializer if tensor.name in scales):
+        scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) * np.float32(200), scale.name))
+    return quantized
 
+
+def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(bundling, "to_int8", too_coarse)
     flags = ("--checkpoint", shutil.copy(equivariant_checkpoint, tmp_path), "--precision", "int8")
     assert "Pass --data" in call("pstn-export", *flags, status=2).stderr

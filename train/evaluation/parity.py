@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pstn.runtime.bundle.bundle import Bundle
-from pstn.runtime.bundle.parity import GEOMETRY_ONLY, INT8_TOP1_LIMIT, LIMITS, Gaps
+from pstn.runtime.bundle.parity import GEOMETRY_ONLY, INT8_TOP1_LIMIT, LIMITS, PROVEN_TOP1_LOSS, Gaps
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos
@@ -38,8 +38,8 @@ class Parity:
 def top1_fault(fall: float) -> str | None:
     if round(fall, 9) > INT8_TOP1_LIMIT:
         return f"top-1 falls by {100 * fall:.1f} points, where the limit is {100 * INT8_TOP1_LIMIT:g}"
-    if round(fall, 9) > INT8_TOP1_LIMIT / 2:
-        logger.warning("In INT8, top-1 falls by %.1f points. A node may choose it as its fastest.", 100 * fall)
+    if round(fall, 9) > PROVEN_TOP1_LOSS:
+        logger.warning("In INT8, top-1 falls by %.1f points. --precision fastest may choose it.", 100 * fall)
     return None
 
 

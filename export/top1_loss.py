@@ -1,0 +1,55 @@
+"""How much top-1 a reduced precision loses, with an upper bound, from the answers of both graphs to the same views.
+
+Counting the views that turn wrong is too coarse: none of 300 still allows a loss of 1 point. But a view is right when
+its margin is above 0, and rounding moves every margin. So the step at 0 is smoothed, and each view near it counts by
+how far it moved. This is the kernel estimate of a distribution function (Azzalini, 1981), paired.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from pstn.runtime.arrays import Floats
+from pstn.runtime.bundle.parity import PROOF_CONFIDENCE
+
+_SMALLEST_PROBABILITY = 1e-37
+
+
+@dataclass(frozen=True)
+class Top1Loss:
+    """Shares of the views. A gain is negative."""
+
+    estimate: float
+    bound: float
+    """The loss is at most this, with `PROOF_CONFIDENCE`."""
+
+
+def margins(probabilities: Floats, labels: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Return the log odds of the true class against its best rival, from N×classes and N."""
+    logs = np.log(np.maximum(probabilities.astype(np.float64), _SMALLEST_PROBABILITY))
+    rows = np.arange(len(labels))
+    of_truth = logs[rows, labels]
+    logs[rows, labels] = -np.inf
+    return np.asarray(of_truth - logs.max(1))
+
+
+def top1_loss(exact: NDArray[np.float64], reduced: NDArray[np.float64]) -> Top1Loss:
+    """Compare two graphs' margins, each photos×views. The photo is the unit, since its views are not independent."""
+    if not np.isfinite(reduced).all():
+        return Top1Loss(estimate=1.0, bound=1.0)
+    width = _kernel_width(exact)
+    by_view = stats.norm.cdf(exact / width) - stats.norm.cdf(reduced / width)
+    by_photo = by_view.mean(1)
+    estimate = float(by_photo.mean())
+    allowance = stats.t.ppf(PROOF_CONFIDENCE, len(by_photo) - 1) * stats.sem(by_photo)
+    return Top1Loss(estimate=estimate, bound=estimate + float(allowance))
+
+
+def _kernel_width(exact: NDArray[np.float64]) -> float:
+    """Silverman's rule. It follows the margins' spread, so a model's temperature does not change the result."""
+    spread = min(exact.std(), stats.iqr(exact, scale="normal"))
+    return max(float(0.9 * spread * exact.size**-0.2), 1e-12)
