@@ -2,7 +2,7 @@
 
 Counting the views that turn wrong is too coarse: none of 300 still allows a loss of 1 point. But a view is right when
 its margin is above 0, and rounding moves every margin. So the step at 0 is smoothed, and each view near it counts by
-how far it moved. This is the kernel estimate of a distribution function (Azzalini, 1981), paired.
+how far it moved. This is a paired kernel estimate of the margins' distribution function at 0.
 """
 
 from __future__ import annotations
@@ -46,7 +46,8 @@ def top1_loss(exact: NDArray[np.float64], reduced: NDArray[np.float64]) -> Top1L
     by_photo = by_view.mean(1)
     estimate = float(by_photo.mean())
     allowance = stats.t.ppf(PROOF_CONFIDENCE, len(by_photo) - 1) * stats.sem(by_photo)
-    return Top1Loss(estimate=estimate, bound=estimate + float(allowance))
+    # Rounding does not improve a model, so a gain is luck and earns no credit.
+    return Top1Loss(estimate=estimate, bound=max(estimate, 0.0) + float(allowance))
 
 
 def _kernel_width(exact: NDArray[np.float64]) -> float:

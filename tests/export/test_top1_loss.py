@@ -48,6 +48,12 @@ def test_a_model_with_nearly_uniform_answers_gets_the_same_bound():
     assert top1_loss(exact / 1000, reduced / 1000).bound == pytest.approx(top1_loss(exact, reduced).bound)
 
 
+def test_a_gain_does_not_lower_the_bound():
+    exact, reduced = simulated(np.random.default_rng(0), 165, lambda *_: 0.5)
+    loss = top1_loss(exact, reduced)
+    assert loss.estimate < 0 < loss.bound
+
+
 def test_an_answer_that_is_not_finite_is_a_total_loss():
     exact, reduced = simulated(np.random.default_rng(0), 165, lambda *_: 0)
     reduced[0, 0] = np.nan
