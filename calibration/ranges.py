@@ -1,4 +1,4 @@
-"""How large a graph's values get on real images: what INT8 must span, and FP16 must hold."""
+"""How large a graph's values get on real images: what INT8 must span, what FP16 must hold, and their shapes."""
 
 from __future__ import annotations
 
@@ -33,6 +33,22 @@ def mean_magnitudes(model: onnx.ModelProto, images: Pixels, by_channel: Collecti
     return means
 
 
+def shapes(model: onnx.ModelProto, image: Pixels, names: Collection[str]) -> dict[str, list[int]]:
+    """The shape of each named value for one H×W×3 image. The graph itself states some sizes only as formulas."""
+    found = {weight.name: list(weight.dims) for weight in model.graph.initializer if weight.name in names}
+    probed = copy.deepcopy(model)
+    graph = probed.graph
+    del graph.node[:], graph.output[:]
+    for node in model.graph.node:
+        graph.node.append(node)
+        for name in (name for name in node.output if name in names):
+            graph.node.append(helper.make_node("Shape", [name], [f"{name}/shape"]))
+            graph.output.append(helper.make_tensor_value_info(f"{name}/shape", TensorProto.INT64, None))
+    for name, shape in _probe(probed, image[None]):
+        found[name.removesuffix("/shape")] = shape.tolist()
+    return found
+
+
 def _reduced(
     model: onnx.ModelProto, images: Pixels, whole: Collection[str], by_channel: Collection[str], reduction: str
 ) -> Iterator[tuple[str, Any]]:
@@ -52,6 +68,13 @@ def _reduced(
             reduced = [f"{name}/rows", "rows"] if name in by_channel else [f"{name}/abs"]
             graph.node.append(helper.make_node(reduction, reduced, [f"{name}/max"], keepdims=0))
             graph.output.append(helper.make_tensor_value_info(f"{name}/max", TensorProto.FLOAT, None))
+    for name, value in _probe(probed, images):
+        yield name.removesuffix("/max"), value
+
+
+def _probe(probed: onnx.ModelProto, images: Pixels) -> Iterator[tuple[str, Any]]:
+    """Yield the name and value of each of a graph's outputs, image by image."""
+    graph = probed.graph
     onnxruntime = load_onnx_runtime("cpu")
     options = session_options(onnxruntime)
     # In the default order every reduction comes last, and all activations wait for it: 15 GB for Swin-B.
@@ -60,4 +83,4 @@ def _reduced(
     session = onnxruntime.InferenceSession(probed.SerializeToString(), options, ["CPUExecutionProvider"])
     for image in images:
         for output, value in zip(graph.output, session.run(None, {graph.input[0].name: image[None]}), strict=True):
-            yield output.name.removesuffix("/max"), value
+            yield output.name, value

@@ -15,8 +15,14 @@ import onnx
 
 from pstn.export.detector import write_detector
 from pstn.export.doubtful import with_doubtful_images
-from pstn.export.fp16 import largest_values, to_half
-from pstn.export.gate import BATCH_SIZES, pass_accuracy_gate, pass_gate, warn_if_uninformative, without_ties
+from pstn.export.gate import (
+    BATCH_SIZES,
+    half_for_gpu,
+    pass_accuracy_gate,
+    pass_gate,
+    warn_if_uninformative,
+    without_ties,
+)
 from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
@@ -77,10 +83,15 @@ def export_bundle(
     with replacing_folder(out) as draft:
         parity = {}
         for precision in dict.fromkeys(precisions):
+            half = None
+            if precision == "fp16":
+                half = half_for_gpu(graph, eager, reference, has_fp32="fp32" in precisions)
+                if half is None:
+                    continue
             path = draft / GRAPHS[precision]
-            onnx.save(_in_precision(graph, precision, images), path)
+            onnx.save(half.model if half else _in_precision(graph, precision, images), path)
             check_graph(path, samples_image=recipe.parts.canonicalizes)
-            parity[precision] = pass_gate(path, precision, eager, reference)
+            parity[precision] = pass_gate(path, precision, eager, reference) | (half.figures if half else {})
             if precision == "int8":
                 assert validation is not None
                 parity[precision] |= pass_accuracy_gate(path, eager, validation)
@@ -113,8 +124,6 @@ def export_bundle(
 
 
 def _in_precision(graph: onnx.ModelProto, precision: str, images: Pixels) -> onnx.ModelProto:
-    if precision == "fp16":
-        return to_half(graph, largest_values(graph, images))
     return to_int8(graph, images) if precision == "int8" else graph
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import onnx
 from torch import Tensor, nn
 
-from pstn.export.fp16 import largest_values, to_half
 from pstn.export.graph import trace_module
 from pstn.export.graph_checks import check_graph
+from pstn.export.margin import HalfGraph, NoMarginError, Standard, half_with_margin
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.comparison import describe_gaps, first_fault, output_gaps, refuse_other_outputs
 from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DETECTOR_LIMITS, DETECTOR_REFERENCE
@@ -37,20 +37,37 @@ class _Marked(nn.Module):
 
 
 def write_detector(checkpoint: DetectorCheckpoint, folder: Path, precisions: Sequence[str]) -> DetectorEntry:
-    """Write it in those of `precisions` that are floats, or else in FP32."""
+    """Write it in those of `precisions` that are floats. Without FP16, it is always written in FP32."""
     network, backbone = checkpoint.network, checkpoint.network.recipe.backbone
     reference = Reference(checkpoint.images, network.answer(checkpoint.images))
     if reference.outputs["scores"].max() < checkpoint.threshold:
         logger.warning("This detector finds no insect in its own scenes. Train it longer.")
     logger.info("Tracing the detector with %s.", backbone)
-    graph, parity = trace_module(_Marked(network).eval(), checkpoint.tile, backbone), {}
-    for precision in [name for name in DETECTOR_GRAPHS if name in precisions] or ["fp32"]:
-        path = folder / DETECTOR_GRAPHS[precision]
-        onnx.save(to_half(graph, largest_values(graph, reference.images)) if precision == "fp16" else graph, path)
-        check_graph(path, samples_image=False)
-        parity[precision] = pass_detector_gate(path, precision, reference)
+    graph = trace_module(_Marked(network).eval(), checkpoint.tile, backbone)
+    half = _half_for_gpu(graph, reference) if "fp16" in precisions else None
+    parity = {}
+    if "fp32" in precisions or half is None:
+        parity["fp32"] = _write_graph(graph, "fp32", folder, reference)
+    if half:
+        parity["fp16"] = _write_graph(half.model, "fp16", folder, reference) | half.figures
     reference.save(folder / DETECTOR_REFERENCE)
     return DetectorEntry(checkpoint.tile, checkpoint.threshold, backbone, checkpoint.sha256, parity)
+
+
+def _half_for_gpu(graph: onnx.ModelProto, reference: Reference) -> HalfGraph | None:
+    try:
+        return half_with_margin(graph, Standard(reference, DETECTOR_LIMITS["fp16"], "extents"))
+    except NoMarginError as error:
+        logger.warning("%s. The detector's FP16 is left out, so a GPU will run it in FP32.", error)
+        return None
+
+
+def _write_graph(graph: onnx.ModelProto, precision: str, folder: Path, reference: Reference) -> dict[str, float]:
+    """Write a graph, and return its gaps from PyTorch. Raise if the written file fails a check or the gate."""
+    path = folder / DETECTOR_GRAPHS[precision]
+    onnx.save(graph, path)
+    check_graph(path, samples_image=False)
+    return pass_detector_gate(path, precision, reference)
 
 
 def pass_detector_gate(graph: Path, precision: str, reference: Reference) -> dict[str, float]:

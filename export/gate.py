@@ -8,14 +8,16 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 
 from pstn.export.doubtful import in_doubt
+from pstn.export.margin import HalfGraph, NoMarginError, Standard, half_with_margin
 from pstn.runtime.arrays import Outputs, Pixels
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.comparison import refuse_other_outputs, run_at_sizes
 from pstn.runtime.bundle.graph import Reference
-from pstn.runtime.bundle.parity import GEOMETRY_ONLY, LIMITS
+from pstn.runtime.bundle.parity import GEOMETRY_ONLY, LIMITS, POSE_LIMIT
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.data.photos import Photos
 from pstn.train.evaluation.parity import top1_fault
@@ -25,6 +27,25 @@ from pstn.train.model.eager import Eager
 logger = logging.getLogger(__name__)
 
 BATCH_SIZES = (1, 2, 3, 5)
+
+
+def half_for_gpu(graph: onnx.ModelProto, eager: Eager, reference: Reference, *, has_fp32: bool) -> HalfGraph | None:
+    """Convert a classifier to FP16 with a margin. If that fails, warn where the bundle `has_fp32`, and else raise."""
+
+    def with_tie_settled(one: Reference, found: Outputs) -> Outputs:
+        if "posterior" in found and np.abs(one.outputs["pose"] - found["pose"]).max() > POSE_LIMIT:
+            return eager(one.images, found["posterior"])
+        return one.outputs
+
+    most_doubtful_first = reference.select(np.argsort(reference.outputs["probabilities"].max(1)).tolist())
+    standard = Standard(most_doubtful_first, LIMITS["fp16"].as_limits(), "features", with_tie_settled)
+    try:
+        return half_with_margin(graph, standard)
+    except NoMarginError as error:
+        if not has_fp32:
+            raise WrongAnswersError(f"{error}. No bundle was written. Export with --precision fp32.") from None
+        logger.warning("%s. FP16 is left out, so a GPU will run FP32.", error)
+        return None
 
 
 def pass_gate(graph: Path, precision: str, eager: Eager, reference: Reference) -> dict[str, float]:

@@ -93,9 +93,9 @@ def _read_input_by_one_cast(graph: onnx.GraphProto) -> None:
             node.input[0] = cast.output[0]
 
 
-def ancestors(graph: onnx.GraphProto, value: str) -> set[int]:
-    """The positions of the nodes that a value is computed from."""
-    needed, found = {value}, set()
+def ancestors(graph: onnx.GraphProto, *values: str) -> set[int]:
+    """The positions of the nodes that these values are computed from."""
+    needed, found = set(values), set()
     for position in reversed(range(len(graph.node))):
         node = graph.node[position]
         if needed.intersection(node.output):

@@ -1,7 +1,11 @@
 import onnx
 import pytest
 
+from pstn.export.casting import cast_nodes
+from pstn.export.fp16 import choices, largest_values
+from pstn.export.products import find_products
 from pstn.runtime import PstnError
+from pstn.runtime.bundle.bundle import Bundle
 from tests.nvidia_builder import builder_for_a40
 
 
@@ -24,6 +28,18 @@ def test_it_builds_and_samples_linearly_with_reflection(request, model, name):
     assert not builder.config.get_flag(trt.BuilderFlag.TF32)
     engine, _ = builder.build(b"a damaged timing cache")
     assert len(engine) > 100_000
+
+
+@pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
+def test_it_builds_each_mixture_of_fp16_and_fp32_and_keeps_normalizations_in_fp32(bundle, tmp_path):
+    model, images = onnx.load(bundle / "model.onnx"), Bundle.open(bundle).reference().images[:1]
+    every_choice = choices(model.graph, largest_values(model, images), find_products(model, images[0]))
+    for halved in {choice.halved for choice in every_choice}:
+        onnx.save(cast_nodes(model, halved, onnx.TensorProto.FLOAT16), tmp_path / "mixed.onnx")
+        trt, builder = builder_for_a40(tmp_path / "mixed.onnx")
+        normalizing = (trt.LayerType.NORMALIZATION, trt.LayerType.SOFTMAX)
+        assert {layer.get_input(0).dtype for layer in builder.network if layer.type in normalizing} == {trt.float32}
+        assert len(builder.build()[0]) > 100_000
 
 
 def test_it_rejects_an_unknown_op_in_our_words(bundle, tmp_path):

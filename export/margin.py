@@ -1,0 +1,156 @@
+"""The gate for a GPU: finding an FP16 graph that has half of each limit to spare when every value is really rounded.
+
+A GPU rounds in other places than any simulation, so its gaps are another draw of the same size. The spare half is
+what lets a node accept its engine.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from pstn.export.casting import SUFFIXES, cast_nodes
+from pstn.export.fp16 import WANTED_SHARE, Choice, choices, largest_values
+from pstn.export.products import Product, find_products
+from pstn.export.rounding import RoundingSession, really_rounded
+from pstn.runtime.arrays import Floats, Outputs, join_outputs
+from pstn.runtime.bundle.comparison import Limits, describe_gaps, output_gaps
+from pstn.runtime.bundle.graph import Reference
+from pstn.runtime.errors import WrongAnswersError
+
+logger = logging.getLogger(__name__)
+
+USABLE = 0.5
+"""The share of each limit that rounding may use."""
+_IMAGES_FOR_SUMS = 4
+_LEAST_PROBABILITY = 1e-30
+"""Nearer to FP32's smallest number, a probability no longer tells its logit."""
+
+
+class NoMarginError(WrongAnswersError):
+    """Rounding uses more than its share of an FP16 limit."""
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What an FP16 graph is held to."""
+
+    reference: Reference
+    """With the hardest images first, since a choice of ops is dropped at its first image without the margin."""
+    limits: Limits
+    dense_output: str
+    """An output with so many values that their mean error hardly varies by chance."""
+    expected: Callable[[Reference, Outputs], Outputs] = lambda one, _: one.outputs
+    """Gives PyTorch's outputs for one reference image, knowing the graph's. A tie between poses needs both."""
+
+
+@dataclass(frozen=True)
+class HalfGraph:
+    model: onnx.ModelProto
+    figures: dict[str, float]
+    """For the manifest."""
+
+
+def half_with_margin(graph: onnx.ModelProto, standard: Standard) -> HalfGraph:
+    """Convert an FP32 graph with the first choice of ops that leaves the margin. Raise if none does."""
+    images = standard.reference.images
+    products = find_products(graph, images[0])
+    tried: set[tuple[frozenset[int], bool]] = set()
+    fault = ""
+    for choice in choices(graph.graph, largest_values(graph, images), products):
+        if (choice.halved, choice.is_cheap) in tried:  # This backbone has none of the ops that the step adds.
+            continue
+        tried.add((choice.halved, choice.is_cheap))
+        model = cast_nodes(graph, choice.halved, TensorProto.FLOAT16)
+        try:
+            expected, found = _answer_with_margin(really_rounded(model), standard, is_strict=choice.is_cheap)
+        except NoMarginError as error:
+            fault = f"with {choice.share:.0%} of the multiplications in FP16, {error}"
+            logger.info("With %d of the backbone's ops in FP32, %s.", choice.kept_ops, error)
+            continue
+        gaps = output_gaps(expected, found, standard.limits)
+        summing = really_rounded(model, _terms(graph, products))
+        figures = {
+            "fp16_share": choice.share,
+            "fp32_ops": choice.kept_ops,
+            "limit_used": max(_limits_used(gaps, standard.limits).values()),
+            "accumulation_factor": _accumulation_factor(summing, standard, expected, found),
+        }
+        _report(choice, gaps, figures["limit_used"], figures["accumulation_factor"])
+        return HalfGraph(model, figures | {f"rounded_{name}": gap for name, gap in gaps.items()})
+    raise NoMarginError(f"A GPU might refuse an FP16 engine: even {fault}")
+
+
+def gap_if_in_doubt(expected: Floats, found: Floats) -> float:
+    """The gap in probability that one image's error in the logits would give if its two best classes were level."""
+    best = np.argsort(expected)[-2:]
+    if expected[best].min() < _LEAST_PROBABILITY:
+        return 0.0
+    errors = np.log(np.maximum(found[best], np.finfo(np.float32).tiny) / expected[best])
+    return float(abs(errors[0] - errors[1])) / 4  # The slope of the logistic function at its middle.
+
+
+def _answer_with_margin(rounded: onnx.ModelProto, standard: Standard, *, is_strict: bool) -> tuple[Outputs, Outputs]:
+    """Return PyTorch's outputs and the graph's, or raise at the first image that leaves no margin.
+
+    The gap in probability rests on the few images in doubt, on which a poor choice often passes by luck. So while
+    `is_strict`, every image must also pass as if the model were in doubt on it.
+    """
+    session = RoundingSession(rounded)
+    all_expected, all_found = [], []
+    for row in range(len(standard.reference.images)):
+        one = standard.reference.select([row])
+        found = session.run(one.images)
+        expected = standard.expected(one, found)
+        gaps = output_gaps(expected, found, standard.limits)
+        if is_strict and "probabilities" in gaps:
+            if_in_doubt = gap_if_in_doubt(expected["probabilities"][0], found["probabilities"][0])
+            gaps["probabilities"] = float(np.maximum(gaps["probabilities"], if_in_doubt))
+        for name, used in _limits_used(gaps, standard.limits).items():
+            if not used <= USABLE:
+                raise NoMarginError(f"rounding takes {used:.0%} of the limit in {name}, and may take {USABLE:.0%}")
+        all_expected.append(expected)
+        all_found.append(found)
+    return join_outputs(all_expected), join_outputs(all_found)
+
+
+def _accumulation_factor(summing: onnx.ModelProto, standard: Standard, expected: Outputs, found: Outputs) -> float:
+    """Estimate how many times larger the errors are on a GPU that also keeps its running sums in FP16."""
+    few, name = slice(_IMAGES_FOR_SUMS), standard.dense_output
+    summed = RoundingSession(summing).run(standard.reference.images[few])
+    with_sums = float(np.linalg.norm(summed[name] - expected[name][few]))
+    without = float(np.linalg.norm(found[name][few] - expected[name][few]))
+    return max(1.0, with_sums / without) if without else 1.0
+
+
+def _terms(graph: onnx.ModelProto, products: Mapping[int, Product]) -> dict[str, int]:
+    """The terms in each product's sums, by the name that its result has in FP16."""
+    suffix = SUFFIXES[TensorProto.FLOAT16]
+    return {graph.graph.node[position].output[0] + suffix: product.terms for position, product in products.items()}
+
+
+def _limits_used(gaps: Mapping[str, float], limits: Limits) -> dict[str, float]:
+    """Each gap as a share of its limit."""
+    return {name: gap / limits[name].gap for name, gap in gaps.items()}
+
+
+def _report(choice: Choice, gaps: Mapping[str, float], used: float, factor: float) -> None:
+    kept = f"{choice.kept_ops} of the backbone's ops stay FP32: {'; '.join(choice.kept)}"
+    logger.info(
+        "%.1f%% of the multiplications are in FP16. %s.",
+        100 * choice.share,
+        kept if choice.kept else "The whole backbone is FP16",
+    )
+    logger.info(
+        "Really rounded: %s. That takes %.0f%% of a node's limit, or about %.0f%% on a GPU that sums in FP16.",
+        *(describe_gaps(gaps), 100 * used, 100 * used * factor),
+    )
+    if used * factor > 1:
+        logger.warning("A GPU that sums in FP16 may refuse this engine. Keep FP32 in the bundle, for it to take.")
+    if not choice.is_cheap and choice.share < WANTED_SHARE:
+        logger.warning("This model is so sensitive that its FP16 engine may be little faster. Compare with pstn-bench.")
