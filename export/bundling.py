@@ -16,8 +16,7 @@ import onnx
 from pstn.export.accuracy import pass_accuracy_gate
 from pstn.export.detector import write_detector
 from pstn.export.doubtful import with_doubtful_images
-from pstn.export.fp16 import largest_values, to_half
-from pstn.export.gate import BATCH_SIZES, pass_gate, warn_if_uninformative, without_ties
+from pstn.export.gate import BATCH_SIZES, half_for_gpu, pass_gate, warn_if_uninformative, without_ties
 from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
@@ -84,14 +83,18 @@ def export_bundle(
     graph = trace_graph(eager)
     with replacing_folder(out) as draft:
         parity = {}
-        for precision in dict.fromkeys(precisions or FLOAT_PRECISIONS):
-            converted = _in_precision(graph, precision, images)
-            parity[precision] = _write_graph(converted, precision, draft, eager, reference)
-            if precision == "int8":
-                assert validation is not None
-                parity[precision] |= pass_accuracy_gate(draft / GRAPHS[precision], eager, validation)
-                if _are_enough(validation):
-                    parity[precision] |= Prover(graph, eager, validation).int8(converted)
+        wanted = precisions or FLOAT_PRECISIONS
+        if "fp32" in wanted:
+            parity["fp32"] = _write_graph(graph, "fp32", draft, eager, reference)
+        if "fp16" in wanted and (half := half_for_gpu(graph, eager, reference, has_fp32="fp32" in wanted)):
+            parity["fp16"] = _write_graph(half.model, "fp16", draft, eager, reference) | half.figures
+        if "int8" in wanted:
+            assert validation is not None
+            quantized = to_int8(graph, images)
+            parity["int8"] = _write_graph(quantized, "int8", draft, eager, reference)
+            parity["int8"] |= pass_accuracy_gate(draft / GRAPHS["int8"], eager, validation)
+            if _are_enough(validation):
+                parity["int8"] |= Prover(graph, eager, validation).int8(quantized)
         if not precisions and (photos := _photos_for_proof(checkpoint, validation)):
             prover = Prover(graph, eager, photos)
             parity["bf16"] = prover.bf16()
@@ -104,7 +107,7 @@ def export_bundle(
         if checkpoint.moths:
             np.savez(draft / MOTHS, **vars(checkpoint.moths))
         (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
-        entry = write_detector(finder, draft, precisions or FLOAT_PRECISIONS) if finder else None
+        entry = write_detector(finder, draft, wanted) if finder else None
         manifest = Manifest(
             classes=checkpoint.classes,
             taxonomy=checkpoint.taxonomy,
@@ -175,12 +178,6 @@ def _proven_int8(
         logger.info("INT8 is left out. To have it for --precision int8, export with --data and --precision int8.")
         return None
     return quantized, figures
-
-
-def _in_precision(graph: onnx.ModelProto, precision: str, images: Pixels) -> onnx.ModelProto:
-    if precision == "fp16":
-        return to_half(graph, largest_values(graph, images))
-    return to_int8(graph, images) if precision == "int8" else graph
 
 
 def _gate_images(checkpoint: Checkpoint, validation: Photos | None) -> Pixels:
