@@ -76,6 +76,8 @@ def export_bundle(
             "%s was never calibrated, so it gives candidates and states no name at a trap. Run pstn-calibrate first.",
             source,
         )
+    elif not checkpoint.calibration.states_names:
+        logger.warning("%s gives candidates and states no name. pstn-calibrate says what is within reach.", source)
     images = _gate_images(checkpoint, validation)
     reference = with_doubtful_images(eager, Reference(images, eager(images)))
     warn_if_uninformative(reference)

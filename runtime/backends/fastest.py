@@ -20,6 +20,7 @@ from filelock import FileLock
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.backends.base import Backend
 from pstn.runtime.backends.candidates import Candidate
+from pstn.runtime.backends.trt.building import BuildOutOfMemoryError
 from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError, WrongAnswersError
 from pstn.runtime.io.files import replacing_file
@@ -83,7 +84,10 @@ def _time_and_remember(path: Path, contest: Contest) -> Backend:
             continue
         times = ", ".join(f"{one} {1000 * seconds[one]:.1f}" for one in ranked)
         logger.info("The fastest here is %s. Milliseconds an image: %s.", candidate, times)
-        _write_winner(path, candidate)
+        if any(isinstance(error, BuildOutOfMemoryError) for error in failures):
+            logger.warning("That is not remembered, since the GPU may have more memory at the next start.")
+        else:
+            _write_winner(path, candidate)
         return backend
     reasons = dict.fromkeys(f"\n  {error}" for error in failures)
     raise BackendUnavailableError("No backend works on this node." + "".join(reasons))

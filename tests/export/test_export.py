@@ -218,7 +218,7 @@ def test_samples_seed_and_temperature_are_frozen_and_trt_says_what_is_missing(
 
 def test_freezing_other_samples_than_were_calibrated_is_warned_of(checkpoint, photos, tmp_path):
     path = shutil.copy(checkpoint, tmp_path / "ours.pt")
-    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--keep", 0.95)
+    call("pstn-calibrate", "--checkpoint", path, "--data", photos)
     calibrated = len(Checkpoint.load(path).eager().noise)
     result = call("pstn-export", "--checkpoint", path, "--precision", "fp32", "--samples", calibrated + 1)
     assert f"calibrated with S = {calibrated}." in result.stderr
@@ -236,7 +236,7 @@ def test_an_untrained_baseline_exports_with_its_warnings(photos, tmp_path):
     warnings = call("pstn-export", "--checkpoint", tmp_path / "ours.pt", "--samples", 4).stderr
     assert "nearly uniform" in warnings
     assert "--samples is ignored" in warnings
-    assert "gives every crop a species" in warnings
+    assert "states no name" in warnings
     with Classifier(shutil.move(tmp_path / "ours.pstn", tmp_path / "moved")) as classifier:
         assert classifier.classify([np.zeros((9, 5, 3), np.uint8)])[0].angle == 0
 

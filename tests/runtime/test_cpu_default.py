@@ -1,5 +1,6 @@
 """What a CPU runs with no flags. A stand-in clock decides which candidate is the fastest."""
 
+import json
 import logging
 import shutil
 import sys
@@ -67,6 +68,13 @@ def test_the_fastest_proven_path_is_timed_once_and_remembered(with_bounds, photo
     assert "The fastest here is openvino in int8" in log
     assert taken(bundle) == ("openvino", "int8")
     assert sorted(timed) == sorted(FASTEST_FIRST[1:])
+
+
+def test_parity_with_the_checkpoint_is_tested_in_fp32(with_bounds, calibrated_bundle, photos):
+    flags = (with_bounds(int8=0.004), "--data", photos, "--set", "plain", "--json")
+    against = ("--against", calibrated_bundle.with_suffix(".pt"))
+    summaries = [json.loads(call("pstn-eval", *flags, *more).stdout) for more in ((), against)]
+    assert [summary["precision"] for summary in summaries] == ["int8", "fp32"]
 
 
 @pytest.mark.usefixtures("_no_graph_is_small")

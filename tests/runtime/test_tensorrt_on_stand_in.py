@@ -122,6 +122,16 @@ def test_a_lack_of_memory_is_not_remembered_and_fp32_is_not_tried(own_bundle, st
     assert provision(own_bundle).stdout == "Ready: tensorrt in fp16\n"
 
 
+def test_a_cpu_that_was_fastest_while_the_gpu_lacked_memory_is_not_remembered(own_bundle, stand_in_gpu, caplog):
+    stand_in_gpu.faults = {"out of memory in build"}
+    with Classifier(own_bundle, precision="fastest") as classifier:
+        assert classifier.backend != "tensorrt"
+    assert "That is not remembered" in caplog.text
+    stand_in_gpu.faults = set()
+    Classifier(own_bundle, precision="fastest").close()
+    assert any(own_bundle.glob("engines/*.engine"))
+
+
 def test_an_earlier_builds_warning_of_memory_is_not_blamed_for_a_later_failure(own_bundle, stand_in_gpu):
     stand_in_gpu.faults = {"a tactic is skipped"}
     provision(own_bundle, "--precision", "fp32")

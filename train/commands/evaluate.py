@@ -131,12 +131,14 @@ def _score_photos(
     from pstn.train.detector.evaluation import open_detector
     from pstn.train.evaluation.names import score_not_moths, score_unlisted
     from pstn.train.evaluation.parity import compare, eager_twin
-    from pstn.train.evaluation.predictors import open_predictor
+    from pstn.train.evaluation.predictors import open_predictor, precision_for_parity
     from pstn.train.evaluation.scoring import answer_test_set
     from pstn.train.evaluation.summary import as_csv, as_lines, summarize, unlisted_lines
     from pstn.train.evaluation.whole_way import score_whole_way
 
     test_sets, parity, frames = test_sets or TEST_SETS, None, sheet_paths(sheets)
+    if against and precision is None:
+        precision = precision_for_parity(model, backend)
     with open_predictor(model, backend, precision) as predictor:
         collection = Collection.read(data)
         others = load_not_moths(not_moths, predictor.input_size) if not_moths else None

@@ -14,6 +14,7 @@ from pstn.runtime.bundle.bundle import SPLIT, Bundle
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.naming import Namer
+from pstn.runtime.settings import CPU_BACKENDS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, Split, held_out_photos
@@ -39,6 +40,14 @@ class Predictor:
         known = {digest: photo for digest, photo in collection.photos.items() if photo.label in classes}
         held_out = held_out_photos(replace(collection, photos=known), self.split, "test", fold)
         return load_photos(held_out, self.classes, self.input_size)
+
+
+def precision_for_parity(path: Path, backend: str) -> str:
+    """Give a GPU's default precision, or else FP32. A CPU's default is proven by its top-1, and not by its gaps."""
+    with Classifier(path, backend) as opened:
+        if opened.backend in CPU_BACKENDS and "fp32" in Bundle.open(path).precisions:
+            return "fp32"
+        return opened.precision
 
 
 @contextmanager
