@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/installed
 
-.PHONY: demo test test-slow test-opencv test-node lint install bindings
+.PHONY: demo test test-slow test-opencv test-node test-gpu lint install bindings
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -24,6 +24,10 @@ test-opencv: $(INSTALLED)
 test-node: $(INSTALLED)
 	tests/system_packages.sh node
 	$(BIN)/python -m pytest -p tests.no_skips -m node --verbose tests/node tests/runtime/test_rtsp.py
+
+# Installs nothing, so that it needs no network. BUNDLE=ours.pstn checks your own model. See docs/gpu-check.md.
+test-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu_check $(if $(BUNDLE),--bundle "$(BUNDLE)")
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
