@@ -6,7 +6,7 @@ INSTALLED = $(VENV)/installed
 .PHONY: demo test test-slow test-opencv test-node test-gpu lint install bindings
 
 demo: $(INSTALLED)
-	$(BIN)/python -m examples.demo
+	$(BIN)/python -m examples.demo $(if $(SEED),--seed $(SEED))
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

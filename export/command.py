@@ -66,7 +66,10 @@ def main(
     if trt:
         try:
             # FP32 beside FP16 is the fall-back, which a node builds if it comes to that.
-            for by_name in sorted(set(precisions) - ({"fp32"} if "fp16" in precisions else set())) or (None,):
+            asked = set(precisions).intersection(Bundle.open(out).precisions)
+            if "fp16" in asked:
+                asked.discard("fp32")
+            for by_name in sorted(asked) or (None,):
                 Classifier(out, "tensorrt", by_name, max_batch=max_batch, workspace_mb=workspace_mb).close()
                 with DetectorChoice.of(Bundle.open(out), "auto").open("tensorrt", by_name, workspace_mb):
                     pass

@@ -7,14 +7,13 @@ import logging
 import os
 import shutil
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 from examples.drawn_moths import draw_folder
-from tests.helpers import ALWAYS_A_SPECIES, SMALL_CONVNET, SMALL_SWIN, call, train_uncalibrated
+from tests.helpers import SMALL_CONVNET, SMALL_SWIN, call, train_to_name_anything
 
 IS_ONE_OF_SEVERAL = "PYTEST_XDIST_WORKER" in os.environ
 if IS_ONE_OF_SEVERAL:  # There is a process for each core already.
@@ -60,13 +59,9 @@ def more_photos(models):
 
 
 def _trained(folder, photos, settings):
-    """Train a model that states its likeliest species whatever the evidence, so that tests have names to follow."""
     with _is_to_be_made(path := folder / "ours.pt") as is_missing:
         if is_missing:
-            from pstn.train.checkpoint import Checkpoint
-
-            train_uncalibrated(photos, path, settings)
-            replace(Checkpoint.load(path), calibration=ALWAYS_A_SPECIES).save(path)
+            train_to_name_anything(photos, path, settings)
     return path
 
 

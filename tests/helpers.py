@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,16 +14,10 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from pstn.runtime.bundle.backoff import Backoff
-from pstn.runtime.bundle.manifest import Calibration
-
 ROOT = Path(__file__).parents[1]
 STAND_IN_GPU = ROOT / "tests" / "stand_in_gpu"
 REAL_DATA = ROOT.parent / "shared" / "data"
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the real moths and frames are not here")
-
-ALWAYS_A_SPECIES = Calibration(backoff=Backoff(0.5, {"species": (0.0, 0.0, 1.0)}, least_log_odds=0.0))
-"""For tests of what happens to a name, which need one from a model that could support none."""
 
 SMALL_SWIN = {
     "backbone": "swin_tiny_patch4_window7_224",
@@ -77,17 +72,24 @@ def write_recipe(path, settings):
     return path
 
 
-def train_uncalibrated(photos, out, settings):
-    """Train as pstn-train does, and stop before the calibration."""
+def train_to_name_anything(photos, out, settings):
+    """Train as pstn-train does. In place of a calibration, let the model always state its likeliest species.
+
+    So few photos would support no name, and many tests need one to follow through the later stages.
+    """
     import torch
 
+    from pstn.runtime.bundle.backoff import Backoff
+    from pstn.runtime.bundle.manifest import Calibration
+    from pstn.train.checkpoint import Checkpoint
     from pstn.train.data.split import Collection
     from pstn.train.fitting.distributed import Processes
     from pstn.train.fitting.training import train
     from pstn.train.recipe import make_recipe
 
     train(make_recipe("of a test", settings, {}), Collection.read(photos), out, Processes(torch.device("cpu")))
-    return out
+    always = Backoff(0.5, {"species": (0.0, 0.0, 1.0)}, least_log_odds=0.0)
+    replace(Checkpoint.load(out), calibration=Calibration(backoff=always)).save(out)
 
 
 def call(command, *arguments, status=0):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import REAL_DATA, ROOT, call, records, write_recipe
+from tests.helpers import REAL_DATA, ROOT, call, records, train_to_name_anything
 from tests.node.guest import Guest
 from tests.opencv_versions import environment as opencv_environment
 from tests.runtime.scenes import as_jpeg, scene, with_a_hole
@@ -49,8 +49,7 @@ def real_bundle():
         shutil.rmtree(folder, ignore_errors=True)
         for name in SPECIES:
             shutil.copytree(REAL_DATA / "eu-moths" / "images" / name, folder / "photos" / name)
-        recipe = write_recipe(folder / "recipe.toml", RECIPE)
-        call("pstn-train", "--data", folder / "photos", "--recipe", recipe, "--out", folder / "ours.pt")
+        train_to_name_anything(folder / "photos", folder / "ours.pt", RECIPE)
         call("pstn-export", "--checkpoint", folder / "ours.pt", "--precision", "fp32")
     return folder / "ours.pstn"
 

@@ -34,7 +34,8 @@ def test_each_method_learns_and_the_best_epoch_is_kept(photos, tmp_path, method)
     result = call("pstn-train", "--data", photos, "--out", out, "--recipe", recipe, "--method", method, "--epochs", 10)
     rows = metrics(out)
     best = max(rows, key=lambda row: (row["validation_top1"], -row["validation_loss"]))
-    assert result.stdout == f"{out}: epoch {best['epoch']:.0f}, validation top-1 {best['validation_top1']:.1%}\n"
+    score = f"{out}: epoch {best['epoch']:.0f}, validation top-1 {best['validation_top1']:.1%} over "
+    assert result.stdout.startswith(score)
     assert rows[-1]["training_loss"] < rows[0]["training_loss"]
     assert (
         json.loads(call("pstn-eval", out, "--data", photos, "--json", "--set", "plain").stdout)["top1"]["plain"] >= 0.4
@@ -145,7 +146,7 @@ def test_loading_runs_no_code(tmp_path):
         (lambda path: path.write_bytes(b""), "damaged"),
         (lambda path: path.write_text("hello"), "damaged"),
         (lambda path: torch.save({"fc.weight": torch.ones(1)}, path), "not a pstn checkpoint"),
-        (lambda path: torch.save(torch.load(path) | {"format": 4}, path), "format 4.*Upgrade"),
+        (lambda path: torch.save(torch.load(path) | {"format": 5}, path), "format 5.*Upgrade"),
         (lambda path: torch.save(torch.load(path) | {"weights": {}}, path), "damaged"),
     ],
 )
