@@ -12,6 +12,8 @@ from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.model.network import Head
 
 _SHRINKAGE, _FAR = 0.1, 1e4
+_LEAST_VARIANCE = 0.02
+"""In any direction, as a share of the single features' variances."""
 _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 64, 256
 
 
@@ -33,6 +35,9 @@ def fit_centres(head: Head, views: Iterable[tuple[Tensor, Tensor]]) -> Centres:
 def centres_from(head: Head, statistics: ClassStatistics) -> Centres:
     """The same, from the statistics of all D features. A class without views is put out of reach."""
     (means, covariance), directions = statistics.moments(), _directions(head).double()
+    # With fewer views than features, the head's directions are those in which the views happen not to vary.
+    # What is left there is the rounding of the stored statistics, which this floor outweighs.
+    covariance.diagonal().mul_(1 + _LEAST_VARIANCE)
     centres = _whitened(directions, means @ directions, directions.T @ covariance @ directions)
     centres.centres[(statistics.counts == 0).numpy()] = _FAR
     return centres
@@ -43,8 +48,9 @@ def _directions(head: Head) -> Tensor:
 
 
 def _whitened(directions: Tensor, means: Tensor, covariance: Tensor) -> Centres:
-    covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-12)
-    whitening = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
+    variances, axes = torch.linalg.eigh(covariance)
+    variances = variances.clamp(min=0)
+    whitening = axes / (variances + _SHRINKAGE * variances.mean() + 1e-12).sqrt()
     return Centres((directions.double() @ whitening).float().numpy(), (means @ whitening).float().numpy())
 
 

@@ -86,3 +86,16 @@ def test_a_held_out_photo_does_no_better_than_another_moth_and_a_class_without_p
     night = world.night(head).answers()
     others = night.correct()[night.labels < LISTED * 2 // 3].mean()
     assert scores.answers().correct()[has_two].mean() < others < learned == pytest.approx(1, abs=0.01)
+
+
+def test_centres_come_from_far_fewer_views_than_features_whatever_storing_them_has_rounded():
+    torch.manual_seed(0)
+    labels = torch.arange(20).repeat(3)
+    features = 5 * torch.randn(20, 600)[labels] + torch.randn(60, 8) @ torch.randn(8, 600)
+    statistics = ClassStatistics(20, 600)
+    statistics.add(features, labels)
+    places = []
+    for kept in (statistics, Memory.of(statistics, 3, features, labels).statistics(20)):
+        centres = centres_from(closed_form_head(kept, RECIPE, 1.0, ()), kept)
+        places.append(centres.distances(features.numpy() + 0.1))
+    np.testing.assert_allclose(*places, rtol=0.02)
