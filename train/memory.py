@@ -32,7 +32,10 @@ class Memory:
     taught: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By a visit's uid or a photo's digest: its class or `NOT_A_MOTH`, its features, and perhaps `is_usual`."""
     photos: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By a training photo's digest: its class, and its views' mean features, 1×D. Cross-validation takes it out."""
+    """By a training photo's digest: its class, and its views' mean features, 1×D.
+
+    Cross-validation subtracts them from the statistics. In FP16, that could leave a negative variance.
+    """
 
     @classmethod
     def of(cls, statistics: ClassStatistics, views_per_photo: int, features: Tensor, labels: Tensor) -> Memory:

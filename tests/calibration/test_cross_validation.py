@@ -18,6 +18,7 @@ from pstn.runtime.classification.naming import Namer
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.evaluation.names import Tally
 from pstn.train.fitting.discriminant import ClassStatistics
+from pstn.train.fitting.probe import _with_photos
 from pstn.train.memory import Memory
 from pstn.train.recipe import Recipe
 
@@ -39,7 +40,7 @@ class Photographed:
         self.statistics = ClassStatistics(LISTED, WIDTH)
         self.statistics.add(trained_on.flatten(0, 1), self.labels.repeat_interleave(VIEWS))
         means = {
-            str(row): {"label": int(label), "features": views.mean(0, keepdim=True).half()}
+            str(row): {"label": int(label), "features": views.mean(0, keepdim=True)}
             for row, (label, views) in enumerate(zip(self.labels, trained_on, strict=True))
         }
         self.memory = replace(Memory.of(self.statistics, VIEWS, self.photos[:0], self.labels[:0]), photos=means)
@@ -88,14 +89,15 @@ def test_a_held_out_photo_does_no_better_than_another_moth_and_a_class_without_p
     assert scores.answers().correct()[has_two].mean() < others < learned == pytest.approx(1, abs=0.01)
 
 
-def test_centres_come_from_far_fewer_views_than_features_whatever_storing_them_has_rounded():
+def test_far_fewer_views_than_features_give_the_same_distances_from_the_rounded_statistics_of_a_checkpoint():
     torch.manual_seed(0)
-    labels = torch.arange(20).repeat(3)
-    features = 5 * torch.randn(20, 600)[labels] + torch.randn(60, 8) @ torch.randn(8, 600)
-    statistics = ClassStatistics(20, 600)
-    statistics.add(features, labels)
-    places = []
-    for kept in (statistics, Memory.of(statistics, 3, features, labels).statistics(20)):
-        centres = centres_from(closed_form_head(kept, RECIPE, 1.0, ()), kept)
-        places.append(centres.distances(features.numpy() + 0.1))
-    np.testing.assert_allclose(*places, rtol=0.02)
+    labels = torch.arange(10).repeat(2)
+    photos = 100 + torch.randn(10, 400)[labels] + torch.randn(20, 400)
+    statistics = ClassStatistics(10, 400)
+    statistics.add(photos.repeat(VIEWS, 1), labels.repeat(VIEWS))
+    sums = {str(row): VIEWS * photo for row, photo in enumerate(photos)}
+    memory = Memory.of(statistics, VIEWS, photos[:0], labels[:0])
+    memory = _with_photos(memory, sums, SimpleNamespace(digests=[*sums], labels=labels))
+    views = Views.of_features(photos, labels, [*sums], "clear")
+    exact, stored = (cross_validate(views, own, memory, RECIPE).scores for own in (statistics, memory.statistics(10)))
+    np.testing.assert_allclose(stored.distances, exact.distances, rtol=0.05)

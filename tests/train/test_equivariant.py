@@ -142,7 +142,7 @@ def test_a_refit_trains_on_validation_photos_and_calibration_does_not_use_it(pho
     paths = [tmp_path / "refitted.pt", tmp_path / "spoiled.pt"]
     for path in paths:
         call("pstn-calibrate", "--checkpoint", path, "--data", photos)
-    assert Checkpoint.load(paths[0]).calibration == Checkpoint.load(paths[1]).calibration != loaded.calibration
+    assert Checkpoint.load(paths[0]).calibration == Checkpoint.load(paths[1]).calibration == loaded.calibration
 
 
 def test_an_interrupted_probe_resumes_to_the_same_head(photos, tmp_path, monkeypatch):

@@ -110,7 +110,7 @@ def _with_photos(memory: Memory, photo_sums: dict[str, Tensor], training: Photos
     """Add what cross-validation needs to take single photos out of the statistics."""
     labels = dict(zip(training.digests, training.labels.tolist(), strict=True))
     photos = {
-        digest: {"label": labels[digest], "features": (total / memory.views_per_photo)[None].half()}
+        digest: {"label": labels[digest], "features": (total / memory.views_per_photo)[None]}
         for digest, total in photo_sums.items()
     }
     return replace(memory, photos=photos)
