@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import torch
 from torch import Tensor
 
 from pstn.calibration.centres import centres_from, fit_centres
@@ -23,7 +24,6 @@ from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, held_out_photos
-from pstn.train.device import best_device
 from pstn.train.evaluation.pictures import draw_reliability
 from pstn.train.fitting.probe import remember, seed_stage, view_features
 from pstn.train.memory import Memory
@@ -39,10 +39,11 @@ def calibrate(
     wanted_precision: float,
     not_moths: Photos | None = None,
     *,
+    device: torch.device,
     teachable: bool = False,
 ) -> Calibrated:
     """Fit a calibration on the collection's photos, other than its test photos. Nothing is written."""
-    checkpoint.model.to(best_device())
+    checkpoint.model.to(device)
     if teachable and checkpoint.memory is None:
         checkpoint = replace(checkpoint, memory=_remembered(checkpoint, collection))
     kept = _read_views(checkpoint, _held_out_photos(checkpoint, collection), not_moths)

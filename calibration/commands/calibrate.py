@@ -48,12 +48,14 @@ def main(
     from pstn.train.data.not_moths import load_not_moths
     from pstn.train.data.split import Collection
     from pstn.train.data.taxonomy import find_taxonomy, read_table
+    from pstn.train.device import best_device
 
     loaded, collection = Checkpoint.load(checkpoint), Collection.read(data)
     if taxonomy:
         loaded = replace(loaded, taxonomy=find_taxonomy(loaded.classes, collection, read_table(taxonomy)))
     others = load_not_moths(not_moths, loaded.model.recipe.input_size) if not_moths else None
-    calibrated = calibrate(loaded, collection, wanted_precision or WANTED_PRECISION, others, teachable=teachable)
+    wanted = wanted_precision or WANTED_PRECISION
+    calibrated = calibrate(loaded, collection, wanted, others, device=best_device(), teachable=teachable)
     outcome = calibrated.support.describe(as_typed(checkpoint, data))
     if wanted_precision and not calibrated.support.is_reached:
         raise PstnError(f"{checkpoint} is unchanged. Calibrated so, it {outcome}")

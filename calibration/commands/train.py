@@ -92,7 +92,8 @@ def _train_classifier(
     click.echo(f"{out}: epoch {best.epoch}, validation top-1 {best.validation_top1:.1%} over {outcome.scored_on}")
     logger.info("Calibrating. If that is cut short, this finishes it: %s", as_typed(out, data))
     with locked_run(out):
-        calibrated = calibrate(Checkpoint.load(out), collection, wanted_precision or WANTED_PRECISION, others)
+        wanted = wanted_precision or WANTED_PRECISION
+        calibrated = calibrate(Checkpoint.load(out), collection, wanted, others, device=processes.device)
         save(calibrated, out)
     click.echo(f"{out} {calibrated.support.describe(as_typed(out, data))}")
     if unreadable := outcome.unreadable + (others.unreadable if others else 0):

@@ -91,13 +91,13 @@ def test_a_held_out_photo_does_no_better_than_another_moth_and_a_class_without_p
 
 def test_far_fewer_views_than_features_give_the_same_distances_from_the_rounded_statistics_of_a_checkpoint():
     torch.manual_seed(0)
-    labels = torch.arange(10).repeat(2)
-    photos = 100 + torch.randn(10, 400)[labels] + torch.randn(20, 400)
-    statistics = ClassStatistics(10, 400)
+    labels = torch.arange(70).repeat(2)
+    photos = 100 + torch.randn(70, 500)[labels] + torch.randn(140, 500)
+    statistics = ClassStatistics(70, 500)
     statistics.add(photos.repeat(VIEWS, 1), labels.repeat(VIEWS))
     sums = {str(row): VIEWS * photo for row, photo in enumerate(photos)}
     memory = Memory.of(statistics, VIEWS, photos[:0], labels[:0])
     memory = _with_photos(memory, sums, SimpleNamespace(digests=[*sums], labels=labels))
     views = Views.of_features(photos, labels, [*sums], "clear")
-    exact, stored = (cross_validate(views, own, memory, RECIPE).scores for own in (statistics, memory.statistics(10)))
+    exact, stored = (cross_validate(views, own, memory, RECIPE).scores for own in (statistics, memory.statistics(70)))
     np.testing.assert_allclose(stored.distances, exact.distances, rtol=0.05)

@@ -257,7 +257,8 @@ def test_a_model_leans_toward_a_traps_usual_species_and_says_what_that_costs(
 ):
     db, first, second = tmp_path / "night.sqlite", tmp_path / "first.pt", tmp_path / "second.pt"
     review_nights(db, equivariant_bundle, 6, seed=0)
-    result = call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first)
+    # This weak model has so many close calls that leaning may cost the other species more than the gate allows.
+    result = call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first, "--force")
     assert "Most visits are of 3 species that people confirmed" in result.stderr
     assert "Those of species that it leans away from" in result.stdout
     call("pstn-teach", "--checkpoint", first, "--data", blue, "--out", second)

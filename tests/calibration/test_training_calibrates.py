@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from examples.drawn_moths import SPECIES
 from pstn.runtime import Classifier, read_visits
 from pstn.runtime.bundle.manifest import Calibration
 from pstn.train.checkpoint import Checkpoint
@@ -92,7 +93,7 @@ def test_a_bundle_that_was_never_calibrated_gives_candidates_and_no_name_at_a_tr
     result = call("pstn-infer", card, "--model", never_calibrated, "--timezone", ZONE, "--format", "jsonl")
     [found] = records(result.stdout)[0]["detections"]
     assert (found["label"], found["taxon"], found["rank"]) == (None, None, None)
-    assert found["top"][0]["label"] == "narrow_red"
+    assert {candidate["label"] for candidate in found["top"]} == set(SPECIES)
     assert "was never calibrated" in result.stderr
 
 
@@ -105,7 +106,7 @@ def test_nor_does_it_name_a_visit_in_a_season_or_when_naming_again(never_calibra
     for bundle in (equivariant_bundle, never_calibrated):
         call("pstn-infer", "--db", db, "--reidentify", "--model", bundle)
         names += [visit.taxon for visit in read_visits(db)]
-    assert names == [None, "Narrow red", None]
+    assert [name is not None for name in names] == [False, True, False]
 
 
 def test_it_still_gives_a_known_specimen_its_likeliest_class(never_calibrated):

@@ -54,7 +54,8 @@ def test_two_processes_share_the_photos_keep_equal_weights_and_one_writes(unbrok
     torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
     assert first["weights"]["localizer.stages.0.mean_head.weight"].abs().max() > 0
     half = math.ceil(len(split.train) / 2)
-    assert len(first["photos"]) == len(second["photos"]) == 8 * half
+    # The first also calibrates, for which it reads each training photo once more.
+    assert len(first["photos"]) - len(split.train) == len(second["photos"]) == 8 * half
     assert {*first["photos"][:half], *second["photos"][:half]} == set(range(len(split.train)))
     assert first["answered"] + second["answered"] == 8 * 2 * len(split.validation)
     assert 0 <= first["answered"] - second["answered"] <= 8 * 2

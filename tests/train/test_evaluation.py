@@ -31,7 +31,9 @@ def test_a_checkpoint_its_bundle_and_inference_score_the_same(photos, tmp_path):
     named = records(
         call("pstn-infer", "--model", bundle, "--crops", "--format", "jsonl", *(p.path for p in test)).stdout
     )
-    right = sum(record["detections"][0]["label"] == photo.label for record, photo in zip(named, test, strict=True))
+    right = sum(
+        record["detections"][0]["top"][0]["label"] == photo.label for record, photo in zip(named, test, strict=True)
+    )
     assert right / len(test) == ours["top1"]["plain"] > 0.5
 
 
