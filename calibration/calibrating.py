@@ -105,8 +105,7 @@ def _with_views(checkpoint: Checkpoint, views: Views) -> Checkpoint:
 def _scored_from_memory(checkpoint: Checkpoint, memory: Memory, views: Views) -> tuple[Checkpoint, Scores]:
     """Answer the views, with the centres that the remembered statistics give. A closed-form head is rescaled."""
     model, recipe = checkpoint.model.cpu(), checkpoint.model.recipe
-    statistics = memory.statistics(len(checkpoint.classes))
-    memory.add_taught(statistics, memory.taught.values())
+    statistics = memory.statistics_with_lessons(len(checkpoint.classes))
     deepest = DEEPEST_FEATURES * recipe.head_bands
     moths = moths_from(statistics, memory, deepest) if tells_moths(recipe, views) else None
     if not recipe.has_closed_form_head:

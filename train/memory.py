@@ -57,6 +57,12 @@ class Memory:
         statistics.products.addmm_(statistics.sums[:known].T, self.means.double())
         return statistics
 
+    def statistics_with_lessons(self, classes: int) -> ClassStatistics:
+        """Give the statistics of the training photos and of all that was taught."""
+        statistics = self.statistics(classes)
+        self.add_taught(statistics, self.taught.values())
+        return statistics
+
     def add_taught(self, statistics: ClassStatistics, taught: Iterable[dict[str, Any]]) -> None:
         """Add values of `taught`. An insect counts as a training photo does, however few views of it were read."""
         if moths := [one for one in taught if one["label"] != NOT_A_MOTH]:

@@ -154,8 +154,7 @@ def _as_taught(one: Learned) -> dict[str, Any]:
 
 
 def _fit_trial(old: Checkpoint, memory: Memory, classes: int, views: Views) -> _Fit:
-    recipe, statistics = old.model.recipe, memory.statistics(classes)
-    memory.add_taught(statistics, memory.taught.values())
+    recipe, statistics = old.model.recipe, memory.statistics_with_lessons(classes)
     if recipe.has_closed_form_head:
         scores, scale = cross_validate(views, statistics, memory, recipe)
         head = closed_form_head(statistics, recipe, scale, memory.usual())
@@ -166,8 +165,7 @@ def _fit_trial(old: Checkpoint, memory: Memory, classes: int, views: Views) -> _
 
 def _old_scores(old: Checkpoint, memory: Memory, views: Views) -> tuple[Scores, set[int]]:
     """Answer views of the model's own photos as it was before, and give the classes that it leaned toward."""
-    recipe, statistics = old.model.recipe, memory.statistics(len(old.classes))
-    memory.add_taught(statistics, memory.taught.values())
+    recipe, statistics = old.model.recipe, memory.statistics_with_lessons(len(old.classes))
     if recipe.has_closed_form_head:
         return cross_validate(views, statistics, memory, recipe).scores, memory.usual()
     return Scores.of(views, old.model.head, centres_from(old.model.head, statistics)), set()
