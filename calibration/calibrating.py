@@ -5,23 +5,21 @@ from __future__ import annotations
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from pstn.calibration.centres import centres_from, fit_centres
 from pstn.calibration.cross_validation import closed_form_head, cross_validate
-from pstn.calibration.fitting import Calibrated, fit_calibration, tells_moths
-from pstn.calibration.moths import DEEPEST_FEATURES, fit_moths, moths_from
+from pstn.calibration.fitting import Calibrated, fit_calibration
+from pstn.calibration.photographers import share_by_strangers, with_units
 from pstn.calibration.scores import Scores
 from pstn.calibration.temperature import at_temperature
-from pstn.calibration.views import Views, read_moths, read_not_moths, taught_not_moths, view_budget
+from pstn.calibration.views import Views, read_drawn, read_moths, read_not_moths, taught_not_moths, view_budget
+from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.errors import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.layouts import Photo
@@ -57,14 +55,17 @@ def calibrate(
     checkpoint = replace(checkpoint, taxonomy=with_true_ranks(checkpoint.taxonomy))
     if teachable and checkpoint.memory is None:
         checkpoint = replace(checkpoint, memory=_remembered(checkpoint, collection))
-    kept = _read_views(checkpoint, _held_out_photos(checkpoint, collection), not_moths, findings)
+    photos = _held_out_photos(checkpoint, collection)
+    kept = _read_views(checkpoint, photos, not_moths, findings)
     checkpoint = _with_views(checkpoint, kept)
     views = Views.join([kept, *taught_not_moths(checkpoint.memory)])
     if checkpoint.memory:
-        checkpoint, scores = _scored_from_memory(checkpoint, checkpoint.memory, views, collection.groups())
+        memory = with_units(checkpoint.memory, collection.select(checkpoint.split.train))
+        checkpoint, scores = _scored_from_memory(replace(checkpoint, memory=memory), memory, views)
     else:
         checkpoint, scores = _scored_from_photos(checkpoint, collection, views)
-    calibrated = fit_calibration(checkpoint, scores, wanted_precision)
+    by_strangers = share_by_strangers(checkpoint, collection, photos)
+    calibrated = fit_calibration(checkpoint, scores, wanted_precision, by_strangers)
     calibrated.log_temperature()
     return calibrated
 
@@ -90,18 +91,19 @@ def _held_out_photos(checkpoint: Checkpoint, collection: Collection) -> list[Pho
 
 def _read_views(checkpoint: Checkpoint, photos: list[Photo], not_moths: Photos | None, findings: Path | None) -> Views:
     """Pass through the backbone whatever the checkpoint does not have from an earlier calibration."""
-    moths = others = None
-    if checkpoint.calibration_views:
-        earlier = Views(**checkpoint.calibration_views)
-        moths = earlier.select(~earlier.is_kind("not_moths"))
-        others = earlier.select(earlier.is_kind("not_moths"))
-    if moths is None or not _shows_just(moths, photos, checkpoint.classes):
+    earlier = Views(**checkpoint.calibration_views) if checkpoint.calibration_views else None
+    moths = earlier and earlier.select(~earlier.is_not_moth())
+    others = earlier and earlier.select(earlier.is_kind("not_moths"))
+    drawn = earlier and earlier.select(earlier.is_kind("drawn"))
+    if not moths or not _shows_just(moths, photos, checkpoint.classes):
         moths = read_moths(checkpoint.eager(), SpecimenReader.of(checkpoint, photos, findings).load(photos))
+    if not drawn:
+        drawn = read_drawn(checkpoint.eager(), len(moths))
     if not_moths:
         others = read_not_moths(checkpoint.eager(), not_moths)
     elif others:
         logger.info("The %d crops that were given as --not-moths before are used again.", len(others))
-    return Views.join([moths, others]) if others else moths
+    return Views.join([moths, drawn, others] if others else [moths, drawn])
 
 
 def _shows_just(views: Views, photos: list[Photo], classes: tuple[str, ...]) -> bool:
@@ -116,40 +118,31 @@ def _shows_just(views: Views, photos: list[Photo], classes: tuple[str, ...]) -> 
 def _with_views(checkpoint: Checkpoint, views: Views) -> Checkpoint:
     """Keep the views for teaching, and note those of another folder's photos, so that no test counts them."""
     split = checkpoint.split
-    used = set(views.select(~views.is_kind("not_moths")).insects).difference(split.validation, split.train)
+    used = set(views.select(~views.is_not_moth()).insects).difference(split.validation, split.train)
     noted = msgspec.structs.replace(split, calibrated=tuple(sorted(used)))
     return replace(checkpoint, split=noted, calibration_views=vars(views))
 
 
-def _scored_from_memory(
-    checkpoint: Checkpoint, memory: Memory, views: Views, groups: dict[str, str]
-) -> tuple[Checkpoint, Scores]:
+def _scored_from_memory(checkpoint: Checkpoint, memory: Memory, views: Views) -> tuple[Checkpoint, Scores]:
     """Answer the views, with the centres that the remembered statistics give. A closed-form head is rescaled."""
     model, recipe = checkpoint.model.cpu(), checkpoint.model.recipe
     statistics = memory.statistics_with_lessons(len(checkpoint.classes))
-    deepest = DEEPEST_FEATURES * recipe.head_bands
-    moths = moths_from(statistics, memory, deepest) if tells_moths(recipe, views) else None
     if not recipe.has_closed_form_head:
         centres = centres_from(model.head, statistics)
-        return replace(checkpoint, centres=centres, moths=moths), Scores.of(views, model.head, centres)
-    scores, scale = cross_validate(views, statistics, memory, recipe, groups)
+        return replace(checkpoint, centres=centres), Scores.of(views, model.head, centres)
+    scores, scale = cross_validate(views, statistics, memory, recipe)
     if recipe.refits:
-        model.held_out_head = closed_form_head(statistics, recipe, scale, memory.usual())
+        model.held_out_head = closed_form_head(statistics, recipe, scale)
         statistics.add(*memory.validation_rows())
-    model.head = closed_form_head(statistics, recipe, scale, memory.usual())
-    return replace(checkpoint, centres=centres_from(model.head, statistics), moths=moths), scores
+    model.head = closed_form_head(statistics, recipe, scale)
+    return replace(checkpoint, centres=centres_from(model.head, statistics)), scores
 
 
 def _scored_from_photos(checkpoint: Checkpoint, collection: Collection, views: Views) -> tuple[Checkpoint, Scores]:
     """Answer the views. The centres depend on the training photos alone, and so are measured once."""
-    needs_moths = tells_moths(checkpoint.model.recipe, views)
-    if checkpoint.centres is None or (needs_moths and checkpoint.moths is None):
-        checkpoint = _with_centres(checkpoint, collection)
-    if not needs_moths:
-        checkpoint = replace(checkpoint, moths=None)
+    centres = checkpoint.centres or _measure_centres(checkpoint, collection)
     model = checkpoint.model.cpu()
-    assert checkpoint.centres is not None
-    return checkpoint, Scores.of(views, model.held_out_head or model.head, checkpoint.centres)
+    return replace(checkpoint, centres=centres), Scores.of(views, model.held_out_head or model.head, centres)
 
 
 def _remembered(checkpoint: Checkpoint, collection: Collection) -> Memory:
@@ -164,29 +157,20 @@ def _remembered(checkpoint: Checkpoint, collection: Collection) -> Memory:
     return remember(SpecimenReader.of(checkpoint, training), training, validation)
 
 
-def _with_centres(checkpoint: Checkpoint, collection: Collection) -> Checkpoint:
-    """Measure where each class and all moths lie, from one view of some training photos of each."""
+def _measure_centres(checkpoint: Checkpoint, collection: Collection) -> Centres:
+    """Measure where each class lies, from one view of some training photos of each."""
     model, chosen, counts = checkpoint.model, [], Counter[str]()
     for photo in collection.select(checkpoint.split.train):
         counts[photo.label] += 1
         if counts[photo.label] <= _PHOTOS_PER_CENTRE:
             chosen.append(photo)
     if lacking := [name for name in checkpoint.classes if not counts[name]]:
-        cause = f"{collection.name} lacks the training photos of {lacking[0]}"
-        if checkpoint.centres:
-            logger.warning("%s, so this model will not tell moths from other things.", cause)
-            return checkpoint
         raise PstnError(
-            f'{cause}, from which "unknown" is measured. Calibrate once on the data that the model was trained on.'
+            f'{collection.name} lacks the training photos of {lacking[0]}, from which "unknown" is measured. '
+            "Calibrate once on the data that the model was trained on."
         )
-    photos, deepest = SpecimenReader.of(checkpoint, chosen).load(chosen), []
-
-    def views() -> Iterator[tuple[Tensor, Tensor]]:
-        batches = traces(model, photos, [(index, 0) for index in range(len(photos))])
-        for trace, labels in tqdm(batches, "Centres", math.ceil(len(photos) / model.recipe.views_at_once)):
-            features = trace.view_features.cpu()
-            deepest.append(features[:, -DEEPEST_FEATURES * model.recipe.head_bands :].numpy().copy())
-            yield features, labels
-
-    centres = fit_centres(model.held_out_head or model.head, views())
-    return replace(checkpoint, centres=centres, moths=fit_moths(np.concatenate(deepest)))
+    photos = SpecimenReader.of(checkpoint, chosen).load(chosen)
+    batches = traces(model, photos, [(index, 0) for index in range(len(photos))])
+    shown = tqdm(batches, "Centres", math.ceil(len(photos) / model.recipe.views_at_once))
+    views = ((trace.view_features.cpu(), labels) for trace, labels in shown)
+    return fit_centres(model.held_out_head or model.head, views)

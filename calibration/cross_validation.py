@@ -7,28 +7,27 @@ in the covariance, where it says nothing of the photo's class.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pstn.calibration.centres import centres_from
 from pstn.calibration.scores import Scores
 from pstn.calibration.views import Views
+from pstn.runtime.bundle.novelty import Centres
 from pstn.train.fitting.discriminant import ClassStatistics, best_scale
 from pstn.train.memory import Memory
 from pstn.train.model.network import Head
 from pstn.train.recipe import Recipe
 
 FOLDS = 10
-USUAL_ODDS = 5
-"""How much a trap's usual species are favoured. More would harm a night of which half are other species."""
-_FAR = 1e6
 
 
 class CrossValidation(NamedTuple):
@@ -38,48 +37,56 @@ class CrossValidation(NamedTuple):
 
 
 @torch.no_grad()
-def closed_form_head(statistics: ClassStatistics, recipe: Recipe, scale: float, usual: Collection[int]) -> Head:
-    """Fit a head that leans toward the `usual` classes."""
+def closed_form_head(statistics: ClassStatistics, recipe: Recipe, scale: float) -> Head:
     classes, width = statistics.sums.shape
     head = Head(width, classes, recipe.dropout).eval()
     statistics.fit(head, recipe.probe_shrinkage, scale)
-    head.linear.bias.copy_(lean(classes, usual))
     return head
 
 
-def lean(classes: int, usual: Collection[int]) -> Tensor:
-    """Give what a closed-form head adds to each class's logit for being usual. It has no other bias."""
-    return torch.tensor([math.log(USUAL_ODDS) if label in usual else 0.0 for label in range(classes)])
-
-
-def cross_validate(
-    views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe, groups: Mapping[str, str] | None = None
-) -> CrossValidation:
-    """Answer each view with a head that has not learned its insect.
+def cross_validate(views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe) -> CrossValidation:
+    """Answer each view with a head that has not learned its insect, nor any other photo of the same unit.
 
     `statistics` holds the training photos and the lessons of `memory`, and no validation photo.
-    Photos that share a value in `groups` are held out together.
     """
     classes = len(statistics.counts)
     logits = torch.zeros(*views.sample_weights.shape, classes)
     distances = np.zeros((len(views), classes), np.float32)
-    for insects, rest, lacking in _folds(views, statistics, memory, recipe, groups or {}):
+    with _as_refitted(statistics, memory, recipe):
+        whole = centres_from(closed_form_head(statistics, recipe, 1.0), statistics)
+    for insects, rest, lacking in _folds(views, statistics, memory, recipe):
         rows = views.shows(insects)
-        head = closed_form_head(rest, recipe, 1.0, ())
-        scores = Scores.of(views.select(rows), head, centres_from(head, rest))
-        logits[torch.from_numpy(rows)] = scores.logits.masked_fill(lacking, -math.inf)
-        distances[rows] = np.where(lacking.numpy(), _FAR, scores.distances)
+        head = closed_form_head(rest, recipe, 1.0)
+        centres = _at_scale_of(whole, centres_from(head, rest), (rest.counts > 0.5).numpy())
+        scores = Scores.of(views.select(rows), head, centres)
+        scores = scores.without(np.broadcast_to(lacking.numpy(), scores.distances.shape))
+        logits[torch.from_numpy(rows)] = scores.logits
+        distances[rows] = scores.distances
     unscaled = Scores(views, logits, distances)
     clear = unscaled.select(unscaled.has_own_class() & views.is_kind("clear"))
     mean_logits = clear.logits.mean(1)
     # The lowest finite logit stands in for a lacking class, to which `best_scale` gives a little weight.
     mean_logits = mean_logits.clamp(min=float(mean_logits[mean_logits.isfinite()].min()))
     scale = best_scale(mean_logits, clear.views.labels, smoothing=0.0)
-    return CrossValidation(Scores(views, scale * logits + lean(classes, memory.usual()), distances), scale)
+    return CrossValidation(replace(unscaled, logits=scale * logits), scale)
+
+
+def _as_refitted(statistics: ClassStatistics, memory: Memory, recipe: Recipe) -> AbstractContextManager[None]:
+    return statistics.including(*memory.validation_rows()) if recipe.refits else nullcontext()
+
+
+def _at_scale_of(whole: Centres, fold: Centres, has_photos: NDArray[np.bool_]) -> Centres:
+    """Scale a fold's distances so that its classes lie as far apart as those of the head that is kept.
+
+    With fewer photos a class seems to vary less, and all distances grow. The kept head would then take unlisted moths
+    for more familiar than calibration had seen any.
+    """
+    factor = np.sqrt(whole.centres[has_photos].var(0).sum() / (fold.centres[has_photos].var(0).sum() + 1e-12))
+    return Centres(factor * fold.projection, factor * fold.centres)
 
 
 def _folds(
-    views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe, groups: Mapping[str, str]
+    views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe
 ) -> Iterator[tuple[set[str], ClassStatistics, Tensor]]:
     """Yield each fold's insects, the statistics without them, and for each class whether it is left with no photo."""
     insects = set(views.insects)
@@ -88,13 +95,11 @@ def _folds(
     members = defaultdict(list)
     # In the order of classes, so that the photos of one class fall into different folds.
     for digest in sorted(memory.photos, key=lambda digest: (memory.photos[digest]["label"], digest)):
-        members[groups.get(digest, digest)].append(digest)
+        members[memory.photos[digest].get("unit", digest)].append(digest)
     learned = [group for group in members.values() if not insects.isdisjoint(group)]
     if not learned:
         return
-    with ExitStack() as restoring:
-        if recipe.refits:
-            restoring.enter_context(statistics.including(*memory.validation_rows()))
+    with _as_refitted(statistics, memory, recipe):
         for fold in range(min(FOLDS, len(learned))):
             held_out = [digest for group in learned[fold::FOLDS] for digest in group]
             features = torch.cat([memory.photos[digest]["features"] for digest in held_out])

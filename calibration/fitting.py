@@ -1,4 +1,4 @@
-"""Fitting a calibration to held-out answers: the temperature, the threshold for "unknown", and the backoff."""
+"""Fits a calibration to held-out answers: the temperature, what is no moth, and the naming model."""
 
 from __future__ import annotations
 
@@ -6,25 +6,24 @@ import logging
 from dataclasses import replace
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from pstn.calibration.backoff import HeldOutCrops, fit_backoff, trap_cases
-from pstn.calibration.moths import with_boundary
+from pstn.calibration.cases import trap_cases
+from pstn.calibration.naming_model import fit_naming_model
+from pstn.calibration.outliers import DEEPEST_FEATURES, fit_outliers, held_out_scores
 from pstn.calibration.scores import Scores
 from pstn.calibration.support import Support
-from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_softening, fit_temperature
-from pstn.calibration.views import CLEAR_SIDE, Views
-from pstn.runtime.bundle.manifest import Calibration
-from pstn.runtime.bundle.oddness import Moths
-from pstn.runtime.classification.quality import is_speck, resolution_of
+from pstn.calibration.temperature import HIGHEST, LOWEST, at_temperature, fit_quality_temperature, fit_temperature
+from pstn.runtime.arrays import Floats
+from pstn.runtime.bundle.calibration import Calibration
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.evaluation.scoring import Answers
-from pstn.train.recipe import Recipe
+from pstn.train.memory import NOT_A_MOTH
 
 logger = logging.getLogger(__name__)
 
-_FAMILIAR_SHARE, _FAMILIAR_SHARE_WITH_TRAP_VIEWS = 0.95, 0.995
-"""The share of held-out views that lie within the threshold for "unknown"."""
+_FAMILIAR_SHARE = 0.95
 
 
 class Calibrated(NamedTuple):
@@ -47,59 +46,31 @@ class Calibrated(NamedTuple):
             logger.warning("The temperature is at the end of its range. More held-out photos would fit it better.")
 
 
-def knows_traps(recipe: Recipe) -> bool:
-    return bool(recipe.trap_views) and recipe.parts.random_poses
-
-
-def tells_moths(recipe: Recipe, views: Views) -> bool:
-    """Say whether a model can tell moths from other things. If it has seen photos alone, any trap's crop looks odd."""
-    return knows_traps(recipe) or bool(views.is_kind("not_moths").any())
-
-
-def fit_calibration(checkpoint: Checkpoint, scores: Scores, wanted_precision: float) -> Calibrated:
-    """Fit the temperature, what tells moths from other things, the softening, and then the backoff."""
-    recipe, views = checkpoint.model.recipe, scores.views
+def fit_calibration(checkpoint: Checkpoint, scores: Scores, wanted_precision: float, by_strangers: float) -> Calibrated:
+    """Fit all that a node needs beside the head and its centres. `by_strangers` is as a naming model has it."""
+    views = scores.views
     is_listed = scores.has_own_class()
     clear = scores.select(is_listed & views.is_kind("clear")).answers()
     temperature = fit_temperature(clear)
-    softening = fit_softening(at_temperature(scores.select(is_listed).answers(), temperature))
+    quality = fit_quality_temperature(at_temperature(scores.select(is_listed).answers(), temperature))
 
-    # A model that has seen no trap view should take one for strange, so those do not set its limits.
-    is_familiar = is_listed if knows_traps(recipe) else is_listed & ~views.is_kind("at_trap")
-    share = _FAMILIAR_SHARE_WITH_TRAP_VIEWS if knows_traps(recipe) else _FAMILIAR_SHARE
-    threshold = float(np.quantile(scores.select(is_familiar).answers().novelty, share, method="higher"))
-    moths = _bounded_moths(checkpoint, views.select(is_familiar), views.select(views.is_kind("not_moths")))
-    may_be_moth = np.array([lineage.is_moth is not False for lineage in checkpoint.taxonomy])
-
-    def crops(some: Scores) -> HeldOutCrops:
+    def probabilities_of(some: Scores) -> Floats:
         answers = at_temperature(some.answers(), temperature)
-        is_refused = is_speck(answers.resolution)
-        if moths:
-            is_odd = moths.oddness(some.views.mean_features().numpy()) > 1
-            is_refused |= is_odd & may_be_moth[answers.probabilities.argmax(1)]
-        probabilities = softening.applied(answers.probabilities, answers.resolution, answers.focus)
-        return HeldOutCrops(probabilities, some.distances, is_refused, answers.photos)
+        return quality.applied(answers.probabilities, answers.resolution, answers.focus)
 
-    is_other = views.is_kind("not_moths")
-    of_moths = scores.select(~is_other)
-    others = crops(scores.select(is_other)) if is_other.any() else None
-    cases = trap_cases(crops(of_moths), of_moths.views.labels.numpy(), others, checkpoint.taxonomy)
-    backoff, support = fit_backoff(cases, checkpoint.taxonomy, threshold, wanted_precision)
-    calibration = Calibration(temperature, threshold, backoff, softening)
-    return Calibrated(replace(checkpoint, calibration=calibration, moths=moths), support, clear)
+    may_be_moth = np.array([lineage.is_moth is not False for lineage in checkpoint.taxonomy])
+    is_moth = ~views.is_not_moth()
+    if may_be_moth[views.labels.numpy()][is_moth].any():
+        is_moth &= may_be_moth[views.labels.numpy()]
+    lessons = checkpoint.memory.taught_by_class() if checkpoint.memory else {}
+    taught = [own.numpy() for label, own in lessons.items() if label != NOT_A_MOTH and may_be_moth[label]]
+    width = DEEPEST_FEATURES * checkpoint.model.recipe.head_bands
+    outlier_scores = held_out_scores(views, is_moth, width, taught)
 
-
-def _bounded_moths(checkpoint: Checkpoint, familiar: Views, others: Views) -> Moths | None:
-    """Set how far a moth may lie from all moths, by the views of photos that were no part of their spread."""
-    if checkpoint.moths is None:
-        return None
-    recipe = checkpoint.model.recipe
-    unseen = familiar.select(~familiar.shows(set(checkpoint.split.train)))
-    is_large = unseen.resolution.numpy() >= resolution_of(min(CLEAR_SIDE, recipe.input_size), recipe.input_size)
-    large = unseen.select(is_large) if is_large.any() else unseen
-    return with_boundary(
-        checkpoint.moths,
-        large.mean_features().numpy(),
-        others.mean_features().numpy() if len(others) else None,
-        knows_traps=knows_traps(recipe),
-    )
+    cases = trap_cases(scores, outlier_scores["otherness"], checkpoint.taxonomy, probabilities_of)
+    naming, support = fit_naming_model(cases, wanted_precision, by_strangers)
+    familiar = float(np.quantile(outlier_scores["strangeness"][is_moth], _FAMILIAR_SHARE))
+    naming = msgspec.structs.replace(naming, quality=quality, familiar=familiar)
+    outliers = fit_outliers(views, is_moth, width, taught) if views.is_not_moth().any() else None
+    calibrated = replace(checkpoint, calibration=Calibration(temperature, naming), outliers=outliers)
+    return Calibrated(calibrated, support, clear)

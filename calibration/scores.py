@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from pstn.runtime.arrays import Floats
 from pstn.runtime.bundle.novelty import Centres, novelty_at
 from pstn.train.evaluation.scoring import Answers
 from pstn.train.model.network import Head
+
+_FAR = 1e6
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,26 @@ class Scores:
     @classmethod
     @torch.no_grad()
     def of(cls, views: Views, head: Head, centres: Centres) -> Scores:
-        return cls(views, head(views.features.float()), centres.distances(views.mean_features().numpy()))
+        distances = centres.distances(views.mean_features().numpy())
+        return cls(views, head(views.features.float()), distances)
 
     def select(self, rows: NDArray[np.bool_]) -> Scores:
-        return Scores(self.views.select(rows), self.logits[torch.from_numpy(rows)], self.distances[rows])
+        logits = self.logits[torch.from_numpy(rows)]
+        return Scores(self.views.select(rows), logits, self.distances[rows])
+
+    def without(self, classes: NDArray[np.bool_]) -> Scores:
+        """Take the marked ones of N×classes out of each view's head."""
+        logits = self.logits.masked_fill(torch.tensor(classes)[:, None], -math.inf)
+        return replace(self, logits=logits, distances=np.where(classes, np.float32(_FAR), self.distances))
+
+    def has_class(self) -> NDArray[np.bool_]:
+        """Say for N×classes whether a view's head has the class."""
+        return np.asarray(self.logits[:, 0].isfinite().numpy())
 
     def has_own_class(self) -> NDArray[np.bool_]:
         """Say for each view whether it shows a moth of a class that its head has."""
-        own_logits = self.logits[torch.arange(len(self.views)), 0, self.views.labels]
-        return np.asarray(own_logits.isfinite().numpy() & ~self.views.is_kind("not_moths"))
+        has_own = self.has_class()[np.arange(len(self.views)), self.views.labels.numpy()]
+        return np.asarray(has_own & ~self.views.is_not_moth())
 
     def answers(self) -> Answers:
         """Give what the graph would answer at a temperature of 1."""
@@ -50,7 +64,8 @@ class Scores:
             probabilities=probabilities.numpy(),
             angles=zeros,
             novelty=novelty_at(self.distances),
-            oddness=zeros,
+            otherness=zeros,
+            strangeness=zeros,
             resolution=self.views.resolution.numpy(),
             focus=self.views.focus.numpy(),
         )

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from pstn.runtime.bundle.calibration import UNLISTED_SHARE
+
 CONFIDENCE = 0.95
-UNLISTED_SHARE, NOT_MOTHS_SHARE = 0.1, 0.1
-"""Of a trap's insects, as fitting assumes."""
 LOWEST_PRECISION = 0.5
 
 
@@ -19,12 +19,12 @@ LOWEST_PRECISION = 0.5
 class Outcome:
     """What one threshold does to the held-out views."""
 
-    least_log_odds: float
+    threshold: float
     named: int
     """Views of moths that get a name at any rank."""
     species: int
     precision: float
-    """In a trap's mixture of listed species, unlisted ones and other things."""
+    """In a trap's mixture of listed species, unlisted ones and other things, on a stranger's pictures."""
     bound: float
     """The precision that this supports."""
 
@@ -57,8 +57,8 @@ class Support:
         if outcome := self.boldest(self.wanted):
             return (
                 f"states names for a precision of {self.wanted:g}. Of {evidence}, {outcome.named} get a name and "
-                f"{outcome.species} a species. With {UNLISTED_SHARE:.0%} of unlisted species among them, "
-                f"{outcome.precision:.1%} of those names are right, which supports {outcome.bound:.1%}."
+                f"{outcome.species} a species. Where {UNLISTED_SHARE:.0%} of moths are of unlisted species, "
+                f"{outcome.precision:.1%} of names should be right, which supports {outcome.bound:.1%}."
             )
         reach = self.within_reach()
         if reach >= LOWEST_PRECISION and (outcome := self.boldest(reach)):
@@ -80,7 +80,7 @@ class Support:
         return "More photos of each species would help, as would a --taxonomy with families, or joining look-alikes."
 
 
-def precision_bound(weights: NDArray[np.float64], is_right: NDArray[np.bool_], insects: NDArray[np.int64]) -> float:
+def precision_bound(precision: float, weights: NDArray[np.float64], insects: NDArray[np.int64]) -> float:
     """Give the one-sided Clopper-Pearson bound on the precision of N names, each with a weight and its insect's number.
 
     Views of one insect err together, so an insect counts as one trial. Where the insects' weights differ, they count
@@ -88,7 +88,7 @@ def precision_bound(weights: NDArray[np.float64], is_right: NDArray[np.bool_], i
     """
     by_insect = np.bincount(insects, weights)
     trials = by_insect.sum() ** 2 / np.square(by_insect).sum()
-    right = trials * np.average(is_right, weights=weights)
+    right = trials * precision
     if right == 0:
         return 0.0
     return float(stats.beta.ppf(1 - CONFIDENCE, right, trials - right + 1))

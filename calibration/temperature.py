@@ -9,12 +9,12 @@ from itertools import product
 import numpy as np
 import torch
 
-from pstn.runtime.bundle.softening import Softening
+from pstn.runtime.bundle.calibration import QualityTemperature
 from pstn.train.evaluation.scoring import Answers
 
 # A lower temperature would magnify rounding too much.
 LOWEST, HIGHEST = 0.25, 10.0
-_SOFTENINGS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0)
+_SLOPES = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0)
 
 
 def at_temperature(answers: Answers, temperature: float) -> Answers:
@@ -33,12 +33,12 @@ def fit_temperature(answers: Answers) -> float:
     return float(min(candidates, key=lambda temperature: abs(at_temperature(answers, temperature).log_loss() - least)))
 
 
-def fit_softening(answers: Answers) -> Softening:
-    """The softening with the least log loss, from answers to good and poor views. The sharper half count as sharp."""
+def fit_quality_temperature(answers: Answers) -> QualityTemperature:
+    """Find the one with the least log loss, from answers to good and poor views. The sharper half count as sharp."""
     sharp = float(np.median(answers.focus))
 
-    def log_loss(softening: Softening) -> float:
-        softened = softening.applied(answers.probabilities, answers.resolution, answers.focus)
+    def log_loss(quality: QualityTemperature) -> float:
+        softened = quality.applied(answers.probabilities, answers.resolution, answers.focus)
         return round(replace(answers, probabilities=softened).log_loss(), 4)
 
-    return min((Softening(first, second, sharp) for first, second in product(_SOFTENINGS, repeat=2)), key=log_loss)
+    return min((QualityTemperature(first, second, sharp) for first, second in product(_SLOPES, repeat=2)), key=log_loss)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Literal
 
@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
+from pstn.calibration.drawn_others import draw_other
 from pstn.runtime.classification.quality import picture_quality
 from pstn.runtime.io.batching import batched
+from pstn.runtime.io.images import fit_square
 from pstn.train.data.outlines import Outline
 from pstn.train.data.photos import Photos
 from pstn.train.data.test_views import FixedView, trial
@@ -25,15 +27,19 @@ from pstn.train.memory import NOT_A_MOTH, Memory
 from pstn.train.model.eager import Eager
 from pstn.train.recipe import Recipe
 
-Kind = Literal["clear", "poor", "at_trap", "not_moths"]
+Kind = Literal["clear", "poor", "at_trap", "not_moths", "drawn"]
+NOT_MOTH_KINDS: tuple[Kind, ...] = ("not_moths", "drawn")
+"""Those that a user gave or taught, and those that calibration draws."""
 
-CLEAR_SIDE = 80
+_CLEAR_SIDE = 80
 _OF_THE_PHOTO: dict[str, Kind] = {"plain": "clear", "roto_scaled": "clear", "degraded": "poor"}
 """The test sets in whose manner a photo is shown."""
-_TRAP_SIDES = ((24, CLEAR_SIDE), (CLEAR_SIDE, 160), (160, 320))
+_TRAP_SIDES = ((24, _CLEAR_SIDE), (_CLEAR_SIDE, 160), (160, 320))
 """A photo is also laid on a drawn sheet, in a crop from each of these ranges of pixels."""
 _WAYS = len(_OF_THE_PHOTO) + len(_TRAP_SIDES)
 _BACKBONE_PASSES, _FEWEST_VIEWS = 4000, 1000
+_DRAWN_SHARE, _FEWEST_DRAWN = 0.08, 60
+"""Of things that are no moths, beside the views of moths."""
 _AT_ONCE = 16
 
 
@@ -99,12 +105,15 @@ class Views:
     def is_kind(self, kind: Kind) -> NDArray[np.bool_]:
         return np.array([own == kind for own in self.kinds], bool)
 
+    def is_not_moth(self) -> NDArray[np.bool_]:
+        return np.isin(self.kinds, NOT_MOTH_KINDS)
+
     def shows(self, insects: set[str]) -> NDArray[np.bool_]:
         return np.array([insect in insects for insect in self.insects], bool)
 
-    def mean_features(self) -> Tensor:
-        """Give the graph's `features`, N×D."""
-        return torch.einsum("nsd,ns->nd", self.features.float(), self.sample_weights)
+    def mean_features(self, last: int = 0) -> Tensor:
+        """Give the graph's `features`, N×D, or only so many of the last."""
+        return torch.einsum("nsd,ns->nd", self.features[..., -last:].float(), self.sample_weights)
 
 
 def view_budget(recipe: Recipe) -> int:
@@ -122,6 +131,19 @@ def read_not_moths(eager: Eager, crops: Photos) -> Views:
     shown: Iterator[tuple[Kind, FixedView]]
     shown = (("not_moths", FixedView(index, 0, crop)) for index, crop in enumerate(crops.pixels))
     return _read(eager, crops, shown, len(crops))
+
+
+def read_drawn(eager: Eager, views_of_moths: int) -> Views:
+    count = max(_FEWEST_DRAWN, round(_DRAWN_SHARE * views_of_moths))
+    size = eager.model.recipe.input_size
+    crops = [draw_other(number) for number in range(count)]
+    drawn = Photos(
+        pixels=np.stack([fit_square(crop, size) for crop in crops]),
+        labels=np.zeros(count, np.int64),
+        sides=tuple(len(crop) for crop in crops),
+        digests=tuple(f"drawn {number}" for number in range(count)),
+    )
+    return replace(read_not_moths(eager, drawn), kinds=["drawn"] * count)
 
 
 def validation_views(memory: Memory, recipe: Recipe) -> Views:

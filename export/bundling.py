@@ -23,7 +23,7 @@ from pstn.export.int8 import to_int8
 from pstn.export.proof import FEWEST_PHOTOS, Prover
 from pstn.export.samples import fewest_samples
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, MOTHS, REFERENCE, SPLIT
+from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, OUTLIERS, REFERENCE, SPLIT
 from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DETECTOR_REFERENCE
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.manifest import MANIFEST, Manifest, write_manifest
@@ -107,8 +107,8 @@ def export_bundle(
         without_ties(eager, reference).save(draft / REFERENCE)
         if checkpoint.centres:
             np.savez(draft / CENTRES, **vars(checkpoint.centres))
-        if checkpoint.moths:
-            np.savez(draft / MOTHS, **vars(checkpoint.moths))
+        if checkpoint.outliers:
+            np.savez(draft / OUTLIERS, **vars(checkpoint.outliers))
         (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
         entry = write_detector(finder, draft, wanted) if finder else None
         manifest = Manifest(
@@ -196,7 +196,7 @@ def _gate_images(checkpoint: Checkpoint, validation: Photos | None) -> Pixels:
 def _refuse_to_replace_other_files(out: Path) -> None:
     if out.is_file():
         raise PstnError(f"{out} is a file, and a bundle is a folder. Choose another --out.")
-    ours = {MANIFEST, REFERENCE, CENTRES, MOTHS, SPLIT, ENGINES, *GRAPHS.values()}
+    ours = {MANIFEST, REFERENCE, CENTRES, OUTLIERS, SPLIT, ENGINES, *GRAPHS.values()}
     ours |= {DETECTOR_REFERENCE, *DETECTOR_GRAPHS.values()}
     if others := [path.name for path in contents(out) if path.name not in ours]:
         raise PstnError(f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out.")

@@ -72,6 +72,23 @@ def write_recipe(path, settings):
     return path
 
 
+def stating(*ranks, least=None):
+    """A calibration that states a name at these ranks: whenever there is one, or from the `least` summed probability.
+
+    Like a fitted one, it names no speck, and no moth where `otherness` is high.
+    """
+    from pstn.runtime.bundle.calibration import Calibration, Logistic, NamingModel
+
+    naming = NamingModel(
+        wanted_precision=0.5,
+        threshold=least or 0.5,
+        not_moth=Logistic(-100.0, {"otherness": 100.0}),
+        listed=Logistic(100.0, {"shortfall": -1e9}),
+        right_if_listed=dict.fromkeys(ranks, Logistic(0.0, {"odds": 1.0}) if least else Logistic(1.0)),
+    )
+    return Calibration(naming=naming)
+
+
 def train_to_name_anything(photos, out, settings):
     """Train as pstn-train does. In place of a calibration, let the model always state its likeliest species.
 
@@ -79,8 +96,6 @@ def train_to_name_anything(photos, out, settings):
     """
     import torch
 
-    from pstn.runtime.bundle.backoff import Backoff
-    from pstn.runtime.bundle.manifest import Calibration
     from pstn.train.checkpoint import Checkpoint
     from pstn.train.data.split import Collection
     from pstn.train.fitting.distributed import Processes
@@ -88,8 +103,7 @@ def train_to_name_anything(photos, out, settings):
     from pstn.train.recipe import make_recipe
 
     train(make_recipe("of a test", settings, {}), Collection.read(photos), out, Processes(torch.device("cpu")))
-    always = Backoff(0.5, {"species": (0.0, 0.0, 1.0)}, least_log_odds=0.0)
-    replace(Checkpoint.load(out), calibration=Calibration(backoff=always)).save(out)
+    replace(Checkpoint.load(out), calibration=stating("species")).save(out)
 
 
 def call(command, *arguments, status=0):

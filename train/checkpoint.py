@@ -14,9 +14,10 @@ import msgspec
 import torch
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.calibration import Calibration
 from pstn.runtime.bundle.novelty import Centres
-from pstn.runtime.bundle.oddness import Moths
+from pstn.runtime.bundle.outliers import OutlierModel
+from pstn.runtime.bundle.stored_calibration import with_present_calibration
 from pstn.runtime.bundle.taxonomy import Lineage, format_1_taxonomy
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.train.archive import read_archive, save_tensors, unpickle
@@ -29,9 +30,9 @@ from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
 from pstn.train.recipe import stored_recipe
 from pstn.train.specimens.finder import TokenLines
 
-FORMAT = 6
+FORMAT = 7
 _KIND, DETECTOR_KIND = "pstn-checkpoint", "pstn-detector"
-_Arrays = TypeVar("_Arrays", Centres, Moths)
+_Arrays = TypeVar("_Arrays", Centres, OutlierModel)
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,10 @@ class Checkpoint:
     taxonomy: tuple[Lineage, ...]
     """For each class."""
     centres: Centres | None = None
-    """There if the calibration has a threshold for "unknown"."""
+    """There if it was calibrated."""
     sha256: str = ""
     """Of the bytes that `load` read, even if the file has been replaced since. Empty if it was not loaded."""
-    moths: Moths | None = None
+    outliers: OutlierModel | None = None
     """There if the calibration tells moths from other things."""
     memory: Memory | None = None
     """There if it can be taught."""
@@ -81,7 +82,7 @@ class Checkpoint:
             "split": msgspec.to_builtins(self.split),
             "calibration": msgspec.to_builtins(self.calibration),
             "centres": _as_tensors(self.centres),
-            "moths": _as_tensors(self.moths),
+            "moths": _as_tensors(self.outliers),
             "memory": self.memory and vars(self.memory),
             "validation": self.validation and vars(self.validation),
             "calibration_views": self.calibration_views,
@@ -98,7 +99,7 @@ class Checkpoint:
             model = Model(stored_recipe(stored["recipe"]), len(classes))
             model.load_state_dict(stored["weights"])
             split = msgspec.convert(stored["split"], Split)
-            calibration = msgspec.convert(stored["calibration"], Calibration)
+            calibration = msgspec.convert(with_present_calibration(stored)["calibration"], Calibration)
             taxonomy = msgspec.convert(stored.get("taxonomy") or format_1_taxonomy(classes), tuple[Lineage, ...])
             return cls(
                 model=model,
@@ -109,7 +110,7 @@ class Checkpoint:
                 taxonomy=taxonomy,
                 centres=_from_tensors(Centres, stored.get("centres")),
                 sha256=sha256,
-                moths=_from_tensors(Moths, stored.get("moths")),
+                outliers=_from_tensors(OutlierModel, stored.get("moths")),
                 memory=stored_memory(stored.get("memory")),
                 calibration_views=stored_calibration_views(stored),
                 lines=TokenLines.from_stored(stored.get("lines")),
@@ -146,7 +147,7 @@ def _smallest(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.half() if is_exact else tensor
 
 
-def _as_tensors(arrays: Centres | Moths | None) -> dict[str, torch.Tensor] | None:
+def _as_tensors(arrays: Centres | OutlierModel | None) -> dict[str, torch.Tensor] | None:
     return {name: torch.tensor(array) for name, array in vars(arrays).items()} if arrays else None
 
 

@@ -30,9 +30,9 @@ class Memory:
     """N×D, in FP16."""
     validation_labels: Tensor
     taught: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By a visit's uid or a photo's digest: its class or `NOT_A_MOTH`, its features, and perhaps `is_usual`."""
+    """By a visit's uid or a photo's digest: its class or `NOT_A_MOTH`, and its features."""
     photos: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By a training photo's digest: its class, and its views' mean features, 1×D.
+    """By a training photo's digest: its class, its views' mean features, 1×D, and once calibrated its `unit`.
 
     Cross-validation subtracts them from the statistics. In FP16, that could leave a negative variance.
     """
@@ -84,10 +84,6 @@ class Memory:
         for one in self.taught.values():
             features[one["label"]].append(one["features"])
         return {label: torch.cat(own).float() for label, own in features.items()}
-
-    def usual(self) -> set[int]:
-        """Give the classes that a closed-form head leans toward."""
-        return {one["label"] for one in self.taught.values() if one.get("is_usual")}
 
 
 def _upper(side: int) -> Tensor:

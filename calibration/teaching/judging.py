@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from pstn.calibration.cross_validation import lean
 from pstn.calibration.scores import Scores
 from pstn.calibration.teaching.features import Learned, as_calibration_views
 from pstn.calibration.views import Views
@@ -26,8 +25,6 @@ _LARGEST_FALL = 0.02
 """In top-1 on the model's own photos. New classes are new ways to be wrong, so some fall is fair."""
 _LARGEST_FALL_IN_NAMES = 0.1
 """Calibrating again moves the thresholds, and with them a few names that lie close by."""
-_LARGEST_FALL_IN_UNUSUAL = 0.1
-"""In top-1 on the species that a head leans away from."""
 
 
 @dataclass(frozen=True)
@@ -78,32 +75,17 @@ def check_held_out(old: Checkpoint, new: Checkpoint, trial: Head, held: Sequence
         yield Check.of("Names stated for held-out pictures", before, after, views.insects, _LARGEST_FALL_IN_NAMES)
 
 
-def check_own_photos(before: Scores, after: Scores, usual_before: set[int], usual_after: set[int]) -> Iterator[Check]:
-    """Compare on the same views of the photos that the model was trained with.
-
-    Those are of all species alike. So what a head has forgotten is judged apart from how it leans.
-    """
-    insects = np.array(before.views.insects)
-    unleaning = _is_right(before, without=usual_before), _is_right(after, without=usual_after)
-    yield Check.of("Views of its own photos", *unleaning, insects, _LARGEST_FALL)
-    is_unusual = ~np.isin(before.views.labels.numpy(), list(usual_after))
-    if usual_after and is_unusual.any():
-        leaning = _is_right(before, without=set())[is_unusual], _is_right(after, without=set())[is_unusual]
-        what = "Those of species that it leans away from"
-        yield Check.of(what, *leaning, insects[is_unusual], _LARGEST_FALL_IN_UNUSUAL)
-
-
-def _is_right(scores: Scores, without: set[int]) -> NDArray[np.bool_]:
-    """Say for each view whether its likeliest class is right, once the lean toward the classes `without` is undone."""
-    logits = scores.logits - lean(scores.logits.shape[-1], without)
-    return Scores(scores.views, logits, scores.distances).answers().correct()
+def check_own_photos(before: Scores, after: Scores) -> Check:
+    """Compare on the same views of the photos that the model was trained with."""
+    verdicts = before.answers().correct(), after.answers().correct()
+    return Check.of("Views of its own photos", *verdicts, before.views.insects, _LARGEST_FALL)
 
 
 def _is_stated_rightly(model: Checkpoint, head: Head, truths: Checkpoint, views: Views) -> list[bool]:
     """Say for each view whether a trap would give a moth a right name at any rank, and another thing none."""
     features, namer = views.mean_features(), Namer(model.classes, model.taxonomy, model.calibration)
     probabilities = (head(features) / model.calibration.temperature).softmax(1).numpy()
-    scores = feature_scores(features.numpy(), model.centres, model.moths)
+    scores = feature_scores(features.numpy(), model.centres, model.outliers)
     scores |= {"resolution": views.resolution.numpy(), "focus": views.focus.numpy()}
     verdicts = []
     readings = namer.readings(probabilities, np.zeros(len(features), np.float32), scores)

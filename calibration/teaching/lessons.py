@@ -39,8 +39,6 @@ _UNKNOWN = ("unknown", "unknown moth")
 MOST_PER_NAME = 30
 """Visits of one name from one database. More add little, and each costs passes through the backbone."""
 _HELD_OUT_EVERY, _HELD_OUT_SHARE = 4, 0.25
-_FEWEST_VISITS, _USUAL_SHARE = 50, 2 / 3
-"""Leaning toward some species gains nothing once half of a trap's visits are of others."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,6 @@ class Lesson:
     night: str | None
     """With its trap. None for a photo."""
     is_held_out: bool = False
-    is_usual: bool = False
-    """Whether it is of a species that the model should lean toward."""
     findings: tuple[Finding, ...] = ()
     """Its photo's, if the backbone has searched that."""
 
@@ -187,14 +183,12 @@ def visit_lessons(
     unknown = Counter[str]()
     with open_reader(db) as reader:
         given_names = GivenNames(reader, classes, insisted)
-        named, species = [], Counter[str | None]()
+        named = []
         for visit in reader.visits(with_dismissed=True):
-            species[visit.species] += 1
             if visit.by_person and (visit.taxon or visit.is_moth is False):
                 named.append(visit)
             elif visit.by_person and visit.uid in taught:
                 withdrawn.add(visit.uid)
-        usual = usual_species(species, {visit.species for visit in named})
         for visit in _finest_first(named):
             crops = [
                 crop
@@ -218,25 +212,12 @@ def visit_lessons(
                     [fit_square(crop.pixels(), size) for crop in crops],
                     [crop.side or size for crop in crops],
                 )
-                yield Lesson(
-                    visit.uid, label, pictures, sides, f"{visit.trap} {visit.night}", is_usual=visit.species in usual
-                )
+                yield Lesson(visit.uid, label, pictures, sides, f"{visit.trap} {visit.night}")
     logger.info("%s: people have named %d visits, and %d of them are taught.", db, len(named), counts.total())
     if poor:
         logger.info("%d have no picture, or too few pixels to be given a name.", poor)
     _tell_too_broad(too_broad, "visits")
     _tell_unknown(unknown, db)
-
-
-def usual_species(visits: Counter[str | None], confirmed: set[str | None]) -> set[str]:
-    """Return the confirmed species if most of another night's visits can be expected to be of them, and else none.
-
-    `visits` counts a database's by species. A species that came once stands for one that has yet to come (Good, 1953).
-    """
-    counts = {name: count for name, count in visits.items() if name}
-    total, usual = sum(counts.values()), {name for name in confirmed if name}
-    expected = sum(counts[name] for name in usual if counts[name] > 1)
-    return usual if total >= _FEWEST_VISITS and expected >= _USUAL_SHARE * total else set()
 
 
 def with_some_held_out(lessons: Sequence[Lesson]) -> list[Lesson]:

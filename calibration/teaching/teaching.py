@@ -13,16 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pstn.calibration.centres import centres_from
-from pstn.calibration.cross_validation import USUAL_ODDS, closed_form_head, cross_validate
-from pstn.calibration.fitting import Calibrated, fit_calibration, tells_moths
-from pstn.calibration.moths import DEEPEST_FEATURES, moths_from
+from pstn.calibration.cross_validation import closed_form_head, cross_validate
+from pstn.calibration.fitting import Calibrated, fit_calibration
 from pstn.calibration.scores import Scores
 from pstn.calibration.support import Support
 from pstn.calibration.teaching.features import Learned, as_calibration_views, read_features
 from pstn.calibration.teaching.heads import fine_tuned_head
 from pstn.calibration.teaching.judging import Check, check_held_out, check_own_photos
 from pstn.calibration.teaching.lessons import Classes, photo_lessons, visit_lessons, with_some_held_out
-from pstn.calibration.views import Views, taught_not_moths, validation_views
+from pstn.calibration.views import Views, read_drawn, taught_not_moths, validation_views
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import real_path, replacing_file
 from pstn.train.checkpoint import Checkpoint
@@ -57,7 +56,6 @@ class _Fit:
     statistics: ClassStatistics
     scores: Scores
     scale: float
-    usual: set[int]
 
 
 def teach(
@@ -82,7 +80,9 @@ def teach(
     trial_memory = replace(memory, taught={key: one for key, one in memory.taught.items() if key not in held_ids})
 
     kept = Views(**old.calibration_views) if old.calibration_views else validation_views(memory, old.model.recipe)
-    own = kept.select(~kept.is_kind("not_moths"))
+    if old.calibration_views and not kept.is_kind("drawn").any():
+        kept = Views.join([kept, read_drawn(old.eager(), len(kept))])
+    own = kept.select(~kept.is_not_moth())
     held_moths = [as_calibration_views([one]) for one in held if one.lesson.label != NOT_A_MOTH]
     views = Views.join([kept, *taught_not_moths(memory), *held_moths])
     trial = _fit_trial(old, trial_memory, len(classes.names), views)
@@ -90,8 +90,9 @@ def teach(
     new = on_trial = replace(old, classes=tuple(classes.names), taxonomy=tuple(classes.taxonomy))
     support = None
     if old.calibration_views:
-        backoff = old.calibration.backoff
-        wanted = wanted_precision or (backoff.wanted_precision if backoff else WANTED_PRECISION)
+        new = replace(new, calibration_views=vars(kept))
+        naming = old.calibration.naming
+        wanted = wanted_precision or (naming and naming.wanted_precision) or WANTED_PRECISION
         # The checks score the held-out lessons, so these may not fit the thresholds that are checked.
         on_trial = _calibrated(new, trial_memory, trial, ~views.shows(held_ids), wanted).checkpoint
         calibrated = _calibrated(new, memory, trial, np.ones(len(views), bool), wanted)
@@ -100,14 +101,12 @@ def teach(
     else:
         logger.warning("This model keeps no views from a calibration, so it gets no new one. Run pstn-calibrate.")
 
-    before, usual_before = _old_scores(old, old.memory, own)
-    is_own = views.shows(set(own.insects)) & ~views.is_kind("not_moths")
+    is_own = views.shows(set(own.insects)) & ~views.is_not_moth()
     checks = [
         *check_held_out(old, on_trial, trial.head, held),
-        *check_own_photos(before, trial.scores.select(is_own), usual_before, trial.usual),
+        check_own_photos(_old_scores(old, old.memory, own), trial.scores.select(is_own)),
     ]
     new = _with_all_lessons(new, memory, trial, held_ids)
-    _warn_of_refused(new)
     return Taught(
         checkpoint=_with_split(new, learned),
         new_classes=new.classes[len(old.classes) :],
@@ -157,37 +156,35 @@ def _read_lessons(
 
 
 def _as_taught(one: Learned) -> dict[str, Any]:
-    return {"label": one.lesson.label, "features": one.features.half(), "is_usual": one.lesson.is_usual}
+    return {"label": one.lesson.label, "features": one.features.half()}
 
 
 def _fit_trial(old: Checkpoint, memory: Memory, classes: int, views: Views) -> _Fit:
     recipe, statistics = old.model.recipe, memory.statistics_with_lessons(classes)
     if recipe.has_closed_form_head:
         scores, scale = cross_validate(views, statistics, memory, recipe)
-        head = closed_form_head(statistics, recipe, scale, memory.usual())
-        return _Fit(head, statistics, scores, scale, memory.usual())
+        head = closed_form_head(statistics, recipe, scale)
+        return _Fit(head, statistics, scores, scale)
     head = fine_tuned_head(old.model.head, statistics, recipe)
-    return _Fit(head, statistics, Scores.of(views, head, centres_from(head, statistics)), scale=1.0, usual=set())
+    return _Fit(head, statistics, Scores.of(views, head, centres_from(head, statistics)), scale=1.0)
 
 
-def _old_scores(old: Checkpoint, memory: Memory, views: Views) -> tuple[Scores, set[int]]:
-    """Answer views of the model's own photos as it was before, and give the classes that it leaned toward."""
+def _old_scores(old: Checkpoint, memory: Memory, views: Views) -> Scores:
+    """Answer views of the model's own photos as it was before."""
     recipe, statistics = old.model.recipe, memory.statistics_with_lessons(len(old.classes))
     if recipe.has_closed_form_head:
-        return cross_validate(views, statistics, memory, recipe).scores, memory.usual()
-    return Scores.of(views, old.model.head, centres_from(old.model.head, statistics)), set()
+        return cross_validate(views, statistics, memory, recipe).scores
+    return Scores.of(views, old.model.head, centres_from(old.model.head, statistics))
 
 
 def _calibrated(
     checkpoint: Checkpoint, memory: Memory, trial: _Fit, rows: NDArray[np.bool_], wanted_precision: float
 ) -> Calibrated:
     """Calibrate the trial head on those rows of its views. What counts as a moth is widened by `memory`'s lessons."""
-    recipe, scores = checkpoint.model.recipe, trial.scores.select(rows)
-    moths = None
-    if tells_moths(recipe, scores.views):
-        moths = moths_from(trial.statistics, memory, DEEPEST_FEATURES * recipe.head_bands)
-    checkpoint = replace(checkpoint, centres=centres_from(trial.head, trial.statistics), moths=moths)
-    return fit_calibration(checkpoint, scores, wanted_precision)
+    naming = checkpoint.calibration.naming
+    by_strangers = naming.by_strangers if naming else 0.0
+    checkpoint = replace(checkpoint, centres=centres_from(trial.head, trial.statistics), memory=memory)
+    return fit_calibration(checkpoint, trial.scores.select(rows), wanted_precision, by_strangers)
 
 
 def _with_all_lessons(checkpoint: Checkpoint, memory: Memory, trial: _Fit, held_ids: set[str]) -> Checkpoint:
@@ -198,27 +195,11 @@ def _with_all_lessons(checkpoint: Checkpoint, memory: Memory, trial: _Fit, held_
         statistics.add(*memory.validation_rows())
         model.held_out_head = trial.head
     if recipe.has_closed_form_head:
-        model.head = closed_form_head(statistics, recipe, trial.scale, memory.usual())
-        if usual := memory.usual():
-            logger.info(
-                "Most visits are of %d species that people confirmed, so the model gives those %d times the odds.",
-                *(len(usual), USUAL_ODDS),
-            )
+        model.head = closed_form_head(statistics, recipe, trial.scale)
     else:
         model.head = fine_tuned_head(model.head, statistics, recipe)
     centres = centres_from(model.head, statistics) if checkpoint.centres else None
     return replace(checkpoint, centres=centres, memory=memory)
-
-
-def _warn_of_refused(checkpoint: Checkpoint) -> None:
-    lessons = checkpoint.memory.taught_by_class() if checkpoint.memory else {}
-    for label, features in lessons.items():
-        if label == NOT_A_MOTH or checkpoint.taxonomy[label].is_moth is False:
-            continue
-        if checkpoint.moths and np.median(checkpoint.moths.oddness(features.numpy())) > 1:
-            logger.warning(
-                "Most of what was taught as %s is still called no moth. Teach more of it.", checkpoint.classes[label]
-            )
 
 
 def _with_split(checkpoint: Checkpoint, learned: Sequence[Learned]) -> Checkpoint:

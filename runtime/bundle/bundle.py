@@ -14,7 +14,7 @@ import numpy as np
 from pstn.runtime.bundle.graph import Graph, Reference
 from pstn.runtime.bundle.manifest import COPY_AGAIN, MANIFEST, Manifest, read_manifest
 from pstn.runtime.bundle.novelty import Centres
-from pstn.runtime.bundle.oddness import Moths
+from pstn.runtime.bundle.outliers import OutlierModel
 from pstn.runtime.bundle.parity import LIMITS, Gaps, int8_limits, is_proven
 from pstn.runtime.bundle.taxonomy import Lineage, format_1_taxonomy
 from pstn.runtime.errors import PstnError
@@ -23,7 +23,7 @@ from pstn.runtime.io.files import sha256_of
 INPUT = "image"
 REFERENCE = "reference.npz"
 CENTRES = "centres.npz"
-MOTHS = "moths.npz"
+OUTLIERS = "moths.npz"
 SPLIT = "split.json"
 ENGINES = "engines"
 GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx", "int8": "model.int8.onnx"}
@@ -104,10 +104,10 @@ class Bundle:
         return reference
 
     def centres(self) -> Centres | None:
-        return None if self.manifest.calibration.unknown_threshold is None else Centres(**self.arrays(CENTRES))
+        return Centres(**self.arrays(CENTRES)) if CENTRES in self.manifest.hashes else None
 
-    def moths(self) -> Moths | None:
-        return Moths(**self.arrays(MOTHS)) if MOTHS in self.manifest.hashes else None
+    def outliers(self) -> OutlierModel | None:
+        return OutlierModel(**self.arrays(OUTLIERS)) if OUTLIERS in self.manifest.hashes else None
 
     def arrays(self, name: str) -> dict[str, Any]:
         # The bytes that are hashed are the ones loaded, even if an export replaces the bundle meanwhile.

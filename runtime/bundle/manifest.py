@@ -9,34 +9,15 @@ from typing import Annotated
 
 import msgspec
 
-from pstn.runtime.bundle.backoff import Backoff
-from pstn.runtime.bundle.softening import Softening
+from pstn.runtime.bundle.calibration import Calibration
+from pstn.runtime.bundle.stored_calibration import with_present_calibration
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.text import read_text
 
-FORMAT = 4
+FORMAT = 5
 MANIFEST = "manifest.json"
 COPY_AGAIN = "Copy the bundle again, or export it anew with pstn-export."
-
-
-class Calibration(msgspec.Struct, frozen=True):
-    temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
-    unknown_threshold: float | None = None
-    """The novelty above which a crop is unknown."""
-    backoff: Backoff | None = None
-    """A stored model may have the threshold alone. A crop within that then gets its likeliest class."""
-    softening: Softening | None = None
-
-    @property
-    def is_missing(self) -> bool:
-        """True for a model that was never calibrated."""
-        return self.unknown_threshold is None and self.backoff is None
-
-    @property
-    def states_names(self) -> bool:
-        """False if it is missing, or if the held-out photos did not support the wanted precision."""
-        return bool(self.backoff.weights) if self.backoff else not self.is_missing
 
 
 _TileSide = Annotated[int, msgspec.Meta(ge=128, le=2048, multiple_of=32)]
@@ -80,7 +61,7 @@ def read_manifest(bundle: Path) -> Manifest:
     text = read_text(path)
     try:
         refuse_newer_format(f"Bundle {bundle}", msgspec.json.decode(text, type=_Versioned).format, FORMAT)
-        manifest = msgspec.json.decode(text, type=Manifest)
+        manifest = msgspec.convert(with_present_calibration(msgspec.json.decode(text)), Manifest)
         is_intact = manifest.checksum in (None, _checksum(text))
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise PstnError(f"{path} is damaged ({error}). {COPY_AGAIN}") from None

@@ -62,9 +62,9 @@ class Classifier:
         self.input_size = opened.manifest.input_size
         self.max_batch = max_batch
         self._allow(species)
-        calibration = opened.manifest.calibration
-        self._needs_focus = bool(calibration.softening and calibration.softening.per_focus)
-        self._centres, self._moths = opened.centres(), opened.moths()
+        naming = opened.manifest.calibration.naming
+        self._needs_focus = bool(naming and naming.quality.per_focus)
+        self._centres, self._outliers = opened.centres(), opened.outliers()
         self._weights = opened.manifest.provenance.get("checkpoint_sha256", "")
         self._lock = threading.Lock()
         self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb, threads))
@@ -89,7 +89,7 @@ class Classifier:
         given = iter(sides)
         for batch in batched(crops, self.crops_per_run):
             outputs = self._run(images := self._fitted(batch))
-            scores = feature_scores(outputs["features"], self._centres, self._moths, self._namer.allowed)
+            scores = feature_scores(outputs["features"], self._centres, self._outliers, self._namer.allowed)
             crop_sides = [next(given, None) or max(crop.shape[:2]) for crop in batch]
             scores |= picture_quality(images, crop_sides, with_focus=self._needs_focus)
             readings = self._namer.readings(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), scores)

@@ -15,7 +15,7 @@ _SUPERSEDING = 20
 _LENGTHS = 5
 _WHOLE = 0.5
 """Every flaw leaves a view this worth or less."""
-_SUMMED = ("novelty", "oddness", "resolution")
+_SUMMED = ("novelty", "otherness", "strangeness", "resolution")
 
 
 def focus_weight(sharpness: float, sharpest: float) -> float:
@@ -33,9 +33,10 @@ class Evidence:
     """Of the latest view."""
     best_worth: float = 0.0
     sharpest: float = 0.0
-    oddness: float = 0.0
+    otherness: float = 0.0
+    strangeness: float = 0.0
     resolution: float = 0.0
-    """These two are weighted sums as well."""
+    """These three are weighted sums as well."""
     lengths: tuple[float, ...] = ()
     """In millimetres, from the latest views that could be measured."""
 
@@ -43,9 +44,17 @@ class Evidence:
         pooled = np.frombuffer(self.pooled, "<f4")
         weight = float(pooled.sum())
         length = round(statistics.median(self.lengths), 1) if self.lengths else None
-        means = (self.novelty / weight, self.oddness / weight, self.resolution / weight)
-        probabilities = np.asarray(pooled / weight, np.float32)
-        return Reading(probabilities, self.angle, *means, length, is_whole=self.best_worth > _WHOLE, month=month)
+        return Reading(
+            probabilities=np.asarray(pooled / weight, np.float32),
+            angle=self.angle,
+            novelty=self.novelty / weight,
+            otherness=self.otherness / weight,
+            strangeness=self.strangeness / weight,
+            resolution=self.resolution / weight,
+            length_mm=length,
+            is_whole=self.best_worth > _WHOLE,
+            month=month,
+        )
 
     def with_view(self, view: Reading, worth: float, sharpness: float) -> Evidence:
         """Add a view to the mean. A product would be too sure, since views of one moth are far from independent.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -11,13 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pstn.runtime.arrays import Floats, Outputs
-from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.calibration import Calibration
 from pstn.runtime.bundle.novelty import Centres, novelty_at
-from pstn.runtime.bundle.oddness import Moths
-from pstn.runtime.bundle.taxonomy import RANKS, Lineage, Rank, Taxon, Tree
+from pstn.runtime.bundle.outliers import OutlierModel
+from pstn.runtime.classification.choice import NO_RANK, Judge, Kinds, choose_rank, sigmoid
+from pstn.runtime.classification.clues import Tree
 from pstn.runtime.classification.flight_months import given_season
 from pstn.runtime.classification.lengths import given_length
+from pstn.runtime.classification.mixture import Mixture, Sample, learn_mixture
 from pstn.runtime.classification.quality import is_speck
+from pstn.runtime.names.lineage import Lineage
+from pstn.runtime.names.ranks import RANKS, Rank
 from pstn.runtime.names.traits import Traits
 
 CANDIDATES = 5
@@ -29,11 +34,32 @@ class Candidate:
     probability: float
 
 
+class Option(NamedTuple):
+    """The likeliest name at one rank, with the probability that it is right."""
+
+    taxon: str
+    rank: Rank
+    probability: float
+
+
+class Grounds(NamedTuple):
+    """What a name was chosen from, for a report that asks for more, and for learning the trap's mixture."""
+
+    options: tuple[Option, ...]
+    """The stated name, and then the coarser ones."""
+    not_moth: float
+    listed: float
+    """Both are log odds, in the mixture that calibration assumes."""
+    is_strange: bool
+    """True for a picture unlike those that the model was calibrated on."""
+
+
 @dataclass(frozen=True)
 class Prediction:
     label: str | None
     """The class of the species. None if no species is stated."""
     confidence: float
+    """The best candidate's probability, given that the species is one of the model's."""
     top: tuple[Candidate, ...]
     """The best candidates, best first."""
     angle: float
@@ -47,12 +73,18 @@ class Prediction:
     """False for a fly, a beetle or dirt. None if the model is not calibrated to tell."""
     out_of_season: bool = False
     """True if the name rests on a class that the checklist says does not fly in that month."""
+    taxon_probability: float | None = None
+    """The probability that `taxon` is right. None without a taxon, or without a calibration."""
+    grounds: Grounds | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
-        """The confidence is the first candidate's, and beside any other name it would read as that name's."""
-        if self.label is not None:
-            return f"{self.label} {self.confidence:.0%}"
-        return f"{self.taxon} ({self.rank})" if self.taxon else "not a moth" if self.is_moth is False else "unknown"
+        if self.taxon is None:
+            return "not a moth" if self.is_moth is False else "unknown"
+        name = self.label or f"{self.taxon} ({self.rank})"
+        if self.taxon_probability is not None:
+            return f"{name} {self.taxon_probability:.0%}"
+        # The confidence is the first candidate's, and beside any other name it would read as that name's.
+        return f"{name} {self.confidence:.0%}" if self.label else name
 
 
 class Reading(NamedTuple):
@@ -62,7 +94,7 @@ class Reading(NamedTuple):
     """Given that it is one of the allowed species."""
     angle: float
     novelty: float
-    oddness: float = 0.0
+    otherness: float = 0.0
     """0 where the model cannot tell moths from other things."""
     resolution: float = 0.0
     length_mm: float | None = None
@@ -72,9 +104,12 @@ class Reading(NamedTuple):
     """Of one crop, packed by `embeddings.py`."""
     month: int | None = None
     """When the insect was seen, from 1 to 12. Without it, flight months do not count."""
+    strangeness: float = 0.0
 
 
 class Namer:
+    """Names readings with one model, one species list and one mixture."""
+
     def __init__(
         self,
         classes: tuple[str, ...],
@@ -89,81 +124,142 @@ class Namer:
         self._in_season = {month: np.array([one.flies_in(month) for one in traits]) for month in range(1, 13)}
         self.allowed = np.isin(classes, self._classes)
         self._lineages = list(compress(taxonomy, self.allowed))
-        self._tree, self._calibration = Tree(self._lineages), calibration
-        others = [lineage for lineage in self._lineages if lineage.is_moth is False]
-        self._not_moths = {name for lineage in others for rank in RANKS if (name := lineage.at(rank))}
+        self._tree = Tree(self._lineages)
+        self._model = model = calibration.naming
+        self._judge = Judge(model) if model else None
+        self._threshold = model.threshold if model else None
+        self._mixture = Mixture()
+        self._abundance = self._mixture.abundances(self._classes)
+        self.learns_mixture = bool(model and model.thresholds)
+
+    def in_mixture(self, mixture: Mixture) -> Namer:
+        """Return a namer that holds the wanted precision for a trap's own mixture."""
+        if not (self._model and self.learns_mixture):
+            return self
+        adapted = copy.copy(self)
+        adapted._mixture = mixture
+        adapted._abundance = mixture.abundances(self._classes)
+        adapted._threshold = mixture.threshold(self._model.thresholds)
+        return adapted
 
     def readings(self, probabilities: Floats, angles: Floats, scores: Outputs) -> list[Reading]:
-        """From N×classes, N degrees, and N each of `novelty`, `oddness`, `resolution` and `focus`."""
+        """From N×classes, N degrees, and N each of `feature_scores` and of `resolution` and `focus`."""
         # The floor leaves something to share out when the model is certain of a masked class.
         allowed = np.maximum(probabilities[:, self.allowed], 1e-30)
         allowed /= allowed.sum(1, keepdims=True)
-        if softening := self._calibration.softening:
-            allowed = softening.applied(allowed, scores["resolution"], scores["focus"])
-        columns = (angles, scores["novelty"], scores["oddness"], scores["resolution"])
-        return list(map(Reading, allowed, *(column.tolist() for column in columns)))
-
-    def name(self, reading: Reading) -> Prediction:
-        """Name what a trap saw. That may be anything, so a model that was never calibrated gives only candidates."""
-        prediction = self.name_specimen(reading)
-        if self._calibration.is_missing:
-            return replace(prediction, label=None, taxon=None, rank=None, out_of_season=False)
-        return prediction
+        if self._model:
+            allowed = self._model.quality.applied(allowed, scores["resolution"], scores["focus"])
+        return [
+            Reading(
+                probabilities=allowed[row],
+                angle=float(angles[row]),
+                novelty=float(scores["novelty"][row]),
+                otherness=float(scores["otherness"][row]),
+                strangeness=float(scores["strangeness"][row]),
+                resolution=float(scores["resolution"][row]),
+            )
+            for row in range(len(allowed))
+        ]
 
     def name_specimen(self, reading: Reading) -> Prediction:
         """Name a crop that is known to be one specimen. A model that was never calibrated gives its likeliest class."""
-        is_tiny = not self._calibration.is_missing and bool(is_speck(reading.resolution))
-        is_odd = reading.oddness > 1
-        # Half a moth looks odd too.
-        can_tell = reading.oddness and not is_tiny and (reading.is_whole or not is_odd)
-        is_moth = not is_odd if can_tell else None
-        is_refused = is_tiny
-        in_season = self._in_season[reading.month] if reading.month else None
-        if in_season is not None and not in_season.all():
-            reading = reading._replace(probabilities=given_season(reading.probabilities, in_season))
-        if any(self._lengths) and reading.length_mm is not None:
-            fitting = given_length(reading.probabilities, self._lengths, reading.length_mm)
-            is_refused |= not fitting[reading.probabilities.argmax()] and fitting.max() < 0.5
-            reading = reading._replace(probabilities=fitting)
-        best = np.argsort(-reading.probabilities, kind="stable")[:CANDIDATES]
-        top = tuple(Candidate(self._classes[index], float(reading.probabilities[index])) for index in best)
-        unnamed = Prediction(None, top[0].probability, top, reading.angle, length_mm=reading.length_mm, is_moth=is_moth)
-        taxon = None if is_refused else self._taxon(reading)
-        # What does not look like a moth may still be a fly, if the model has a class for those.
-        if taxon is None or (is_odd and taxon.name not in self._not_moths):
+        prediction = self.name(reading)
+        if self._model:
+            return prediction
+        label = prediction.top[0].label
+        taxon = self._lineages[self._classes.index(label)].finest
+        return replace(prediction, label=label if taxon.rank == "species" else None, taxon=taxon.name, rank=taxon.rank)
+
+    def name(self, reading: Reading) -> Prediction:
+        """Name what a trap saw. That may be anything, so a model that was never calibrated gives only candidates."""
+        probabilities, is_ruled_out = self._given_traits(reading)
+        best = np.argsort(-probabilities, kind="stable")[:CANDIDATES]
+        top = tuple(Candidate(self._classes[index], float(probabilities[index])) for index in best)
+        unnamed = Prediction(None, top[0].probability, top, reading.angle, length_mm=reading.length_mm)
+        if not (self._model and self._judge):
             return unnamed
-        rests_on_best = self._lineages[best[0]].at(taxon.rank) == taxon.name
+
+        scores = {"novelty": [reading.novelty], "otherness": [reading.otherness], "resolution": [reading.resolution]}
+        likeliest = self._tree.likeliest(probabilities[None], scores, self._abundance)
+        assumed = self._judge.kinds(likeliest)
+        kinds = Kinds(
+            not_moth=assumed.not_moth + self._mixture.not_moth_shift(),
+            listed=assumed.listed + self._mixture.listed_shift(top[0].label),
+        )
+        right = self._judge.probabilities(likeliest, kinds)
+        place = NO_RANK if is_ruled_out or self._threshold is None else int(choose_rank(right, self._threshold)[0])
+        options = () if place == NO_RANK else self._options(likeliest.classes[0], right[0], place)
+        grounds = Grounds(
+            options=options,
+            not_moth=float(assumed.not_moth[0]),
+            listed=float(assumed.listed[0]),
+            is_strange=self._model.familiar is not None and reading.strangeness > self._model.familiar,
+        )
+        unnamed = replace(unnamed, is_moth=_is_moth(reading, float(sigmoid(kinds.not_moth)[0])), grounds=grounds)
+        if not options:
+            return unnamed
+
+        stated = options[0]
+        rests_on_best = self._lineages[best[0]].at(stated.rank) == stated.taxon
+        is_in_season = reading.month is None or self._in_season[reading.month][best[0]]
         return replace(
             unnamed,
-            label=top[0].label if taxon.rank == "species" else None,
-            taxon=taxon.name,
-            rank=taxon.rank,
-            is_moth=False if taxon.name in self._not_moths else is_moth,
-            out_of_season=rests_on_best and in_season is not None and not in_season[best[0]],
+            label=top[0].label if stated.rank == "species" else None,
+            taxon=stated.taxon,
+            rank=stated.rank,
+            taxon_probability=stated.probability,
+            is_moth=False if likeliest.is_other_order[0, place] else unnamed.is_moth,
+            out_of_season=rests_on_best and not is_in_season,
         )
 
-    def _taxon(self, reading: Reading) -> Taxon | None:
-        threshold, backoff = self._calibration.unknown_threshold, self._calibration.backoff
-        if threshold is not None and reading.novelty > threshold:
-            return None
-        if backoff is None:
-            return self._lineages[reading.probabilities.argmax()].finest
-        for rank in RANKS:
-            [name], probability = self._tree.likeliest(reading.probabilities[None], rank)
-            if name and backoff.is_safe(rank, probability, np.array([reading.novelty], np.float32))[0]:
-                return Taxon(name, rank)
+    def _given_traits(self, reading: Reading) -> tuple[Floats, bool]:
+        """Weigh the classes by what the checklist says of them. Also say whether the length rules out every name."""
+        probabilities = reading.probabilities
+        if reading.month and not self._in_season[reading.month].all():
+            probabilities = given_season(probabilities, self._in_season[reading.month])
+        if reading.length_mm is None or not any(self._lengths):
+            return probabilities, False
+        fitting = given_length(probabilities, self._lengths, reading.length_mm)
+        return fitting, bool(not fitting[probabilities.argmax()] and fitting.max() < 0.5)
+
+    def _options(self, classes: NDArray[np.intp], right: NDArray[np.float64], finest: int) -> tuple[Option, ...]:
+        return tuple(
+            Option(taxon=name, rank=RANKS[place], probability=float(right[place]))
+            for place in range(finest, len(RANKS))
+            if right[place] > 0 and (name := self._tree.names[place][classes[place]])
+        )
+
+
+def mixture_of(predictions: Iterable[Prediction]) -> Mixture:
+    """Learn a trap's mixture from what one model made of its visits, in whatever mixture it named them."""
+    samples = [
+        Sample(label=one.top[0].label, not_moth=one.grounds.not_moth, listed=one.grounds.listed)
+        for one in predictions
+        if one.grounds
+    ]
+    return learn_mixture(samples)
+
+
+def _is_moth(reading: Reading, not_moth: float) -> bool | None:
+    """Give None where the picture cannot tell. Half a moth looks like something else too."""
+    if not reading.otherness or is_speck(reading.resolution):
         return None
+    if not_moth <= 0.5:
+        return True
+    return False if reading.is_whole else None
 
 
 def feature_scores(
-    features: Floats, centres: Centres | None, moths: Moths | None, allowed: NDArray[np.bool_] | None = None
+    features: Floats, centres: Centres | None, outliers: OutlierModel | None, allowed: NDArray[np.bool_] | None = None
 ) -> Outputs:
-    """Give the `novelty` and `oddness` of N×D features. Each is 0 for a model that is not calibrated for it.
+    """Give the `novelty`, `otherness` and `strangeness` of N×D features. Each is 0 if the model cannot measure it.
 
     With centres, `places` are the N×K among them.
     """
     zeros = np.zeros(len(features), np.float32)
-    scores = {"novelty": zeros, "oddness": moths.oddness(features) if moths else zeros}
+    scores = {"novelty": zeros, "otherness": zeros, "strangeness": zeros}
+    if outliers:
+        scores |= outliers.scores(features)
     if centres:
         places = centres.places(features)
         scores |= {"places": places, "novelty": novelty_at(centres.distances_from(places), allowed)}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pstn.runtime.arrays import Floats, Outputs, Pixels
 
 FEWEST_PIXELS = 0.2
-"""As a share of the model's input, across. A crop with fewer is a speck, on which any name would be a guess."""
+"""As a share of the model's input, across. A crop with fewer is a speck."""
 _COARSEST = 14
 _NOISE = 0.25
 """Grey levels of contrast that rounding alone gives."""
@@ -35,6 +35,11 @@ def resolution_of(side: int, input_size: int) -> float:
 
 def is_speck(resolution: Floats | float) -> NDArray[np.bool_]:
     return np.asarray(resolution < math.log(FEWEST_PIXELS))
+
+
+def pixel_shortfall(resolution: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give how far a speck's resolution is below that of `FEWEST_PIXELS`, and 0 for any other crop."""
+    return np.maximum(0, math.log(FEWEST_PIXELS) - resolution)
 
 
 def _focus(image: Pixels) -> float:

@@ -33,13 +33,18 @@ class NamedDetection:
     length_mm: float | None = None
     is_moth: bool | None = None
     out_of_season: bool = False
+    taxon_probability: float | None = None
+    """The probability that `taxon` is right."""
 
     @classmethod
     def of(cls, box: Box, visit: int | None, name: Prediction) -> NamedDetection:
-        return cls(box, visit, **vars(name))
+        return cls(box=box, visit=visit, **{key: getattr(name, key) for key in _OF_THE_NAME})
 
     def __str__(self) -> str:
-        return str(Prediction(*(getattr(self, field.name) for field in fields(Prediction))))
+        return str(Prediction(**{key: getattr(self, key) for key in _OF_THE_NAME}))
+
+
+_OF_THE_NAME = tuple(field.name for field in fields(NamedDetection) if field.name not in ("box", "visit"))
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,10 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     return table.getvalue()
 
 
+def rounded(probability: float | None, digits: int = 4) -> float | None:
+    return None if probability is None else round(probability, digits)
+
+
 def _time(record: Record) -> str | None:
     return record.time.isoformat() if record.time else None
 
@@ -88,6 +97,7 @@ def _as_jsonl(record: Record) -> str:
             "angle": round(found.angle, 2),
             "taxon": found.taxon,
             "rank": found.rank,
+            "taxon_probability": rounded(found.taxon_probability, 6),
             "length_mm": found.length_mm,
             "is_moth": found.is_moth,
             "out_of_season": found.out_of_season,
@@ -115,8 +125,8 @@ def _as_csv(record: Record) -> str:
         name = (found.visit, found.label, round(found.confidence, 6), round(found.angle, 2))
         box = (round(side, 6) for side in found.box)
         added = (found.taxon, found.rank, found.length_mm, found.is_moth, found.out_of_season)
-        rows.append((*frame, *name, *box, record.trap, *added))
-    return csv_text(rows or [(*frame, *[None] * 8, record.trap, *[None] * 5)])
+        rows.append((*frame, *name, *box, record.trap, *added, rounded(found.taxon_probability, 6)))
+    return csv_text(rows or [(*frame, *[None] * 8, record.trap, *[None] * 6)])
 
 
 def _as_text(record: Record) -> str:
@@ -143,6 +153,7 @@ _COLUMNS = (
     "length_mm",
     "is_moth",
     "out_of_season",
+    "taxon_probability",
 )
 
 FORMATS: dict[str, tuple[str, Callable[[Record], str]]] = {

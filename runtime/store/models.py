@@ -8,7 +8,8 @@ from functools import lru_cache
 
 import msgspec
 
-from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.calibration import Calibration
+from pstn.runtime.bundle.stored_calibration import with_present_calibration
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.naming import Namer
 from pstn.runtime.names.traits import Traits
@@ -134,7 +135,7 @@ class Namers(dict[int, Namer]):
 
 @lru_cache(16)
 def _decoded(stored: str) -> Model:
-    return msgspec.json.decode(stored, type=Model)
+    return msgspec.convert(with_present_calibration(msgspec.json.decode(stored)), Model)
 
 
 @lru_cache(16)

@@ -22,11 +22,12 @@ class _Evidence(msgspec.Struct, frozen=True, array_like=True):
     indices: bytes
     probabilities: bytes
     novelty: float
-    oddness: float
+    otherness: float
     resolution: float
     length_mm: float | None
     worth: float
     sharpness: float
+    strangeness: float = 0.0
 
 
 def encode_view(view: View) -> bytes:
@@ -38,7 +39,8 @@ def encode_view(view: View) -> bytes:
         indices=indices.astype("<u4").tobytes(),
         probabilities=reading.probabilities[indices].astype("<f4").tobytes(),
         novelty=reading.novelty,
-        oddness=reading.oddness,
+        otherness=reading.otherness,
+        strangeness=reading.strangeness,
         resolution=reading.resolution,
         length_mm=reading.length_mm and float(reading.length_mm),
         worth=view.worth,
@@ -57,7 +59,8 @@ def decode_view(stored: bytes, angle: float) -> View:
         probabilities=probabilities,
         angle=angle,
         novelty=evidence.novelty,
-        oddness=evidence.oddness,
+        otherness=evidence.otherness,
+        strangeness=evidence.strangeness,
         resolution=evidence.resolution,
         length_mm=evidence.length_mm,
     )

@@ -12,7 +12,7 @@ from pstn.calibration.cross_validation import closed_form_head, cross_validate
 from pstn.calibration.fitting import fit_calibration
 from pstn.calibration.scores import Scores
 from pstn.calibration.views import Views
-from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.calibration import Calibration
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.naming import Namer
 from pstn.train.checkpoint import Checkpoint
@@ -21,7 +21,7 @@ from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.memory import Memory
 from pstn.train.recipe import Recipe
 
-WIDTH, VIEWS, LISTED, UNLISTED = 48, 4, 120, 12
+WIDTH, VIEWS, LISTED, UNLISTED = 48, 4, 120, 94
 RECIPE = Recipe(probe_views=VIEWS, epochs=0, label_smoothing=0.0)
 TAXONOMY = [Lineage(f"S{number}", f"G{number % 44}") for number in range(LISTED + UNLISTED)]
 
@@ -48,7 +48,7 @@ class Photographed:
         )
 
     def night(self, head):
-        """Answer 1,320 other moths, of which one in eleven is of an unlisted species."""
+        """Answer 2,140 other moths, of which 44% are of unlisted species."""
         labels = torch.arange(len(TAXONOMY)).repeat(10)
         features = self.species[labels] + 0.8 * torch.randn(len(labels), WIDTH) + 0.4 * torch.randn(len(labels), WIDTH)
         views = Views.of_features(features, labels, list(map(str, range(len(labels)))), "clear")
@@ -58,9 +58,9 @@ class Photographed:
         scores, scale = cross_validate(self.views, self.statistics, self.memory, RECIPE)
         classes, taxonomy = tuple(one.species for one in TAXONOMY[:LISTED]), TAXONOMY[:LISTED]
         checkpoint = Checkpoint(SimpleNamespace(recipe=RECIPE), classes, None, None, Calibration(), taxonomy)
-        night = self.night(closed_form_head(self.statistics, RECIPE, scale, ()))
+        night = self.night(closed_form_head(self.statistics, RECIPE, scale))
         for wanted in wanted_precisions:
-            calibration = fit_calibration(checkpoint, scores, wanted).checkpoint.calibration
+            calibration = fit_calibration(checkpoint, scores, wanted, by_strangers=1.0).checkpoint.calibration
             answers = replace(night, logits=night.logits / calibration.temperature).answers()
             yield Tally.of(Namer(classes, taxonomy, calibration), answers, TAXONOMY, at_trap=True)
 
@@ -81,7 +81,7 @@ def test_a_held_out_photo_does_no_better_than_another_moth_and_a_class_without_p
     np.testing.assert_array_equal(scores.has_own_class(), has_two)
     assert not scores.answers().correct()[~has_two].any()
 
-    head = closed_form_head(world.statistics, RECIPE, scale, ())
+    head = closed_form_head(world.statistics, RECIPE, scale)
     learned = Scores.of(world.views, head, centres_from(head, world.statistics)).answers().top1()
     night = world.night(head).answers()
     others = night.correct()[night.labels < LISTED * 2 // 3].mean()

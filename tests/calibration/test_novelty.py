@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -8,15 +9,14 @@ from PIL import Image
 
 from examples.drawn_moths import SPECIES, Species, draw_photo, draw_sheet, draw_specimen, place
 from pstn.calibration.centres import fit_centres
-from pstn.calibration.views import Views
 from pstn.runtime import Classifier
-from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.calibration import Calibration, Logistic
 from pstn.runtime.bundle.novelty import Centres
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection
 from pstn.train.model.network import Head
-from tests.helpers import call, records
+from tests.helpers import call, records, stating
 
 
 def stranger(random):
@@ -47,21 +47,15 @@ def test_an_unknown_record_has_a_null_label_and_its_candidates(calibrated_bundle
     assert ": unknown, turned" in call("pstn-infer", *flags).stdout
 
 
-def test_the_threshold_for_unknown_keeps_95_percent_of_the_held_out_photos_views(calibrated_bundle):
-    path = calibrated_bundle.with_suffix(".pt")
-    loaded = Checkpoint.load(path)
-    views = Views(**loaded.calibration_views)
-    novelty = loaded.centres.novelty(views.select(~views.is_kind("at_trap")).mean_features().numpy())
-    assert np.mean(novelty <= loaded.calibration.unknown_threshold) == pytest.approx(0.95, abs=0.005)
-    assert Image.open(path.with_suffix(".reliability.png")).width > 300
-
-
 def test_an_evaluation_gives_the_share_that_is_unknown(calibrated_bundle, photos, tmp_path):
-    loaded = Checkpoint.load(calibrated_bundle.with_suffix(".pt"))
+    path = calibrated_bundle.with_suffix(".pt")
+    assert Image.open(path.with_suffix(".reliability.png")).width > 300
+    loaded = Checkpoint.load(path)
     test = load_photos(Collection.read(photos).select(loaded.split.test), loaded.classes, 56)
     novelty = np.sort(loaded.centres.novelty(loaded.eager()(test.pixels)["features"]))
     between = float(novelty[-5:-3].mean())  # Four photos lie beyond it.
-    replace(loaded, calibration=Calibration(unknown_threshold=between), moths=None).save(tmp_path / "ours.pt")
+    naming = msgspec.structs.replace(stating("species").naming, listed=Logistic(1e6 * between, {"novelty": -1e6}))
+    replace(loaded, calibration=Calibration(naming=naming), outliers=None).save(tmp_path / "ours.pt")
     result = call("pstn-eval", tmp_path / "ours.pt", "--data", photos, "--json", "--set", "plain")
     assert json.loads(result.stdout)["unknown"]["plain"] == pytest.approx(4 / len(novelty))
 

@@ -15,16 +15,11 @@ from PIL import Image
 from scipy import stats
 
 from examples.drawn_moths import SPECIES, Species, draw_folder, draw_photo, draw_sheet, draw_specimen, place
-from pstn.calibration.cross_validation import cross_validate, lean
-from pstn.calibration.moths import fit_moths, moths_from, with_boundary
-from pstn.calibration.scores import Scores
 from pstn.calibration.teaching import teaching
 from pstn.calibration.teaching.features import read_features
-from pstn.calibration.teaching.judging import Check, check_held_out, check_own_photos
-from pstn.calibration.teaching.lessons import Classes, Lesson, usual_species, visit_lessons, with_some_held_out
-from pstn.calibration.views import Views
+from pstn.calibration.teaching.judging import Check, check_held_out
+from pstn.calibration.teaching.lessons import Classes, Lesson, visit_lessons, with_some_held_out
 from pstn.runtime import Pipeline, Review, read_visits
-from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.io.images import fit_square
 from pstn.runtime.names.checklist import Checklist
@@ -33,7 +28,7 @@ from pstn.train.evaluation.reviewed import _Truths
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.memory import NOT_A_MOTH, Memory
 from tests.calibration.test_backoff import beetle
-from tests.helpers import ROOT, call
+from tests.helpers import ROOT, call, stating
 from tests.runtime.cards import ZONE, at
 from tests.runtime.checklisted import CHECKLIST
 from tests.runtime.reviewers import reviewing
@@ -168,7 +163,7 @@ def test_a_calibration_that_takes_the_names_away_is_worse_though_the_head_is_the
     old, random = Checkpoint.load(closed_form), np.random.default_rng(0)
     pictures = [fit_square(draw_photo(name, random), 56) for name in old.classes * 4]
     held = read_features(old, [Lesson(str(n), n % 5, [one], [96], "night") for n, one in enumerate(pictures)])
-    mute = replace(old, calibration=Calibration(unknown_threshold=-1e9))
+    mute = replace(old, calibration=stating())
     assert failed(check_held_out(old, old, old.model.head, held)) == []
     assert failed(check_held_out(old, mute, old.model.head, held)) == ["Names stated for held-out pictures"]
 
@@ -242,41 +237,11 @@ def test_a_full_disk_leaves_the_earlier_taught_model_in_its_place(closed_form, b
     assert Checkpoint.load(out).classes[-1] == NEW
 
 
-@pytest.mark.parametrize(
-    ("visits", "confirmed", "usual"),
-    [
-        ({"a": 40, "b": 1, "c": 15, None: 500}, ["a", "b", None], {"a", "b"}),
-        ({"a": 30, "c": 30}, ["a"], set()),  # Only one species was reviewed.
-        ({"a": 20, "b": 20}, ["a", "b"], set()),  # Too few to tell.
-        (dict.fromkeys(map(str, range(60)), 1), map(str, range(60)), set()),  # Each visit was another species.
-    ],
-)
-def test_species_are_usual_only_if_most_visits_to_come_will_be_of_them(visits, confirmed, usual):
-    assert usual_species(Counter(visits), set(confirmed)) == usual
-
-
-def test_a_model_leans_toward_a_traps_usual_species_and_says_what_that_costs(
-    closed_form, equivariant_bundle, blue, tmp_path
-):
-    db, first, second = tmp_path / "night.sqlite", tmp_path / "first.pt", tmp_path / "second.pt"
+def test_teaching_favours_no_species_however_common_it_was(closed_form, equivariant_bundle, tmp_path):
+    db, better = tmp_path / "night.sqlite", tmp_path / "better.pt"
     review_nights(db, equivariant_bundle, 6, seed=0)
-    # This weak model has so many close calls that leaning may cost the other species more than the gate allows.
-    result = call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", first, "--force")
-    assert "Most visits are of 3 species that people confirmed" in result.stderr
-    assert "Those of species that it leans away from" in result.stdout
-    call("pstn-teach", "--checkpoint", first, "--data", blue, "--out", second)
-    for taught in map(Checkpoint.load, (first, second)):
-        odds = dict(zip(taught.classes, taught.model.head.linear.bias.exp().tolist(), strict=True))
-        assert odds == pytest.approx({name: 5 if name in COLUMNS else 1 for name in taught.classes})
-
-
-def test_a_head_that_leans_so_far_as_to_lose_the_other_species_is_worse(closed_form):
-    old = Checkpoint.load(closed_form)
-    statistics = old.memory.statistics(len(old.classes))
-    before = cross_validate(Views(**old.calibration_views), statistics, old.memory, old.model.recipe).scores
-    # Small logits, against which the odds of a usual species weigh much.
-    after = Scores(before.views, before.logits / 1000 + lean(len(old.classes), {0}), before.distances)
-    assert failed(check_own_photos(before, after, set(), {0})) == ["Those of species that it leans away from"]
+    call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", better, "--force")
+    assert not Checkpoint.load(better).model.head.linear.bias.any()
 
 
 def test_a_member_of_a_joined_class_teaches_that_class():
@@ -346,49 +311,17 @@ def test_not_a_moth_is_better_than_unknown_for_a_fly(is_moth, verdict):
     assert _Truths.of([]).judge(name, SimpleNamespace(taxon="Diptera", rank="order", is_moth=False)) == verdict
 
 
-def test_two_lessons_of_an_unusual_species_make_it_a_moth_and_other_things_stay_none():
-    torch.manual_seed(0)
-    known, statistics = torch.randn(3000, 96), ClassStatistics(2, 96)
-    statistics.add(known, labels := torch.zeros(3000).long())
-    unusual, other = (20 * torch.eye(96)[axis] + torch.randn(50, 96) for axis in range(2))
-    memory = replace(Memory.of(statistics, 1, known, labels), taught={"a": {"label": 1, "features": unusual[:2]}})
-    memory.add_taught(statistics, memory.taught.values())
-    moths = with_boundary(moths_from(statistics, memory, 96), known.numpy(), None, knows_traps=True)
-    assert moths.oddness(unusual[2:].numpy()).max() < 1 < moths.oddness(other.numpy()).min()
-
-
-@pytest.mark.parametrize("apart", [12, 1])
-def test_the_boundary_is_halfway_to_other_things_unless_moths_would_be_lost_there(apart):
-    random = np.random.default_rng(0)
-    known, others = random.standard_normal((2, 1000, 16), np.float32)
-    others[:, 0] += apart
-    moths = with_boundary(fit_moths(known), known, others, knows_traps=False)
-    lost = int((moths.oddness(known) > 1).sum())
-    if apart == 12:
-        assert (lost, moths.oddness(others).mean()) == (0, pytest.approx(2, abs=1e-3))
-    else:
-        assert lost == 10
-        assert np.median(moths.oddness(others)) < 1
-
-
 def test_a_model_that_was_taught_before_it_was_calibrated_keeps_its_lessons(
     equivariant_checkpoint, photos, reviewed, tmp_path
 ):
     better = tmp_path / "b.pt"
     call("pstn-teach", "--checkpoint", equivariant_checkpoint, "--db", reviewed, "--out", better, "--force")
-    # To this model some moths look like beetles, and the boundary would spare those. So the beetles are moved away.
-    uncalibrated = Checkpoint.load(better)
-    for lesson in uncalibrated.memory.taught.values():
-        if lesson["label"] == NOT_A_MOTH:
-            lesson["features"] = lesson["features"] + 10 * uncalibrated.memory.validation_features.abs().max()
-    replace(uncalibrated, moths=None).save(better)
     call("pstn-calibrate", "--checkpoint", better, "--data", photos, "--wanted-precision", 0.6)
     taught = Checkpoint.load(better)
     assert len(taught.centres.centres) == 6
     beetles = taught.memory.taught_by_class()[NOT_A_MOTH].numpy()
-    assert taught.moths.oddness(beetles).min() > 1
-    # Their distance alone might make them odd. Only their lessons put the boundary halfway to them.
-    assert taught.moths.places(beetles).mean(0) @ taught.moths.toward_others == pytest.approx(2, abs=0.01)
+    moths = taught.memory.validation_features.float().numpy()
+    assert taught.outliers.scores(beetles)["otherness"].mean() > 2 * taught.outliers.scores(moths)["otherness"].mean()
 
 
 def test_a_visit_that_is_renamed_unknown_is_unlearned(closed_form, reviewed, tmp_path):

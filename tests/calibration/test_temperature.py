@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from examples.drawn_moths import draw_photo
-from pstn.calibration.temperature import at_temperature, fit_softening, fit_temperature
+from pstn.calibration.temperature import at_temperature, fit_quality_temperature, fit_temperature
 from pstn.runtime.classification.quality import picture_quality
 from pstn.runtime.io.images import fit_square
 from pstn.train.checkpoint import Checkpoint
@@ -50,7 +50,7 @@ def test_confidence_is_softened_where_poor_pictures_are_overconfident_and_only_t
     stated = (logits * torch.tensor(1.0 + is_poor)[:, None]).softmax(1).float().numpy()
     zeros = np.zeros(6000, np.float32)
     quality = {"resolution": zeros, "focus": zeros, flaw: -is_poor.astype(np.float32)}
-    softening = fit_softening(Answers(zeros, zeros, labels, stated, zeros, zeros, zeros, **quality))
+    softening = fit_quality_temperature(Answers(zeros, zeros, labels, stated, zeros, zeros, zeros, zeros, **quality))
     np.testing.assert_allclose(softening.applied(stated, **quality), logits.softmax(1), atol=1e-4)
 
 

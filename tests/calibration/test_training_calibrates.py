@@ -11,8 +11,9 @@ import pytest
 import torch
 
 from examples.drawn_moths import SPECIES
+from pstn.calibration.views import Views
 from pstn.runtime import Classifier, read_visits
-from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.calibration import Calibration
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.fitting import duration
 from pstn.train.fitting.distributed import Processes
@@ -35,7 +36,8 @@ def test_every_photo_but_the_test_ones_calibrates_a_closed_form_head(trained):
     path, result = trained
     checkpoint = Checkpoint.load(path)
     held_out = {*checkpoint.split.train, *checkpoint.split.validation}
-    assert set(checkpoint.calibration_views["insects"]) == held_out
+    views = Views(**checkpoint.calibration_views)
+    assert set(views.select(~views.is_kind("drawn")).insects) == held_out
     assert f"{6 * len(held_out)} views of {len(held_out)} held-out insects" in result.stdout
     assert checkpoint.split.calibrated == ()
 

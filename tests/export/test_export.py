@@ -23,8 +23,8 @@ from pstn.export.graph_checks import find_faults
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import pose_angle
 from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.bundle.calibration import Calibration
 from pstn.runtime.bundle.graph import Reference
-from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.test_views import upright_and_turned

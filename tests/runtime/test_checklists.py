@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 from pstn.runtime import Classifier, PstnError
-from pstn.runtime.bundle.backoff import Backoff
-from pstn.runtime.bundle.manifest import Calibration
 from pstn.runtime.classification.naming import Namer, Reading
 from pstn.runtime.classification.species import allowed_classes
 from pstn.runtime.names.checklist import Checklist
@@ -19,7 +17,7 @@ from pstn.runtime.names.ranks import RANKS
 from pstn.runtime.names.traits import Lengths, Traits
 from pstn.train.data.split import Collection
 from pstn.train.data.taxonomy import find_taxonomy, read_taxonomy
-from tests.helpers import REAL_DATA, needs_real_data
+from tests.helpers import REAL_DATA, needs_real_data, stating
 
 TABLE = """Moths of Nowhere
 order,family,scientific name,common name,synonyms,taxon key,months
@@ -30,7 +28,7 @@ Lepidoptera,Erebidae,Spilosoma lutea,Buff Ermine,,20,5-7
 Lepidoptera,Lasiocampidae,Lasiocampa quercus,Oak Eggar / Northern Eggar,,21,5-8
 """
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "july", "agu", "sep", "oct", "nov", "dec"]
-WHEN_LIKELY = Calibration(backoff=Backoff(0.9, dict.fromkeys(RANKS, (1.0, 0.0, 0.0)), least_log_odds=1.0))
+WHEN_LIKELY = stating(*RANKS, least=0.73)
 """States the finest name with a probability of 73% or more."""
 
 
@@ -216,16 +214,16 @@ def test_aggregates_and_orders_are_stated_at_their_ranks_and_the_moths_order_nev
     ]
     namer = Namer(classes, find_taxonomy(classes, Collection(Path(), {}), Checklist.of(table)), WHEN_LIKELY)
 
-    def named(*probabilities, oddness=0.5):
-        name = namer.name(Reading(np.float32(probabilities), angle=0, novelty=0, oddness=oddness))
+    def named(*probabilities, otherness=0.5):
+        name = namer.name(Reading(np.float32(probabilities), angle=0, novelty=0, otherness=otherness))
         return name.label, name.taxon, name.rank, name.is_moth
 
     assert named(0.5, 0.5, 0, 0, 0) == (None, "Thera variata/britannica", "aggregate", True)
     assert named(0, 0, 1, 0, 0) == (None, "Apamea furva agg.", "aggregate", True)
-    assert named(0, 0, 0, 0.5, 0.5) == named(0, 0, 0, 1, 0, oddness=2) == (None, "Diptera", "order", False)
+    assert named(0, 0, 0, 0.5, 0.5) == named(0, 0, 0, 1, 0, otherness=2) == (None, "Diptera", "order", False)
     assert named(0, 0, 0, 0, 1) == (None, "Tipulidae", "family", False)
     assert named(0.5, 0, 0.5, 0, 0) == (None, None, None, True)
-    assert named(1, 0, 0, 0, 0, oddness=2) == (None, None, None, False)
+    assert named(1, 0, 0, 0, 0, otherness=2) == (None, None, None, False)
 
 
 @needs_real_data

@@ -8,14 +8,12 @@ import shutil
 import msgspec
 import pytest
 
-from pstn.runtime.bundle.backoff import Backoff
-from pstn.runtime.bundle.manifest import Calibration, read_manifest, write_manifest
+from pstn.runtime.bundle.manifest import read_manifest, write_manifest
 from pstn.runtime.bundle.taxonomy import Lineage
-from tests.helpers import ROOT, call
+from tests.helpers import ROOT, call, stating
 from tests.runtime.cards import Recording, save_resting
 from tests.runtime.stored import name
 
-ALWAYS = (0.0, 0.0, 1.0)
 TAXONOMY = {
     "narrow_red": Lineage("Rubra angusta", "Rubra", "Rubridae", 5),
     "spotted_brown": Lineage(None, "Brunnea", "Fictidae"),
@@ -28,7 +26,7 @@ def with_ranks(bundle, out, *ranks):
     """A copy of the bundle that states a name at these ranks whenever it has one."""
     manifest = read_manifest(shutil.copytree(bundle, out))
     taxonomy = tuple(TAXONOMY.get(name, Lineage.from_name(name)) for name in manifest.classes)
-    calibration = Calibration(backoff=Backoff(0.9, dict.fromkeys(ranks, ALWAYS), 0.0))
+    calibration = stating(*ranks)
     provenance = manifest.provenance | {"checkpoint_sha256": " ".join(ranks)}
     write_manifest(
         out, msgspec.structs.replace(manifest, taxonomy=taxonomy, calibration=calibration, provenance=provenance)
@@ -51,7 +49,7 @@ def test_records_and_visits_have_taxon_and_rank_and_no_genus_as_a_label(ranked, 
     assert {(visit.label, visit.taxon, visit.rank) for visit in ranked.visits} == EXPECTED
     assert sorted(visit.species for visit in ranked.visits) == ["Rubra angusta", "unknown", "unknown"]
     assert (
-        ": Brunnea (genus), turned"
+        ": Brunnea (genus) 73%, turned"
         in call("pstn-infer", *ranked.flags, "--format", "text", save_resting(card, [180])).stdout
     )
 

@@ -5,11 +5,13 @@ import shutil
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from examples.drawn_moths import draw_folder
 from pstn.calibration import cross_validation
+from pstn.calibration.photographers import share_by_strangers
 from pstn.runtime import PstnError
 from pstn.runtime.names.checklist import Checklist
 from pstn.train.checkpoint import Checkpoint
@@ -125,6 +127,20 @@ def test_cross_validation_remembers_whole_groups(monkeypatch):
     monkeypatch.setattr(view_plan, "MOST_CROSS_VALIDATED", 4)
     photos = [Photo(Path(), "", digest=digest, group=group) for digest, group in zip("abcdef", "121213", strict=True)]
     assert view_plan.cross_validated(photos) == ["a", "c", "e", "f"]
+
+
+def test_a_class_with_several_photographers_is_held_out_by_photographer():
+    taken = {"a": ("x", "Ann"), "b": ("x", "Ann"), "c": ("x", "Bo"), "d": ("y", "Ann"), "e": ("y", "Ann")}
+    photos = [Photo(Path(), label, digest=key, observer=observer) for key, (label, observer) in taken.items()]
+    units = view_plan.held_out_units(photos)
+    assert units["a"] == units["b"]
+    assert len(set(units.values())) == 4
+    assert not any("Ann" in unit for unit in units.values())
+
+    remembered = SimpleNamespace(photos={key: {"unit": unit} for key, unit in units.items()})
+    checkpoint = SimpleNamespace(memory=remembered, split=SimpleNamespace(train=tuple(taken)))
+    collection = Collection(Path(), {photo.digest: photo for photo in photos})
+    assert share_by_strangers(checkpoint, collection, photos) == 3 / 5
 
 
 def test_an_aggregate_that_reads_as_a_subspecies_is_not_joined_with_its_first_species(tmp_path):

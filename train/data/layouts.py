@@ -37,11 +37,18 @@ class Photo:
     """Where its folder puts it."""
     fold: int | None = None
     digest: str = ""
-    """Of its content. A `Collection` sets it, and the two below."""
+    """Of its content. A `Collection` sets it, and those below."""
     source: int = 0
     """Which of the --data folders it is in."""
     group: str = ""
     """The same for the photos of one observer on one day. Empty if its folder's table does not say."""
+    observer: str = ""
+    """Empty if its folder's table does not say."""
+
+    @property
+    def photographer(self) -> str | int:
+        """Who took it, as far as that is known. A folder without observers counts as one person's."""
+        return self.observer or self.source
 
 
 def find_photos(root: Path) -> list[Photo]:

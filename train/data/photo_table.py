@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.text import read_text
@@ -28,6 +29,13 @@ _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 20
 _GROUPING_COLUMNS = {"file", "observer", "date"}
 _TIME_OF_DAY = re.compile(r"[T ]\d\d?:\d\d.*")
+
+
+class Origin(NamedTuple):
+    """What a row says of a photo. Either may be empty."""
+
+    observer: str = ""
+    group: str = ""
 
 
 def read_rows(path: Path, columns: set[str]) -> Iterator[dict[str, str]] | None:
@@ -59,8 +67,8 @@ def _rows_below(
         raise PstnError(f"{path}, line {line} is no row of a table ({error}). Close its quote.") from None
 
 
-def read_groups(root: Path) -> dict[str, str] | None:
-    """Give the group of each file in a folder's table, or None if the folder has no such table."""
+def read_origins(root: Path) -> dict[str, Origin] | None:
+    """Give the origin of each file in a folder's table, or None if the folder has no such table."""
     path = root / PHOTO_TABLE
     if not path.is_file():
         return None
@@ -68,21 +76,22 @@ def read_groups(root: Path) -> dict[str, str] | None:
     if rows is None:
         logger.warning("%s is not used. To keep an observer's day together, head it file, observer and date.", path)
         return None
-    return {_normal_path(row["file"]): _group_of(row) for row in rows}
+    return {_normal_path(row["file"]): Origin(plain_text(row["observer"]), _group_of(row)) for row in rows}
 
 
-def with_groups(photos: list[Photo], groups: dict[str, str], root: Path) -> list[Photo]:
-    """Set each photo's group. One that was moved to another class's folder is found by its file's name."""
-    uses = Counter(_file_name(file) for file in groups)
-    by_name = {_file_name(file): group for file, group in groups.items() if uses[_file_name(file)] == 1}
+def with_origins(photos: list[Photo], origins: dict[str, Origin], root: Path) -> list[Photo]:
+    """Set each photo's observer and group. One that was moved to another class's folder is found by its file's name."""
+    uses = Counter(_file_name(file) for file in origins)
+    by_name = {_file_name(file): origin for file, origin in origins.items() if uses[_file_name(file)] == 1}
     grouped = []
     unlisted = []
     for photo in photos:
         file = _normal_path(photo.path.relative_to(root).as_posix())
-        group = groups.get(file, by_name.get(_file_name(file)))
-        if group is None:
+        origin = origins.get(file, by_name.get(_file_name(file)))
+        if origin is None:
             unlisted.append(photo.path)
-        grouped.append(replace(photo, group=group or ""))
+            origin = Origin()
+        grouped.append(replace(photo, observer=origin.observer, group=origin.group))
     if unlisted:
         logger.warning(
             "%d photos, such as %s, are not in %s, and are split one by one. Give each a row.",

@@ -16,7 +16,7 @@ from pstn.runtime.io.files import real_path, sha256_of
 from pstn.runtime.names.checklist import Checklist
 from pstn.train.data.class_names import with_joined_classes, with_model_classes
 from pstn.train.data.layouts import Part, Photo, find_photos
-from pstn.train.data.photo_table import TAXONOMY_TABLE, read_groups, with_groups
+from pstn.train.data.photo_table import TAXONOMY_TABLE, read_origins, with_origins
 
 logger = logging.getLogger(__name__)
 
@@ -73,8 +73,8 @@ class Collection:
         taxonomies = []
         for source, root in enumerate(roots):
             own = [replace(photo, source=source) for photo in find_photos(root)]
-            if (groups := read_groups(root)) is not None:
-                own = with_groups(own, groups, root)
+            if (origins := read_origins(root)) is not None:
+                own = with_origins(own, origins, root)
                 if (root / TAXONOMY_TABLE).is_file():
                     taxonomies.append(Checklist.read(root / TAXONOMY_TABLE))
             found += own

@@ -19,7 +19,7 @@ from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
 from pstn.train.data.split import Collection, Split, held_out_photos
 from pstn.train.device import best_device
-from pstn.train.evaluation.scoring import Answer, with_novelty
+from pstn.train.evaluation.scoring import Answer, with_feature_scores
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Predictor:
     split: Split
     backend: str
     precision: str
-    unknown_threshold: float | None
+    is_calibrated: bool
     taxonomy: tuple[Lineage, ...]
     namer: Namer
 
@@ -55,28 +55,33 @@ def open_predictor(path: Path, backend: str = "auto", precision: str | None = No
     if path.is_dir():
         bundle = Bundle.open(path)
         split = msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split)
-        threshold = bundle.manifest.calibration.unknown_threshold
+        calibration = bundle.manifest.calibration
         with Classifier(path, backend, precision) as opened:
-            answer = with_novelty(opened.outputs, bundle.centres(), bundle.moths())
-            namer = Namer(opened.classes, bundle.taxonomy, bundle.manifest.calibration)
             yield Predictor(
-                answer,
-                opened.classes,
-                opened.input_size,
-                split,
-                opened.backend,
-                opened.precision,
-                threshold,
-                bundle.taxonomy,
-                namer,
+                answer=with_feature_scores(opened.outputs, bundle.centres(), bundle.outliers()),
+                classes=opened.classes,
+                input_size=opened.input_size,
+                split=split,
+                backend=opened.backend,
+                precision=opened.precision,
+                is_calibrated=not calibration.is_missing,
+                taxonomy=bundle.taxonomy,
+                namer=Namer(opened.classes, bundle.taxonomy, calibration),
             )
     else:
         checkpoint = Checkpoint.load(path)
-        size, threshold = checkpoint.model.to(best_device()).recipe.input_size, checkpoint.calibration.unknown_threshold
-        answer = with_novelty(checkpoint.eager(), checkpoint.centres, checkpoint.moths)
-        classes, taxonomy = checkpoint.classes, checkpoint.taxonomy
-        namer = Namer(classes, taxonomy, checkpoint.calibration)
-        yield Predictor(answer, classes, size, checkpoint.split, "pytorch", "fp32", threshold, taxonomy, namer)
+        checkpoint.model.to(best_device())
+        yield Predictor(
+            answer=with_feature_scores(checkpoint.eager(), checkpoint.centres, checkpoint.outliers),
+            classes=checkpoint.classes,
+            input_size=checkpoint.model.recipe.input_size,
+            split=checkpoint.split,
+            backend="pytorch",
+            precision="fp32",
+            is_calibrated=not checkpoint.calibration.is_missing,
+            taxonomy=checkpoint.taxonomy,
+            namer=Namer(checkpoint.classes, checkpoint.taxonomy, checkpoint.calibration),
+        )
 
 
 @contextmanager

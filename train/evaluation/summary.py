@@ -50,7 +50,7 @@ def summarize(
         "backend": predictor.backend,
         "precision": predictor.precision,
     }
-    if predictor.unknown_threshold is not None:
+    if predictor.is_calibrated:
         summary["unknown"] = {name: 1 - shares["any"] for name, shares in summary["names"].items()}
     if "plain" in answers and any(found.angles.any() for found in answers.values()):
         # A shear turns an image too, so in that set the applied angle is not the one to follow.
@@ -85,6 +85,8 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
     if whole := summary.get("whole_way"):
         yield "whole_way    top-1 {top1:6.1%} of {trials}; the detector found {found:.1%}".format_map(whole)
         yield f"whole_way    {_names_line(whole)}"
+        if learned := whole.get("learned"):
+            yield f"whole_way    once the mixture is learned, {_names_line(learned)}"
         if others := whole.get("not_moths"):
             yield f"whole_way    of {others['trials']} that are no moths, {_false_names_line(others)}"
     weakest = sorted((top1, name) for name, top1 in summary["per_species"].items() if top1 < 1)[:_MOST_PRINTED]

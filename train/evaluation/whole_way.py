@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pstn.runtime.bundle.taxonomy import Lineage
+from pstn.runtime.classification.naming import mixture_of
 from pstn.runtime.detection.base import Detector
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.images import fit_square
@@ -38,8 +39,12 @@ def score_whole_way(
         )
     by_photo = np.bincount(answers.photos, answers.correct(), len(photos)) / turns
     moths = Tally.of(predictor.namer, answers, predictor.taxonomy, at_trap=True)
-    scores = {"trials": trials, "found": len(answers.labels) / trials, "top1": float(by_photo.mean())}
+    scores: dict[str, Any] = {"trials": trials, "found": len(answers.labels) / trials, "top1": float(by_photo.mean())}
     scores |= {"top1_of_found": answers.top1()}
+    if predictor.namer.learns_mixture:
+        mixture = mixture_of(map(predictor.namer.name, answers.readings(predictor.namer)))
+        learned = Tally.of(predictor.namer.in_mixture(mixture), answers, predictor.taxonomy, at_trap=True)
+        scores["learned"] = learned.shares(trials)
     if not_moths is None:
         return scores | moths.shares(trials) | {"top1_interval": interval(by_photo)}
     named = _answer_found(predictor, not_moths, sheets, turns, OTHER_LENGTHS, detector)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pstn.runtime.bundle.manifest import Calibration
+from pstn.runtime.bundle.calibration import Calibration
 from pstn.runtime.errors import PstnError, UnreadableInputError
 from pstn.runtime.io.images import read_image
 from pstn.runtime.names.checklist import Checklist

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import hashlib
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from pstn.train.data.layouts import Photo
@@ -11,6 +12,8 @@ MOST_VALIDATION_VIEWS = 2000
 """Each adds D numbers to a checkpoint."""
 MOST_CROSS_VALIDATED = 2000
 """Training photos. More would hardly narrow the bound on the precision, and each adds D numbers to a checkpoint."""
+_MOST_OF_A_PHOTOGRAPHER = 30
+"""Photos of one class that are held out together. More would spend cross-validation on a few classes."""
 PLAIN_VIEW = 1
 """The number of the view that shows a photo as it is. It is not the first, so that single views are varied."""
 
@@ -46,15 +49,36 @@ def spread_over_classes(photos: Sequence[Photo], count: int) -> list[Photo]:
     return _in_turn(classes)[:count]
 
 
-def cross_validated(photos: Sequence[Photo]) -> list[str]:
-    """Choose the digests of the photos that cross-validation will hold out. The order of groups is as good as random.
+def held_out_units(photos: Sequence[Photo]) -> dict[str, str]:
+    """Give each digest a name that it shares with the photos that cross-validation holds out with it.
 
-    Groups are taken whole, since a photo that is not chosen cannot be taken out of the statistics.
+    Where a class has several photographers, that is all that one of them has of it, so the answers are those to a
+    stranger's photos. Elsewhere it is an observer's day.
     """
+    counts = Counter((photo.label, photo.photographer) for photo in photos)
+    photographers = Counter(label for label, _ in counts)
+    units = {}
+    for photo in photos:
+        if photographers[photo.label] > 1 and counts[photo.label, photo.photographer] <= _MOST_OF_A_PHOTOGRAPHER:
+            # The name goes into the checkpoint, where an observer's should not.
+            units[photo.digest] = hashlib.sha256(f"{photo.label}\n{photo.photographer}".encode()).hexdigest()[:16]
+        else:
+            units[photo.digest] = photo.group or photo.digest
+    return units
+
+
+def cross_validated(photos: Sequence[Photo]) -> list[str]:
+    """Choose the digests of the photos that cross-validation will hold out. The order of units is as good as random.
+
+    Units are taken whole, since a photo that is not chosen cannot be taken out of the statistics.
+    """
+    members = defaultdict(list)
+    for digest, unit in sorted(held_out_units(photos).items()):
+        members[unit].append(digest)
     chosen: list[str] = []
-    for group in _by_group(photos):
-        if len(chosen) + len(group) <= MOST_CROSS_VALIDATED:
-            chosen += [photo.digest for photo in group]
+    for unit in sorted(members):
+        if len(chosen) + len(members[unit]) <= MOST_CROSS_VALIDATED:
+            chosen += members[unit]
     return chosen
 
 

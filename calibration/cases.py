@@ -1,0 +1,121 @@
+"""Makes a trap's mixture out of held-out views.
+
+A trap draws moths that the model lacks, and held-out photos have none. So each view counts four times: as it is, and
+with its species, its genus or its family taken out of the model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pstn.calibration.scores import Scores
+from pstn.runtime.arrays import Floats
+from pstn.runtime.bundle.calibration import NOT_MOTHS_SHARE, UNLISTED_SHARE
+from pstn.runtime.bundle.novelty import novelty_at
+from pstn.runtime.classification.clues import Doubles, Likeliest, Tree
+from pstn.runtime.names.lineage import Lineage
+from pstn.runtime.names.ranks import RANKS, Rank
+
+LISTED, UNLISTED, NOT_MOTH = range(3)
+_LEFT_OUT: dict[Rank, float] = {"species": 0.35, "genus": 0.4, "family": 0.25}
+"""Shares of the unlisted moths, as at Danish traps for a model of 200 common species."""
+_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Cases:
+    """N crops, as a model that has or lacks their species would meet them."""
+
+    likeliest: Likeliest
+    is_right: NDArray[np.bool_]
+    """N×R"""
+    kinds: NDArray[np.int64]
+    """`LISTED`, `UNLISTED` or `NOT_MOTH`."""
+    shares: Doubles
+    """Of its kind, in proportion."""
+    insects: NDArray[np.int64]
+    """The same number for the cases of one insect."""
+    is_as_seen: NDArray[np.bool_]
+    """True for a moth whose classes were left in the model."""
+
+    @classmethod
+    def join(cls, parts: Sequence[Cases]) -> Cases:
+        return cls(
+            likeliest=Likeliest(*map(np.concatenate, zip(*(part.likeliest for part in parts), strict=True))),
+            is_right=np.concatenate([part.is_right for part in parts]),
+            kinds=np.concatenate([part.kinds for part in parts]),
+            shares=np.concatenate([part.shares for part in parts]),
+            insects=np.concatenate([part.insects for part in parts]),
+            is_as_seen=np.concatenate([part.is_as_seen for part in parts]),
+        )
+
+    def weights(self, unlisted: float = UNLISTED_SHARE) -> Doubles:
+        """Weigh the cases to a mixture in which that share of the moths is unlisted."""
+        moths = 1 - NOT_MOTHS_SHARE
+        wanted = np.array([moths * (1 - unlisted), moths * unlisted, NOT_MOTHS_SHARE])
+        totals = np.bincount(self.kinds, self.shares, len(wanted))
+        return np.asarray(self.shares * (wanted / np.maximum(totals, 1e-12))[self.kinds])
+
+
+def trap_cases(
+    scores: Scores, otherness: Floats, taxonomy: Sequence[Lineage], probabilities_of: Callable[[Scores], Floats]
+) -> Cases:
+    """Mix N views. `probabilities_of` gives the N×classes that a node would have of some."""
+    tree = Tree(taxonomy)
+    insects = np.unique(scores.views.insects, return_inverse=True)[1]
+    is_other = scores.views.is_not_moth()
+    parts = []
+
+    def add(rows: NDArray[np.bool_], left_out: Rank | None, kind: int, share: float) -> None:
+        some = scores.select(rows)
+        labels = some.views.labels.numpy()
+        if left_out:
+            some = some.without(_relatives(tree, labels, left_out, some.has_class()))
+        clues = {
+            "novelty": novelty_at(some.distances),
+            "otherness": otherness[rows],
+            "resolution": some.views.resolution.numpy(),
+        }
+        likeliest = tree.likeliest(probabilities_of(some), clues)
+        is_right = likeliest.is_named & (likeliest.classes == tree.groups[:, labels].T)
+        shares = np.full(len(labels), share)
+        if kind == LISTED:  # A class whose only photo is held out is unlisted.
+            shares[~some.has_own_class()] = 0
+        if kind == NOT_MOTH:  # A drawn fly may rightly be named as one.
+            shares[some.views.is_kind("drawn") & likeliest.is_other_order[:, 0]] = 0
+        cases = Cases(
+            likeliest=likeliest,
+            is_right=is_right & (kind != NOT_MOTH),
+            kinds=np.full(len(labels), kind),
+            shares=shares,
+            insects=insects[rows],
+            is_as_seen=np.full(len(labels), kind == LISTED),
+        )
+        parts.append(cases)
+
+    for start in range(0, len(insects), _AT_ONCE):
+        is_now = np.arange(len(insects)) // _AT_ONCE == start // _AT_ONCE
+        if (is_now & is_other).any():
+            add(is_now & is_other, None, NOT_MOTH, 1.0)
+        if (is_now & ~is_other).any():
+            add(is_now & ~is_other, None, LISTED, 1.0)
+            for rank, share in _LEFT_OUT.items() if len(taxonomy) > 2 else ():
+                add(is_now & ~is_other, rank, UNLISTED, share)
+    return Cases.join(parts)
+
+
+def _relatives(tree: Tree, labels: NDArray[np.int64], rank: Rank, has_class: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Mark in N×classes those that share a view's taxon at a rank, or at a finer one if too few would be left.
+
+    Novelty needs two classes.
+    """
+    marked = np.arange(has_class.shape[1]) == labels[:, None]
+    for groups in tree.groups[1 : RANKS.index(rank) + 1]:
+        wider = marked | (groups == groups[labels, None])
+        leaves_enough = (has_class & ~wider).sum(1, keepdims=True) >= 2
+        marked = np.where(leaves_enough, wider, marked)
+    return np.asarray(marked)

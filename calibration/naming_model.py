@@ -1,0 +1,130 @@
+"""Fits the naming model and its thresholds, so that the wanted share of stated names is right."""
+
+from __future__ import annotations
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from pstn.calibration.cases import LISTED, NOT_MOTH, UNLISTED, Cases
+from pstn.calibration.logistic import fit_logistic
+from pstn.calibration.support import Outcome, Support, precision_bound
+from pstn.runtime.bundle.calibration import UNLISTED_SHARE, UNLISTED_SHARES, Logistic, NamingModel
+from pstn.runtime.classification.choice import NO_RANK, Judge, Kinds, choose_rank, sigmoid
+from pstn.runtime.classification.clues import Doubles
+from pstn.runtime.classification.mixture import listed_shift
+from pstn.runtime.names.ranks import RANKS, SPECIES_LEVEL, Rank
+
+ERRORS_ELSEWHERE = 5.0
+"""An unlisted moth in a stranger's photo gets a false genus or family so many times as often as a left-out one."""
+_FITTED_TOGETHER: tuple[tuple[Rank, ...], ...] = (SPECIES_LEVEL, ("genus",), ("family",), ("order",))
+"""A model has too few aggregates to fit on, and they are mistaken as species are."""
+_THRESHOLDS = sigmoid(np.arange(0, 10, 0.05)).tolist()
+"""None is below a half, so no name is stated that is more likely wrong than right."""
+_NO_EVIDENCE = 20.0
+"""Log odds against a kind of which there is no case."""
+
+
+def fit_naming_model(cases: Cases, wanted: float, by_strangers: float) -> tuple[NamingModel, Support]:
+    """State as many names as the cases support at the wanted precision. That may be none."""
+    model = _fit_probabilities(cases, by_strangers)
+    support = _support(model, cases, wanted, UNLISTED_SHARE)
+    model = msgspec.structs.replace(model, wanted_precision=wanted)
+    if not (assumed := support.boldest(wanted)):
+        return model, support
+    thresholds: list[float] = []
+    for unlisted in UNLISTED_SHARES:
+        outcome = _support(model, cases, wanted, unlisted).boldest(wanted)
+        # Names that each have the wanted probability need no further evidence.
+        thresholds.append(outcome.threshold if outcome else max([wanted, *thresholds]))
+    return msgspec.structs.replace(model, threshold=assumed.threshold, thresholds=tuple(thresholds)), support
+
+
+def _fit_probabilities(cases: Cases, by_strangers: float) -> NamingModel:
+    weights = cases.weights()
+    insects = len(set(cases.insects[cases.is_as_seen]))
+    clues = cases.likeliest.clues[:, 0]
+    is_other = cases.kinds == NOT_MOTH
+
+    not_moth = Logistic(-_NO_EVIDENCE)
+    # A model with a class for flies would otherwise learn that a fly is a moth.
+    rows = is_other | ~(cases.likeliest.is_other_order[:, 0] & cases.is_right.any(1))
+    if is_other.any():
+        not_moth = fit_logistic(
+            clues[rows], is_other[rows], weights[rows], insects, rising=["otherness"], free=["resolution"]
+        )
+    listed = Logistic(_NO_EVIDENCE)
+    if (cases.kinds == UNLISTED).any():
+        is_listed = cases.kinds[~is_other] == LISTED
+        listed = fit_logistic(clues[~is_other], is_listed, weights[~is_other], insects, falling=["novelty"])
+    worth = _worth(cases, by_strangers)
+    return NamingModel(
+        threshold=None,
+        not_moth=not_moth,
+        listed=listed,
+        right_if_listed=_fit_ranks(cases, cases.kinds == LISTED, worth, insects),
+        right_if_unlisted=_fit_ranks(cases, cases.kinds == UNLISTED, worth, insects),
+        by_strangers=by_strangers,
+    )
+
+
+def _worth(cases: Cases, by_strangers: float) -> Doubles:
+    """Give N×R how many times each name counts. A model that has seen one studio must expect more mistakes."""
+    is_coarse = ~np.isin(RANKS, SPECIES_LEVEL)
+    is_understated = (cases.kinds == UNLISTED)[:, None] & is_coarse & ~cases.is_right
+    return np.where(is_understated, ERRORS_ELSEWHERE ** (1 - by_strangers), 1.0)
+
+
+def _fit_ranks(cases: Cases, rows: NDArray[np.bool_], worth: Doubles, insects: int) -> dict[Rank, Logistic]:
+    """Fit whether each rank's likeliest name is right, on those rows. A rank at which none is gets no model."""
+    weights = cases.shares[:, None] * worth
+    fitted: dict[Rank, Logistic] = {}
+    for ranks in _FITTED_TOGETHER:
+        cells = cases.likeliest.is_named & rows[:, None] & np.isin(RANKS, ranks) & (weights > 0)
+        if cases.is_right[cells].any():
+            logistic = fit_logistic(
+                cases.likeliest.clues[cells],
+                cases.is_right[cells],
+                weights[cells],
+                insects,
+                rising=["odds", "vote"],
+                falling=["novelty", "shortfall"],
+            )
+            fitted |= dict.fromkeys(ranks, logistic)
+    return fitted
+
+
+def _support(model: NamingModel, cases: Cases, wanted: float, unlisted: float) -> Support:
+    """Try each threshold on a trap that has learned that this share of its moths is unlisted."""
+    judge = Judge(model)
+    assumed = judge.kinds(cases.likeliest)
+    kinds = Kinds(assumed.not_moth, assumed.listed + listed_shift(unlisted))
+    probabilities = judge.probabilities(cases.likeliest, kinds)
+    weights = cases.weights(unlisted)
+    worth = _worth(cases, model.by_strangers)
+    highest = probabilities[weights > 0].max()
+    return Support(
+        wanted=wanted,
+        insects=len(set(cases.insects[cases.is_as_seen])),
+        views=int(cases.is_as_seen.sum()),
+        outcomes=[
+            _outcome(cases, weights, worth, probabilities, threshold)
+            for threshold in _THRESHOLDS
+            if threshold <= highest
+        ],
+    )
+
+
+def _outcome(cases: Cases, weights: Doubles, worth: Doubles, probabilities: Doubles, threshold: float) -> Outcome:
+    ranks = choose_rank(probabilities, threshold)
+    is_stated = ranks != NO_RANK
+    is_right = cases.is_right[is_stated, ranks[is_stated]]
+    stated_weights = weights[is_stated]
+    precision = float(np.average(is_right, weights=stated_weights * worth[is_stated, ranks[is_stated]]))
+    return Outcome(
+        threshold=threshold,
+        named=int(is_stated[cases.is_as_seen].sum()),
+        species=int((is_stated & (ranks < len(SPECIES_LEVEL)))[cases.is_as_seen].sum()),
+        precision=precision,
+        bound=precision_bound(precision, stated_weights, cases.insects[is_stated]),
+    )

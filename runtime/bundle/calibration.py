@@ -1,0 +1,88 @@
+"""What calibration fits: the model that gives a name the probability that it is right."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from pstn.runtime.arrays import Floats
+from pstn.runtime.names.ranks import Rank
+
+Clue = Literal["odds", "vote", "novelty", "otherness", "resolution", "shortfall"]
+CLUES: tuple[Clue, ...] = ("odds", "vote", "novelty", "otherness", "resolution", "shortfall")
+"""What is known of a name and its crop. `classification/clues.py` says what each is."""
+
+UNLISTED_SHARE = 0.44
+"""Of a trap's moths, until its own visits say otherwise. A model of 200 species lacks so many in Denmark."""
+NOT_MOTHS_SHARE = 0.1
+"""Of all that a trap's detector finds, likewise."""
+UNLISTED_SHARES = (0.05, 0.1, 0.2, 0.3, UNLISTED_SHARE, 0.6, 0.7, 0.8, 0.9)
+"""Those for which a threshold is fitted."""
+
+
+class Logistic(msgspec.Struct, frozen=True):
+    """Log odds, as a weighted sum of clues."""
+
+    constant: float
+    weights: dict[Clue, float] = {}
+
+    def as_row(self) -> list[float]:
+        """List the weights in the order of `CLUES`, and then the constant."""
+        return [*(self.weights.get(clue, 0.0) for clue in CLUES), self.constant]
+
+
+class QualityTemperature(msgspec.Struct, frozen=True):
+    """A temperature for each crop, which is 1 for a picture as good as the photos and rises from there."""
+
+    per_resolution: float = 0.0
+    per_focus: float = 0.0
+    sharp: float = 0.0
+    """The focus from which a crop counts as sharp."""
+
+    def applied(self, probabilities: Floats, resolution: Floats, focus: Floats) -> Floats:
+        """N×classes, N and N to N×classes."""
+        temperatures = 1 - self.per_resolution * resolution + self.per_focus * np.maximum(0, self.sharp - focus)
+        softened = probabilities ** (1 / temperatures[:, None])
+        return np.asarray(softened / softened.sum(1, keepdims=True), np.float32)
+
+
+class NamingModel(msgspec.Struct, frozen=True, kw_only=True):
+    """Gives the probability that a rank's likeliest name is right.
+
+    That is P(moth) × (P(listed) × P(right if listed) + P(unlisted) × P(right if unlisted)). The first two factors are
+    apart from the others so that a trap's own mixture can move them.
+    """
+
+    wanted_precision: float | None = None
+    threshold: float | None
+    """The probability that a name needs. None if the held-out photos did not support the wanted precision."""
+    not_moth: Logistic
+    listed: Logistic
+    """That a moth's species is one of the classes."""
+    right_if_listed: dict[Rank, Logistic]
+    """A rank that is not here is never stated."""
+    right_if_unlisted: dict[Rank, Logistic] = {}
+    by_strangers: float = 0.0
+    """The share of the held-out photos whose photographer their class had not seen."""
+    quality: QualityTemperature = QualityTemperature()
+    thresholds: tuple[float, ...] = ()
+    """For each of `UNLISTED_SHARES`. Without them, a trap's mixture is not learned."""
+    familiar: float | None = None
+    """The strangeness within which nearly all held-out views lie."""
+
+
+class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+    """It is inside the graph."""
+    naming: NamingModel | None = None
+
+    @property
+    def is_missing(self) -> bool:
+        """True for a model that was never calibrated."""
+        return self.naming is None
+
+    @property
+    def states_names(self) -> bool:
+        return self.naming is not None and self.naming.threshold is not None
