@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pstn.calibration.scores import Scores
 from pstn.runtime.arrays import Floats
 from pstn.runtime.bundle.calibration import NOT_MOTHS_SHARE, UNLISTED_SHARE
-from pstn.runtime.bundle.novelty import novelty_at
+from pstn.runtime.bundle.novelty import distance_scores
 from pstn.runtime.classification.clues import Doubles, Likeliest, Tree
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import RANKS, Rank
@@ -75,8 +75,7 @@ def trap_cases(
         labels = some.views.labels.numpy()
         if left_out:
             some = some.without(_relatives(tree, labels, left_out, some.has_class()))
-        clues = {
-            "novelty": novelty_at(some.distances),
+        clues = distance_scores(some.distances) | {
             "otherness": otherness[rows],
             "resolution": some.views.resolution.numpy(),
         }

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pstn.calibration.cases import LISTED, NOT_MOTH, UNLISTED, Cases
 from pstn.calibration.logistic import fit_logistic
 from pstn.calibration.support import Outcome, Support, precision_bound
-from pstn.runtime.bundle.calibration import UNLISTED_SHARE, UNLISTED_SHARES, Logistic, NamingModel
-from pstn.runtime.classification.choice import NO_RANK, Judge, Kinds, choose_rank, sigmoid
+from pstn.runtime.bundle.calibration import CLUES, UNLISTED_SHARE, UNLISTED_SHARES, Clue, Logistic, NamingModel
+from pstn.runtime.classification.choice import NO_RANK, Judge, Kinds, choose_rank, limits_row, sigmoid
 from pstn.runtime.classification.clues import Doubles
 from pstn.runtime.classification.mixture import listed_shift
 from pstn.runtime.names.ranks import RANKS, SPECIES_LEVEL, Rank
@@ -21,6 +21,8 @@ _FITTED_TOGETHER: tuple[tuple[Rank, ...], ...] = (SPECIES_LEVEL, ("genus",), ("f
 """A model has too few aggregates to fit on, and they are mistaken as species are."""
 _THRESHOLDS = sigmoid(np.arange(0, 10, 0.05)).tolist()
 """None is below a half, so no name is stated that is more likely wrong than right."""
+_DISTANCES: tuple[Clue, ...] = ("novelty", "remoteness")
+_LIMIT_QUANTILES = (1.0, 0.75, 0.5, 0.35, 0.2, 0.1)
 _NO_EVIDENCE = 20.0
 """Log odds against a kind of which there is no case."""
 
@@ -53,19 +55,36 @@ def _fit_probabilities(cases: Cases, by_strangers: float) -> NamingModel:
         not_moth = fit_logistic(
             clues[rows], is_other[rows], weights[rows], insects, rising=["otherness"], free=["resolution"]
         )
-    listed = Logistic(_NO_EVIDENCE)
-    if (cases.kinds == UNLISTED).any():
-        is_listed = cases.kinds[~is_other] == LISTED
-        listed = fit_logistic(clues[~is_other], is_listed, weights[~is_other], insects, falling=["novelty"])
+    listed, limits = _fit_listed(cases, insects)
     worth = _worth(cases, by_strangers)
     return NamingModel(
         threshold=None,
         not_moth=not_moth,
         listed=listed,
+        limits=limits,
         right_if_listed=_fit_ranks(cases, cases.kinds == LISTED, worth, insects),
         right_if_unlisted=_fit_ranks(cases, cases.kinds == UNLISTED, worth, insects),
         by_strangers=by_strangers,
     )
+
+
+def _fit_listed(cases: Cases, insects: int) -> tuple[Logistic, dict[Clue, float]]:
+    """Fit whether a moth is listed, with the limits on its distances that give the least log loss."""
+    if not (cases.kinds == UNLISTED).any():
+        return Logistic(_NO_EVIDENCE), {}
+    is_moth = cases.kinds != NOT_MOTH
+    clues, weights = cases.likeliest.clues[is_moth, 0], cases.weights()[is_moth]
+    is_listed = cases.kinds[is_moth] == LISTED
+    fits = []
+    for quantile in _LIMIT_QUANTILES:
+        limits = {name: float(np.quantile(clues[:, CLUES.index(name)], quantile)) for name in _DISTANCES}
+        limited = np.minimum(clues, limits_row(limits))
+        logistic = fit_logistic(limited, is_listed, weights, insects, falling=_DISTANCES)
+        log_odds = limited @ logistic.as_row()
+        loss = weights @ np.logaddexp(0, np.where(is_listed, -log_odds, log_odds))
+        fits.append((loss, logistic, limits))
+    _, logistic, limits = min(fits, key=lambda fit: fit[0])
+    return logistic, limits
 
 
 def _worth(cases: Cases, by_strangers: float) -> Doubles:

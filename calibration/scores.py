@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pstn.calibration.views import Views
 from pstn.runtime.arrays import Floats
-from pstn.runtime.bundle.novelty import Centres, novelty_at
+from pstn.runtime.bundle.novelty import Centres, distance_scores
 from pstn.train.evaluation.scoring import Answers
 from pstn.train.model.network import Head
 
@@ -63,7 +63,7 @@ class Scores:
             labels=self.views.labels.numpy(),
             probabilities=probabilities.numpy(),
             angles=zeros,
-            novelty=novelty_at(self.distances),
+            **distance_scores(self.distances),
             otherness=zeros,
             strangeness=zeros,
             resolution=self.views.resolution.numpy(),

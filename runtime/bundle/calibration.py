@@ -10,8 +10,8 @@ import numpy as np
 from pstn.runtime.arrays import Floats
 from pstn.runtime.names.ranks import Rank
 
-Clue = Literal["odds", "vote", "novelty", "otherness", "resolution", "shortfall"]
-CLUES: tuple[Clue, ...] = ("odds", "vote", "novelty", "otherness", "resolution", "shortfall")
+Clue = Literal["odds", "vote", "novelty", "remoteness", "otherness", "resolution", "shortfall"]
+CLUES: tuple[Clue, ...] = ("odds", "vote", "novelty", "remoteness", "otherness", "resolution", "shortfall")
 """What is known of a name and its crop. `classification/clues.py` says what each is."""
 
 UNLISTED_SHARE = 0.44
@@ -61,6 +61,8 @@ class NamingModel(msgspec.Struct, frozen=True, kw_only=True):
     not_moth: Logistic
     listed: Logistic
     """That a moth's species is one of the classes."""
+    limits: dict[Clue, float] = {}
+    """Beyond these a clue says no more of `listed`: a picture that the model cannot read is far from every class."""
     right_if_listed: dict[Rank, Logistic]
     """A rank that is not here is never stated."""
     right_if_unlisted: dict[Rank, Logistic] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pstn.runtime.arrays import Floats
+from pstn.runtime.arrays import Floats, Outputs
 
 
 @dataclass(frozen=True)
@@ -16,14 +16,6 @@ class Centres:
     """D×K. It maps features to a space in which each class has unit variance in every direction."""
     centres: Floats
     """classes×K"""
-
-    def novelty(self, features: Floats, allowed: NDArray[np.bool_] | None = None) -> Floats:
-        """Score N×D features: the higher, the less a crop looks like any allowed class.
-
-        It is the distance to the nearest allowed class, divided by the square root of the distance to the second
-        nearest of all. The division spares a poor picture of a known moth, which is far from every class.
-        """
-        return novelty_at(self.distances(features), allowed)
 
     def distances(self, features: Floats) -> Floats:
         """N×D to N×classes."""
@@ -38,7 +30,15 @@ class Centres:
         return np.stack([np.linalg.norm(self.centres - place, axis=1) for place in places])
 
 
-def novelty_at(distances: Floats, allowed: NDArray[np.bool_] | None = None) -> Floats:
-    """From N×classes distances to the centres."""
+def distance_scores(distances: Floats, allowed: NDArray[np.bool_] | None = None) -> Outputs:
+    """Score N×classes distances to the centres: the higher, the less a crop looks like any allowed class.
+
+    `remoteness` is the log of the distance to the nearest allowed class. `novelty` is that distance over the root of
+    the distance to the second nearest of all, which spares a poor picture: that is far from every class.
+    """
     nearest = (distances if allowed is None else distances[:, allowed]).min(1)
-    return np.asarray(nearest / np.sqrt(np.partition(distances, 1)[:, 1] + 1e-12), np.float32)
+    second = np.partition(distances, 1)[:, 1]
+    return {
+        "novelty": np.asarray(nearest / np.sqrt(second + 1e-12), np.float32),
+        "remoteness": np.asarray(np.log(nearest + 1e-6), np.float32),
+    }

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pstn.runtime.bundle.calibration import Logistic, NamingModel
+from pstn.runtime.bundle.calibration import CLUES, Clue, Logistic, NamingModel
 from pstn.runtime.classification.clues import Doubles, Likeliest
 from pstn.runtime.names.ranks import RANKS
 
@@ -28,12 +29,14 @@ class Judge:
 
     def __init__(self, model: NamingModel) -> None:
         self._kinds = np.array([model.not_moth.as_row(), model.listed.as_row()])
+        self._limits = np.array([limits_row({}), limits_row(model.limits)])
         by_kind = (model.right_if_listed, model.right_if_unlisted)
         self._right = np.array([[right.get(rank, _NEVER).as_row() for rank in RANKS] for right in by_kind])
 
     def kinds(self, likeliest: Likeliest) -> Kinds:
         """Give the odds in the mixture that calibration assumes."""
-        not_moth, listed = np.einsum("nk,mk->mn", likeliest.clues[:, 0], self._kinds)
+        clues = np.minimum(likeliest.clues[:, :1], self._limits)
+        not_moth, listed = np.einsum("nmk,mk->mn", clues, self._kinds)
         return Kinds(not_moth=not_moth, listed=listed)
 
     def probabilities(self, likeliest: Likeliest, kinds: Kinds) -> Doubles:
@@ -44,6 +47,11 @@ class Judge:
         # What does not look like a moth may still be a fly, if the model has a class for those.
         right = np.where(likeliest.is_other_order, right, right * sigmoid(-kinds.not_moth)[:, None])
         return np.where(likeliest.is_named, right, 0.0)
+
+
+def limits_row(limits: Mapping[Clue, float]) -> list[float]:
+    """List the limits in the order of a name's clues."""
+    return [*(limits.get(clue, np.inf) for clue in CLUES), np.inf]
 
 
 def choose_rank(probabilities: ArrayLike, threshold: float) -> NDArray[np.intp]:

@@ -57,7 +57,7 @@ class Tree:
     def likeliest(
         self, probabilities: Floats, scores: Mapping[str, ArrayLike], abundance: Doubles | None = None
     ) -> Likeliest:
-        """Take N×classes, and N each of `novelty`, `otherness` and `resolution`.
+        """Take N×classes, and N each of `novelty`, `remoteness`, `otherness` and `resolution`.
 
         `abundance` says how common each class is at the trap. It never chooses a name and never raises its odds,
         so a rare species cannot turn into a common one.
@@ -75,6 +75,7 @@ class Tree:
             "odds": _log_odds(summed, _SUREST),
             "vote": _log_odds(self._votes(probabilities, classes), _SUREST_VOTE),
             "novelty": np.asarray(scores["novelty"])[:, None],
+            "remoteness": np.asarray(scores["remoteness"])[:, None],
             "otherness": np.asarray(scores["otherness"])[:, None],
             "resolution": resolution,
             "shortfall": pixel_shortfall(resolution),

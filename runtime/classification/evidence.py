@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pstn.runtime.classification.naming import Reading
+from pstn.runtime.classification.naming import FEATURE_SCORES, Reading
 
 # Views of a sharp insect differ this much by chance. Beyond it, worth falls steeply.
 _AS_SHARP, _STEEPNESS = 0.8, 6
@@ -15,7 +15,7 @@ _SUPERSEDING = 20
 _LENGTHS = 5
 _WHOLE = 0.5
 """Every flaw leaves a view this worth or less."""
-_SUMMED = ("novelty", "otherness", "strangeness", "resolution")
+_SUMMED = (*FEATURE_SCORES, "resolution")
 
 
 def focus_weight(sharpness: float, sharpest: float) -> float:
@@ -33,10 +33,11 @@ class Evidence:
     """Of the latest view."""
     best_worth: float = 0.0
     sharpest: float = 0.0
+    remoteness: float = 0.0
     otherness: float = 0.0
     strangeness: float = 0.0
     resolution: float = 0.0
-    """These three are weighted sums as well."""
+    """These four are weighted sums as well."""
     lengths: tuple[float, ...] = ()
     """In millimetres, from the latest views that could be measured."""
 
@@ -48,6 +49,7 @@ class Evidence:
             probabilities=np.asarray(pooled / weight, np.float32),
             angle=self.angle,
             novelty=self.novelty / weight,
+            remoteness=self.remoteness / weight,
             otherness=self.otherness / weight,
             strangeness=self.strangeness / weight,
             resolution=self.resolution / weight,

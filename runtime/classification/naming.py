@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pstn.runtime.arrays import Floats, Outputs
 from pstn.runtime.bundle.calibration import Calibration
-from pstn.runtime.bundle.novelty import Centres, novelty_at
+from pstn.runtime.bundle.novelty import Centres, distance_scores
 from pstn.runtime.bundle.outliers import OutlierModel
 from pstn.runtime.classification.choice import NO_RANK, Judge, Kinds, choose_rank, sigmoid
 from pstn.runtime.classification.clues import Tree
@@ -26,6 +26,8 @@ from pstn.runtime.names.ranks import RANKS, Rank
 from pstn.runtime.names.traits import Traits
 
 CANDIDATES = 5
+FEATURE_SCORES = ("novelty", "remoteness", "otherness", "strangeness")
+"""`bundle/novelty.py` and `bundle/outliers.py` say what they are."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Reading(NamedTuple):
     month: int | None = None
     """When the insect was seen, from 1 to 12. Without it, flight months do not count."""
     strangeness: float = 0.0
+    remoteness: float = 0.0
 
 
 class Namer:
@@ -154,6 +157,7 @@ class Namer:
                 probabilities=allowed[row],
                 angle=float(angles[row]),
                 novelty=float(scores["novelty"][row]),
+                remoteness=float(scores["remoteness"][row]),
                 otherness=float(scores["otherness"][row]),
                 strangeness=float(scores["strangeness"][row]),
                 resolution=float(scores["resolution"][row]),
@@ -179,7 +183,7 @@ class Namer:
         if not (self._model and self._judge):
             return unnamed
 
-        scores = {"novelty": [reading.novelty], "otherness": [reading.otherness], "resolution": [reading.resolution]}
+        scores = {name: [getattr(reading, name)] for name in ("novelty", "remoteness", "otherness", "resolution")}
         likeliest = self._tree.likeliest(probabilities[None], scores, self._abundance)
         assumed = self._judge.kinds(likeliest)
         kinds = Kinds(
@@ -252,15 +256,15 @@ def _is_moth(reading: Reading, not_moth: float) -> bool | None:
 def feature_scores(
     features: Floats, centres: Centres | None, outliers: OutlierModel | None, allowed: NDArray[np.bool_] | None = None
 ) -> Outputs:
-    """Give the `novelty`, `otherness` and `strangeness` of N×D features. Each is 0 if the model cannot measure it.
+    """Give the `FEATURE_SCORES` of N×D features. Each is 0 if the model cannot measure it.
 
     With centres, `places` are the N×K among them.
     """
     zeros = np.zeros(len(features), np.float32)
-    scores = {"novelty": zeros, "otherness": zeros, "strangeness": zeros}
+    scores = dict.fromkeys(FEATURE_SCORES, zeros)
     if outliers:
         scores |= outliers.scores(features)
     if centres:
         places = centres.places(features)
-        scores |= {"places": places, "novelty": novelty_at(centres.distances_from(places), allowed)}
+        scores |= {"places": places} | distance_scores(centres.distances_from(places), allowed)
     return scores

@@ -28,6 +28,7 @@ class _Evidence(msgspec.Struct, frozen=True, array_like=True):
     worth: float
     sharpness: float
     strangeness: float = 0.0
+    remoteness: float = 0.0
 
 
 def encode_view(view: View) -> bytes:
@@ -41,6 +42,7 @@ def encode_view(view: View) -> bytes:
         novelty=reading.novelty,
         otherness=reading.otherness,
         strangeness=reading.strangeness,
+        remoteness=reading.remoteness,
         resolution=reading.resolution,
         length_mm=reading.length_mm and float(reading.length_mm),
         worth=view.worth,
@@ -61,6 +63,7 @@ def decode_view(stored: bytes, angle: float) -> View:
         novelty=evidence.novelty,
         otherness=evidence.otherness,
         strangeness=evidence.strangeness,
+        remoteness=evidence.remoteness,
         resolution=evidence.resolution,
         length_mm=evidence.length_mm,
     )

@@ -11,7 +11,7 @@ from examples.drawn_moths import SPECIES, Species, draw_photo, draw_sheet, draw_
 from pstn.calibration.centres import fit_centres
 from pstn.runtime import Classifier
 from pstn.runtime.bundle.calibration import Calibration, Logistic
-from pstn.runtime.bundle.novelty import Centres
+from pstn.runtime.bundle.novelty import Centres, distance_scores
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import load_photos
 from pstn.train.data.split import Collection
@@ -23,6 +23,10 @@ def stranger(random):
     sheet = draw_sheet(96, 96, random)
     place(sheet, draw_specimen(Species((30, 40, 220), (250, 0, 250), 0.9, "band"), random), (48, 48), 96, 30)
     return sheet
+
+
+def novelty_of(centres, features, allowed=None):
+    return distance_scores(centres.distances(features), allowed)["novelty"]
 
 
 def share_unknown(bundle, crops):
@@ -52,7 +56,7 @@ def test_an_evaluation_gives_the_share_that_is_unknown(calibrated_bundle, photos
     assert Image.open(path.with_suffix(".reliability.png")).width > 300
     loaded = Checkpoint.load(path)
     test = load_photos(Collection.read(photos).select(loaded.split.test), loaded.classes, 56)
-    novelty = np.sort(loaded.centres.novelty(loaded.eager()(test.pixels)["features"]))
+    novelty = np.sort(novelty_of(loaded.centres, loaded.eager()(test.pixels)["features"]))
     between = float(novelty[-5:-3].mean())  # Four photos lie beyond it.
     naming = msgspec.structs.replace(stating("species").naming, listed=Logistic(1e6 * between, {"novelty": -1e6}))
     replace(loaded, calibration=Calibration(naming=naming), outliers=None).save(tmp_path / "ours.pt")
@@ -63,8 +67,8 @@ def test_an_evaluation_gives_the_share_that_is_unknown(calibrated_bundle, photos
 def test_a_masked_species_is_strange():
     centres = Centres(np.eye(2, dtype=np.float32), np.array([[0, 0], [9, 0], [0, 20]], np.float32))
     at_first = np.zeros((1, 2), np.float32)
-    assert centres.novelty(at_first) == pytest.approx([0])
-    assert centres.novelty(at_first, np.array([False, True, True])) == pytest.approx([3])
+    assert novelty_of(centres, at_first) == pytest.approx([0])
+    assert novelty_of(centres, at_first, np.array([False, True, True])) == pytest.approx([3])
 
 
 @pytest.mark.parametrize(("classes", "directions"), [(3, 64), (100, 100), (600, 256)])
@@ -73,4 +77,4 @@ def test_centres_grow_no_faster_than_the_classes_and_still_tell_them_apart(class
     means, labels = torch.randn(classes, 300), torch.arange(classes).repeat(4)
     centres = fit_centres(Head(300, classes, 0), [(means[labels] + 0.1 * torch.randn(len(labels), 300), labels)])
     assert centres.centres.shape == (classes, directions)
-    assert 2 * centres.novelty(means[:3].numpy()).max() < centres.novelty(torch.randn(9, 300).numpy()).min()
+    assert 2 * novelty_of(centres, means[:3].numpy()).max() < novelty_of(centres, torch.randn(9, 300).numpy()).min()

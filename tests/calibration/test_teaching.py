@@ -27,7 +27,7 @@ from pstn.train.checkpoint import Checkpoint
 from pstn.train.evaluation.reviewed import _Truths
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.memory import NOT_A_MOTH, Memory
-from tests.calibration.test_backoff import beetle
+from tests.calibration.test_calibrated_names import beetle
 from tests.helpers import ROOT, call, stating
 from tests.runtime.cards import ZONE, at
 from tests.runtime.checklisted import CHECKLIST

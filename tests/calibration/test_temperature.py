@@ -21,13 +21,13 @@ def test_a_known_temperature_is_recovered(overconfidence):
     logits = 2 * torch.randn(4000, 5)
     labels = torch.distributions.Categorical(logits=logits).sample().numpy()
     unused = np.zeros(4000)
-    answers = Answers(unused, unused, labels, (overconfidence * logits).softmax(1).numpy(), *[unused] * 5)
+    answers = Answers(unused, unused, labels, (overconfidence * logits).softmax(1).numpy(), *[unused] * 7)
     assert fit_temperature(answers) == pytest.approx(overconfidence, rel=0.06)
 
 
 def test_a_few_views_without_a_mistake_do_not_make_a_model_certain():
     unused = np.zeros(22)
-    answers = Answers(unused, unused, np.zeros(22, int), np.tile(np.float32([0.8, 0.1, 0.1]), (22, 1)), *[unused] * 5)
+    answers = Answers(unused, unused, np.zeros(22, int), np.tile(np.float32([0.8, 0.1, 0.1]), (22, 1)), *[unused] * 7)
     assert at_temperature(answers, fit_temperature(answers)).probabilities.max() == pytest.approx(23 / 24, abs=2e-3)
 
 
@@ -50,7 +50,7 @@ def test_confidence_is_softened_where_poor_pictures_are_overconfident_and_only_t
     stated = (logits * torch.tensor(1.0 + is_poor)[:, None]).softmax(1).float().numpy()
     zeros = np.zeros(6000, np.float32)
     quality = {"resolution": zeros, "focus": zeros, flaw: -is_poor.astype(np.float32)}
-    softening = fit_quality_temperature(Answers(zeros, zeros, labels, stated, zeros, zeros, zeros, zeros, **quality))
+    softening = fit_quality_temperature(Answers(zeros, zeros, labels, stated, *[zeros] * 5, **quality))
     np.testing.assert_allclose(softening.applied(stated, **quality), logits.softmax(1), atol=1e-4)
 
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from pstn.runtime.arrays import Floats, Outputs, Pixels, pose_angle
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.outliers import OutlierModel
-from pstn.runtime.classification.naming import Namer, Reading, feature_scores
+from pstn.runtime.classification.naming import FEATURE_SCORES, Namer, Reading, feature_scores
 from pstn.runtime.classification.quality import picture_quality
 from pstn.runtime.io.batching import batched
 from pstn.train.data.photos import Photos
@@ -22,7 +22,6 @@ Answer = Callable[[Pixels], Outputs]
 """A checkpoint or a bundle: N×H×W×3 to its outputs."""
 
 _CHUNK = 16
-_FEATURE_SCORES = ("novelty", "otherness", "strangeness")
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Answers:
     """Degrees, as the model reports them."""
     novelty: Floats
     """0 where the model has no centres to measure it from."""
+    remoteness: Floats
     otherness: Floats
     strangeness: Floats
     resolution: Floats
@@ -81,7 +81,7 @@ def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[li
 
 def answers_of(chunk: list[FixedView], photos: Photos, outputs: Outputs) -> Answers:
     shown, steps = np.array([(trial.photo, trial.step) for trial in chunk]).T
-    scores = {name: outputs.get(name, np.zeros(len(chunk), np.float32)) for name in _FEATURE_SCORES}
+    scores = {name: outputs.get(name, np.zeros(len(chunk), np.float32)) for name in FEATURE_SCORES}
     images = np.stack([trial.pixels for trial in chunk])
     sides = [trial.side or (photos.sides[trial.photo] if photos.sides else len(trial.pixels)) for trial in chunk]
     angles, quality = pose_angle(outputs["pose"][:, 0]), picture_quality(images, sides)
