@@ -15,8 +15,15 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from pstn.runtime.arrays import Pixels, checked_pixels
-from pstn.runtime.assembly import assemble, check_measuring, choose_detector, model_of, warn_if_it_states_no_name
-from pstn.runtime.bundle.bundle import Bundle
+from pstn.runtime.assembly import (
+    assemble,
+    check_measuring,
+    choose_detector,
+    model_of,
+    open_bundle,
+    open_classifier,
+    warn_if_it_states_no_name,
+)
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import printable
@@ -57,11 +64,12 @@ class Pipeline:
                 print(record.time, [found.label for found in record.detections])
 
     The arguments are `pstn-infer`'s flags. A record is yielded once its frame is stored. Use it from one thread.
+    With "none" or None for a bundle, insects are found, counted and kept, and not named.
     """
 
     def __init__(
         self,
-        bundle: _Path,
+        bundle: _Path | None,
         *,
         timezone: str | None = None,
         db: _Path | None = None,
@@ -96,7 +104,7 @@ class Pipeline:
         )
         self._trap = trap and printable(trap.strip())
         self._save_frames = Path(save_frames) if save_frames else None
-        self._bundle = Bundle.open(Path(bundle))
+        self._bundle = open_bundle(bundle)
         warn_if_it_states_no_name(self._bundle)
         if sheet_width_mm is not None:
             check_measuring(self._bundle)
@@ -104,13 +112,16 @@ class Pipeline:
         self._threads = Threads.within(threads, has_learned_detector=self._detector.learned is not None)
         capacity = Capacity(max_batch, workspace_mb, self._threads.engine)
         self._open_detector = partial(self._detector.open, backend, precision, workspace_mb, capacity.threads)
-        self._open_classifier = partial(Classifier, bundle, backend, precision, species=species, **vars(capacity))
+        self._open_classifier = partial(open_classifier, self._bundle, backend, precision, capacity, species)
         self._pulse = Pulse()
         self._dater = FrameDater()
         self._processed = 0
         self._is_closed = False
         self._resources = ExitStack()
-        self._store = None if db is None else self._resources.enter_context(open_store(Path(db), self._pulse))
+        self._store = None
+        if db is not None:
+            opening = open_store(Path(db), self._pulse, has_model=self._bundle is not None)
+            self._store = self._resources.enter_context(opening)
 
     def run(
         self, *paths: _Path, exclude: Sequence[str] | str = (), max_frames: int | None = None, correct: bool = False
@@ -126,7 +137,7 @@ class Pipeline:
             card = self._plan([Path(path) for path in paths], patterns, correct=correct)
             with closing(self._stages.take_card(card, self._threads.helpers, max_frames)) as records:
                 yield from map(self._counted, records)
-            if self._store:
+            if self._store and self._bundle:
                 traps = {file.trap for file in card.files if file.trap}
                 self._store.complete(traps, self._classifier, model_of(self._bundle, self._classifier))
 
@@ -183,6 +194,8 @@ class Pipeline:
         """
         if self._store is None:
             raise PstnError("There is no database to name again. Pass db.")
+        if self._bundle is None:
+            raise PstnError("Naming visits again needs a model. Name a bundle in place of `none`.")
         with self._working():
             done = self._store.reidentify(self._successor_of)
             if "_stages" in vars(self):
@@ -268,7 +281,7 @@ class Pipeline:
     @cached_property
     def _classifier(self) -> Classifier:
         classifier, beat = self._resources.enter_context(self._open_classifier()), self._pulse.beat
-        beat.backend, beat.precision = classifier.backend, classifier.precision
+        beat.backend, beat.precision = classifier.backend or None, classifier.precision or None
         return classifier
 
     @cached_property

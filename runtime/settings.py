@@ -13,6 +13,8 @@ FLOAT_PRECISIONS = ("fp32", "fp16")
 PRECISIONS = (*FLOAT_PRECISIONS, "int8")
 """Of a bundle's graphs."""
 RUNNING_PRECISIONS = (*PRECISIONS, "bf16", "fastest")
+NO_MODEL = "none"
+"""In place of a bundle's path: insects are found and counted, and not named."""
 DETECTORS = ("auto", "sheet", "learned")
 MIN_SIZE = 0.012
 """The shortest insect to report, as a fraction of the frame's width."""

@@ -133,5 +133,10 @@ def default_bundle_path() -> Path:
     found = sorted(path for path in Path().glob("*.pstn") if not path.name.startswith("."))
     if len(found) == 1:
         return found[0]
-    cause = f"several bundles ({', '.join(map(str, found))})" if found else "no *.pstn bundle"
-    raise PstnError(f"The working folder has {cause}. Pass --model BUNDLE, or set PSTN_MODEL.")
+    remedy = "Pass --model BUNDLE, or set PSTN_MODEL."
+    if found:
+        raise PstnError(f"The working folder has several bundles ({', '.join(map(str, found))}). {remedy}")
+    raise PstnError(
+        f"The working folder has no *.pstn bundle. {remedy} With no model yet, pass --model none: "
+        "a trap's insects are then found and counted, for you to name in pstn-review."
+    )

@@ -24,7 +24,7 @@ from pstn.runtime.output.drawing import save_drawn
 from pstn.runtime.output.lines import never_blocking, print_at_once
 from pstn.runtime.output.records import FORMATS, NamedDetection, Record
 from pstn.runtime.pipeline import Pipeline
-from pstn.runtime.settings import TrapSettings
+from pstn.runtime.settings import NO_MODEL, TrapSettings
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.clocks import Timekeeper
 from pstn.runtime.sources.frame import Frame, at_most
@@ -60,9 +60,18 @@ class Job:
     workspace_mb: int
     threads: int | None
 
-    def classifier(self, backend: str, threads: int | None) -> Classifier:
+    def bundle_path(self, needed_by: str) -> Path:
+        """Give the bundle, for a flag that cannot do without one."""
+        path = self.model or default_bundle_path()
+        if str(path) == NO_MODEL:
+            raise PstnError(f"{needed_by} needs a model. Name a bundle with --model, in place of `none`.")
+        return path
+
+    def classifier(self, bundle: Path, backend: str, threads: int | None) -> Classifier:
         return Classifier(
-            *(self.model or default_bundle_path(), backend, self.precision),
+            bundle,
+            backend,
+            self.precision,
             species=self.settings.species,
             max_batch=self.max_batch,
             workspace_mb=self.workspace_mb,
@@ -89,9 +98,10 @@ class Job:
 def provision(job: Job) -> str:
     """Build and check the engine. `auto` means TensorRT here, so that a broken GPU is an error."""
     backend = "tensorrt" if job.backend == "auto" else job.backend
-    choice = DetectorChoice.of(Bundle.open(job.model or default_bundle_path()), job.settings.detector)
+    bundle = job.bundle_path("--build-engine")
+    choice = DetectorChoice.of(Bundle.open(bundle), job.settings.detector)
     with (
-        job.classifier(backend, job.threads) as classifier,
+        job.classifier(bundle, backend, job.threads) as classifier,
         choice.open(backend, job.precision, job.workspace_mb, job.threads),
     ):
         return f"Ready: {classifier.backend} in {classifier.precision}"
@@ -153,7 +163,7 @@ def _crops(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[[
         settings = CameraSettings(job.camera, job.resolution, job.interval, job.stall_seconds, zone)
         frames = resources.enter_context(closing(Camera(settings))).frames()
     threads = Threads.within(job.threads)
-    classifier = resources.enter_context(job.classifier(job.backend, threads.engine))
+    classifier = resources.enter_context(job.classifier(job.bundle_path("--crops"), job.backend, threads.engine))
 
     def named() -> Iterator[Record]:
         # Reduced at once, so that a batch of large photos is never held whole.

@@ -12,7 +12,10 @@ from pstn.runtime.settings import BACKENDS, DETECTORS, MAX_BATCH, MIN_SIZE, RUNN
 PATH = click.Path(path_type=Path, readable=False)
 
 model = click.option(
-    "--model", type=PATH, help="The bundle.  [default: $PSTN_MODEL, else the only *.pstn in this folder]"
+    "--model",
+    type=PATH,
+    help="The bundle, or `none` to find and count insects without naming them.  "
+    "[default: $PSTN_MODEL, else the only *.pstn in this folder]",
 )
 backend = click.option(
     "--backend", type=click.Choice(BACKENDS), default="auto", help="auto takes a GPU, or else the fastest on the CPU."

@@ -54,8 +54,8 @@ def main(
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from pstn.runtime.assembly import warn_if_it_states_no_name
-    from pstn.runtime.bundle.bundle import Bundle, default_bundle_path
+    from pstn.runtime.assembly import open_bundle, warn_if_it_states_no_name
+    from pstn.runtime.bundle.bundle import default_bundle_path
     from pstn.runtime.season.cluster import ray_workers
     from pstn.runtime.season.gathering import merge_databases
     from pstn.runtime.season.running import Season, checked_against
@@ -65,15 +65,19 @@ def main(
     from pstn.runtime.store.season_store import open_season
 
     traps = read_season(season) if season else []
-    bundle = Bundle.open(model or default_bundle_path()) if any(trap.frames for trap in traps) else None
-    if bundle:
+    has_cards = any(trap.frames for trap in traps)
+    bundle = None
+    if has_cards:
+        bundle = open_bundle(model or default_bundle_path())
         checked_against(bundle, traps)
     nights = unreadable = 0
-    with open_season(db) as store:
+    with open_season(db, runs_without_model=has_cards and bundle is None) as store:
         merge_databases(store, db, traps, merge)
-        if bundle:
+        if has_cards:
             warn_if_it_states_no_name(bundle)
             engine = Engine.of(bundle, backend, precision, Capacity(max_batch, workspace_mb, threads=1))
+            if bundle is None:
+                backend = "cpu"  # So that workers are counted by cores, and hold no GPU.
             pool = ray_workers(ray, backend) if ray else local_workers(workers, backend)
             with pool as opened, logging_redirect_tqdm([logging.getLogger("pstn")]):
                 run = Season(store, opened, engine)

@@ -15,6 +15,7 @@ from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.doctor.probes import PROBES, probe
 from pstn.runtime.doctor.pycuda_build import pycuda_build
 from pstn.runtime.errors import PstnError
+from pstn.runtime.settings import NO_MODEL
 from pstn.runtime.sources import node_clock
 
 # The members of each family install the same files, and so overwrite each other.
@@ -94,6 +95,8 @@ def _bundle(model: Path | None) -> Finding:
         path = model or default_bundle_path()
     except PstnError as error:
         return Finding("Bundle", "note", str(error))
+    if str(path) == NO_MODEL:
+        return Finding("Bundle", "note", "None. Insects are found and counted, and not named.")
     try:
         bundle = Bundle.open(path)
         for name in bundle.manifest.hashes:

@@ -18,6 +18,7 @@ from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.classification.species import allowed_classes
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.folders import walk_files
+from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.season.gathering import place_trap
 from pstn.runtime.season.planning import plan_trap
 from pstn.runtime.season.tasks import Engine, EngineError, NightResult, NightTask, run_night
@@ -32,7 +33,7 @@ _TASKS_PER_WORKER = 3
 _RECOUNT_SECONDS = 1.0
 
 
-def checked_against(bundle: Bundle, traps: Iterable[SeasonTrap]) -> None:
+def checked_against(bundle: Bundle | None, traps: Iterable[SeasonTrap]) -> None:
     """Refuse settings that this model cannot serve, before any work is done."""
     lists: set[object] = {None}
     for trap in (trap for trap in traps if trap.frames):
@@ -45,7 +46,9 @@ def checked_against(bundle: Bundle, traps: Iterable[SeasonTrap]) -> None:
             setting = "species"
             if (species := trap.settings.species) is not None and species not in lists:
                 lists.add(species)
-                allowed_classes(species, bundle.manifest.classes, bundle.taxonomy)
+                checklist = Checklist.of(species)
+                if bundle:
+                    allowed_classes(checklist, bundle.manifest.classes, bundle.taxonomy)
         except PstnError as error:
             raise trap.table.fault(setting, str(error)) from None
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from pstn.runtime.assembly import assemble, choose_detector
+from pstn.runtime.assembly import assemble, choose_detector, open_bundle, open_classifier
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.detection.base import Detector
@@ -18,7 +18,7 @@ from pstn.runtime.detection.selection import DetectorChoice
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.threads import single_threaded_libraries
 from pstn.runtime.season.traps import SeasonTrap
-from pstn.runtime.settings import Capacity
+from pstn.runtime.settings import NO_MODEL, Capacity
 from pstn.runtime.sources.media import MediaFile, inspect_file
 from pstn.runtime.sources.plan import ImportPlan
 from pstn.runtime.store.parcels import serialized
@@ -32,7 +32,7 @@ class EngineError(PstnError):
 
 @dataclass(frozen=True)
 class Engine:
-    bundle: Path
+    bundle: Path | None
     hashes: tuple[str, ...]
     """Of its files, as the writer saw them."""
     checkpoint: str
@@ -41,7 +41,9 @@ class Engine:
     capacity: Capacity
 
     @classmethod
-    def of(cls, bundle: Bundle, backend: str, precision: str | None, capacity: Capacity) -> Engine:
+    def of(cls, bundle: Bundle | None, backend: str, precision: str | None, capacity: Capacity) -> Engine:
+        if bundle is None:
+            return cls(None, (), NO_MODEL, backend, precision, capacity)
         hashes, checkpoint = tuple(bundle.manifest.hashes.values()), bundle.manifest.provenance.get("checkpoint_sha256")
         return cls(bundle.path.absolute(), hashes, str(checkpoint), backend, precision, capacity)
 
@@ -67,7 +69,7 @@ class NightResult:
 
 @dataclass
 class _Loaded:
-    bundle: Bundle
+    bundle: Bundle | None
     classifier: Classifier
     detectors: dict[str | None, Detector] = field(default_factory=dict)
     resources: ExitStack = field(default_factory=ExitStack)
@@ -105,10 +107,10 @@ def _load(engine: Engine) -> _Loaded:
     if engine not in _loaded:
         single_threaded_libraries()
         with _as_engine_error():
-            bundle = Bundle.open(engine.bundle)
-            if tuple(bundle.manifest.hashes.values()) != engine.hashes:
+            bundle = open_bundle(engine.bundle)
+            if bundle and tuple(bundle.manifest.hashes.values()) != engine.hashes:
                 raise PstnError(f"{engine.bundle} is another bundle than the one that this run began with. Run again.")
-            classifier = Classifier(engine.bundle, engine.backend, engine.precision, **vars(engine.capacity))
+            classifier = open_classifier(bundle, engine.backend, engine.precision, engine.capacity)
         _loaded[engine] = _Loaded(bundle, classifier)
     return _loaded[engine]
 

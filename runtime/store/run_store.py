@@ -17,7 +17,7 @@ from pstn.runtime.store.correcting import correct_files
 from pstn.runtime.store.database import open_for_run
 from pstn.runtime.store.heartbeat import Pulse, beating
 from pstn.runtime.store.history import StoredHistory
-from pstn.runtime.store.models import Model, RunSettings, add_model
+from pstn.runtime.store.models import Model, RunSettings, add_model, read_models
 from pstn.runtime.store.preview import PreviewWriter
 from pstn.runtime.store.recording import StoringRecorder
 from pstn.runtime.store.reidentifying import Reidentified, complete_trap, reidentify
@@ -71,7 +71,19 @@ class RunStore:
         return reidentify(self._db, successor_of)
 
 
+def refuse_to_go_on_without_model(db: sqlite3.Connection, path: Path) -> None:
+    """Refuse `--model none` for a database that a model has named. Its visits that go on would lose their names."""
+    if named := [model.name for model in read_models(db).values() if model.classes]:
+        raise PstnError(
+            f"{path} has names from the model {named[-1]}, and cannot go on without one. "
+            "Name a bundle with --model, or give another --db."
+        )
+
+
 @contextmanager
-def open_store(path: Path, pulse: Pulse) -> Iterator[RunStore]:
-    with open_for_run(path) as db, explained(path), beating(path, pulse):
-        yield RunStore(db, path)
+def open_store(path: Path, pulse: Pulse, *, has_model: bool = True) -> Iterator[RunStore]:
+    with open_for_run(path) as db, explained(path):
+        if not has_model:
+            refuse_to_go_on_without_model(db, path)
+        with beating(path, pulse):
+            yield RunStore(db, path)

@@ -17,6 +17,7 @@ from pstn.runtime.store.merging import Merger, Outcome
 from pstn.runtime.store.models import RunSettings, read_settings
 from pstn.runtime.store.names_given import describe_disagreements
 from pstn.runtime.store.parcels import deserialized, serialized
+from pstn.runtime.store.run_store import refuse_to_go_on_without_model
 from pstn.runtime.store.traps import (
     Night,
     Position,
@@ -87,8 +88,10 @@ class SeasonStore:
 
 
 @contextmanager
-def open_season(path: Path) -> Iterator[SeasonStore]:
+def open_season(path: Path, *, runs_without_model: bool = False) -> Iterator[SeasonStore]:
     with open_for_run(path) as db, explained(path):
+        if runs_without_model:
+            refuse_to_go_on_without_model(db, path)
         yield SeasonStore(db)
 
 

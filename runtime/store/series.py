@@ -17,6 +17,7 @@ from pstn.runtime.classification.visits import View
 from pstn.runtime.detection.base import Box
 from pstn.runtime.sources import health
 from pstn.runtime.sources.frame import Frame
+from pstn.runtime.store.deriving.naming import UNNAMED
 from pstn.runtime.store.searches import Search
 from pstn.runtime.tracking.tracker import Tracked, Tracker
 
@@ -78,9 +79,7 @@ class Series:
                 self._visit_of[track] = next(self._numbers)
             self._evidence[track] = self._evidence.get(track, Evidence()).with_view(*view)
         sightings = [
-            Sighting(
-                found.box, self._visit_of[track], self._classifier.name(self._evidence[track].reading(self._month))
-            )
+            Sighting(found.box, self._visit_of[track], self._name_of(track))
             for found, track in zip(entry.tracked.detections, entry.tracked.visits, strict=True)
             if track in self._evidence
         ]
@@ -94,6 +93,11 @@ class Series:
     def finish(self) -> list[Recorded]:
         """Return the frames that `add` has held back."""
         return []
+
+    def _name_of(self, track: int) -> Prediction:
+        if not self._classifier.classes:
+            return UNNAMED
+        return self._classifier.name(self._evidence[track].reading(self._month))
 
 
 class Recorder:
