@@ -126,7 +126,7 @@ class Bundle:
             raise PstnError(f"{path} is damaged: its hash is not the manifest's. {COPY_AGAIN}")
 
 
-def default_bundle_path() -> Path:
+def default_bundle_path(*, offers_none: bool = True) -> Path:
     """The bundle to use when none is named: $PSTN_MODEL, or the only one in the working folder."""
     if named := os.environ.get("PSTN_MODEL"):
         return Path(named)
@@ -136,7 +136,6 @@ def default_bundle_path() -> Path:
     remedy = "Pass --model BUNDLE, or set PSTN_MODEL."
     if found:
         raise PstnError(f"The working folder has several bundles ({', '.join(map(str, found))}). {remedy}")
-    raise PstnError(
-        f"The working folder has no *.pstn bundle. {remedy} With no model yet, pass --model none: "
-        "a trap's insects are then found and counted, for you to name in pstn-review."
-    )
+    if offers_none:
+        remedy += " With no model yet, --model none finds and counts the insects, for you to name in pstn-review."
+    raise PstnError(f"The working folder has no *.pstn bundle. {remedy}")

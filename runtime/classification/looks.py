@@ -100,7 +100,8 @@ def _texture(lightness: Floats, inner: _Mask, radius: float) -> list[float]:
     for share in _BLURS:
         sigma = max(0.3, share * radius)
         blurred = cv2.GaussianBlur(lightness * weights, (0, 0), sigma)
-        levels.append(blurred[inner] / cv2.GaussianBlur(weights, (0, 0), sigma)[inner])
+        covered = cv2.GaussianBlur(weights, (0, 0), sigma)
+        levels.append(np.asarray(blurred[inner] / covered[inner], np.float32))
     return [math.log(np.abs(finer - coarser).mean() + 0.3) for finer, coarser in pairwise(levels)]
 
 

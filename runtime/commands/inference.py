@@ -62,7 +62,7 @@ class Job:
 
     def bundle_path(self, needed_by: str) -> Path:
         """Give the bundle, for a flag that cannot do without one."""
-        path = self.model or default_bundle_path()
+        path = self.model or default_bundle_path(offers_none=False)
         if str(path) == NO_MODEL:
             raise PstnError(f"{needed_by} needs a model. Name a bundle with --model, in place of `none`.")
         return path
@@ -78,11 +78,11 @@ class Job:
             threads=threads,
         )
 
-    def pipeline(self) -> Pipeline:
+    def pipeline(self, model: Path) -> Pipeline:
         settings = msgspec.structs.asdict(self.settings)
         del settings["exclude"]
         return Pipeline(
-            self.model or default_bundle_path(),
+            model,
             db=self.db,
             trap=self.trap,
             save_frames=self.save_frames,
@@ -110,7 +110,7 @@ def provision(job: Job) -> str:
 def reidentify(job: Job) -> str:
     if job.db is None or not job.db.is_file():
         raise PstnError(f"There is no database {job.db}. Name the file that pstn-infer --db wrote.")
-    with job.pipeline() as pipeline:
+    with job.pipeline(job.bundle_path("--reidentify")) as pipeline:
         done = pipeline.reidentify()
     summary = f"Named {done.visits} visits again, and {done.changed} of them changed."
     if done.unreadable:
@@ -138,7 +138,7 @@ def run(job: Job) -> None:
 
 def _frames(job: Job, resources: ExitStack) -> tuple[Iterator[Record], Callable[[str], None]]:
     """The records of a trap's frames, and what prints them."""
-    pipeline = resources.enter_context(job.pipeline())
+    pipeline = resources.enter_context(job.pipeline(job.model or default_bundle_path()))
     pulse = pipeline._pulse
     resources.enter_context(notifying(pulse))
     if job.camera is None:

@@ -48,6 +48,8 @@ def write_crops(reader: ReportReader, folder: Path, *, with_unverified: bool) ->
             f"No crop has a name that a person gave, and {left_out} have only the model's. "
             "Name some in pstn-review, or pass --with-unverified."
         )
+    if not (verified or unverified):
+        raise PstnError("No visit has a crop and a name that a model could learn. Name some in pstn-review.")
     logger.info("%d crops have a name that a person gave.", verified)
     if left_out:
         logger.info("Left out: %d visits that only the model has named. --with-unverified adds them.", left_out)
