@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, timezone
 from itertools import groupby, pairwise
@@ -72,6 +72,11 @@ class Effort:
         return bool(self.first and health.is_unset_clock(self.first))
 
     @property
+    def is_missed(self) -> bool:
+        """True for a night of which there is no record at all."""
+        return not (self.stretches or self.unreadable)
+
+    @property
     def sound_frames(self) -> int:
         return sum(stretch.frames for stretch in self.stretches if stretch.state == SOUND)
 
@@ -82,6 +87,18 @@ class Effort:
     @property
     def lost_seconds(self) -> float:
         return sum(stretch.seconds for stretch in self.stretches if stretch.state != SOUND)
+
+    def saw_arriving(self, time: datetime) -> bool:
+        """Say whether an insect that was first seen at this time came while the trap was watching.
+
+        One in the first frame after an interruption did not. One in the night's first frame is taken to have.
+        """
+        for place, stretch in enumerate(self.stretches):
+            if stretch.state != SOUND or not (stretch.start and stretch.end and stretch.seconds):
+                continue
+            if stretch.start < time <= stretch.end or (place == 0 and time == stretch.start):
+                return True
+        return False
 
     def interruptions(self) -> list[Stretch]:
         found = [stretch for stretch in self.stretches if stretch.state != SOUND] + self.unreadable
@@ -145,6 +162,24 @@ def season_dates(nights: Iterable[Effort]) -> list[date]:
         days = (after - before).days
         dates += [before + timedelta(day + 1) for day in range(days)] if days <= _LONGEST_OUTAGE_NIGHTS else [after]
     return dates
+
+
+def with_missed_nights(nights: Sequence[Effort]) -> list[Effort]:
+    """Add an empty effort for each night that a trap lacks, from its own first to the last of any trap's season.
+
+    A trap that dies leaves no other sign. The result is by trap and night, and has only nights with a date.
+    """
+    dates = season_dates(nights)
+    following = {night: after for night, after in pairwise(dates) if (after - night).days == 1}
+    found = []
+    for trap, own in by_trap_and_night(nights).items():
+        for night in sorted(filter(None, own)):
+            found.append(own[night])
+            missed = following.get(night)
+            while missed and missed not in own:
+                found.append(Effort(trap, missed))
+                missed = following.get(missed)
+    return found
 
 
 def _nights(trap: str, frames: Iterable[StoredFrame]) -> list[Effort]:

@@ -9,10 +9,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pstn.runtime.reports.page import nights, wording
 from tests.helpers import ROOT, call
-from tests.runtime.cards import OTHERS, RED, name_at, save, save_resting
+from tests.runtime.cards import OTHERS, RED, Recording, name_at, save, save_resting
 from tests.runtime.scenes import FORMULA, MARKUP, scene
-from tests.runtime.stored import let_model_say
+from tests.runtime.seasons import table
+from tests.runtime.stored import audit, let_model_say, name
+
+DAY, EVENING_HOURS = 86400, range(0, 2 * 3600 + 1, 1800)
+LONG_NAME = "Skovbrynet_ved_Rønde_kamera_03"
 
 
 @pytest.fixture
@@ -188,3 +193,183 @@ def test_printing_unfolds_everything(recording, card, open_page):
     assert (page.locator(".card").count(), page.locator("#nights").is_visible()) == (60, False)
     page.pdf()
     assert (page.locator(".card").count(), page.locator("#nights").is_visible()) == (63, True)
+
+
+@pytest.fixture(scope="module")
+def one_trap_died(tmp_path_factory):
+    """Two traps without a faulty frame. One watches five nights, and the other only the first two."""
+    folder = tmp_path_factory.mktemp("died")
+    recording = Recording("none", folder / "season.sqlite")
+    for shift, (trap, days) in enumerate({"heath": 5, LONG_NAME: 2}.items()):
+        times = [day * DAY + seconds + shift for day in range(days) for seconds in EVENING_HOURS]
+        recording.run(save_resting(folder / trap, times, [RED]), "--trap", trap)
+    return recording.db
+
+
+def cells_of(page, selector):
+    rows = page.locator(f"{selector} tbody tr").all()
+    return [[" ".join(text.split()) for text in row.locator("th, td").all_text_contents()] for row in rows]
+
+
+def strip_of(page, selector):
+    return page.locator(f"{selector} .strip i").evaluate_all(
+        "cells => cells.flatMap(cell => Array(+cell.style.flexGrow).fill(cell.className))"
+    )
+
+
+def test_a_trap_that_stops_for_good_is_named_and_its_nights_are_not_green(one_trap_died, open_page):
+    page = open_page(one_trap_died, flags=())
+    verdict = page.inner_text("#verdict")
+    assert verdict.startswith("Counts may be too low. 3 nights had no frames at all.")
+    assert f"nothing came from {LONG_NAME} after the night of 2 Jul 2025." in verdict
+    assert strip_of(page, "#season-chart") == ["watched"] * 2 + ["faulty"] * 3
+    assert page.locator("#lost li").all_inner_texts() == [f"{LONG_NAME}: 3–5 Jul 2025"]
+    assert cells_of(page, "#nights")[2][:3] == [f"3–5 Jul 2025{LONG_NAME}", "no frames", "0 s"]
+
+
+def test_a_trap_that_was_put_out_later_has_lost_nothing(card, tmp_path, open_page):
+    recording = Recording("none", tmp_path / "season.sqlite")
+    for first, trap in enumerate(["heath", "wood"]):
+        times = [day * DAY + seconds + first for day in range(first, 2) for seconds in EVENING_HOURS]
+        recording.run(save_resting(card / trap, times, []), "--trap", trap)
+    page = open_page(recording.db, flags=())
+    assert "No fault was found in 15 frames, up to the night of 2 Jul 2025" in page.inner_text("#verdict")
+    assert strip_of(page, "#season-chart") == ["watched"] * 2
+
+
+def test_a_long_table_drops_good_nights_and_never_bad_ones(card, tmp_path, open_page, monkeypatch):
+    monkeypatch.setattr(nights, "MOST_ROWS", 2)
+    save_resting(card, [day * DAY + seconds for day in (0, 2, 3, 4, 5) for seconds in EVENING_HOURS], [])
+    save(card / name_at(2 * DAY + 1800), scene(seed=1) // 10)
+    for seconds in EVENING_HOURS:
+        save(card / name_at(4 * DAY + seconds), scene(seed=seconds) // 10)
+    (recording := Recording("none", tmp_path / "night.sqlite")).run(card)
+    page = open_page(recording.db)
+    rows = cells_of(page, "#nights")
+    assert [row[:2] for row in rows] == [
+        ["2 Jul 2025", "no frames"],
+        ["3 Jul 2025", "1 dark frame"],
+        ["5 Jul 2025", "5 dark frames"],
+    ]
+    assert "Not listed: 3 nights" in page.inner_text("#good-nights")
+    assert page.inner_text("#lost") == "2 Jul 2025, 5 Jul 2025"
+    in_matrix = [row["frames"] for row in table(recording.db, form="matrix")]
+    assert [row[3] for row in rows] == [in_matrix[day] for day in (1, 2, 4)] == ["0", "4", "0"]
+
+
+def test_a_run_of_unreadable_files_is_one_line(recording, card, open_page):
+    save_resting(card, [0, 60, 360, 420, 540], [])
+    for seconds in (120, 180, 240, 300, 480):
+        (card / name_at(seconds)).write_bytes(b"")
+    recording.run(card, status=1)
+    lines = open_page(recording.db).locator("#incidents li span").all_inner_texts()
+    assert [line.partition(".jpg")[0] for line in lines] == [
+        "Unreadable for 4 min, 4 files, beginning with 20250701220200",
+        "Unreadable for 1 min 20250701220800",
+    ]
+
+
+def test_per_hour_leaves_out_the_visits_of_unwatched_hours(recording, card, open_page):
+    """In the first night three moths come during a gap. The second has one frame, and so no time watched."""
+    recording.allow("narrow_red")
+    save_resting(card / "a", range(0, 1801, 300), [RED])
+    save_resting(card / "a", range(4 * 3600, 4 * 3600 + 1801, 300))
+    save_resting(card / "a", [DAY])
+    recording.run(card / "a", "--trap", "a")
+    recording.run(save_resting(card / "b", range(DAY + 1, DAY + 3602, 600), [RED]), "--trap", "b")
+    page = open_page(recording.db, flags=())
+    assert cells_of(page, "#traps")[0][2:5] == ["1 h", "7", "1.0"]
+    shades = page.locator("#flights .heat b").evaluate_all("cells => cells.map(cell => cell.style.opacity)")
+    assert shades == ["1", "1"]
+
+
+def test_an_interval_is_rounded_outward(survey, open_page, tmp_path):
+    db = changed(survey, tmp_path, lambda _: 0.9)
+    audit(db)
+    name(db, [1, 2, 3, 4, 5], "Noctua pronuba")
+    assert ["1 of 1", "0%", "0–80%"] in [row[1:] for row in cells_of(open_page(db), "#audit")]  # It ends at 79.3.
+    assert wording.interval((0.07, 0.07)) == "7–7%"
+
+
+def focused(page):
+    return page.evaluate("document.activeElement.textContent").strip()
+
+
+def test_a_link_takes_the_focus_along_and_back_returns_to_it(survey, open_page):
+    page = open_page(survey)
+    page.locator("nav a", has_text="Gallery").press("Enter")
+    assert focused(page) == "Gallery"
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.name") == "species"
+    page.go_back()
+    page.wait_for_function("() => scrollY === 0")
+    assert page.evaluate("document.activeElement.matches('nav a')")
+    page.locator("#species a", has_text="<b>x").click()
+    assert (focused(page), names(page)) == ("Gallery", [MARKUP] * 2)
+    page.go_back()
+    assert len(names(page)) == 5
+    assert focused(page).startswith(MARKUP)
+    page.go_forward()
+    assert names(page) == [MARKUP] * 2
+
+
+def test_back_closes_a_closeup_and_closing_it_leaves_no_step_behind(survey, open_page):
+    page = open_page(survey)
+    page.locator("nav a", has_text="Gallery").click()
+    page.locator(".card").nth(1).click()
+    page.click("#next")
+    page.go_back()
+    assert not page.is_visible("#closeup")
+    assert page.locator(".card").nth(1).evaluate("card => card === document.activeElement")
+    page.locator(".card").first.click()
+    page.keyboard.press("Escape")
+    page.wait_for_function("() => history.state.closeup === undefined")
+    page.go_back()
+    assert page.url.endswith("night.html")
+
+
+def test_a_page_without_a_visit_is_unfolded_for_print_too(card, tmp_path, open_page):
+    (recording := Recording("none", tmp_path / "night.sqlite")).run(save_resting(card, range(0, 15 * DAY, DAY), []))
+    page = open_page(recording.db)
+    assert not page.is_visible("#nights")
+    page.pdf()
+    assert page.is_visible("#nights")
+
+
+CRAMPED = """() => [...document.querySelectorAll("tr")].flatMap((row) => {
+  const texts = [...row.children].filter((cell) => !cell.matches(".timeline") && cell.checkVisibility()).map((cell) => {
+    const range = document.createRange();
+    range.selectNodeContents(cell);
+    return [cell.textContent, range.getBoundingClientRect()];
+  });
+  const touch = (a, b) => a.left < b.right + 4 && b.left < a.right + 4 && a.top < b.bottom - 4 && b.top < a.bottom - 4;
+  const isHidden = getComputedStyle(row.parentElement).clipPath !== "none";
+  return isHidden ? [] : texts.filter(([, box], place) =>
+    box.right > innerWidth || texts.slice(0, place).some(([, other]) => touch(box, other))
+  ).map(([text]) => text);
+})"""
+
+
+@pytest.mark.parametrize(("media", "width"), [("screen", 320), ("screen", 390), ("screen", 740), ("print", 680)])
+def test_no_cell_is_cut_off_or_runs_into_another(one_trap_died, open_page, media, width):
+    """A4 with margins of 15 mm is 680 px wide. The figures are those of a large season."""
+    page = open_page(one_trap_died, width=width, flags=())
+    page.emulate_media(media=media)
+    page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
+    for selector, texts in {
+        "#nights": ["11 h 55 min", "21,450", "1,234", "123", "123", "123"],
+        "#traps": ["150", "1,234 h", "123,456", "100.0", "123", "123", "123", "1,123", "Phragmatobia fuliginosa"],
+    }.items():
+        cells = page.locator(f"{selector} tbody tr").first.locator("td:not(.timeline)")
+        cells.evaluate_all("(cells, texts) => cells.forEach((cell, at) => cell.textContent = texts[at])", texts)
+    assert page.evaluate(CRAMPED) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_without_a_model_nothing_is_said_to_be_a_models(one_trap_died, open_page):
+    page = open_page(one_trap_died, flags=())
+    assert page.inner_text("#verified").startswith("No model has run, so the visits have no names.")
+    assert "by the model" not in page.inner_text("main")
+    page.locator(".card").first.click()
+    assert "Nobody yet" in page.inner_text("#closeup")
+    assert "Candidates" not in page.inner_text("#closeup")

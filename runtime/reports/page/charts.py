@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import groupby
 
-from pstn.runtime.reports.effort import SOUND, Effort, by_trap_and_night
+from pstn.runtime.reports.effort import SOUND, Effort
 from pstn.runtime.store.tallies import Tallies
 
 WATCHED, FAULTY, UNWATCHED = "watched", "faulty", "unwatched"
@@ -116,6 +116,7 @@ def nights_per_bar(nights: Sequence[date]) -> int:
 
 
 def through_the_season(nights: Sequence[Effort], tallies: Tallies) -> Chart:
+    """`nights` include the missed ones."""
     dates = sorted({effort.night for effort in nights if effort.night})
     step = nights_per_bar(dates)
 
@@ -138,11 +139,12 @@ def through_the_season(nights: Sequence[Effort], tallies: Tallies) -> Chart:
 
 def _season_cells(nights: Sequence[Effort], days: list[date]) -> Iterable[str]:
     """One for each night, also where a bar has several. It is watched only if every trap that was out watched."""
-    traps = by_trap_and_night(nights)
-    seasons = [(min(filter(None, own)), max(filter(None, own)), own) for own in traps.values()]
+    by_night = defaultdict(set)
+    for effort in nights:
+        by_night[effort.night].add(night_state(effort))
     for day in days:
-        states = {night_state(own.get(day)) for first, last, own in seasons if first <= day <= last}
-        yield FAULTY if len(states) > 1 else states.pop() if states else UNWATCHED
+        states = by_night[day] or {UNWATCHED}
+        yield FAULTY if len(states) > 1 else states.pop()
 
 
 def night_state(effort: Effort | None) -> str:

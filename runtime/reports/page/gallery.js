@@ -8,12 +8,12 @@ const ORDERS = {
   doubtful: (a, b) => a.confidence - b.confidence,
 };
 
-const byId = (id) => document.getElementById(id);
 const names = JSON.parse(byId("names").textContent);
 const visits = JSON.parse(byId("records").textContent);
 const [filters, cards, more, closeup] = ["filters", "cards", "more", "closeup"].map(byId);
 const fields = filters.elements;
 let chosen = [];
+let applied = null;
 let inCloseup = 0;
 
 // Rounded down, so that 99.6% does not read as certainty, and a card that says 90% passes a filter at 90%.
@@ -32,7 +32,7 @@ function card(visit) {
   const note = visit.by ? `✓ ${visit.by}` : visit.named ? `${percent(visit)}%` : "";
   return element(
     "button",
-    { className: "card", onclick: () => showCloseup(chosen.indexOf(visit)) },
+    { className: "card", onclick: () => openCloseup(chosen.indexOf(visit)) },
     element("img", { src: visit.crop, alt: "" }),
     element("span", { className: visit.named ? "name" : "name unknown" }, names[visit.species]),
     ...(visit.outOfSeason ? [element("span", { className: "flag" }, "out of season")] : []),
@@ -44,7 +44,9 @@ function showCloseup(place) {
   const visit = chosen[place];
   if (!visit) return;
   inCloseup = place;
+  history.replaceState({ closeup: place }, "");
   const candidates = visit.top.map(([name, share]) => `${name} ${share}%`).join("\n");
+  const nearest = candidates && `No species is safe to state. Nearest:\n${visit.top.map(([name]) => name).join("\n")}`;
   const facts = {
     Visit: String(visit.id),
     Trap: visit.trap,
@@ -52,8 +54,8 @@ function showCloseup(place) {
     Stayed: [visit.stay, `${visit.frames} ${visit.frames === 1 ? "frame" : "frames"}`].filter(Boolean).join(", "),
     Season: visit.outOfSeason && "The checklist says that it does not fly in this month",
     Length: visit.mm && `${visit.mm} mm`,
-    "Named by": visit.by ?? "The model; not verified",
-    Candidates: visit.named || visit.by ? candidates : `No species is safe to state. Nearest:\n${visit.top.map(([name]) => name).join("\n")}`,
+    "Named by": visit.by ?? (candidates ? "The model; not verified" : "Nobody yet"),
+    Candidates: visit.named || visit.by ? candidates : nearest,
     Picture: visit.file,
   };
   const rows = Object.entries(facts).filter(([, value]) => value);
@@ -81,6 +83,7 @@ function showMore() {
 function applyFilters() {
   const [species, night, least] = [fields.species.value, fields.night.value, fields.confidence.valueAsNumber];
   fields.least.value = `${least}%`;
+  applied = filtersAsText();
   chosen = visits
     .filter((visit) => species === "" || names[visit.species] === species)
     .filter((visit) => (night === "" || visit.night === night) && percent(visit) >= least)
@@ -90,47 +93,48 @@ function applyFilters() {
   showMore();
 }
 
+const filtersAsText = () => String(new URLSearchParams(new FormData(filters)));
+
 // The address keeps the filters, for a reload or a bookmark.
 function keepFilters() {
-  history.replaceState(null, "", `#${new URLSearchParams(new FormData(filters))}`);
+  history.replaceState({}, "", `#${filtersAsText()}&at=gallery`);
   applyFilters();
 }
 
-function restoreFilters() {
-  for (const [name, value] of new URLSearchParams(location.hash.slice(1))) {
+function followAddress() {
+  filters.reset();
+  for (const [name, value] of address()) {
     const field = fields.namedItem(name);
     if (field && (!field.options || [...field.options].some((option) => option.value === value))) field.value = value;
   }
+  fields.least.value = `${fields.confidence.value}%`;
+  // The cards stay as they are while the filters do, with their focus and all that "Show more" added.
+  if (filtersAsText() !== applied) applyFilters();
+  if (history.state?.closeup === undefined) closeup.close();
+  else showCloseup(history.state.closeup);
 }
 
-// Paper has no buttons, so it gets all that is folded away.
-function unfold() {
-  for (const details of document.querySelectorAll("details")) details.open = true;
-  while (!more.hidden) showMore();
+// A close-up is a step in the history, so that Back closes it.
+function openCloseup(place) {
+  history.replaceState({}, "");
+  history.pushState({ closeup: place }, "");
+  showCloseup(place);
 }
 
-for (const link of document.querySelectorAll("[data-species]")) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    filters.reset();
-    fields.species.value = names[link.dataset.species];
-    keepFilters();
-    byId("gallery").scrollIntoView();
-  });
-}
-for (const link of document.querySelectorAll("a[href^='#']:not([data-species])")) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    byId(link.hash.slice(1)).scrollIntoView();
-  });
-}
 filters.addEventListener("input", keepFilters);
 byId("previous").addEventListener("click", () => showCloseup(inCloseup - 1));
 byId("next").addEventListener("click", () => showCloseup(inCloseup + 1));
 closeup.addEventListener("keydown", ({ key }) => showCloseup(inCloseup + { ArrowLeft: -1, ArrowRight: 1 }[key]));
-addEventListener("beforeprint", unfold);
-more.addEventListener("click", showMore);
 closeup.addEventListener("click", (event) => event.target === closeup && closeup.close());
+closeup.addEventListener("close", () => !closeup.open && history.state?.closeup !== undefined && history.back());
+more.addEventListener("click", () => {
+  const firstNew = cards.childElementCount;
+  showMore();
+  cards.children[firstNew].focus({ preventScroll: true });
+});
+addEventListener("addresschange", followAddress);
+addEventListener("beforeprint", () => {
+  while (!more.hidden) showMore();
+});
 filters.hidden = false;
-restoreFilters();
-applyFilters();
+followAddress();

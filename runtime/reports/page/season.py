@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import accumulate
@@ -24,6 +24,8 @@ class TrapRow:
     nights: int
     watched_seconds: float
     visits: int
+    per_hour: float | None
+    """Of the visits that arrived while it was watching."""
     most_at_once: int
     verified_species: int
     unverified_species: int
@@ -67,7 +69,10 @@ class Season:
     calendar: dict[str, charts.Strip]
 
     @classmethod
-    def of(cls, reader: ReportReader, nights: Sequence[Effort]) -> Season | None:
+    def of(
+        cls, reader: ReportReader, nights: Sequence[Effort], watched: Mapping[str, Counter[date | None]]
+    ) -> Season | None:
+        """`watched` counts the visits that arrived while their trap was watching, by name and night."""
         if len(dates := season_dates(nights)) < 2:
             return None
         nights, species = [effort for effort in nights if not effort.has_unset_clock], species_in(reader)
@@ -75,14 +80,15 @@ class Season:
         with_aggregates = {heading for heading, rank in reader.ranks.items() if rank in SPECIES_LEVEL}
         step = math.ceil(len(dates) / _MOST_CELLS)
         groups = [(None, nights), *((trap, list(own.values())) for trap, own in by_trap.items() if len(by_trap) > 1)]
+        cell_of = {night: place // step for place, night in enumerate(dates)}
         return cls(
-            dates,
-            step,
-            _flights(
-                reader.tallies, with_aggregates, nights, {night: place // step for place, night in enumerate(dates)}
-            ),
-            [_accumulation(name, reader.tallies, species, own) for name, own in groups],
-            {trap: charts.strip(charts.night_state(own.get(day)) for day in dates) for trap, own in by_trap.items()},
+            dates=dates,
+            nights_per_cell=step,
+            flights=_flights(reader.tallies, watched, with_aggregates, nights, cell_of),
+            accumulations=[_accumulation(name, reader.tallies, species, own) for name, own in groups],
+            calendar={
+                trap: charts.strip(charts.night_state(own.get(day)) for day in dates) for trap, own in by_trap.items()
+            },
         )
 
     def ticks(self, step: int = 1) -> list[tuple[float, str]]:
@@ -96,10 +102,12 @@ def species_in(reader: ReportReader) -> set[str]:
     return {heading for heading, rank in reader.ranks.items() if rank == "species"}
 
 
-def trap_rows(reader: ReportReader, nights: Iterable[Effort]) -> list[TrapRow]:
+def trap_rows(reader: ReportReader, nights: Iterable[Effort], watched_visits: Counter[str]) -> list[TrapRow]:
     species, watched = species_in(reader), defaultdict[str, list[float]](list)
     for effort in nights:
-        watched[effort.trap] += [effort.watched_seconds] * bool(effort.first)
+        seconds = watched[effort.trap]
+        if effort.first:
+            seconds.append(effort.watched_seconds)
     visits, most = defaultdict[str, Counter[str]](Counter), Counter[str]()
     by_people = defaultdict[str, set[str]](set)
     for (trap, _), tally in reader.tallies.items():
@@ -116,6 +124,7 @@ def trap_rows(reader: ReportReader, nights: Iterable[Effort]) -> list[TrapRow]:
             nights=len(seconds),
             watched_seconds=sum(seconds),
             visits=visits[trap].total(),
+            per_hour=3600 * watched_visits[trap] / sum(seconds) if any(seconds) else None,
             most_at_once=most[trap],
             verified_species=len(verified),
             unverified_species=len(own) - len(verified),
@@ -127,7 +136,11 @@ def trap_rows(reader: ReportReader, nights: Iterable[Effort]) -> list[TrapRow]:
 
 
 def _flights(
-    tallies: Tallies, species: Collection[str], nights: Iterable[Effort], cell_of: dict[date, int]
+    tallies: Tallies,
+    watched: Mapping[str, Counter[date | None]],
+    species: Collection[str],
+    nights: Iterable[Effort],
+    cell_of: dict[date, int],
 ) -> list[Flight]:
     """In the order of the nights by which half of each one's visits had come."""
     seconds = [0.0] * (max(cell_of.values()) + 1)
@@ -143,11 +156,11 @@ def _flights(
     for name, by_night in seen.items():
         dates, visits = sorted(by_night), [0] * len(seconds)
         for night in dates:
-            visits[cell_of[night]] += by_night[night]
+            visits[cell_of[night]] += watched[name][night]
         rates = [count / time if time else None for count, time in zip(visits, seconds, strict=True)]
         best = max(filter(None, rates), default=1.0)
         so_far = zip(dates, accumulate(by_night[night] for night in dates), strict=True)
-        middle = next(night for night, count in so_far if 2 * count >= sum(visits))
+        middle = next(night for night, count in so_far if 2 * count >= by_night.total())
         flights.append((middle, name, Flight(name, dates[0], dates[-1], [rate and rate / best for rate in rates])))
     return [flight for *_, flight in sorted(flights, key=lambda found: found[:2])]
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import statistics
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
 from pstn.runtime.bundle.taxonomy import Rank, rank_order
+from pstn.runtime.reports.effort import Effort, by_trap_and_night
 from pstn.runtime.reports.page.charts import Clock
 from pstn.runtime.reports.page.thumbnails import thumbnail
 from pstn.runtime.reports.species import SpeciesLists, SpeciesRow
@@ -56,9 +58,12 @@ class Summary:
     by_hour: Counter[int] = field(default_factory=Counter)
     spans: Counter[range] = field(default_factory=Counter)
     """The clock's bars during which visits stayed."""
+    watched_by_trap: Counter[str] = field(default_factory=Counter)
+    watched_by_name: dict[str, Counter[date | None]] = field(default_factory=lambda: defaultdict(Counter))
+    """These two count the visits that arrived while their trap was watching, the second by night."""
 
     @classmethod
-    def of(cls, reader: ReportReader, clock: Clock | None) -> Summary:
+    def of(cls, reader: ReportReader, nights: Sequence[Effort], clock: Clock | None) -> Summary:
         summary, taxa = cls(), defaultdict[str, _Taxon](_Taxon)
         for (_, night), tally in reader.tallies.items():
             for heading, count in tally.by_heading.items():
@@ -68,6 +73,7 @@ class Summary:
                 taxon.nights.update(filter(None, [night]))
         each = _cards_for_each([taxon.visits for taxon in taxa.values()])
         lists = SpeciesLists(reader)
+        efforts = by_trap_and_night(nights)
         for visit in reader.visits():
             lists.add(visit)
             taxon = taxa[visit.heading]
@@ -84,6 +90,9 @@ class Summary:
             if clock and visit.first and visit.last:
                 summary.by_hour[visit.first.hour] += 1
                 summary.spans[clock.span(visit.first, visit.last)] += 1
+                if efforts[visit.trap][visit.night].saw_arriving(visit.first):
+                    summary.watched_by_trap[visit.trap] += 1
+                    summary.watched_by_name[visit.heading][visit.night] += 1
         summary.shown.sort(key=lambda visit: (visit.first is None, visit.first and visit.first.timestamp(), visit.id))
         summary.species_rows = lists.rows()
         summary.taxa = sorted(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from datetime import date
 
@@ -56,6 +57,12 @@ def percent(share: float) -> int:
     return int(share * 100 + 1e-4)
 
 
+def interval(ends: tuple[float, float]) -> str:
+    """Rounded outward, so that it holds all that the exact one does."""
+    low, high = ends
+    return f"{percent(low)}–{math.ceil(high * 100 - 1e-4)}%"
+
+
 def shares(counts: Counter[str]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
 
@@ -66,7 +73,9 @@ def duration(seconds: float) -> str:
     hours, minutes = divmod(round(seconds / 60), 60)
     if hours >= 48:
         return f"{round(seconds / 3600):,} h"
-    return " ".join([f"{hours} h"] * bool(hours) + [f"{minutes} min"] * bool(minutes))
+    if hours and minutes:
+        return f"{hours} h {minutes} min"
+    return f"{hours} h" if hours else f"{minutes} min"
 
 
 def day(when: date) -> str:
