@@ -37,6 +37,7 @@ from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.clocks import Timekeeper
 from pstn.runtime.sources.dating import FrameDater
 from pstn.runtime.sources.frame import Frame, at_most
+from pstn.runtime.sources.gauges import Gauges
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.plan import ImportPlan
 from pstn.runtime.sources.repeats import warn_of_other_times
@@ -114,6 +115,7 @@ class Pipeline:
         self._open_detector = partial(self._detector.open, backend, precision, workspace_mb, capacity.threads)
         self._open_classifier = partial(open_classifier, self._bundle, backend, precision, capacity, species)
         self._pulse = Pulse()
+        self._gauges = Gauges()
         self._dater = FrameDater()
         self._processed = 0
         self._is_closed = False
@@ -232,6 +234,9 @@ class Pipeline:
     def _take_live(self, stages: Stages, frame: Frame, keeper: FrameKeeper | None = None) -> Record:
         with self._pulse.waiting():  # Putting weeks of frames right takes minutes, and is no hang.
             stages.follow_clock(frame)
+        if frame.pixels is not None and frame.time:
+            self._gauges.measure(frame.pixels, frame.time)
+            self._pulse.beat.lamp, self._pulse.beat.focus = self._gauges.lamp, self._gauges.focus
         return stages.take_live(frame, keeper)
 
     def _counted(self, record: Record) -> Record:

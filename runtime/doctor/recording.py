@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.errors import PstnError
+from pstn.runtime.reports.fleet import LEAST_FREE_GB
 from pstn.runtime.sources import health, node_clock
 from pstn.runtime.store.database import has_writer
 from pstn.runtime.store.heartbeat import Heartbeat, read_heartbeat
 
 _STALE_SECONDS, _HUNG_SECONDS, _STARTING_SECONDS = 60, 120, 1800
-_LEAST_FREE_GB = 0.5
 _RESTART = "Start it again, and read its log: `journalctl -u pstn` under systemd."
 
 
@@ -66,7 +66,7 @@ def _details(beat: Heartbeat, path: Path) -> Iterator[Finding]:
     if flags := [flag for flag in beat.health if flag != health.CLOCK]:
         yield Finding("Health", "note", f"The last frame is {', '.join(flags)}. Check the lamp and the camera.")
     free = shutil.disk_usage(path).free / 1e9
-    if free < _LEAST_FREE_GB:
+    if free < LEAST_FREE_GB:
         yield Finding("Disk", "fault", f"Only {free:.2f} GB are free, and recording ends at none. Free some space.")
     else:
         yield Finding("Disk", "ok", f"{free:.1f} GB free")

@@ -112,14 +112,17 @@ class Effort:
         return stretch
 
 
-def efforts(reader: ReportReader) -> list[Effort]:
-    """By trap and night. A night has none if it has no frame, and no outage reaches into it."""
+def efforts(reader: ReportReader, last_nights: int | None = None) -> list[Effort]:
+    """By trap and night. A night has none if it has no frame, and no outage reaches into it.
+
+    With `last_nights`, only that many of each trap are read.
+    """
     found = []
 
     def place_of(frame: StoredFrame) -> tuple[str, str]:
         return frame.trap, reader.sites[frame.trap][frame.night].timezone
 
-    for (trap, timezone_name), frames in groupby(reader.frames_by_time(), place_of):
+    for (trap, timezone_name), frames in groupby(reader.frames_by_time(last_nights), place_of):
         nights = _nights(trap, frames)
         zone = ZoneInfo(timezone_name)
         timed = [effort for effort in nights if effort.night and effort.stretches]

@@ -19,6 +19,7 @@ from pstn.runtime.store.merging import Merger, Outcome, TargetError
 from pstn.runtime.store.names_given import describe_disagreements
 from pstn.runtime.store.parcels import write_parcel
 from pstn.runtime.store.traps import CAMERA_TRAP, OF_NIGHT, Night, find_trap, nights_of, read_traps
+from pstn.runtime.store.vitals import add_vitals, read_vitals, remove_vitals
 
 _NOT_IN_A_COPY = ("heartbeat", "preview")
 _NOT_IN_A_PARCEL = (
@@ -55,11 +56,14 @@ def write_copy(path: Path, copy: Path, since: date | None = None, *, with_positi
         if since:
             with closing(_new_since(db, since)) as parcel:
                 _clear(parcel, [*private, *_NOT_IN_A_PARCEL])
+                for name, trap in read_traps(db).items():
+                    add_vitals(parcel, name, read_vitals(db, trap.id)[-1:])
                 write_parcel(parcel, draft)
         else:
             with closing(sqlite3.connect(draft, isolation_level=None)) as whole:
                 db.backup(whole)
                 whole.execute("PRAGMA journal_mode = DELETE")
+                remove_vitals(whole)
                 _clear(whole, private)
         draft.chmod(mode)
 
@@ -129,9 +133,11 @@ def _merge(
 ) -> None:
     merger = Merger(source, target, outcome)
     traps = merger.traps()
+    names = {}
     if name is None:
         for trap in traps:
-            merger.merge_trap(trap, _name_in_target(source, trap, path, target, outcome))
+            names[trap["id"]] = _name_in_target(source, trap, path, target, outcome)
+            merger.merge_trap(trap, names[trap["id"]])
     else:
         with_frames = read_traps(source)
         if name not in with_frames and len(with_frames) > 1:
@@ -140,7 +146,14 @@ def _merge(
         traps = [trap for trap in traps if trap["name"] in wanted]
         for trap in traps:
             merger.merge_trap(trap, name, is_chosen=True)
+            names[trap["id"]] = name
     merger.merge_facts(traps)
+    for theirs, ours in names.items():
+        if received := read_vitals(source, theirs):
+            try:
+                add_vitals(target, ours, received)
+            except sqlite3.OperationalError as error:
+                raise TargetError(error) from None
 
 
 def _name_in_target(

@@ -48,6 +48,8 @@ class Heartbeat(msgspec.Struct, kw_only=True):
     health: tuple[str, ...] = ()
     error: str | None = None
     free_disk_gb: float | None = None
+    lamp: float | None = None
+    focus: float | None = None
     lost_lines: int = 0
     frames_not_kept: int = 0
 

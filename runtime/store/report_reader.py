@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -36,6 +36,7 @@ from pstn.runtime.store.report_rows import SettingsChange, StoredDetection, Stor
 from pstn.runtime.store.selection import Selection, Stated
 from pstn.runtime.store.tallies import Tallies, count_nights
 from pstn.runtime.store.traps import Site, Trap, read_sites, read_traps
+from pstn.runtime.store.vitals import Vitals, read_vitals
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ WITH mended AS (
 )
 SELECT {group}, f.id, traps.name AS trap, kind, source, position, frame_rate, time, turn, time_source, night,
        health, error, kept, coalesce(file_key, fingerprint, '') AS identity, content
-FROM placed_frames AS f JOIN traps ON traps.id = f.trap WHERE NOT is_twin AND f.id NOT IN mended
+FROM placed_frames AS f JOIN traps ON traps.id = f.trap WHERE NOT is_twin AND f.id NOT IN mended AND {condition}
 ORDER BY {order}
 """
 _FIRST_OF_ITS_FILE = "min(f.id) OVER (PARTITION BY f.trap, iif(kind = 'video', content, f.id), copy)"
@@ -79,6 +80,9 @@ WHERE person IS NULL"""
 _MODELS_OF_FRAMES = """SELECT DISTINCT name, night, model FROM placed_frames AS f JOIN traps ON traps.id = trap
 JOIN settings ON settings.key = f.settings"""
 _MODELS_OF_TRAPS = "SELECT DISTINCT name, model FROM night_visits JOIN traps ON id = trap"
+_LATEST_MODEL = """SELECT model FROM placed_frames AS f JOIN settings ON settings.key = f.settings
+WHERE trap = ? ORDER BY night DESC, seconds DESC LIMIT 1"""
+_IS_OF_NIGHTS = "(f.trap, night) IN (SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(?))"
 _TOP = msgspec.json.Decoder(tuple[Candidate, ...])
 _OPEN_VISITS = 4096
 _EVERYTHING = Selection()
@@ -228,14 +232,26 @@ class ReportReader:
             if changes := settings[after].changes_from(settings[before]):
                 yield SettingsChange(trap, _time(time), changes)
 
-    def frames_by_time(self) -> Iterator[StoredFrame]:
-        """By trap, then by night. Those without a time come first."""
-        query = _FRAMES.format(group="NULL", order="traps.name, night, seconds, turn, f.id")
-        return (_frame(row, row["source"]) for row in self._db.execute(query))
+    def vitals(self, trap: str) -> list[Vitals]:
+        return read_vitals(self._db, self.traps[trap].id)
+
+    def latest_model(self, trap: str) -> Model:
+        """Give the one that saw a trap's last frame."""
+        return self._models[rows.value_of(self._db, _LATEST_MODEL, self.traps[trap].id)]
+
+    def frames_by_time(self, last_nights: int | None = None) -> Iterator[StoredFrame]:
+        """By trap, then by night. Those without a time come first, and are in none of the `last_nights`."""
+        condition, parameters = "1", []
+        if last_nights:
+            dates = {self.traps[trap].id: list(filter(None, own))[-last_nights:] for trap, own in self.sites.items()}
+            nights = [(trap, night) for trap, own in dates.items() for night in own]
+            condition, parameters = _IS_OF_NIGHTS, [rows.as_json(nights)]
+        query = _FRAMES.format(group="NULL", condition=condition, order="traps.name, night, seconds, turn, f.id")
+        return (_frame(row, row["source"]) for row in self._db.execute(query, parameters))
 
     def files(self) -> Iterator[list[StoredFrame]]:
         """The frames of each video together, and every other frame alone, in the order of reading."""
-        found = self._db.execute(_FRAMES.format(group=_FIRST_OF_ITS_FILE, order="1, f.id"))
+        found = self._db.execute(_FRAMES.format(group=_FIRST_OF_ITS_FILE, condition="1", order="1, f.id"))
         for _, group in groupby(found, itemgetter(0)):
             yield [_frame(row, self._path_of(row)) for row in group]
 
@@ -391,13 +407,17 @@ def open_reader(
     skip_damaged: bool = False,
     selection: Selection = _EVERYTHING,
     with_crops: bool = True,
+    unread: Collection[str] = (),
     uses_checklists: bool = False,
     checklist: Checklist | None = None,
 ) -> Iterator[ReportReader]:
-    """Open one database, or several as one. Without crops, those are not checked, and must not be reported."""
+    """Open one database, or several as one.
+
+    Without crops, those are not checked, and must not be reported. Nor are the other `unread` tables.
+    """
     with ExitStack() as resources:
         if len(paths) == 1:
-            unread = () if with_crops else ("crops",)
+            unread = unread if with_crops else (*unread, "crops")
             db, warnings = resources.enter_context(open_for_report(paths[0], unread=unread, skip_damaged=skip_damaged))
             untold = [*warnings, *selection.warnings]
         else:

@@ -7,17 +7,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from pstn.runtime.errors import PstnError
 from pstn.runtime.store import rows
 from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import explained, scratch_database, snapshot, transaction
-from pstn.runtime.store.database import open_for_run
+from pstn.runtime.store.database import open_as_it_is, open_for_run
 from pstn.runtime.store.exchanging import as_target, merge_file
+from pstn.runtime.store.heartbeat import read_heartbeat
 from pstn.runtime.store.history import StoredHistory
 from pstn.runtime.store.merging import Merger, Outcome
 from pstn.runtime.store.models import RunSettings, read_settings
 from pstn.runtime.store.names_given import describe_disagreements
 from pstn.runtime.store.parcels import deserialized, serialized
 from pstn.runtime.store.run_store import refuse_to_go_on_without_model
+from pstn.runtime.store.schema import FORMAT
 from pstn.runtime.store.traps import (
     Night,
     Position,
@@ -28,6 +31,7 @@ from pstn.runtime.store.traps import (
     read_positions,
     zone_of,
 )
+from pstn.runtime.store.vitals import has_received_vitals
 
 
 class SeasonStore:
@@ -85,6 +89,21 @@ class SeasonStore:
 
     def _id(self, trap: str) -> int:
         return find_trap(self._db, trap) or 0
+
+
+def is_season(path: Path) -> bool:
+    """Tell a season's database from a node's: its frames were merged in, and no camera records into it.
+
+    One that cannot be read is taken for a node's, whose examination says why.
+    """
+    try:
+        beat = read_heartbeat(path)
+        with open_as_it_is(path) as (db, version):
+            if beat is None:
+                return bool(rows.value_of(db, "SELECT 1 FROM frames"))
+            return beat.trap is None and version == FORMAT and has_received_vitals(db)  # As after --reidentify.
+    except PstnError:
+        return False
 
 
 @contextmanager

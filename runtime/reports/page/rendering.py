@@ -13,6 +13,7 @@ from pstn.runtime.bundle.taxonomy import species_name
 from pstn.runtime.reports.coordinates import degrees
 from pstn.runtime.reports.deployment import Deployments
 from pstn.runtime.reports.effort import efforts, with_missed_nights
+from pstn.runtime.reports.fleet import HEADINGS, trap_states
 from pstn.runtime.reports.page import charts, wording
 from pstn.runtime.reports.page.nights import incidents_in, lost_nights, night_rows, shown_rows
 from pstn.runtime.reports.page.season import Season, trap_rows
@@ -45,6 +46,8 @@ def page_html(reader: ReportReader, deployments: Deployments) -> Iterator[str]:
         warnings=reader.warnings,
         timezones=sorted({site.timezone for sites in reader.sites.values() for site in sites.values()}),
         traps=trap_rows(reader, all_efforts, summary.watched_by_trap),
+        fleet=trap_states(reader, timed) if len(reader.traps) > 1 and len(nights) > 1 else [],
+        fleet_headings=HEADINGS,
         deployments=list(deployments),
         visits=sum(row.visits for row in summary.taxa),
         most_at_once=max((tally.total.most_at_once for tally in reader.tallies.values()), default=0),
