@@ -13,6 +13,9 @@ from pathlib import PurePath
 from statistics import median, median_high, median_low
 from zoneinfo import ZoneInfo
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pstn.runtime.errors import PstnError
 from pstn.runtime.sources import health
 from pstn.runtime.sources.health import GAP
@@ -88,17 +91,18 @@ class Effort:
     def lost_seconds(self) -> float:
         return sum(stretch.seconds for stretch in self.stretches if stretch.state != SOUND)
 
-    def saw_arriving(self, time: datetime) -> bool:
-        """Say whether an insect that was first seen at this time came while the trap was watching.
+    def saw_arriving(self, seconds: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Say which insects came while the trap was watching, by the seconds since 1970 at which they were first seen.
 
         One in the first frame after an interruption did not. One in the night's first frame is taken to have.
         """
+        saw = np.zeros(len(seconds), bool)
         for place, stretch in enumerate(self.stretches):
-            if stretch.state != SOUND or not (stretch.start and stretch.end and stretch.seconds):
-                continue
-            if stretch.start < time <= stretch.end or (place == 0 and time == stretch.start):
-                return True
-        return False
+            if stretch.state == SOUND and stretch.start and stretch.end and stretch.seconds:
+                start, end = stretch.start.timestamp(), stretch.end.timestamp()
+                is_after_start = seconds >= start if place == 0 else seconds > start
+                saw |= is_after_start & (seconds <= end)
+        return saw
 
     def interruptions(self) -> list[Stretch]:
         found = [stretch for stretch in self.stretches if stretch.state != SOUND] + self.unreadable

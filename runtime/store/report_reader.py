@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path, PurePath
@@ -24,6 +24,7 @@ from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.names.known_taxa import Listing
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import RANKS, SPECIES_LEVEL, Rank, Taxon
+from pstn.runtime.names.traits import Traits
 from pstn.runtime.sources.health import is_unset_clock
 from pstn.runtime.store import rows
 from pstn.runtime.store.audits import Precision, audited_precision
@@ -34,8 +35,8 @@ from pstn.runtime.store.exchanging import open_merged
 from pstn.runtime.store.models import Model, read_checklists, read_models, read_settings
 from pstn.runtime.store.report_rows import SettingsChange, StoredDetection, StoredFrame, StoredVisit
 from pstn.runtime.store.selection import Selection, Stated
-from pstn.runtime.store.tallies import Tallies, count_nights
-from pstn.runtime.store.traps import Site, Trap, read_sites, read_traps
+from pstn.runtime.store.tallies import Counted, Tallies, count_night
+from pstn.runtime.store.traps import OF_NIGHT, Night, Site, Trap, nights_of, read_sites, read_traps
 from pstn.runtime.store.vitals import Vitals, read_vitals
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,10 @@ _FIRST_OF_ITS_FILE = "min(f.id) OVER (PARTITION BY f.trap, iif(kind = 'video', c
 _SHARED_PATHS = """SELECT source, count(DISTINCT trap) < count(*) FROM placed_frames
 WHERE kind != 'camera' AND error IS NULL AND NOT is_twin GROUP BY source, position HAVING count(*) > 1"""
 _NAME = "visit, top, label, taxon, rank, confidence, is_moth, is_insect, v.model, person"
+_NAMES_OF_NIGHT = f"SELECT {_NAME} FROM night_visits AS v WHERE {OF_NIGHT} AND is_insect"
+_SHORT_NAMES_OF_NIGHT = f"""SELECT visit, confidence, person, label, taxon, rank, is_moth FROM night_visits
+WHERE {OF_NIGHT} AND is_insect"""
+_CROP_AT = "SELECT key, crop_number FROM night_visits JOIN frame_facts ON id = crop_frame WHERE visit = ?"
 _END = """(
     SELECT frame FROM links CROSS JOIN night_frames USING (frame) WHERE visit = v.visit AND NOT links.is_twin
     ORDER BY seconds {0}, turn {0} LIMIT 1
@@ -153,14 +158,13 @@ class ReportReader:
 
     @cached_property
     def tallies(self) -> Tallies:
-        headings: dict[int, str | None] = {}
-        verified = set()
-        for row in self._db.execute(f"SELECT {_NAME} FROM night_visits AS v WHERE is_insect"):
-            name = self._stated(row)
-            headings[row["visit"]] = name and self._heading(name.taxon, name.rank, row["is_moth"])
-            if row["person"] is not None:
-                verified.add(row["visit"])
-        return count_nights(self._db, headings, verified)
+        tallies = {}
+        for name, trap in sorted(self.traps.items(), key=lambda named: named[1].id):
+            for night in sorted(nights_of(self._db, trap.id)):
+                counted, left_out = self._counted(night)
+                if counted or left_out:
+                    tallies[name, _date(night.date)] = count_night(self._db, night, counted, left_out)
+        return tallies
 
     @cached_property
     def ranks(self) -> dict[str, Rank | None]:
@@ -183,6 +187,15 @@ class ReportReader:
     def visits(self, *, with_dismissed: bool = False) -> Iterator[StoredVisit]:
         """Yield those that count, in the order of their numbers."""
         return self._visits("1" if with_dismissed else "is_insect")
+
+    def visit(self, number: int) -> StoredVisit:
+        """Read one that the tallies have."""
+        return next(self._visits("visit = ?", number))
+
+    def is_out_of_season(self, taxon: Taxon | None, trap: str, night: date | None) -> bool:
+        if not (taxon and night) or is_unset_clock(night):
+            return False
+        return not self._traits(trap, taxon).flies_in(night.month)
 
     def most_at_once(self, visit: StoredVisit) -> int:
         """How many of its name one frame of its night showed at most."""
@@ -271,8 +284,48 @@ class ReportReader:
         return read_crops(self._db, visit.id)
 
     def crop(self, visit: StoredVisit) -> bytes:
-        """Return the best one's JPEG. It is empty if there is none, or it was damaged."""
-        return rows.value_of(self._db, "SELECT crop FROM visits WHERE id = ?", visit.id) or b""
+        """Return the best one's JPEG. It is empty if there is none. It is checked, even if its table was not."""
+        if (place := self._db.execute(_CROP_AT, [visit.id]).fetchone()) is None:
+            return b""
+        try:
+            crop = rows.first(self._db, "crops", "frame = ? AND number = ?", *place)
+        except rows.DamagedError as error:
+            raise rows.DamagedRowsError(error) from None
+        if crop is None:
+            raise rows.DamagedRowsError(f"the crop of visit {visit.id} is missing")
+        return bytes(crop["jpeg"])
+
+    def _counted(self, night: Night) -> tuple[dict[int, Counted], int]:
+        """Give the names of a night's visits that count, and how many the selection leaves out."""
+        counted = {}
+        if self.selection == _EVERYTHING:  # A visit's heading then follows from its name alone.
+            for visit, confidence, person, label, taxon, rank, is_moth in self._db.execute(
+                _SHORT_NAMES_OF_NIGHT, night
+            ):
+                heading = self._stored_heading(label, taxon, rank, is_moth, person is not None)
+                counted[visit] = Counted(heading, confidence, person)
+            return counted, 0
+        visits = self._db.execute(_NAMES_OF_NIGHT, night).fetchall()
+        for row in visits:
+            if name := self._stated(row):
+                heading = self._heading(name.taxon, name.rank, row["is_moth"])
+                counted[row["visit"]] = Counted(heading, name.confidence, row["person"])
+        return counted, len(visits) - len(counted)
+
+    @cached_property
+    def _stored_heading(self) -> Callable[..., str]:
+        @cache
+        def heading(
+            label: str | None, taxon: str | None, rank: Rank | None, is_moth: int | None, is_persons: bool
+        ) -> str:
+            name = self._as_accepted(Stated(label, taxon, rank, confidence=0.0), is_persons=is_persons)
+            return self._heading(name.taxon, name.rank, is_moth)
+
+        return heading
+
+    @cached_property
+    def _traits(self) -> Callable[[str, Taxon], Traits]:
+        return cache(lambda trap, taxon: self.listing(trap, taxon).traits)
 
     def _visits(self, condition: str, *parameters: object) -> Iterator[StoredVisit]:
         for row in self._db.execute(_VISITS.format(condition=condition), parameters):
@@ -303,7 +356,7 @@ class ReportReader:
                 length_mm=row["length_mm"],
                 named_at=row["named_at"],
                 is_insect=bool(row["is_insect"]),
-                out_of_season=self._is_out_of_season(taxon, row["trap"], night, first),
+                out_of_season=self.is_out_of_season(taxon, row["trap"], night),
             )
 
     @cached_property
@@ -342,11 +395,6 @@ class ReportReader:
         if lineage and lineage.is_moth is False:
             return False
         return None if stored is None else bool(stored)
-
-    def _is_out_of_season(self, taxon: Taxon | None, trap: str, night: date | None, first: datetime | None) -> bool:
-        if not (taxon and night and first) or is_unset_clock(first):
-            return False
-        return not self.listing(trap, taxon).traits.flies_in(night.month)
 
     def _targets_of(self, key: int) -> frozenset[Taxon]:
         model = self._models[key]

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import groupby
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pstn.runtime.reports.effort import SOUND, Effort
 from pstn.runtime.store.tallies import Tallies
 
@@ -65,6 +68,13 @@ class Clock:
             for time in (start, end)
         )
         return range(first, max(first, last) + 1)
+
+    def count_spans(self, starts: NDArray[np.int32], ends: NDArray[np.int32]) -> Counter[range]:
+        """Count stays by the bars that they touch, as `span` gives them. Their times are in seconds since midnight."""
+        since_noon = (np.stack([starts, ends]) + _DAY // 2) % _DAY
+        first, last = ((since_noon - self.start) // self.step).clip(0, self.bars - 1)
+        counts = np.bincount(first * self.bars + np.maximum(first, last)).tolist()
+        return Counter({range(at // self.bars, at % self.bars + 1): count for at, count in enumerate(counts) if count})
 
     def cells(self, night: Effort) -> list[str]:
         cells = [UNWATCHED] * (self.bars * _CELLS_PER_BAR)

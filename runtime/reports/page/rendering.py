@@ -18,13 +18,16 @@ from pstn.runtime.reports.page import charts, wording
 from pstn.runtime.reports.page.nights import incidents_in, lost_nights, night_rows, shown_rows
 from pstn.runtime.reports.page.season import Season, trap_rows
 from pstn.runtime.reports.page.species_lists import trap_lists
-from pstn.runtime.reports.page.summary import Summary
+from pstn.runtime.reports.page.species_rows import species_rows
+from pstn.runtime.reports.page.summary import Summary, Watched
 from pstn.runtime.reports.page.thumbnails import side_for, thumbnail
 from pstn.runtime.reports.templates import templates_in
 from pstn.runtime.store.decisions import Name
 from pstn.runtime.store.report_reader import ReportReader
 from pstn.runtime.store.report_rows import StoredVisit
 
+UNREAD_BY_PAGE = ("crops", "readings", "detection_facts", "visit_numbers", "visit_changes", "progress")
+"""The tables that need no check as a whole. The crops that the page shows are checked one by one."""
 _MOST_INCIDENTS = 300
 _CANDIDATES = 3
 
@@ -34,7 +37,8 @@ def page_html(reader: ReportReader, deployments: Deployments) -> Iterator[str]:
     timed = [effort for effort in all_efforts if effort.night]
     nights = sorted({effort.night for effort in timed if effort.night})
     clock = charts.Clock.covering(timed) if any(effort.stretches for effort in timed) else None
-    summary = Summary.of(reader, timed, clock)
+    summary = Summary.of(reader, clock)
+    watched = Watched.of(reader, timed)
     taxon_index = {row.name: index for index, row in enumerate(summary.taxa)}
     incidents = list(incidents_in(all_efforts))
     longest = sorted(range(len(incidents)), key=lambda index: -incidents[index].seconds)[:_MOST_INCIDENTS]
@@ -45,7 +49,7 @@ def page_html(reader: ReportReader, deployments: Deployments) -> Iterator[str]:
         changes=list(reader.settings_changes()),
         warnings=reader.warnings,
         timezones=sorted({site.timezone for sites in reader.sites.values() for site in sites.values()}),
-        traps=trap_rows(reader, all_efforts, summary.watched_by_trap),
+        traps=trap_rows(reader, all_efforts, watched.by_trap),
         fleet=trap_states(reader, timed) if len(reader.traps) > 1 and len(nights) > 1 else [],
         fleet_headings=HEADINGS,
         deployments=list(deployments),
@@ -57,7 +61,7 @@ def page_html(reader: ReportReader, deployments: Deployments) -> Iterator[str]:
         busiest=next(iter(summary.by_hour.most_common(1)), None),
         taxa=summary.taxa,
         not_a_moth=Name(is_moth=False).heading,
-        lists=trap_lists(reader, summary.species_rows),
+        lists=trap_lists(reader, species_rows(reader)),
         nights=nights if clock else [],
         period=_period(nights),
         night_rows=rows,
@@ -77,7 +81,7 @@ def page_html(reader: ReportReader, deployments: Deployments) -> Iterator[str]:
         clock=clock,
         night_chart=clock and charts.through_the_night(clock, timed, summary.spans),
         season_chart=charts.through_the_season(expected, reader.tallies) if len(nights) > 1 else None,
-        season=Season.of(reader, timed, summary.watched_by_name),
+        season=Season.of(reader, timed, watched.by_name),
         shown=len(summary.shown),
         cards=_cards(reader, summary.shown, taxon_index),
     )
