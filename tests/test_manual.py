@@ -30,6 +30,7 @@ from tests.train.gbif_downloads import PhotoServer, drawn_records, write_downloa
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EVENING = datetime(2025, 7, 1, 22)
+NO_MODEL = ("--model", "none", "--timezone", ZONE, "--trap", "card")
 RUN_ELSEWHERE = {
     "--camera": "tests/runtime/test_camera.py",
     "--ray |^ray start": "tests/runtime/test_season.py",
@@ -95,6 +96,13 @@ def prepared(calibrated_bundle, photos, tmp_path_factory):
     call("pstn-infer", blue, "--db", folder / "night.sqlite", *flags)
     with Review(folder / "night.sqlite", person="Ada") as review:
         review.name([visit.visit for visit in read_visits(folder / "night.sqlite")], "Caerulea nova")
+
+    call(
+        "pstn-infer", *(folder / name for name in ("card", "tray", "foam")), "--db", folder / "first.sqlite", *NO_MODEL
+    )
+    with Review(folder / "first.sqlite", person="Ada") as review:
+        for visit in read_visits(folder / "first.sqlite"):
+            review.name([visit.visit], "Noctua pronuba" if visit.visit % 2 else "Noctua comes")
     return folder
 
 

@@ -235,7 +235,7 @@ def test_the_page_never_adds_verified_and_unverified_species(reviewed, browser, 
 
         assert texts("#verified-species, #unverified-species") == ["3", "1"]
         assert texts("#traps td:nth-child(n+7):nth-child(-n+9)") == ["2", "2", "1", "1", "0", "1"]
-        assert texts("#nights td:nth-child(n+7)") == ["0", "2", "–", "–", "2", "1", "1", "1"]
+        assert texts("#nights td:nth-child(n+7)") == ["0", "2", "–", "–", "2", "1", "1", "1", "–", "–"]
         assert texts("#accumulation .key span")[0] == "all traps: 3 verified and 1 unverified, in 2 nights"
         assert texts("#lists summary")[1] == "wood Verified: 1 species. Unverified: 1 species and 1 aggregate."
         assert texts("#lists .verified .name") == ["Cirrhia icteritia", MARKUP, "Noctua pronuba"]
