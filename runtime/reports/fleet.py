@@ -135,7 +135,7 @@ def _state(
     if is_clock_in_doubt:
         troubles.append(Trouble("clock", "Its clock is in doubt. Set it, and check the clock's battery."))
     if (free is not None and free < LEAST_FREE_GB) or (full and full < now + _DISK_NOTICE):
-        troubles.append(Trouble("disk", "Its disk is nearly full, and recording then ends. Free some space."))
+        troubles.append(Trouble("disk", "Its disk will soon be full, which ends recording. Free some space."))
 
     zone = ZoneInfo(reader.traps[trap].timezone)
     return TrapState(
