@@ -126,12 +126,16 @@ class Bundle:
             raise PstnError(f"{path} is damaged: its hash is not the manifest's. {COPY_AGAIN}")
 
 
-def default_bundle_path() -> Path:
+def default_bundle_path(*, offers_none: bool = True) -> Path:
     """The bundle to use when none is named: $PSTN_MODEL, or the only one in the working folder."""
     if named := os.environ.get("PSTN_MODEL"):
         return Path(named)
     found = sorted(path for path in Path().glob("*.pstn") if not path.name.startswith("."))
     if len(found) == 1:
         return found[0]
-    cause = f"several bundles ({', '.join(map(str, found))})" if found else "no *.pstn bundle"
-    raise PstnError(f"The working folder has {cause}. Pass --model BUNDLE, or set PSTN_MODEL.")
+    remedy = "Pass --model BUNDLE, or set PSTN_MODEL."
+    if found:
+        raise PstnError(f"The working folder has several bundles ({', '.join(map(str, found))}). {remedy}")
+    if offers_none:
+        remedy += " With no model yet, --model none finds and counts the insects, for you to name in pstn-review."
+    raise PstnError(f"The working folder has no *.pstn bundle. {remedy}")

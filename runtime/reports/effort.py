@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, timezone
 from itertools import groupby, pairwise
@@ -12,6 +12,9 @@ from operator import attrgetter
 from pathlib import PurePath
 from statistics import median, median_high, median_low
 from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.sources import health
@@ -72,6 +75,11 @@ class Effort:
         return bool(self.first and health.is_unset_clock(self.first))
 
     @property
+    def is_missed(self) -> bool:
+        """True for a night of which there is no record at all."""
+        return not (self.stretches or self.unreadable)
+
+    @property
     def sound_frames(self) -> int:
         return sum(stretch.frames for stretch in self.stretches if stretch.state == SOUND)
 
@@ -82,6 +90,19 @@ class Effort:
     @property
     def lost_seconds(self) -> float:
         return sum(stretch.seconds for stretch in self.stretches if stretch.state != SOUND)
+
+    def saw_arriving(self, seconds: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Say which insects came while the trap was watching, by the seconds since 1970 at which they were first seen.
+
+        One in the first frame after an interruption did not. One in the night's first frame is taken to have.
+        """
+        saw = np.zeros(len(seconds), bool)
+        for place, stretch in enumerate(self.stretches):
+            if stretch.state == SOUND and stretch.start and stretch.end and stretch.seconds:
+                start, end = stretch.start.timestamp(), stretch.end.timestamp()
+                is_after_start = seconds >= start if place == 0 else seconds > start
+                saw |= is_after_start & (seconds <= end)
+        return saw
 
     def interruptions(self) -> list[Stretch]:
         found = [stretch for stretch in self.stretches if stretch.state != SOUND] + self.unreadable
@@ -95,14 +116,17 @@ class Effort:
         return stretch
 
 
-def efforts(reader: ReportReader) -> list[Effort]:
-    """By trap and night. A night has none if it has no frame, and no outage reaches into it."""
+def efforts(reader: ReportReader, last_nights: int | None = None) -> list[Effort]:
+    """By trap and night. A night has none if it has no frame, and no outage reaches into it.
+
+    With `last_nights`, only that many of each trap are read.
+    """
     found = []
 
     def place_of(frame: StoredFrame) -> tuple[str, str]:
         return frame.trap, reader.sites[frame.trap][frame.night].timezone
 
-    for (trap, timezone_name), frames in groupby(reader.frames_by_time(), place_of):
+    for (trap, timezone_name), frames in groupby(reader.frames_by_time(last_nights), place_of):
         nights = _nights(trap, frames)
         zone = ZoneInfo(timezone_name)
         timed = [effort for effort in nights if effort.night and effort.stretches]
@@ -145,6 +169,24 @@ def season_dates(nights: Iterable[Effort]) -> list[date]:
         days = (after - before).days
         dates += [before + timedelta(day + 1) for day in range(days)] if days <= _LONGEST_OUTAGE_NIGHTS else [after]
     return dates
+
+
+def with_missed_nights(nights: Sequence[Effort]) -> list[Effort]:
+    """Add an empty effort for each night that a trap lacks, from its own first to the last of any trap's season.
+
+    A trap that dies leaves no other sign. The result is by trap and night, and has only nights with a date.
+    """
+    dates = season_dates(nights)
+    following = {night: after for night, after in pairwise(dates) if (after - night).days == 1}
+    found = []
+    for trap, own in by_trap_and_night(nights).items():
+        for night in sorted(filter(None, own)):
+            found.append(own[night])
+            missed = following.get(night)
+            while missed and missed not in own:
+                found.append(Effort(trap, missed))
+                missed = following.get(missed)
+    return found
 
 
 def _nights(trap: str, frames: Iterable[StoredFrame]) -> list[Effort]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import groupby
 
-from pstn.runtime.reports.effort import SOUND, Effort, by_trap_and_night
+import numpy as np
+from numpy.typing import NDArray
+
+from pstn.runtime.reports.effort import SOUND, Effort
 from pstn.runtime.store.tallies import Tallies
 
 WATCHED, FAULTY, UNWATCHED = "watched", "faulty", "unwatched"
@@ -66,6 +69,13 @@ class Clock:
         )
         return range(first, max(first, last) + 1)
 
+    def count_spans(self, starts: NDArray[np.int32], ends: NDArray[np.int32]) -> Counter[range]:
+        """Count stays by the bars that they touch, as `span` gives them. Their times are in seconds since midnight."""
+        since_noon = (np.stack([starts, ends]) + _DAY // 2) % _DAY
+        first, last = ((since_noon - self.start) // self.step).clip(0, self.bars - 1)
+        counts = np.bincount(first * self.bars + np.maximum(first, last)).tolist()
+        return Counter({range(at // self.bars, at % self.bars + 1): count for at, count in enumerate(counts) if count})
+
     def cells(self, night: Effort) -> list[str]:
         cells = [UNWATCHED] * (self.bars * _CELLS_PER_BAR)
         # Trouble is drawn last, so that a short spell of it is not painted over.
@@ -116,6 +126,7 @@ def nights_per_bar(nights: Sequence[date]) -> int:
 
 
 def through_the_season(nights: Sequence[Effort], tallies: Tallies) -> Chart:
+    """`nights` include the missed ones."""
     dates = sorted({effort.night for effort in nights if effort.night})
     step = nights_per_bar(dates)
 
@@ -138,11 +149,12 @@ def through_the_season(nights: Sequence[Effort], tallies: Tallies) -> Chart:
 
 def _season_cells(nights: Sequence[Effort], days: list[date]) -> Iterable[str]:
     """One for each night, also where a bar has several. It is watched only if every trap that was out watched."""
-    traps = by_trap_and_night(nights)
-    seasons = [(min(filter(None, own)), max(filter(None, own)), own) for own in traps.values()]
+    by_night = defaultdict(set)
+    for effort in nights:
+        by_night[effort.night].add(night_state(effort))
     for day in days:
-        states = {night_state(own.get(day)) for first, last, own in seasons if first <= day <= last}
-        yield FAULTY if len(states) > 1 else states.pop() if states else UNWATCHED
+        states = by_night[day] or {UNWATCHED}
+        yield FAULTY if len(states) > 1 else states.pop()
 
 
 def night_state(effort: Effort | None) -> str:
