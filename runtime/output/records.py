@@ -131,7 +131,11 @@ def _as_csv(record: Record) -> str:
 
 def _as_text(record: Record) -> str:
     place = f"{record.source} #{record.frame}" if record.frame else record.source
-    lines = [f"{s}, turned {round(s.angle)}°" + (f", visit {s.visit}" if s.visit else "") for s in record.detections]
+    lines = []
+    for found in record.detections:
+        turned = f", turned {round(found.angle)}°" if found.top else ""  # Without a model there is no angle.
+        visit = f", visit {found.visit}" if found.visit else ""
+        lines.append(f"{found}{turned}{visit}")
     lines = lines or [f"error: {record.error}" if record.error else "no insects"]
     # A name may hold control characters, which a terminal would obey.
     return "".join("".join(c if c.isprintable() else "?" for c in f"{place}: {line}") + "\n" for line in lines)

@@ -15,7 +15,7 @@ from pstn.runtime.reports import camtrap, crops, matrix
 from pstn.runtime.reports.darwin_core import archive
 from pstn.runtime.reports.deployment import Deployments, read_deployments
 from pstn.runtime.reports.megadetector import megadetector_json
-from pstn.runtime.reports.page.rendering import page_html
+from pstn.runtime.reports.page.rendering import UNREAD_BY_PAGE, page_html
 from pstn.runtime.reports.replacing import refuse_to_replace_others
 from pstn.runtime.reports.species import species_csv
 from pstn.runtime.reports.visits import visits_csv
@@ -48,6 +48,7 @@ def write_report(
         skip_damaged=skip_damaged,
         selection=selection,
         with_crops=with_crops,
+        unread=UNREAD_BY_PAGE if form == "html" else (),
         uses_checklists=True,
         checklist=checklist,
     ) as reader:

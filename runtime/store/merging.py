@@ -167,7 +167,8 @@ class Merger:
             derive_due(self._target)
             frames_after, visits_after = self._count(nights)
             self._warn_of_doubles(ours, last)
-            if rows.value_of(self._target, f"SELECT 1 FROM night_visits WHERE {OF_NIGHT} AND {IS_UNREAD}", *ours):
+            unseen = f"SELECT 1 FROM night_visits WHERE {OF_NIGHT} AND {IS_UNREAD} AND crop_frame IS NULL"
+            if rows.value_of(self._target, unseen, *ours):
                 self._outcome.warn(
                     "Some visits have no picture and no name, since frames of another database have parted them "
                     "from the rest. pstn-infer --reidentify names them, on a machine that has their files."

@@ -121,7 +121,7 @@ def test_a_season_runs_without_a_model_and_every_report_works(tmp_path):
     for trap in ("heath", "wood"):
         save_resting(tmp_path / "cards" / trap, [len(trap), 60, 86400, 86460])
     season, db = describe(tmp_path, "heath", "wood"), tmp_path / "season.sqlite"
-    call("pstn-season", season, "--db", db, "--model", "none", "--workers", 1)
+    assert "no picture" not in call("pstn-season", season, "--db", db, "--model", "none", "--workers", 1).stderr
     assert [(row["visits"], row["Unknown"]) for row in table(db, form="matrix")] == [("3", "3")] * 4
     reports = every_report(season, db)
     assert not any("classifications" in one for one in json.loads(reports["megadetector"])["images"][0]["detections"])
@@ -133,6 +133,20 @@ def test_a_season_runs_without_a_model_and_every_report_works(tmp_path):
     assert [row["visits"] for row in table(db, form="species", flags=("--min-confidence", 0.5))] == ["1"]
     shutil.copy(db, copy := tmp_path / "copy.sqlite")
     assert len(table(db, copy)) == len(read_visits(db)) == 12
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("runs", [1, 2])
+def test_a_merge_with_a_reading_without_a_model_keeps_the_models_names(
+    unnamed, card, equivariant_bundle, tmp_path, order, runs
+):
+    for seconds in range(runs):
+        unnamed.run(save_resting(card, [60 * seconds]))
+    (named := Recording(equivariant_bundle, tmp_path / "named.sqlite")).run(card)
+    call("pstn-season", "--db", tmp_path / "both.sqlite", "--merge", *[unnamed.db, named.db][::order])
+    assert [one.candidate_1 for one in read_visits(tmp_path / "both.sqlite")] == [
+        one.candidate_1 for one in named.visits
+    ]
 
 
 def test_a_missing_model_is_met_with_the_offer(card, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.database import open_for_review
 from pstn.runtime.store.report_reader import open_reader
 from pstn.runtime.store.selection import Selection
+from tests.runtime.cards import query
 from tests.runtime.named_season import TAXONOMY
 
 
@@ -39,3 +40,13 @@ def test_its_lists_and_counts_are_those_of_every_visit(named, seed, selection):
     assert sum(row.out_of_season for row in summary.taxa) == sum(visit.out_of_season for visit in visits)
     assert summary.reviewers == Counter(visit.named_by for visit in visits if visit.by_person)
     assert summary.by_hour == Counter(visit.first.hour for visit in visits)
+
+
+def test_it_reads_only_the_crops_that_it_shows(named):
+    named.person_says(1, None, None, is_moth=False, is_insect=False)
+    query(named.db, "UPDATE crops SET jpeg = x'00' WHERE jpeg = (SELECT crop FROM visits WHERE id = 1)")
+    named.report("html")
+    query(named.db, "UPDATE crops SET jpeg = x'00'")
+    named.report("html", status=1)
+    assert "the row of crops" in named.log
+    assert "--skip-damaged" in named.log

@@ -106,6 +106,8 @@ def occurrence(
     facts |= {"confidence": round(visit.confidence, 4)} if visit.species and not visit.by_person else {}
     facts |= {"outOfSeason": True} if visit.out_of_season else {}
     how = "Named by a person from photographs" if visit.by_person else "Named by an image classifier"
+    if not (visit.by_person or visit.top):
+        how = "Found by a detector, and not named"
     return {
         "eventID": event_id(trap, visit.night),
         "occurrenceID": _occurrence_id(visit),

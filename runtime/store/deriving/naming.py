@@ -56,7 +56,8 @@ class Pool:
         """Pool the readings of the model that read the visit last. They and the crops come in the night's order."""
         if not readings:
             return cls(first_model, crops=list(crops))
-        latest = max(reversed(readings), key=lambda reading: reading.sequence)
+        of_models = [reading for reading in readings if reading.label != ""]  # `--model none` leaves it blank.
+        latest = max(reversed(of_models or readings), key=lambda reading: reading.sequence)
         own: dict[Place, StoredReading] = {}
         for reading in readings:  # Of one detection's, the latest comes last.
             if reading.model == latest.model and (latest.evidence or reading.sequence == latest.sequence):
