@@ -11,7 +11,7 @@ from pstn.runtime.commands.shell import command
 
 @command
 @options.argument_or_flag("database", "--db")
-@click.option("--host", default="127.0.0.1", help="On any other address, the printed link has a token.")
+@click.option("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 lets a phone reach it.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8765, help="0 takes any that is free.")
 @click.option("--person", default="", metavar="NAME", help="Who is reviewing.  [default: the page asks]")
 @click.option(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator
-from datetime import datetime, timezone
+from datetime import datetime, timezone, tzinfo
 from pathlib import Path
 
 from pstn.runtime.doctor.finding import Finding
@@ -33,20 +33,23 @@ def examine_recording(path: Path) -> tuple[Iterator[Finding], dict[str, object]]
     return iter(findings), {"recording": cause is None, "cause": cause, "heartbeat": beat}
 
 
-def why_not_recording(beat: Heartbeat, path: Path) -> str | None:
+def why_not_recording(beat: Heartbeat, path: Path, zone: tzinfo | None = None) -> str | None:
+    """Return None if the run is recording. Times are in `zone`, or else in this machine's."""
     age = (datetime.now(timezone.utc) - beat.time).total_seconds()
     if beat.ended:
-        return f"The run {'failed' if beat.failure else 'stopped'} at {_when(beat.ended)}. {beat.failure or _RESTART}"
+        how = "failed" if beat.failure else "stopped"
+        return f"The run {how} at {_when(beat.ended, zone)}. {beat.failure or _RESTART}"
     if has_writer(path) is False:
-        return f"The run was killed, or lost power, after {_when(beat.time)}. {_RESTART}"
+        return f"The run was killed, or lost power, after {_when(beat.time, zone)}. {_RESTART}"
     if abs(age) > _STALE_SECONDS:
-        return f"The last heartbeat was at {_when(beat.time)}. The run hangs, or cannot write to its disk. {_RESTART}"
+        last = _when(beat.time, zone)
+        return f"The last heartbeat was at {last}. The run hangs, or cannot write to its disk. {_RESTART}"
     if beat.camera and beat.error:
         return beat.error
     if not beat.frames:
         is_stuck = beat.seconds_without_frame > _STARTING_SECONDS
         remedy = _RESTART if is_stuck else "A first engine takes minutes to build; ask again later."
-        return f"The run began at {_when(beat.started)}, and has stored no frame yet. {remedy}"
+        return f"The run began at {_when(beat.started, zone)}, and has stored no frame yet. {remedy}"
     if beat.busy_seconds > _HUNG_SECONDS:
         return f"One frame has taken {beat.busy_seconds:.0f} s, so the engine hangs. {_RESTART}"
     if beat.seconds_without_frame > 2 * beat.interval + _HUNG_SECONDS:
@@ -76,5 +79,5 @@ def _details(beat: Heartbeat, path: Path) -> Iterator[Finding]:
         yield Finding("Kept frames", "note", f"{beat.frames_not_kept} were not kept. The run's log says why.")
 
 
-def _when(time: datetime) -> str:
-    return f"{time.astimezone():%F %T %Z}"
+def _when(time: datetime, zone: tzinfo | None = None) -> str:
+    return f"{time.astimezone(zone):%F %T %Z}"

@@ -2,52 +2,86 @@
 
 from __future__ import annotations
 
-import math
 from datetime import datetime, timezone
-from itertools import pairwise
-from pathlib import PurePath
 from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
 
 from pstn.runtime.doctor.recording import why_not_recording
-from pstn.runtime.review.catalogue import Catalogue, View
+from pstn.runtime.review.catalogue import Catalogue
 from pstn.runtime.review.deciding import Shown, describe
+from pstn.runtime.review.views import View, page_of, visits_by_heading, visits_in_place
 from pstn.runtime.review.vocabulary import Offer, UnknownNameError, Vocabulary, is_spelt_as
 from pstn.runtime.store.decisions import Name
-from pstn.runtime.store.review_store import ReviewStore, Sighting, VisitTile
+from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.review_store import ReviewStore, VisitTile
 
-_EXAMPLES, _MOST_SIGHTINGS, _HISTORY = 4, 12, 100
+_HISTORY, _PICTURES_IN_HISTORY = 100, 6
 
 Json = dict[str, Any]
 
 
-def overview(store: ReviewStore, catalogue: Catalogue) -> Json:
-    places = +catalogue.places
+def overview(store: ReviewStore, catalogue: Catalogue, view: View) -> Json:
+    """Count what the sidebar and the header show, within the view's trap and night."""
+    in_place = visits_in_place(catalogue, view)
+    places = [place for place, visits in catalogue.places.items() if visits]
+
+    def count(visits: set[int]) -> int:
+        return len(visits if in_place is None else visits & in_place)
+
+    names = [
+        {
+            "name": heading,
+            "rank": catalogue.names[heading].rank,
+            "todo": count(catalogue.todo[heading]),
+            "done": count(catalogue.done[heading]),
+            "shown": len(visits),
+        }
+        for heading, visits in visits_by_heading(store, catalogue, view).items()
+    ]
     return {
         "database": store.path.name,
-        "names": [
-            {
-                "name": heading,
-                "rank": catalogue.names[heading].rank,
-                "todo": len(catalogue.todo[heading]),
-                "done": len(catalogue.done[heading]),
-            }
-            for heading in catalogue.headings()
-        ],
-        "unverified_species": len(catalogue.species_queue.unverified()),
-        "out_of_season": len(catalogue.out_of_season),
+        "has_model": bool(catalogue.vocabulary.of_class),
+        "names": [one for one in names if one["todo"] or one["done"]],
+        "unverified_species": catalogue.species_queue.count_unverified(view.trap, view.night),
+        "out_of_season": count(catalogue.out_of_season),
         "traps": sorted({trap for trap, _ in places}),
-        "nights": sorted({night for _, night in places if night}),
+        "nights": sorted({night for trap, night in places if night and view.trap in ("", trap)}),
     }
 
 
-def page(catalogue: Catalogue, view: View) -> Json:
-    groups, total, has_next = catalogue.page(view)
+def page(store: ReviewStore, catalogue: Catalogue, view: View) -> Json:
+    found = page_of(store, catalogue, view)
 
     def described(tile: VisitTile) -> Json:
         more = {"visits": catalogue.species_queue.count_visits(tile)} if view.show == "species" else {}
-        return _tile(tile, catalogue.vocabulary) | more
+        return card(tile, catalogue) | more
 
-    return {"groups": [list(map(described, group)) for group in groups], "total": total, "has_next": has_next}
+    groups = [list(map(described, group)) for group in found.groups]
+    return {"groups": groups, "total": found.total, "has_next": found.has_next}
+
+
+def card(tile: VisitTile, catalogue: Catalogue) -> Json:
+    return {
+        "id": tile.id,
+        "shown": Shown(tile.shown, tile.name, tile.decision),
+        "disputed": tile.is_disputed,
+        "out_of_season": catalogue.vocabulary.is_out_of_season(tile.name, tile.night),
+        "name": tile.name.heading,
+        "rank": tile.name.rank,
+        "person": tile.person,
+        "confidence": tile.confidence if tile.name.rank == "species" and tile.person is None else None,
+        "trap": tile.trap,
+        "night": tile.night,
+        "arrival": catalogue.arrival(tile.id).time,
+        "picture": tile_url(tile.shown, tile.angle),
+    }
+
+
+def tile_url(place: Place, angle: float) -> str:
+    frame, number = place
+    return f"tiles/{frame}/{number}?angle={angle:.0f}"
 
 
 def completions(catalogue: Catalogue, typed: str) -> list[Json]:
@@ -74,44 +108,21 @@ def question(error: UnknownNameError) -> Json:
     }
 
 
-def close_look(store: ReviewStore, catalogue: Catalogue, tile: VisitTile) -> Json:
-    vocabulary, sightings = catalogue.vocabulary, store.sightings(tile.id)
-    names: dict[str, Name] = {}
-    chances: dict[str, float] = {}
-    for one in store.candidates(tile.id):
-        if name := vocabulary.of_class.get(one.label):
-            names[name.heading] = name
-            chances[name.heading] = chances.get(name.heading, 0) + one.probability
-    if tile.name.taxon:
-        names.setdefault(tile.name.heading, tile.name)
-    return _tile(tile, vocabulary) | {
-        "months": vocabulary.months(tile.name),
-        "crops": [f"/crops/{tile.id}/{place}?of={crop.frame}" for place, crop in enumerate(store.crops(tile.id))],
-        "first": sightings[0].time if sightings else None,
-        "last": sightings[-1].time if sightings else None,
-        "frames": len({one.frame for one in sightings}),
-        "length_mm": store.length_mm(tile.id),
-        "best_frame": tile.shown[0],
-        "sightings": list(map(_sighting, _telling(sightings, tile.shown[0]))),
-        "candidates": [
+def history(store: ReviewStore, catalogue: Catalogue) -> list[Json]:
+    listed = []
+    for decision in store.decisions(_HISTORY):
+        tiles = [tile for visit in store.decided_visits(decision.uid) if (tile := catalogue.tiles.get(visit))]
+        listed.append(
             {
-                "name": heading,
-                "rank": name.rank,
-                "probability": chances.get(heading),
-                "out_of_season": vocabulary.is_out_of_season(name, tile.night),
-                "examples": [_tile(one, vocabulary) for one in catalogue.examples(heading, tile.id, _EXAMPLES)],
+                "uid": decision.uid,
+                "person": decision.person,
+                "time": decision.time,
+                "what": describe(decision.action),
+                "visits": len(tiles),
+                "pictures": [tile_url(tile.shown, tile.angle) for tile in tiles[:_PICTURES_IN_HISTORY]],
             }
-            for heading, name in names.items()
-        ],
-        "names_given": store.names_given(tile.id),
-    }
-
-
-def history(store: ReviewStore) -> list[Json]:
-    return [
-        {"uid": one.uid, "person": one.person, "time": one.time, "what": describe(one.action)}
-        for one in store.decisions(_HISTORY)
-    ]
+        )
+    return listed
 
 
 def audit(store: ReviewStore, vocabulary: Vocabulary) -> list[Json]:
@@ -127,42 +138,31 @@ def audit(store: ReviewStore, vocabulary: Vocabulary) -> list[Json]:
     ]
 
 
-def live(store: ReviewStore) -> Json:
-    """The age is the node's own reckoning, since a phone's clock may differ from it."""
+def live(store: ReviewStore, catalogue: Catalogue) -> Json:
+    """Describe the newest frame and the run, with every time in the trap's zone.
+
+    The age is the node's own reckoning, since a phone's clock may differ from it.
+    """
     frame, beat = store.live()
-    age = (datetime.now(timezone.utc) - frame.time).total_seconds() if frame and frame.time else None
-    fault = why_not_recording(beat, store.path) if beat else "No run has opened this database."
-    return {"frame": frame, "age_seconds": age, "heartbeat": beat, "fault": fault}
+    zone = ZoneInfo(store.timezone(beat.trap if beat else None))
+    age = None
+    insects = []
+    if frame:
+        for box, visit in frame.insects:
+            tile = catalogue.tiles.get(visit or 0)
+            insects.append({"box": box, "name": tile and tile.name.heading, "rank": tile and tile.name.rank})
+    if frame and frame.time:
+        age = (datetime.now(timezone.utc) - frame.time).total_seconds()
+        frame = msgspec.structs.replace(frame, time=frame.time.astimezone(zone))
+    return {
+        "frame": frame,
+        "insects": insects,
+        "age_seconds": age,
+        "heartbeat": beat and msgspec.structs.replace(beat, time=beat.time.astimezone(zone)),
+        "timezone": zone.key,
+        "fault": why_not_recording(beat, store.path, zone) if beat else "No run has opened this database.",
+    }
 
 
 def _offer(offer: Offer) -> Json:
     return {"name": offer.name.heading, "rank": offer.name.rank, "matched": offer.matched}
-
-
-def _tile(tile: VisitTile, vocabulary: Vocabulary) -> Json:
-    return {
-        "id": tile.id,
-        "shown": Shown(tile.shown, tile.name, tile.decision),
-        "disputed": tile.is_disputed,
-        "out_of_season": vocabulary.is_out_of_season(tile.name, tile.night),
-        "name": tile.name.heading,
-        "rank": tile.name.rank,
-        "person": tile.person,
-        "confidence": tile.confidence if tile.name.rank == "species" and tile.person is None else None,
-        "trap": tile.trap,
-        "night": tile.night,
-        "time": tile.time,
-        "picture": f"/crops/{tile.id}/0?of={tile.shown[0]}&angle={tile.angle:.0f}",
-    }
-
-
-def _sighting(one: Sighting) -> Json:
-    return {"frame": one.frame, "box": one.box, "time": one.time, "file": PurePath(one.source).name, "size": one.size}
-
-
-def _telling(sightings: list[Sighting], best: int | None) -> list[Sighting]:
-    """Choose the first, the last, the best, and those just after the largest jumps, where another may have landed."""
-    jumps = [math.dist(before.box, after.box) for before, after in pairwise(sightings)]
-    fixed = {0, len(sightings) - 1, *(place for place, one in enumerate(sightings) if one.frame == best)}
-    largest = sorted(range(1, len(sightings)), key=lambda place: -jumps[place - 1])[: _MOST_SIGHTINGS - len(fixed)]
-    return [one for place, one in enumerate(sightings) if place in fixed or place in largest]

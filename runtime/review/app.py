@@ -2,41 +2,38 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 
-import cv2
 import msgspec
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from pstn.runtime.arrays import Pixels
-from pstn.runtime.detection.crops import cut_crop
-from pstn.runtime.detection.scaling import rescale
 from pstn.runtime.errors import PstnError
+from pstn.runtime.io.files import real_path
 from pstn.runtime.reports import page as report_page
-from pstn.runtime.reports.page.thumbnails import upright_webp
-from pstn.runtime.review import answers, deciding
-from pstn.runtime.review.catalogue import Catalogue, View
+from pstn.runtime.review import answers, close_look, deciding
+from pstn.runtime.review.catalogue import Catalogue
+from pstn.runtime.review.confirmations import UnconfirmedError
 from pstn.runtime.review.guard import Guard
+from pstn.runtime.review.pictures import NoPictureError, Pictures
+from pstn.runtime.review.views import View
 from pstn.runtime.review.vocabulary import LONGEST_TEXT, UnknownNameError
 from pstn.runtime.store.connection import explained
 from pstn.runtime.store.decisions import RefusedError
-from pstn.runtime.store.recutting import read_again
-from pstn.runtime.store.review_store import ReviewStore
+from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.review_store import ReviewStore, VisitTile
 
 _STATIC = Path(__file__).with_name("static")
 _LOOK = Path(report_page.__file__).with_name("look.css")
-_TILE_SIDE, _CLOSE_SIDE, _SHEET_WIDTH = 224, 448, 1600
 _KEPT, _FRESH = {"Cache-Control": "private, max-age=600"}, {"Cache-Control": "no-store"}
 
 
@@ -48,26 +45,33 @@ class _Review:
         with explained(store.path):
             self._catalogue = Catalogue(store)
         self._catalogue.vocabulary.complete("a")  # This indexes the checklists, so that the first key need not wait.
-        self._sheet, self._decoding = lru_cache(16)(self._read_sheet), threading.Lock()
+        self._pictures = Pictures(store, self._turn)
 
     def routes(self) -> list[Route | Mount]:
-        store, catalogue = self._store, self._catalogue
+        store, catalogue, pictures = self._store, self._catalogue, self._pictures
         as_json: dict[str, Callable[[Request], object]] = {
-            "overview": lambda _: answers.overview(store, catalogue) | {"person": self._person},
-            "visits/{visit:int}": self._close_look,
+            "start": lambda _: {"person": self._person, "database": _identity(store)},
+            "visits/{visit:int}": lambda request: close_look.close_look(store, catalogue, self._visit(request)),
+            "visits/{visit:int}/frames": lambda request: close_look.frames(store, self._visit(request)),
             "names": self._completions,
-            "history": lambda _: answers.history(store),
+            "history": lambda _: answers.history(store, catalogue),
             "audit": lambda _: answers.audit(store, catalogue.vocabulary),
-            "live": lambda _: answers.live(store),
+            "live": lambda _: answers.live(store, catalogue),
+        }
+        as_jpeg: dict[str, Callable[[Request], bytes]] = {
+            "/crops/{frame:int}/{number:int}": lambda request: pictures.kept_jpeg(_place(request)),
+            "/frames/{frame:int}/{number:int}": lambda request: pictures.original_jpeg(_place(request)),
+            "/frames/{frame:int}": lambda request: pictures.sheet_jpeg(request.path_params["frame"]),
         }
         files = {"/": _STATIC / "review.html", "/live": _STATIC / "live.html", "/look.css": _LOOK}
         return [
             *(Route(url, _serving(path)) for url, path in files.items()),
             *(Route(f"/api/{url}", self._answering(answer)) for url, answer in as_json.items()),
-            Route("/api/visits", self._page),
+            *(Route(url, _showing(make)) for url, make in as_jpeg.items()),
+            Route("/api/overview", self._answering_view(answers.overview)),
+            Route("/api/visits", self._answering_view(answers.page)),
             Route("/api/decide", self._decide, methods=["POST"]),
-            Route("/crops/{visit:int}/{place:int}", self._crop),
-            Route("/frames/{frame:int}", self._frame),
+            Route("/tiles/{frame:int}/{number:int}", self._tile),
             Route("/live/{part}.jpg", self._live_picture),
             Mount("/static", StaticFiles(directory=_STATIC)),
         ]
@@ -85,9 +89,15 @@ class _Review:
 
         return endpoint
 
-    def _page(self, request: Request) -> Response:
-        view = msgspec.convert(dict(request.query_params), View, strict=False)
-        return self._answering(lambda _: answers.page(self._catalogue, view))(request)
+    def _answering_view(
+        self, answer: Callable[[ReviewStore, Catalogue, View], object]
+    ) -> Callable[[Request], Response]:
+        def endpoint(request: Request) -> Response:
+            # Outside the turn, where a wrong address would be taken for damage to the database.
+            view = msgspec.convert(dict(request.query_params), View, strict=False)
+            return self._answering(lambda _: answer(self._store, self._catalogue, view))(request)
+
+        return endpoint
 
     async def _decide(self, request: Request) -> Response:
         asked = msgspec.json.decode(await request.body(), type=deciding.Request)
@@ -98,55 +108,52 @@ class _Review:
     def _completions(self, request: Request) -> list[answers.Json]:
         return answers.completions(self._catalogue, request.query_params.get("typed", "")[:LONGEST_TEXT])
 
-    def _close_look(self, request: Request) -> answers.Json:
+    def _visit(self, request: Request) -> VisitTile:
         if (tile := self._catalogue.tiles.get(request.path_params["visit"])) is None:
             raise RefusedError("There is no such visit. It may have become a part of another.")
-        return answers.close_look(self._store, self._catalogue, tile)
+        return tile
 
-    def _crop(self, request: Request) -> Response:
-        with self._turn():
-            crops = self._store.crops(request.path_params["visit"])
-        for crop in crops[request.path_params["place"] :][:1]:
-            side = _TILE_SIDE if "angle" in request.query_params else _CLOSE_SIDE
-            return _picture(upright_webp(crop.jpeg, crop.angle, side), "webp", _KEPT)
-        raise HTTPException(404)
-
-    def _frame(self, request: Request) -> Response:
-        """Give a stored frame, reduced, or with `visit` that visit's part of it. Its file must still be there."""
-        frame, visit = (
-            request.path_params["frame"],
-            msgspec.convert(request.query_params.get("visit", 0), int, strict=False),
-        )
-        with self._decoding:  # One at a time, since a frame may take hundreds of megabytes.
-            pixels = self._sheet(frame)
-        with self._turn():
-            boxes = [one.box for one in self._store.sightings(visit) if one.frame == frame]
-        if pixels is None or (visit and not boxes):
-            return Response(status_code=204)
-        shown = cv2.cvtColor(cut_crop(pixels, boxes[0]) if visit else pixels, cv2.COLOR_RGB2BGR)
-        return _picture(cv2.imencode(".jpg", shown)[1].tobytes(), "jpeg", _KEPT)
-
-    def _read_sheet(self, frame: int) -> Pixels | None:
-        with self._turn():
-            row = self._store.frame(frame)
-        pixels = read_again(row) if row else None
-        return None if pixels is None else rescale(pixels, min(1, _SHEET_WIDTH / pixels.shape[1]))
+    def _tile(self, request: Request) -> Response:
+        angle = msgspec.convert(request.query_params.get("angle", 0), int, strict=False)
+        try:
+            return _picture(self._pictures.tile_webp(_place(request), angle), "webp", _KEPT)
+        except NoPictureError:
+            return _picture(self._pictures.grey_jpeg(), "jpeg", _FRESH)
 
     def _live_picture(self, request: Request) -> Response:
         with self._turn():
             return _picture(self._store.preview_jpeg(detail=request.path_params["part"] == "detail"), "jpeg", _FRESH)
 
 
-def create_app(store: ReviewStore, person: str = "", token: str | None = None) -> ASGIApp:
-    """`person` is the reviewer's name that a browser starts with."""
+def create_app(store: ReviewStore, token: str, person: str = "") -> ASGIApp:
+    """Make the app, which answers under `/token/`. `person` is the reviewer's name that a browser starts with."""
     handlers = dict.fromkeys((PstnError, msgspec.DecodeError, OverflowError, RecursionError), _refusal)
-    return Guard(Starlette(routes=_Review(store, person).routes(), exception_handlers=handlers), token)
+    routes = [Mount(f"/{token}", routes=_Review(store, person).routes())]
+    return Guard(Starlette(routes=routes, exception_handlers=handlers), token)
+
+
+def _identity(store: ReviewStore) -> str:
+    """Tell this database from any other and from its copies, so that a page sends no unsaved decision elsewhere."""
+    first = store.frame(1)
+    return hashlib.sha256(bytes(real_path(store.path)) + (first["key"] if first else b"")).hexdigest()
+
+
+def _place(request: Request) -> Place:
+    return request.path_params["frame"], request.path_params["number"]
 
 
 def _refusal(_: Request, error: Exception) -> Response:
-    status = 409 if isinstance(error, RefusedError) else 503 if isinstance(error, PstnError) else 400
-    question = {"question": answers.question(error)} if isinstance(error, UnknownNameError) else {}
-    return _json({"error": str(error), **question}, status)
+    said: answers.Json = {"error": str(error)}
+    if isinstance(error, UnknownNameError):
+        said["question"] = answers.question(error)
+    if isinstance(error, UnconfirmedError):
+        said["confirmation"] = error.confirmation
+    statuses = {NoPictureError: 404, RefusedError: 409, PstnError: 503}
+    return _json(said, next((status for kind, status in statuses.items() if isinstance(error, kind)), 400))
+
+
+def _showing(make: Callable[[Request], bytes]) -> Callable[[Request], Response]:
+    return lambda request: _picture(make(request), "jpeg", _KEPT)
 
 
 def _serving(path: Path) -> Callable[[Request], Response]:

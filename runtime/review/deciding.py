@@ -8,8 +8,10 @@ from typing import Annotated, TypeAlias
 import msgspec
 from msgspec import Meta
 
+from pstn.runtime.names.parsing import parse_name
 from pstn.runtime.reports.page.wording import counted
 from pstn.runtime.review.catalogue import Catalogue
+from pstn.runtime.review.confirmations import JoinCheck, refuse_replacing_audit
 from pstn.runtime.review.vocabulary import Vocabulary, clean
 from pstn.runtime.store.decisions import Action, Name, Named, Paired, RefusedError
 from pstn.runtime.store.review_store import ReviewStore
@@ -44,6 +46,8 @@ class _Name(_Request, frozen=True, tag="name"):
 
 class _Join(_Request, frozen=True, tag="join"):
     visits: Annotated[list[_Id], Meta(max_length=MOST_VISITS)]
+    under: str | None = None
+    """The name that the person was told the joined visit would have, if they were asked."""
 
 
 class _Split(_Request, frozen=True, tag="split"):
@@ -54,6 +58,7 @@ class _Split(_Request, frozen=True, tag="split"):
 class _Audit(_Request, frozen=True, tag="audit"):
     size: Annotated[int, Meta(ge=1, le=200)] = 10
     trap: str = ""
+    replaces: bool = False
 
 
 class _Undo(_Request, frozen=True, tag="undo"):
@@ -64,29 +69,54 @@ class _Undo(_Request, frozen=True, tag="undo"):
 Request: TypeAlias = _Name | _Join | _Split | _Audit | _Undo
 
 
-def decide(request: Request, store: ReviewStore, catalogue: Catalogue) -> dict[str, str]:
-    """Return `done` in words, and as `warning` what was left out."""
+class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    done: str
+    """In words."""
+    decision: str
+    """The one that was made, or that was undone."""
+    visits: list[int]
+    """Those that it named, joined or split, by the numbers that they now have."""
+    warning: str | None = None
+    """What was left out."""
+
+
+def decide(request: Request, store: ReviewStore, catalogue: Catalogue) -> Outcome:
     person = clean(request.person, "reviewer's name")
     notes: dict[str, str] = {}
     # Near matches take a while to find, and a run should not wait for them.
     given = _given_name(request, catalogue.vocabulary) if isinstance(request, _Name) else None
+    join_check = JoinCheck(store, catalogue)
 
     def plan() -> Action:
         if isinstance(request, _Name):
             return _naming(request, given, store, catalogue.vocabulary, notes)
         if isinstance(request, _Join):
-            return store.joining(request.visits)
+            action = store.joining(request.visits)
+            join_check.note_parts(request.visits)
+            return action
         if isinstance(request, _Split):
             return store.splitting(request.visit, request.frame)
         if isinstance(request, _Audit):
-            return store.auditing(request.size, request.trap or None)
-        if request.decision:
-            return store.undoing(request.decision)
-        latest = store.latest_decision(person)
-        notes["done"] = f"Undone: {describe(latest.action)}"
-        return store.undoing(latest.uid)
+            action = store.auditing(request.size, request.trap or None)
+            if not request.replaces:
+                refuse_replacing_audit(store, request.trap)
+            return action
+        return store.undoing(request.decision or store.latest_decision(person).uid)
 
-    return {"done": describe(store.decide(request.uid, person, plan))} | notes
+    def check() -> None:
+        if isinstance(request, _Join):
+            join_check.refuse_unless_plain(agreed=request.under)
+
+    action = store.decide(request.uid, person, plan, check)
+    subject = store.decision(action.undoes or request.uid)
+    assert subject is not None
+    words = describe(subject.action)
+    return Outcome(
+        done=f"Undone: {words}" if action.undoes else words,
+        decision=subject.uid,
+        visits=[] if subject.action.kind == "audit" else store.decided_visits(subject.uid),
+        warning=notes.get("warning"),
+    )
 
 
 def describe(action: Action) -> str:
@@ -99,14 +129,17 @@ def describe(action: Action) -> str:
         return f"Joined {counted(seams + 1, 'visit')}"
     if action.kind == "audit":
         return f"Dealt an audit of {counted(len(action.marks), 'visit')}"
-    return "Split a visit in two" if action.kind == "split" else "Undone"
+    return "Split a visit in two"
 
 
 def _given_name(request: _Name, vocabulary: Vocabulary) -> Name | None:
     if request.name is None:
         return None
     name = vocabulary.name(request.name)
-    if not (request.insist or vocabulary.knows(name)):
+    # On a first card there is no list at all that a name could be on, and asking about each would teach nothing.
+    has_lists = vocabulary.has_checklist or vocabulary.of_class
+    goes_by_form = not has_lists and parse_name(name.taxon or "").looks_scientific
+    if not (request.insist or goes_by_form or vocabulary.knows(name)):
         raise vocabulary.question(name, "To store it all the same, ask again with `insist`.")
     return name
 

@@ -1,4 +1,4 @@
-"""Keeping out other sites that are open in the same browser, and anyone on the network without the token."""
+"""Keeps out anyone without the link's token, and other sites that are open in the same browser."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import secrets
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 MOST_BYTES = 1 << 20
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
@@ -21,12 +20,14 @@ _HEADERS = {
 
 
 class Guard:
-    """Without a token, only requests to this machine's own names are served."""
+    """Serves only paths that begin with the token, which is new at each start.
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
+    A cookie would also go to every other port of the machine, and from tabs that show an earlier database. In the path,
+    the token ties each page, and each picture in the browser's cache, to the one server that it came from.
+    """
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
-        # Cookies know no ports, and two servers may run on one node.
-        self._cookie = f"pstn-{secrets.token_hex(4)}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -38,17 +39,10 @@ class Guard:
 
     def _own_answer(self, request: Request) -> Response | None:
         headers = request.headers
-        if self._token is None:
-            # Another site can point a name of its own at 127.0.0.1, and would then count as this one.
-            if request.url.hostname not in LOOPBACK:
-                return PlainTextResponse("Open the address that pstn-review printed.", 403)
-        elif self._is_token(request.query_params.get("token")):
-            response = RedirectResponse("/live" if request.url.path == "/live" else "/", 303)
-            response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
-            return response
-        elif not self._is_token(request.cookies.get(self._cookie)):
-            return PlainTextResponse("Open the link that pstn-review printed, with its token.", 401)
-        is_page = request.method == "GET" and request.url.path in ("/", "/live")
+        token, _, path = request.scope["path"].removeprefix("/").partition("/")
+        if not secrets.compare_digest(token.encode(), self._token.encode()):
+            return PlainTextResponse("Open the link that pstn-review printed. It is new at each start.", 401)
+        is_page = request.method == "GET" and path in ("", "live")
         origin = headers.get("origin", f"//{request.url.netloc}").partition("//")[2]
         is_ours = origin == request.url.netloc and headers.get("sec-fetch-site", "none") in ("none", "same-origin")
         if not (is_page or is_ours):
@@ -60,6 +54,3 @@ class Guard:
             if not 0 < int(headers.get("content-length", 0)) <= MOST_BYTES:
                 return PlainTextResponse(f"Send up to {MOST_BYTES} bytes, and state their number.", 413)
         return None
-
-    def _is_token(self, given: str | None) -> bool:
-        return secrets.compare_digest((given or "").encode(), (self._token or "").encode())

@@ -14,11 +14,11 @@ import uvicorn
 from pstn.runtime.errors import PstnError, Stopped
 from pstn.runtime.review.app import create_app
 from pstn.runtime.review.checklists import keep_checklist
-from pstn.runtime.review.guard import LOOPBACK
 from pstn.runtime.store.review_store import open_review
 
 logger = logging.getLogger(__name__)
 
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
@@ -26,14 +26,14 @@ def serve(
     database: Path, host: str, port: int, person: str, announce: Callable[[str], None], species: Path | None = None
 ) -> None:
     """`announce` is given the link, once it answers."""
-    token = None if host in LOOPBACK else secrets.token_urlsafe(18)
+    token = secrets.token_hex(16)
     with _listen(host, port) as listener, open_review(database) as store:
         if species:
             keep_checklist(store, species)
-        app = create_app(store, person, token)
+        app = create_app(store, token, person)
         name = socket.gethostname() if host in _EVERY_ADDRESS else f"[{host}]" if ":" in host else host
-        announce(f"http://{name}:{listener.getsockname()[1]}/" + (f"?token={token}" if token else ""))
-        if token:
+        announce(f"http://{name}:{listener.getsockname()[1]}/{token}/")
+        if host not in _LOOPBACK:
             logger.warning("Whoever has this link can review. It is not encrypted, so use it on a network you trust.")
         logger.info("Each decision is saved at once. Stop with Ctrl-C.")
         # No access log: it would hold the token.

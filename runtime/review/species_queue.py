@@ -28,8 +28,13 @@ class SpeciesQueue:
             del self._by_model[_key(tile)][tile.id]
 
     def unverified(self) -> list[tuple[str, str]]:
-        """List each trap and heading. In this order, a renamed visit's place is taken by the next best."""
-        return sorted(key for key, tiles in self._by_model.items() if tiles and not self._verified[key])
+        """List each trap and heading."""
+        return [key for key, tiles in self._by_model.items() if tiles and not self._verified[key]]
+
+    def count_unverified(self, trap: str, night: str) -> int:
+        """Count the species that have a visit at this trap and in this night. Either may be empty, for any."""
+        keys = (key for key in self.unverified() if trap in ("", key[0]))
+        return sum(any(night in ("", tile.night) for tile in self._by_model[key].values()) for key in keys)
 
     def best_visit(self, trap: str, heading: str, night: str = "") -> VisitTile | None:
         """Give the visit with a whole picture of which the model is surest, of one night if that is given."""

@@ -19,6 +19,8 @@ from pstn.runtime.store.frames import key_of_frame
 
 _DETECTIONS = """SELECT frame, number, track FROM links JOIN night_frames USING (frame)
 WHERE visit = ? AND NOT links.is_twin ORDER BY turn, frame, number"""
+_MARKED_VISITS = """SELECT visit FROM marks JOIN frame_facts AS f ON f.key = marks.frame
+JOIN links ON links.frame = f.id AND links.number = marks.number WHERE decision = ? ORDER BY place"""
 _TOP = msgspec.json.Decoder(tuple[Candidate, ...])
 
 
@@ -103,6 +105,13 @@ def visits_paired_by(db: sqlite3.Connection, uid: str) -> list[int]:
         for detection in ((mark["frame"], mark["number"]), (claim.frame, claim.number)):
             visits |= {visit for [visit] in db.execute(query, detection)}
     return sorted(visits)
+
+
+def visits_decided_by(db: sqlite3.Connection, uid: str) -> list[int]:
+    """List the visits in which the detections of any decision now are."""
+    if rows.value_of(db, "SELECT kind FROM decisions WHERE uid = ?", uid) in ("join", "split"):
+        return visits_paired_by(db, uid)
+    return list(dict.fromkeys(visit for [visit] in db.execute(_MARKED_VISITS, [uid])))
 
 
 def as_marks(db: sqlite3.Connection, pairs: Sequence[Pair], *, is_restated: bool = False) -> list[Mark]:

@@ -16,11 +16,15 @@ from pstn.runtime.detection.base import Box
 from pstn.runtime.detection.scaling import rescale
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.store.connection import transaction
+from pstn.runtime.store.frames import box_of
 
 _WATCHED_SECONDS = 30
 _SECONDS_APART = {True: 0.5, False: 300.0}
 """By whether someone is watching. Unwatched, each frame would wear a node's flash for nothing."""
 _WIDTH, _DETAIL = 1280, 480
+_NEWEST_DETECTIONS = """SELECT x, y, d.width, d.height, visit FROM frame_facts AS f JOIN links ON links.frame = f.id
+JOIN detection_facts AS d ON d.frame = f.key AND d.number = links.number
+WHERE f.id = (SELECT max(id) FROM frame_facts)"""
 
 
 class Preview(msgspec.Struct, frozen=True):
@@ -28,11 +32,12 @@ class Preview(msgspec.Struct, frozen=True):
     width: int
     height: int
     region: Box
-    detections: list[tuple[Box, str]]
     health: tuple[str, ...]
     detail: Box
     sharpness: float
     """Of the detail: the contrast of its finest structure, in grey levels. It peaks in focus."""
+    insects: tuple[tuple[Box, int | None], ...] = ()
+    """Each box with its visit, by which review finds the name that it shows everywhere else."""
 
 
 class PreviewWriter:
@@ -50,7 +55,17 @@ class PreviewWriter:
         top = min(max(0, round((region.y + region.height / 2) * height - side / 2)), height - side)
         detail = frame.pixels[top : top + side, left : left + side]
         place = Box(left / width, top / height, side / width, side / height)
-        facts = Preview(frame.time, width, height, region, list(found), health, place, _sharpness(detail))
+        visit_in = {box_of(row): row["visit"] for row in self._db.execute(_NEWEST_DETECTIONS)}
+        facts = Preview(
+            time=frame.time,
+            width=width,
+            height=height,
+            region=region,
+            health=health,
+            detail=place,
+            sharpness=_sharpness(detail),
+            insects=tuple((box, visit_in.get(box)) for box, _ in found),
+        )
         pictures = map(_jpeg, (rescale(frame.pixels, min(1, _WIDTH / width)), detail))
         self._db.execute(
             "REPLACE INTO preview VALUES (1, (SELECT wanted_until FROM preview), ?, ?, ?)",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -13,8 +13,7 @@ import msgspec
 
 from pstn.runtime.classification.kept_crops import KeptCrop, missing_crop
 from pstn.runtime.classification.naming import Candidate
-from pstn.runtime.detection.base import Box
-from pstn.runtime.store import audits, deciding, preview, rows
+from pstn.runtime.store import audits, deciding, preview, rows, sightings
 from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import snapshot, transaction
 from pstn.runtime.store.database import open_for_review
@@ -22,26 +21,23 @@ from pstn.runtime.store.decisions import STANDS, Action, Decision, Name, Refused
 from pstn.runtime.store.deriving.facts import Place
 from pstn.runtime.store.deriving.nights import derive_due, take_in_decision
 from pstn.runtime.store.deriving.visits import decode_model_name, last_change, name_in, pool_again, read_crops, visit_at
-from pstn.runtime.store.frames import box_of, key_of_frame
+from pstn.runtime.store.frames import key_of_frame
 from pstn.runtime.store.heartbeat import Heartbeat
 from pstn.runtime.store.models import Model, add_checklist, read_checklists, read_models
 from pstn.runtime.store.names_given import NameGiven, names_given
-from pstn.runtime.store.readings import add_crop
+from pstn.runtime.store.readings import add_crop, read_crop
 from pstn.runtime.store.recutting import cut_again
+from pstn.runtime.store.sightings import Arrival, Sighting
+from pstn.runtime.store.traps import read_traps
 
 _CROP_SIDE = 224
 _TILES = """
-SELECT visit, traps.name AS trap, v.night, n.time, crop_angle, crop_frame, crop_number, decision, person, is_disputed,
+SELECT visit, traps.name AS trap, v.night, crop_angle, crop_frame, crop_number, decision, person, is_disputed,
        confidence, json_extract(top, '$[0].label') AS candidate, label, taxon, rank, is_moth, is_insect, (
            SELECT embedding FROM readings WHERE frame = f.key AND number = crop_number ORDER BY sequence DESC
        ) AS embedding, (SELECT worth FROM crops WHERE frame = f.key AND number = crop_number) AS crop_worth
 FROM night_visits AS v JOIN traps ON traps.id = v.trap
-LEFT JOIN frame_facts AS f ON f.id = crop_frame LEFT JOIN night_frames AS n ON n.frame = crop_frame
-"""
-_SIGHTINGS = """
-SELECT f.id, x, y, d.width, d.height, time, source, f.width AS across, f.height AS down FROM links
-JOIN placed_frames AS f ON f.id = links.frame JOIN detection_facts AS d ON d.frame = key AND d.number = links.number
-WHERE visit = ? AND NOT links.is_twin ORDER BY turn, f.id, d.number
+LEFT JOIN frame_facts AS f ON f.id = crop_frame
 """
 
 
@@ -54,7 +50,6 @@ class VisitTile:
     night: str | None
     shown: Place
     """The detection of its best crop, of which the next three are too."""
-    time: str | None
     angle: float
     embedding: bytes | None
     crop_worth: float
@@ -67,15 +62,6 @@ class VisitTile:
     candidate: str | None
     change: int
     """Larger for a visit that changed later."""
-
-
-@dataclass(frozen=True)
-class Sighting:
-    frame: int
-    box: Box
-    time: str | None
-    source: str
-    size: tuple[int, int]
 
 
 class ReviewStore:
@@ -112,8 +98,13 @@ class ReviewStore:
         visit = visit_at(self._db, place)
         return None if visit is None else self.tile(visit)
 
-    def decide(self, uid: str, person: str, plan: Callable[[], Action]) -> Action:
-        """Make the decision that `plan` gives within the transaction. One that is sent twice is made once."""
+    def decide(
+        self, uid: str, person: str, plan: Callable[[], Action], check: Callable[[], None] | None = None
+    ) -> Action:
+        """Make the decision that `plan` gives within the transaction. One that is sent twice is made once.
+
+        `check` sees the database as the decision would leave it, and can still stop it by raising an error.
+        """
         db = self._db
         with transaction(db):
             for made in read_decisions(db, "uid = ?", uid):
@@ -124,6 +115,8 @@ class ReviewStore:
             add_decision(db, Decision(uid, sequence, person, now, action))
             take_in_decision(db, uid)
             derive_due(db)
+            if check:
+                check()
         if action.kind == "split":
             self._give_crops(deciding.visits_paired_by(db, uid))
         self._save_in_file()
@@ -154,8 +147,15 @@ class ReviewStore:
             raise RefusedError(f"{person} has made no decision that is left to undo.")
         return latest[0]
 
-    def audited_visits(self) -> list[int]:
-        return [audited.visit for audited in audits.audited_visits(self._db)]
+    def decision(self, uid: str) -> Decision | None:
+        return next(iter(read_decisions(self._db, "uid = ?", uid)), None)
+
+    def decided_visits(self, uid: str) -> list[int]:
+        """List the visits that a decision bears on, or did until it was undone."""
+        return deciding.visits_decided_by(self._db, uid)
+
+    def audited_visits(self) -> list[audits.Audited]:
+        return audits.audited_visits(self._db)
 
     def precision(self) -> dict[tuple[str, str], audits.Precision]:
         return audits.audited_precision(self._db)
@@ -182,6 +182,9 @@ class ReviewStore:
         """Return the best first. A visit of which no picture is left has a grey square."""
         return read_crops(self._db, visit) or [missing_crop(0, 0, _CROP_SIDE)]
 
+    def crop(self, place: Place) -> KeptCrop | None:
+        return read_crop(self._db, *place)
+
     def candidates(self, visit: int) -> tuple[Candidate, ...]:
         """Return the latest model's, best first."""
         return decode_model_name(deciding.visit_row(self._db, visit)["by_model"]).prediction.top
@@ -196,10 +199,19 @@ class ReviewStore:
         return names_given(self._db, visit)
 
     def sightings(self, visit: int) -> list[Sighting]:
-        return [
-            Sighting(row["id"], box_of(row), row["time"], row["source"], (row["across"], row["down"]))
-            for row in self._db.execute(_SIGHTINGS, [visit])
-        ]
+        return sightings.sightings_of(self._db, visit)
+
+    def sighting_at(self, place: Place) -> Sighting | None:
+        return sightings.sighting_at(self._db, place)
+
+    def arrival(self, visit: int) -> Arrival:
+        return sightings.arrival_of(self._db, visit)
+
+    def count_shared_frames(self, visits: Collection[int]) -> int:
+        return sightings.count_shared_frames(self._db, visits)
+
+    def mm_per_pixel(self, frame: int) -> float | None:
+        return sightings.mm_per_pixel(self._db, frame)
 
     def frame(self, frame: int) -> rows.Row | None:
         return rows.first(self._db, "frame_facts", "id = ?", frame)
@@ -208,6 +220,12 @@ class ReviewStore:
         """Return a camera's newest frame, and the heartbeat."""
         beat = rows.value_of(self._db, "SELECT json FROM heartbeat")
         return preview.watch(self._db), beat and msgspec.json.decode(beat, type=Heartbeat)
+
+    def timezone(self, trap: str | None) -> str:
+        """Return a trap's zone. One that has no frame yet is in that of the latest settings."""
+        if known := read_traps(self._db).get(trap or ""):
+            return known.timezone
+        return rows.value_of(self._db, "SELECT json_extract(json, '$.timezone') FROM setup") or "UTC"
 
     def preview_jpeg(self, *, detail: bool) -> bytes:
         return preview.preview_jpeg(self._db, detail=detail)
@@ -232,7 +250,6 @@ class ReviewStore:
             trap=row["trap"],
             night=row["night"] or None,
             shown=deciding.shown_of(self._db, row),
-            time=row["time"],
             angle=row["crop_angle"],
             embedding=row["embedding"],
             crop_worth=row["crop_worth"] or 0.0,

@@ -1,7 +1,8 @@
-// The cards, which of them are selected, and the one that has the keyboard.
+// The cards, which of them are selected, and the one that has the ring. Only a selected card is ever decided.
 
-import { byId, count, element, nameOf, percent, seasonFlag } from "./page.js";
+import { byId, chanceOf, count, element, keyed, nameOf, nightOf, redraw, seasonFlag } from "./page.js";
 
+const LEAST_CARD_WIDTH = 145;
 const selected = new Set();
 let visits = [];
 let cards = [];
@@ -9,79 +10,131 @@ let groupOf = [];
 let cursor = 0;
 
 export const current = () => visits[cursor];
-export const chosen = () => (selected.size ? visits.filter((visit) => selected.has(visit.id)) : visits.slice(cursor, cursor + 1));
+export const chosen = () => visits.filter((visit) => selected.has(visit.id));
+const placeOf = (id) => visits.findIndex((visit) => visit.id === id);
+export const has = (id) => placeOf(id) >= 0;
 
-// Without `groupTitle`, groups have no headings.
+// Cards that are still there stay selected. Without `groupTitle`, groups have no headings.
 export function show(groups, { groupTitle, keepsPlace, empty, onOpen }) {
-  const before = current()?.id;
+  const ringed = current()?.id;
+  const earlier = visits.slice(0, cursor);
   visits = groups.flat();
   groupOf = groups.flatMap((group) => group.map(() => group));
   cards = visits.map((visit, place) => card(visit, place, onOpen));
-  const same = visits.findIndex((visit) => visit.id === before);
-  cursor = !keepsPlace ? 0 : same >= 0 ? same : Math.max(0, Math.min(cursor, visits.length - 1));
-  selected.clear();
+  for (const id of selected) if (!has(id)) selected.delete(id);
+  if (!keepsPlace) cursor = 0;
+  else if (has(ringed)) cursor = placeOf(ringed);
+  else cursor = Math.max(0, Math.min(earlier.filter((visit) => has(visit.id)).length, visits.length - 1));
   const waiting = [...cards];
   const sections = groups.map((group) => {
-    const select = element("button", { className: "group", tabIndex: -1, onclick: () => toggle(group) });
-    if (groupTitle) select.append(...groupTitle(group), element("u", {}, "Select"));
     const list = element("div", { className: "cards", role: "listbox", ariaMultiSelectable: "true", ariaLabel: "Visits" });
     list.append(...waiting.splice(0, group.length));
-    return element("section", {}, groupTitle ? select : "", list);
+    const section = element("section", {}, groupTitle ? heading(group, groupTitle(group)) : "", list);
+    section.style.setProperty("--count", group.length);
+    return section;
   });
-  byId("groups").replaceChildren(...(sections.length ? sections : [element("p", { className: "notice" }, empty)]));
+  redraw(byId("groups"), sections.length ? sections : [element("p", { className: "notice" }, empty)]);
   paint();
   if (!keepsPlace) scrollTo(0, 0);
+  else if (!has(ringed)) scrollToRing();
+}
+
+function heading(group, title) {
+  const button = element("button", { className: "group", tabIndex: -1 }, element("span", {}, title), element("u", {}, "Select"));
+  button.onclick = () => {
+    cursor = placeOf(group[0].id);
+    toggle(group);
+    cards[cursor].focus({ preventScroll: true });
+  };
+  return button;
 }
 
 function card(visit, place, onOpen) {
-  const note = visit.person ? `${visit.disputed ? "Disputed:" : "✓"} ${visit.person}` : visit.confidence === null ? "" : percent(visit.confidence);
-  // In the species queue a card stands for all of its species' visits.
-  const when = visit.visits ? `best of ${count(visit.visits)}` : (visit.time?.slice(11, 16) ?? `visit ${visit.id}`);
+  const line = (left, right) => element("small", {}, element("span", {}, left), right);
+  const magnifier = element("span", { className: "magnifier", title: "Close look", ariaHidden: "true" });
   const made = element(
     "div",
     { className: `card${visit.person ? " verified" : ""}`, role: "option", ondblclick: onOpen },
     element("img", { src: visit.picture, alt: "", loading: "lazy", draggable: false }),
     nameOf(visit),
-    element("small", {}, element("span", {}, when), element("b", {}, note)),
+    line(nightOf(visit), ""),
+    line(visit.trap, element("time", { title: "Arrival" }, visit.arrival?.slice(11, 16) ?? "")),
+    visit.person ? line(element("b", {}, `${visit.disputed ? "Disputed:" : "✓"} ${visit.person}`), "") : "",
+    // In the species queue a card stands for all of its species' visits.
+    visit.visits ? line(`best of ${count(visit.visits)}`, "") : "",
     seasonFlag(visit),
+    visit.confidence === null ? "" : element("span", { className: "chance" }, chanceOf(visit.confidence)),
+    magnifier,
   );
-  made.dataset.visit = visit.id;
+  Object.assign(made.dataset, { visit: visit.id, repeats: "" });
   made.onclick = (event) => {
     const from = cursor;
     cursor = place;
-    if (event.shiftKey) selectBetween(from, place);
+    if (event.target === magnifier) onOpen();
+    else if (event.shiftKey) selectBetween(from, place);
     else toggle([visit]);
   };
-  return made;
+  return keyed(visit.id, made);
 }
 
-export function toggle(some) {
+function toggle(some) {
   const isAll = some.every((visit) => selected.has(visit.id));
   for (const visit of some) selected[isAll ? "delete" : "add"](visit.id);
   paint();
 }
 
-export const toggleCurrent = () => toggle(visits.slice(cursor, cursor + 1));
+export function toggleCurrent() {
+  toggle(visits.slice(cursor, cursor + 1));
+  scrollToRing();
+}
+
 export const toggleGroup = () => toggle(groupOf[cursor] ?? []);
 export const toggleAll = () => toggle(visits);
-export const clear = () => toggle(visits.filter((visit) => selected.has(visit.id)));
+export const clear = () => toggle(chosen());
+
+export function deselect(ids) {
+  for (const id of ids) selected.delete(id);
+  paint();
+}
+
+// Selects these and no others, and goes to the first of them.
+export function selectOnly(ids) {
+  selected.clear();
+  for (const id of ids.filter(has)) selected.add(id);
+  ring(chosen()[0]?.id);
+}
+
+export function ring(id) {
+  if (has(id)) cursor = placeOf(id);
+  paint();
+  scrollToRing();
+}
 
 function selectBetween(from, to) {
   for (const visit of visits.slice(Math.min(from, to), Math.max(from, to) + 1)) selected.add(visit.id);
   paint();
 }
 
-// Returns whether there was a card to move to.
-export function move(direction, selecting = false) {
+// Says whether the middle of each one's picture is on the screen, and not behind the buttons.
+export function areInSight(some) {
+  const bottom = Math.min(innerHeight, document.querySelector("footer").getBoundingClientRect().top);
+  return some.every(({ id }) => {
+    const picture = cards[placeOf(id)].firstChild.getBoundingClientRect();
+    const middle = picture.top + picture.height / 2;
+    return middle > 0 && middle < bottom;
+  });
+}
+
+export const beside = (step) => visits[cursor + step];
+
+export function move(direction, selecting) {
   const from = cursor;
   const step = direction === "Left" || direction === "Up" ? -1 : 1;
   const to = direction === "Left" || direction === "Right" ? from + step : inNextRow(from, step);
-  if (!cards[to]) return false;
-  cursor = to;
+  if (!cards[to]) return;
   if (selecting) selectBetween(from, to);
-  paint();
-  focus();
-  return true;
+  ring(visits[to].id);
+  cards[to].focus({ preventScroll: true });
 }
 
 function inNextRow(from, step) {
@@ -91,7 +144,7 @@ function inNextRow(from, step) {
   return cards.indexOf(row.findLast((other) => other.offsetLeft <= cards[from].offsetLeft));
 }
 
-export const focus = () => cards[cursor]?.focus();
+const scrollToRing = () => cards[cursor]?.scrollIntoView({ block: "nearest" });
 
 function paint() {
   cards.forEach((made, place) => {
@@ -99,4 +152,21 @@ function paint() {
     made.tabIndex = place === cursor ? 0 : -1;
   });
   byId("selected").firstChild.textContent = selected.size ? `${selected.size} selected` : "Select all";
+  for (const button of document.querySelectorAll("[data-needs]")) button.ariaDisabled = selected.size < button.dataset.needs;
 }
+
+// Small groups share a row. For that the style sheet needs the number of columns.
+function countColumns() {
+  const columns = Math.max(2, Math.floor(byId("groups").clientWidth / LEAST_CARD_WIDTH));
+  byId("groups").style.setProperty("--columns", columns);
+}
+
+addEventListener("resize", countColumns);
+countColumns();
+
+// The ring gets the keyboard only from another card, or when nothing has it.
+byId("groups").addEventListener("idle", () => {
+  const holder = document.activeElement;
+  const isFree = holder === document.body || holder.matches(".card") || !holder.checkVisibility();
+  if (isFree && !document.querySelector("dialog[open]")) cards[cursor]?.focus({ preventScroll: true });
+});

@@ -1,5 +1,6 @@
 // The second step for a name that is on no checklist and in no model.
 
+import { answer, awaitAnswer } from "./dialogs.js";
 import { byId, element, nameOf } from "./page.js";
 
 const dialog = byId("insist");
@@ -11,23 +12,15 @@ export function askToInsist(question) {
   const doubt = looksScientific ? "" : " It does not look like a scientific name.";
   byId("stored").replaceChildren(`It would be stored as the ${rank} `, nameOf(question), doubt && ".", doubt);
   byId("meant").hidden = !nearMatches.length;
-  return new Promise((resolve) => {
-    const choose = (changes) => (resolve(changes), dialog.close());
-    const rows = nearMatches.map((one, place) => {
-      const button = element("button", { onclick: () => choose({ name: one.name }) }, element("kbd", {}, place + 1));
-      button.append(nameOf(one), element("small", {}, [one.matched, one.rank].filter(Boolean).join(" · ")));
-      return element("li", {}, button);
-    });
-    byId("near").replaceChildren(...rows);
-    byId("store").onclick = () => choose({ insist: true });
-    dialog.onkeydown = (event) => {
-      if (event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
-      const button = event.key.toLowerCase() === "s" ? byId("store") : rows[event.key - 1]?.firstChild;
-      if (!button) return;
-      event.stopPropagation();
-      button.click();
-    };
-    dialog.onclose = () => dialog.open || resolve(null);
-    dialog.showModal();
-  });
+  byId("near").replaceChildren(...nearMatches.map(nearMatch));
+  return awaitAnswer(dialog);
 }
+
+function nearMatch(one, place) {
+  const button = element("button", { onclick: () => answer(dialog, { name: one.name }) }, element("kbd", {}, place + 1));
+  button.append(nameOf(one), element("small", {}, [one.matched, one.rank].filter(Boolean).join(" · ")));
+  button.setAttribute("aria-keyshortcuts", place + 1);
+  return element("li", {}, button);
+}
+
+byId("store").onclick = () => answer(dialog, { insist: true });

@@ -1,45 +1,73 @@
 // The live page, which asks for the newest frame each second while it is in view.
+// What it says runs on its own clock, so that a node which falls silent cannot leave "Recording" standing.
 
-import { ask, byId, clock, counted, element, facts, outline } from "./page.js";
+import { OldLink, ask, byId, clock, counted, element, facts, loadPicture, nameOf, outline } from "./page.js";
 
-let shownTime = null;
+const SILENT_MS = 5000;
+const PATIENCE_MS = 15000;
+// The latest answer, and when it was asked for.
+let latest = null;
+let heardAt = Date.now();
+let isOldLink = false;
+// The frame on the screen, and when it was taken by this browser's clock.
+let shown = null;
+let takenAt = 0;
 let sharpest = 0;
 
-function age(seconds) {
-  return seconds < 120 ? `${Math.max(0, Math.round(seconds))} s` : `${Math.round(seconds / 60).toLocaleString("en")} min`;
+function span(milliseconds) {
+  const seconds = Math.max(0, Math.round(milliseconds / 1000));
+  return seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60).toLocaleString("en")} min`;
 }
 
-function tell(text, isWarning) {
-  Object.assign(byId("state"), { textContent: text, className: isWarning ? "notice warning" : "notice" });
+function state() {
+  if (isOldLink) return { text: new OldLink().message, isWarning: true };
+  if (Date.now() - heardAt > SILENT_MS) return { text: "The node does not answer, so it may have stopped.", isWarning: true };
+  if (!latest) return { text: "Asking the node…", isWarning: false };
+  return { text: latest.fault ? `Not recording. ${latest.fault}` : "Recording.", isWarning: Boolean(latest.fault) };
 }
 
-async function showFrame(frame) {
-  const [whole, detail] = [byId("sheet").firstChild, byId("detail")];
-  whole.src = `/live/whole.jpg?at=${encodeURIComponent(frame.time)}`;
-  detail.src = `/live/detail.jpg?at=${encodeURIComponent(frame.time)}`;
+function tell() {
+  const { text, isWarning } = state();
+  const [line, aboutFrame] = byId("state").children;
+  const health = shown?.health.length ? ` It is ${shown.health.join(", ").replace("_", " ")}.` : "";
+  if (line.textContent !== text) line.textContent = text;
+  if (shown) aboutFrame.textContent = `This frame is ${span(Date.now() - takenAt)} old.${health}`;
+  else aboutFrame.textContent = latest && !latest.frame ? "No camera has sent a frame yet." : "";
+  byId("state").classList.toggle("warning", isWarning || Boolean(health));
+}
+
+// A label lies under its box. It slides from flush left to flush right as the box does, and so never leaves the picture.
+function label(insect) {
+  const [x, y, width, height] = insect.box;
+  const made = element("div", { className: "label" }, nameOf(insect));
+  made.style.setProperty("--across", `${100 * Math.min(1, Math.max(0, x + width / 2))}%`);
+  made.style.setProperty("--down", `${100 * (y + height)}%`);
+  return made;
+}
+
+async function showFrame({ frame, insects, age_seconds: age }, askedAt) {
+  const at = encodeURIComponent(frame.time);
+  const [whole, detail] = await Promise.all([loadPicture(`live/whole.jpg?at=${at}`, "The camera's newest frame"), loadPicture(`live/detail.jpg?at=${at}`)]);
+  const boxes = [outline(frame.region, "box region"), outline(frame.detail, "box middle"), ...insects.map(({ box }) => outline(box, "box"))];
   byId("sheet").style.aspectRatio = `${frame.width} / ${frame.height}`;
+  byId("sheet").replaceChildren(whole, ...boxes, ...insects.filter((one) => one.name).map(label));
+  byId("detail").replaceWith(Object.assign(detail, { id: "detail", alt: byId("detail").alt }));
   byId("pictures").hidden = false;
-  await Promise.allSettled([whole.decode(), detail.decode()]);
-  const boxes = frame.detections.map(([box, name]) => outline(box, "box", element("span", {}, name)));
-  byId("sheet").replaceChildren(whole, outline(frame.region, "box region"), outline(frame.detail, "box middle"), ...boxes);
   sharpest = Math.max(sharpest, frame.sharpness);
   Object.assign(byId("focus").firstChild, { max: sharpest || 1, value: frame.sharpness });
   byId("focus").lastChild.textContent = `Sharpness ${frame.sharpness.toFixed(1)}; best ${sharpest.toFixed(1)}`;
-  shownTime = frame.time;
+  shown = frame;
+  takenAt = askedAt - 1000 * age;
 }
 
-async function update() {
-  const { frame, age_seconds: seconds, heartbeat: beat, fault } = await ask("live");
-  const since = frame ? `This frame is ${age(seconds)} old.` : "No camera has sent a frame yet.";
-  const health = frame?.health.length ? ` It is ${frame.health.join(", ").replace("_", " ")}.` : "";
-  tell(`${fault ? `Not recording. ${fault}` : "Recording."} ${since}${health}`, fault || health);
-  if (frame && frame.time !== shownTime) await showFrame(frame);
+function showFacts({ frame, insects, heartbeat: beat, timezone }) {
   document.querySelector("dl").replaceChildren(
     ...facts({
-      Frame: frame && `${clock(frame.time)}, ${frame.width}×${frame.height}, ${counted(frame.detections.length, "insect")}`,
+      Frame: frame && `${clock(frame.time)}, ${frame.width}×${frame.height}, ${counted(insects.length, "insect")}`,
+      Heartbeat: beat && clock(beat.time),
+      "Time zone": timezone,
       Trap: beat?.trap,
       Camera: beat?.camera,
-      Heartbeat: beat && `${clock(beat.time)} UTC`,
       "This run": beat && counted(beat.frames, "frame") + (beat.frames_per_minute ? `, ${beat.frames_per_minute} a minute` : ""),
       Model: beat?.backend && `${beat.model} on ${beat.backend} in ${beat.precision}`,
       Disk: beat?.free_disk_gb && `${beat.free_disk_gb.toFixed(1)} GB free`,
@@ -47,7 +75,23 @@ async function update() {
   );
 }
 
-for (;;) {
-  if (!document.hidden) await update().catch(() => tell("The node does not answer, so this picture may be old.", true));
-  await new Promise((next) => setTimeout(next, 1000));
+async function update() {
+  const askedAt = Date.now();
+  const answer = await ask("live");
+  if (askedAt < heardAt && latest) return; // A later question has been answered meanwhile.
+  latest = answer;
+  heardAt = askedAt;
+  showFacts(answer);
+  if (answer.frame && answer.frame.time !== shown?.time) await showFrame(answer, askedAt);
+}
+
+const pause = (milliseconds) => new Promise((next) => setTimeout(next, milliseconds));
+
+setInterval(tell, 1000);
+document.addEventListener("visibilitychange", tell);
+while (!isOldLink) {
+  // A question that gets no answer at all must not be the last.
+  if (!document.hidden) await Promise.race([update(), pause(PATIENCE_MS)]).catch((error) => (isOldLink = error instanceof OldLink));
+  tell();
+  await pause(1000);
 }
