@@ -113,14 +113,14 @@ def test_joins_and_splits_hold_while_a_run_goes_on_and_when_late_frames_come(rec
     before = query(recording.db, DETECTIONS)
     with reviewing(recording.db) as server:
         server.name("Aglia tau", 2)
-        server.decide("join", visits=[1, 2])
+        server.join(1, 2)
         server.decide("split", visit=3, frame=3)
         assert {visit: one.frames for visit, one in by_id(recording.db).items()} == {1: 4, 3: 2, 4: 2}
         assert {card["name"] for card in server.cards().values()} >= {"Aglia tau", "Unknown"}
         for _ in range(2):
             server.decide("undo")
         assert query(recording.db, DETECTIONS) == before
-        server.decide("join", visits=[1, 2])
+        server.join(1, 2)
         server.decide("split", visit=3, frame=3)
         recording.run(save_resting(card, [80]))
         recording.run(save_resting(card, [10, 50]))
@@ -155,7 +155,7 @@ def test_what_cannot_be_joined_or_split_is_refused_with_the_reason(db):
         assert "one trap and night" in server.decide("join", visits=[1, 5], status=409)["error"]
         assert "at least two" in server.decide("join", visits=[1, 1], status=409)["error"]
         assert "after its first" in server.decide("split", visit=1, frame=1, status=409)["error"]
-        server.decide("join", visits=[1, 2], uid="a" * 32)
+        server.join(1, 2, uid="a" * 32)
         server.decide("split", visit=1, frame=2)
         assert "Undo that first" in server.decide("undo", decision="a" * 32, status=409)["error"]
 
@@ -165,7 +165,7 @@ def test_an_experts_copy_is_brought_back_once_and_the_later_name_counts(db, surv
     assert "may hold someone's decisions" in call("pstn-review", db, "--copy-to", copy, status=1).stderr
     with reviewing(copy) as server:
         server.name("Aglia tau", 1, 3, person="Eva")
-        server.decide("join", visits=[1, 2], person="Eva")
+        server.join(1, 2, person="Eva")
         server.name("Not a moth", 4, person="Eva")
         server.decide("undo", person="Eva")
     name(copy, 5, "Noctua comes", "Eva")
@@ -203,7 +203,8 @@ def test_an_audit_follows_its_trap_and_lapses_with_its_model(recording, card, bu
     with reviewing(recording.db) as server:
         server.decide("audit", size=8)
         query(recording.db, "UPDATE traps SET name = 'heath'")
-        server.decide("audit", size=8)
+        assert server.decide("audit", size=8, status=409)["confirmation"]["title"] == "Replace the audit?"
+        server.decide("audit", size=8, replaces=True)
         server.name(None, 1)
     assert [visit.audit_checked for visit in recording.visits] == [1]
     call("pstn-infer", "--db", recording.db, "--reidentify", "--model", bundle)
@@ -225,7 +226,7 @@ def test_visits_that_people_named_differently_are_not_joined(db):
         server.name("Not an insect", 2)
         assert "Aglia tau and Not an insect" in server.decide("join", visits=[1, 2], status=409)["error"]
         server.name("Aglia tau", 2)
-        server.decide("join", visits=[1, 2])
+        server.join(1, 2)
 
 
 def test_a_name_for_what_has_become_a_part_of_a_named_visit_is_a_disagreement(db, tmp_path):
@@ -386,23 +387,25 @@ def test_another_site_can_neither_read_nor_change_anything(db):
     with reviewing(db) as server:
         assert server.address.hostname == "127.0.0.1"
         body = json.dumps({"do": "join", "person": "x", "uid": "a" * 32, "visits": [1, 2]})
-        assert server.send("/api/overview", Host=f"rebound.example:{server.address.port}")[0] == 403
-        assert server.send("/crops/1/0", Sec_Fetch_Site="same-site")[0] == 403
-        assert server.send("/api/decide", body, Origin="http://127.0.0.1:1")[0] == 403
-        assert server.send("/api/decide", body, Origin="null")[0] == 403
-        assert server.send("/api/decide", body, Content_Type="text/plain")[0] == 415
-        assert server.send("/api/decide", "{}", Content_Length=str(1 << 30))[0] == 413
-        assert [server.send("/api/decide", text)[0] for text in (body[:-1], "[" * 100_000)] == [400, 400]
-        assert server.send(f"/crops/{10**30}/0")[0] == server.send("/api/visits?page=-1")[0] == 400
-        assert "frame-ancestors 'none'" in server.send("/")[1]["Content-Security-Policy"]
+        assert server.send("crops/1/0", Sec_Fetch_Site="same-site")[0] == 403
+        assert server.send("api/decide", body, Origin="http://127.0.0.1:1")[0] == 403
+        assert server.send("api/decide", body, Origin="null")[0] == 403
+        assert server.send("api/decide", body, Content_Type="text/plain")[0] == 415
+        assert server.send("api/decide", "{}", Content_Length=str(1 << 30))[0] == 413
+        assert [server.send("api/decide", text)[0] for text in (body[:-1], "[" * 100_000)] == [400, 400]
+        assert server.send(f"crops/{10**30}/0")[0] == server.send("api/visits?page=-1")[0] == 400
+        assert "frame-ancestors 'none'" in server.send("")[1]["Content-Security-Policy"]
     assert query(db, "SELECT count(*) FROM decisions") == [(0,)]
 
 
-def test_any_other_address_needs_the_token(db):
-    with reviewing(db, "--host", "127.0.0.2") as server:
-        assert [server.send(path)[0] for path in ("/", "/api/overview", "/crops/1/0", "/?token=%C3%A5")] == [401] * 4
-        status, headers, _ = server.send(f"/?{server.address.query}")
-        assert (status, headers["Location"]) == (303, "/")
-        assert server.send("/api/overview", Cookie=headers["Set-Cookie"].partition(";")[0])[0] == 200
-        flags = ("--host", "127.0.0.2", "--port", server.address.port)
+@pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2"])
+def test_every_address_needs_the_token(db, host):
+    with reviewing(db, "--host", host) as server:
+        paths = ("", "live", "api/overview", "crops/1/0", "frames/1", "live/whole.jpg", "static/page.js")
+        for wrong in ("/", "/%C3%A5/", f"{server.address.path[:-2]}/", f"/x{server.address.path}"):
+            assert {server.send(wrong + path)[0] for path in paths} == {401}
+        assert server.send("/api/decide", json.dumps({"do": "audit", "person": "x", "uid": "a" * 32}))[0] == 401
+        assert {server.send(path)[0] for path in paths} <= {200, 204}
+        flags = ("--host", host, "--port", server.address.port)
         assert "Choose another --host or --port" in call("pstn-review", db, *flags, status=1).stderr
+    assert query(db, "SELECT count(*) FROM decisions") == [(0,)]

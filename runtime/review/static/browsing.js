@@ -33,7 +33,7 @@ async function showView(next, { replaces = false, keepsPlace = false } = {}) {
 }
 
 function groupTitle() {
-  if (view.show === "species") return (group) => `${group[0].trap} · ${count(group.length)} species`;
+  if (view.show === "species") return (group) => `${count(group.length)} species`;
   return view.order === "alike" ? (group) => counted(group.length, "visit") : null;
 }
 
@@ -93,7 +93,11 @@ export async function showAddress() {
   if (look.isOpen() && !isOnLook()) return closeLook();
   if (!location.search) wanted.view.name = (await ask("overview")).names.find((one) => one.todo)?.name ?? "";
   await showView(wanted.view, { replaces: true });
-  if (wanted.visit) await openLook(wanted.visit);
+  if (!wanted.visit) return;
+  await openLook(wanted.visit).catch(async (error) => {
+    await closeLook(); // The visit is gone, so the address should not keep it.
+    throw error;
+  });
 }
 
 followHistory(() => {

@@ -22,7 +22,10 @@ async function seenSubjects(questionFor) {
   if (!visits.length) say(NONE_SELECTED, true);
   if (grid.areInSight(visits)) return visits;
   const question = { text: "Some were out of sight, so here they all are.", isExpected: true, ...questionFor(visits) };
-  return (await askYes(question, visits)) ? visits : [];
+  const leftOut = new Set();
+  if (!(await askYes(question, visits, leftOut))) return [];
+  grid.deselect(leftOut);
+  return subjects();
 }
 
 function tally(visits) {
@@ -49,14 +52,19 @@ export async function join() {
 // Its dialog shows the subjects. It comes back with what was typed until a name is stored, while they stay the same.
 export async function rename() {
   if (!subjects().length) return say(NONE_SELECTED, true);
-  const first = String(idsOf(subjects()));
-  let given = { typed: "" };
-  let outcome = {};
-  while (!outcome.isStored && String(idsOf(subjects())) === first) {
-    const visits = subjects();
-    given = await askName(visits, given.typed, outcome.refusal);
+  let typed = "";
+  let refusal;
+  for (;;) {
+    const leftOut = new Set();
+    const given = await askName(subjects(), { typed, refusal, leftOut });
     if (!given) return;
-    outcome = await decide(naming(given.name, visits));
+    grid.deselect(leftOut);
+    const visits = subjects();
+    if (!visits.length) return say(NONE_SELECTED, true);
+    const outcome = await decide(naming(given.name, visits));
+    if (outcome.isStored || String(idsOf(subjects())) !== String(idsOf(visits))) return;
+    typed = given.typed;
+    refusal = outcome.refusal;
   }
 }
 

@@ -4,6 +4,8 @@ import { byId, element } from "./page.js";
 import { markBusy } from "./turns.js";
 
 const LARGEST_PICTURE = 224;
+const LEAST_PICTURE = 16;
+const LEAVING = "Click one to leave it out.";
 const waiting = new Map();
 
 // Shows a dialog, and gives what `answer` is called with. That is null if the person goes back.
@@ -29,30 +31,46 @@ export function cancelDialogs() {
 }
 
 // Shows in an open dialog the visits that its answer is for. They are all in sight at once, as large as that allows.
-export function showVisits(dialog, visits) {
+// With `leftOut`, a click on one puts its number into that set, or takes it out again.
+export function showVisits(dialog, visits, leftOut) {
   const sheet = dialog.querySelector(".visits");
-  sheet.hidden = !visits.length;
+  const hint = sheet.nextElementSibling;
+  const isChoosable = Boolean(leftOut) && visits.length > 1;
+  dialog.classList.toggle("many", visits.length > 2);
+  sheet.classList.toggle("choosable", isChoosable);
+  hint.textContent = isChoosable ? LEAVING : "";
   sheet.replaceChildren();
-  dialog.classList.toggle("many", visits.length > 3);
-  const width = sheet.clientWidth;
-  const height = parseFloat(getComputedStyle(sheet).maxHeight);
-  const sides = visits.map((_, place) => Math.min(width / (place + 1), height / Math.ceil(visits.length / (place + 1))));
-  sheet.style.setProperty("--side", `${Math.floor(Math.min(LARGEST_PICTURE, Math.max(...sides)))}px`);
+  sheet.style.setProperty("--side", `${sideFor(visits.length, sheet, dialog)}px`);
   for (const { id, picture, name } of visits) {
     const image = element("img", { src: picture, alt: name, title: name });
     image.dataset.visit = id;
+    image.onmousedown = (event) => event.preventDefault(); // The keyboard stays where it is.
+    image.onclick = () => {
+      if (!isChoosable) return;
+      leftOut[image.classList.toggle("left-out") ? "add" : "delete"](id);
+      hint.textContent = leftOut.size ? `${leftOut.size} will be left out.` : LEAVING;
+    };
     sheet.append(image);
   }
 }
 
+// Tries each number of columns in the room that the rest of the dialog leaves for the sheet, which is still empty.
+function sideFor(count, sheet, dialog) {
+  const mostHeight = (part) => parseFloat(getComputedStyle(part).maxHeight);
+  const width = sheet.clientWidth - 1;
+  const height = Math.min(mostHeight(sheet), mostHeight(dialog) - dialog.offsetHeight - 1);
+  const sides = Array.from({ length: count }, (_, place) => Math.min(width / (place + 1), height / Math.ceil(count / (place + 1))));
+  return Math.floor(Math.min(LARGEST_PICTURE, Math.max(LEAST_PICTURE, ...sides)));
+}
+
 // Asks a question of yes or no. Enter says no, unless `isExpected`.
-export function askYes({ title, text, yes, isExpected = false }, visits = []) {
+export function askYes({ title, text, yes, isExpected = false }, visits = [], leftOut = null) {
   const dialog = byId("question");
   dialog.querySelector("h3").textContent = title;
   dialog.querySelector("p").textContent = text;
   byId("yes").firstChild.textContent = yes;
   const answered = awaitAnswer(dialog);
-  showVisits(dialog, visits);
+  showVisits(dialog, visits, leftOut);
   byId(isExpected ? "yes" : "no").focus();
   return answered;
 }

@@ -167,6 +167,6 @@ countColumns();
 // The ring gets the keyboard only from another card, or when nothing has it.
 byId("groups").addEventListener("idle", () => {
   const holder = document.activeElement;
-  const isFree = holder === document.body || holder.matches(".card") || !holder.checkVisibility();
+  const isFree = holder === document.body || holder.matches(".card") || !holder.getClientRects().length;
   if (isFree && !document.querySelector("dialog[open]")) cards[cursor]?.focus({ preventScroll: true });
 });

@@ -13,7 +13,7 @@ let active = NONE;
 let loading;
 
 // Gives `{ name, typed }`, or null if the reviewer goes back. `refusal` is why what they had typed was not stored.
-export function askName(visits, typed, refusal = "") {
+export function askName(visits, { typed, refusal = "", leftOut }) {
   dialog.querySelector("h3").textContent = `Name ${counted(visits.length, "visit")}`;
   byId("refusal").textContent = refusal;
   input.value = typed;
@@ -22,7 +22,7 @@ export function askName(visits, typed, refusal = "") {
   paint();
   // It opens before the names have come, so that no key that is typed meanwhile counts as a command.
   const answered = awaitAnswer(dialog);
-  showVisits(dialog, visits);
+  showVisits(dialog, visits, leftOut);
   offer();
   return answered;
 }
@@ -44,7 +44,8 @@ const loadOffers = latestOnly(async (typed) => {
 });
 
 function offer() {
-  loading = loadOffers(input.value);
+  dialog.ariaBusy = "true";
+  loading = loadOffers(input.value).then(() => (dialog.ariaBusy = "false"));
 }
 
 function paint() {
