@@ -72,7 +72,7 @@ def page_of(store: ReviewStore, catalogue: Catalogue, view: View) -> Page:
     total = sum(map(len, by_heading.values()))
     if view.order == "alike" and view.show != "species":
         return _page_of_groups(catalogue, _alike(catalogue, by_heading), view.page, total)
-    tiles = [catalogue.tiles[visit] for visits in by_heading.values() for visit in visits]
+    tiles = list(map(catalogue.tiles.__getitem__, set[int]().union(*by_heading.values())))
     start, end = view.page * PAGE, (view.page + 1) * PAGE
     if view.show == "species":
         # In this order, a renamed visit's place is taken by the next best.

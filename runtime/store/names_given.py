@@ -26,7 +26,7 @@ class NameGiven:
 
 
 def names_given(db: sqlite3.Connection, visit: int) -> list[NameGiven]:
-    """List each person's and then each model's, the latest first."""
+    """List each person's and then each model's, the latest first. A run without a model gives none."""
     given = []
     for row in db.execute(_MARKS, [visit]):
         if isinstance(claim := decode_claim(row["claim"]), Named):
@@ -35,7 +35,7 @@ def names_given(db: sqlite3.Connection, visit: int) -> list[NameGiven]:
     night = value_of(db, "SELECT night FROM night_visits WHERE visit = ?", visit)
     models = read_models(db)
     latest_first = sorted(readings, key=lambda reading: reading.sequence)[::-1]
-    for model in dict.fromkeys(reading.model for reading in latest_first):
+    for model in dict.fromkeys(reading.model for reading in latest_first if models[reading.model].classes):
         pool = Pool.of([reading for reading in readings if reading.model == model], [], model)
         prediction = pool.prediction(Namers(db), night)
         name = Name(prediction.label, prediction.taxon, prediction.rank, prediction.is_moth)

@@ -16,7 +16,8 @@ export function showOverview(overview, total) {
   const rank = listed.find((one) => one.name === view.name)?.rank;
   const amount = view.show === "species" ? `${count(total)} to verify` : counted(total, "visit");
   byId("title").replaceChildren(nameOf({ name: view.name || (TITLES[view.show] ?? "All names"), rank }), element("small", {}, amount));
-  byId("leave").hidden = view.show !== "decision";
+  byId("leave").hidden = !["decision", "done"].includes(view.show);
+  byId("finished").hidden = view.show !== "todo" || total > 0;
   redraw(byId("names"), [{ name: "", shown: sum(listed, "shown") }, ...listed].map(nameRow));
   showCurrentName();
   fill("name", "All names", listed.map((one) => [one.name, `${one.name} (${one.shown})`]));

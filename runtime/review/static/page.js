@@ -29,11 +29,14 @@ export function element(tag, properties, ...children) {
 const ITALIC_RANKS = ["species", "aggregate", "genus"];
 const UPRIGHT_ENDING = / (sp\.|agg\.|sensu auctt\.|[A-Za-z]+-?\d\w*)$/;
 
+// A line may break after each slash of an aggregate.
+const breakable = (text) => text.split(/(?<=\/)/).flatMap((part) => (part.endsWith("/") ? [part, element("wbr", {})] : [part]));
+
 export function nameOf({ name, rank }) {
   if (!ITALIC_RANKS.includes(rank)) return element("span", { className: "name upright" }, name);
-  const ending = name.match(UPRIGHT_ENDING)?.[0];
-  if (!ending) return element("span", { className: "name" }, name);
-  return element("span", { className: "name" }, name.slice(0, -ending.length), element("span", { className: "upright" }, ending));
+  const ending = name.match(UPRIGHT_ENDING)?.[0] ?? "";
+  const latin = name.slice(0, name.length - ending.length);
+  return element("span", { className: "name" }, ...breakable(latin), ending && element("span", { className: "upright" }, ending));
 }
 
 export const seasonFlag = (one) => (one.out_of_season ? element("span", { className: "season" }, "Out of season") : "");

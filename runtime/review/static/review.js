@@ -38,6 +38,7 @@ const COMMANDS = {
   turn: look.turnCrop,
   previousPage: () => turnPage(-1),
   nextPage: () => turnPage(1),
+  reviewed: () => go({ show: "done" }),
   toReview: () => go({ name: "", show: "todo" }),
   doubtful: () => go({ name: "", show: "todo", order: "doubtful" }),
   species: () => go({ name: "", show: "species" }),

@@ -2,6 +2,8 @@
 
 import { byId } from "./page.js";
 
+const DOUBLE_TAP_MS = 400;
+const DOUBLE_TAP_PIXELS = 16;
 let queue = Promise.resolve();
 let unfinished = 0;
 
@@ -36,6 +38,7 @@ export function alone(work) {
 // The second click of a double-click, or a key that is held down, falls on whatever the first has put there.
 // So it counts only on the same control, and only if that has `data-repeats`.
 let lastControl = null;
+let lastClick = { x: 0, y: 0, time: -Infinity };
 
 function dropRepeat(event, isRepeat) {
   const control = event.target.closest?.("[data-repeats]") ?? null;
@@ -47,6 +50,14 @@ function dropRepeat(event, isRepeat) {
   }
 }
 
-addEventListener("click", (event) => dropRepeat(event, event.detail > 1), true);
+// Not every browser counts taps, so a click that follows at once in the same place is a second one too.
+function isSecondClick({ detail, clientX: x, clientY: y }) {
+  if (!detail) return false; // It came from a key.
+  const before = lastClick;
+  lastClick = { x, y, time: performance.now() };
+  return detail > 1 || (lastClick.time - before.time < DOUBLE_TAP_MS && Math.hypot(x - before.x, y - before.y) < DOUBLE_TAP_PIXELS);
+}
+
+addEventListener("click", (event) => dropRepeat(event, isSecondClick(event)), true);
 addEventListener("dblclick", (event) => dropRepeat(event, true), true);
 addEventListener("keydown", (event) => ["Enter", " "].includes(event.key) && dropRepeat(event, event.repeat), true);

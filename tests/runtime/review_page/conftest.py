@@ -42,7 +42,7 @@ def open_tab(each_browser):
             contexts.append(each_browser.new_context(viewport=size, has_touch=is_phone))
             contexts[-1].clock.install()
             if person:
-                contexts[-1].add_init_script(f"localStorage['pstn-person'] ??= '{person}'")
+                contexts[-1].add_init_script(f"if (location.host) localStorage['pstn-person'] ??= '{person}'")
         page = (beside.page.context if beside else contexts[-1]).new_page()
         page.set_default_timeout(20_000)
         for event in ("pageerror", "dialog"):

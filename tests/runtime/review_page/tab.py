@@ -25,6 +25,7 @@ class Tab:
     def __init__(self, page, *, is_phone):
         self.page = page
         self.is_phone = is_phone
+        self._is_firefox = page.context.browser.browser_type.name == "firefox"
 
     def open(self, server, path):
         self.page.goto(server.link + path)
@@ -42,11 +43,13 @@ class Tab:
 
     def click(self, selector, times=1):
         """Click in its middle, also if it says that it is disabled."""
+        self.glance()
         target = self.page.locator(selector).first
         target.evaluate("part => part.scrollIntoView({block: 'nearest'})")
         box = target.bounding_box()
         middle = (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
-        if self.is_phone:
+        # Firefox makes no click of a tap that it is sent.
+        if self.is_phone and not self._is_firefox:
             self.page.touchscreen.tap(*middle)
             self.settle()
         else:
@@ -54,6 +57,9 @@ class Tab:
 
     def click_at(self, x, y, times=1):
         """A double-click is a slow one: by its second click, the page has done its work and shown the result."""
+        if self._is_firefox and times == 2:
+            self._double_click_in_firefox(x, y)
+            return
         self.page.mouse.move(x, y)
         for count in range(1, times + 1):
             if count > 1:
@@ -61,6 +67,16 @@ class Tab:
             self.page.mouse.down(click_count=count)
             self.page.mouse.up(click_count=count)
             self.settle()
+
+    def _double_click_in_firefox(self, x, y):
+        """Firefox counts no clicks that Playwright sends. So click twice at one instant, and add its event."""
+        self.stop_clock()
+        self.click_at(x, y)
+        self.click_at(x, y)
+        event = "([clientX, clientY]) => new MouseEvent('dblclick', {bubbles: true, clientX, clientY})"
+        self.page.evaluate(f"at => document.elementFromPoint(...at).dispatchEvent(({event})(at))", [x, y])
+        self.page.clock.resume()
+        self.settle()
 
     def answer(self, key, button):
         if self.is_phone:
@@ -106,6 +122,9 @@ class Tab:
     def glance(self):
         """Let as much time pass on the page's clock as a person needs to see a new picture."""
         self.page.clock.fast_forward(500)
+
+    def stop_clock(self):
+        self.page.clock.pause_at(self.page.evaluate("Date.now()") / 1000 + 60)
 
     def is_open(self, dialog):
         return self.page.locator(f"#{dialog}").is_visible()

@@ -82,8 +82,8 @@ def test_a_split_begins_at_any_frame_and_takes_a_second_step(server, db, open_ta
     for frame in range(2, LONG_FRAMES + 1):
         expect(anna.page.locator("#split output")).to_have_text(f"Frame {frame} of {LONG_FRAMES}")
         anna.press("ArrowRight")
-    anna.click("#earlier", times=3)
-    expect(anna.page.locator("#split figcaption").last).to_have_text("Second insect, 00:00:00")
+    anna.click("#earlier", times=2)
+    expect(anna.page.locator("#split figcaption").last).to_have_text("Second insect, 00:10:00")
     assert kinds_decided(db) == []
     anna.press("Escape")
     assert (anna.looked_at, kinds_decided(db)) == (LONG, [])

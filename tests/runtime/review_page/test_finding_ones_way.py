@@ -151,5 +151,9 @@ def test_a_first_card_opens_on_groups_that_look_alike_and_each_is_named_at_once(
         # With no candidates, the close look offers what the most alike were called.
         anna.press("Enter")
         assert anna.page.locator(".candidate .name").all_inner_texts() == ["Aglia tau", "Diptera"]
-        anna.press("1")
+        assert "model" not in anna.page.inner_text("#look dl")
+        anna.press("1", "Escape")
+        anna.click("#names [data-key='Aglia tau']")
+        anna.click("#finished")
+        assert sorted(anna.names()) == sorted(groups[0])
     assert sum(visit.taxon == "Aglia tau" for visit in read_visits(db)) == len(groups[0])

@@ -43,7 +43,7 @@ def test_a_double_click_in_the_close_look_is_one_decision_however_slow(server, d
 
 def test_a_key_that_comes_before_the_next_visit_can_have_been_seen_is_lost(server, db, open_tab):
     anna = open_tab(server, path=f"{TO_REVIEW}&visit={LONG}")
-    anna.page.clock.pause_at(anna.page.evaluate("Date.now()") / 1000 + 60)
+    anna.stop_clock()
     anna.press("c", "c", "x", "1")
     assert (list(decided(db)), anna.looked_at) == ([LONG], EARLY)
     anna.glance()
@@ -58,6 +58,17 @@ def test_a_double_click_on_split_or_on_its_frame_splits_once(server, db, open_ta
     assert (anna.is_open("split"), kinds_decided(db)) == (True, [])
     anna.click("#split .primary", times=2)
     assert (anna.looked_at, kinds_decided(db)) == (LONG, ["split"])
+
+
+def test_two_taps_that_the_browser_does_not_count_are_one_too(server, db, open_tab):
+    server.name(None, LONG)
+    server.name(None, EARLY)
+    anna = open_tab(server, path=TO_REVIEW, is_phone=True)
+    anna.stop_clock()
+    for _ in range(2):
+        anna.page.click(anna.button("undo"))
+        anna.settle()
+    assert list(decided(db)) == [LONG]
 
 
 def test_enter_that_is_held_down_answers_no_question_that_it_opens(server, db, open_tab):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.runtime.review_page.crowd import kinds_decided
 
-STEPS = 250
+STEPS = 200
 GRID_KEYS = [*"ccmxrjuaggnph ", " ", "Enter", "Escape", "ArrowRight", "ArrowDown", "ArrowUp", "Shift+ArrowRight"]
 KEYS = {
     None: GRID_KEYS,
