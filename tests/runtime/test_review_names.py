@@ -199,7 +199,7 @@ def test_eval_scores_a_checklists_name_as_its_class_and_a_moths_name_for_a_fly_a
 
 def test_a_visit_is_out_of_season_by_its_nights_month_and_its_present_name(server):
     flagged = server.cards(show="out-of-season")
-    assert [(one["name"], one["time"][5:10]) for one in flagged.values()] == [
+    assert [(one["name"], one["arrival"][5:10]) for one in flagged.values()] == [
         (SALLOW, day) for day in ("07-01", "07-02", "08-01")
     ]
     first, second, third = flagged

@@ -103,15 +103,19 @@ export function latestOnly(work) {
   let waiting = null;
   let running = null;
   async function run() {
-    while (waiting) {
-      const given = waiting;
-      waiting = null;
-      await work(...given);
+    try {
+      while (waiting) {
+        const given = waiting;
+        waiting = null;
+        await work(...given);
+      }
+    } finally {
+      running = null;
     }
   }
   return (...given) => {
     waiting = given;
-    running ??= run().finally(() => (running = null));
+    running ??= run();
     return running;
   };
 }

@@ -2,6 +2,7 @@
 
 import { answer, awaitAnswer, showVisits } from "./dialogs.js";
 import { ask, byId, counted, element, latestOnly, nameOf } from "./page.js";
+import { markBusy } from "./turns.js";
 
 const NONE = -1;
 const dialog = byId("rename");
@@ -44,8 +45,7 @@ const loadOffers = latestOnly(async (typed) => {
 });
 
 function offer() {
-  dialog.ariaBusy = "true";
-  loading = loadOffers(input.value).then(() => (dialog.ariaBusy = "false"));
+  loading = loadOffers(input.value);
 }
 
 function paint() {
@@ -67,7 +67,12 @@ input.addEventListener("keydown", async (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (!step && (event.key !== "Enter" || event.isComposing)) return;
   event.preventDefault();
+  const typed = input.value;
+  markBusy(true);
   await loading;
+  if (!dialog.open) return;
+  markBusy(false);
+  if (typed !== input.value) return; // The key was meant for other offers.
   if (!step) return take(offered[active]);
   const from = active === NONE && step < 0 ? 0 : active;
   active = offered.length ? (from + step + offered.length) % offered.length : NONE;

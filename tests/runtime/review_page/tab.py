@@ -112,7 +112,6 @@ class Tab:
         """`then` answers the question about a name that is on no list: a key, and the button that does the same."""
         self.do("rename")
         self.page.keyboard.type(typed)
-        self.page.wait_for_selector("#rename[aria-busy=false]")
         self.press("Enter")
         if then:
             assert self.is_open("insist")
