@@ -9,7 +9,8 @@ import pytest
 from examples.drawn_moths import SPECIES, draw_sheet, draw_specimen, place
 from pstn.runtime import Pipeline, PstnError, read_visits
 from pstn.runtime.classification.looks import describe_look
-from pstn.runtime.review.catalogue import Catalogue, View
+from pstn.runtime.review.catalogue import Catalogue
+from pstn.runtime.review.views import View, page_of
 from pstn.runtime.store.review_store import open_review
 from pstn.train.data.layouts import find_photos
 from tests.helpers import call
@@ -26,7 +27,7 @@ def unnamed(tmp_path):
 
 def groups_in_review(db):
     with open_review(db) as store:
-        groups, *_ = Catalogue(store).page(View())
+        groups = page_of(store, Catalogue(store), View()).groups
     return [{tile.id for tile in group} for group in groups]
 
 
