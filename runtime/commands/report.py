@@ -47,7 +47,7 @@ _LEAST_FOR_A_PUBLISHED_SPECIES = 0.5
     type=click.FloatRange(0, 1),
     callback=options.number,
     metavar="P",
-    help="State a model's name at the rank that reaches this, and leave out the visits that have none.",
+    help="State a model's name at the finest rank that is so likely right, and leave out the visits that have none.",
 )
 def main(
     databases: tuple[Path, ...],

@@ -18,7 +18,7 @@ from typing import Any
 
 import msgspec
 
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.records import csv_text, rounded
 from pstn.runtime.reports.coordinates import degrees
 from pstn.runtime.reports.deployment import Deployment, Deployments
 from pstn.runtime.reports.effort import Effort
@@ -203,7 +203,6 @@ def _observations(publication: Publication) -> Iterator[Row]:
 
 def _naming(visit: StoredVisit, names: ScientificNames) -> Row:
     name = names.of(visit)
-    probability = round(visit.confidence, 4) if visit.label and name.rank == "species" else None
     return {
         "when": (visit.trap, visit.night),
         "eventID": visit.uid,
@@ -215,7 +214,7 @@ def _naming(visit: StoredVisit, names: ScientificNames) -> Row:
         "classifiedBy": visit.named_by,
         "classificationTimestamp": visit.named_at,
         # camtrapdp's write_dwc marks a record as verified only if a human classified it with a probability of 1.
-        "classificationProbability": 1 if visit.by_person else probability,
+        "classificationProbability": 1 if visit.by_person else rounded(visit.taxon_probability),
     }
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-from collections import defaultdict
 from collections.abc import Iterator
 
 from pstn.runtime.reports.deployment import Deployments
@@ -34,12 +33,16 @@ class _Categories:
         An unknown has none, since a review tool would show its nearest candidate as its name.
         """
         if label := visit.label or visit.taxon:
-            scores = {self._name_of_class.get(label, label): visit.confidence}
+            probability = visit.taxon_probability or 0.0
+            scores = {self._name_of_class.get(label, label): probability}
             are_classes = all(candidate.label in self._name_of_class for candidate in visit.top)
-            if visit.top and visit.top[0].label == label and are_classes:
-                scores = defaultdict(float)
-                for candidate in visit.top:
-                    scores[self._name_of_class[candidate.label]] += candidate.probability
+            if visit.top and visit.top[0].label == label and are_classes and not visit.by_person:
+                # The candidates' shares leave no room for an unlisted species, so the others shrink with the first.
+                first = visit.top[0].probability
+                scale = min(probability / first, (1 - probability) / max(1e-9, 1 - first))
+                for candidate in visit.top[1:]:
+                    name = self._name_of_class[candidate.label]
+                    scores[name] = scores.get(name, 0.0) + scale * candidate.probability
         elif visit.is_moth is False:
             scores = {NOT_A_MOTH: visit.confidence if visit.by_person else _UNSCORED}
         else:

@@ -65,6 +65,6 @@ def _check_folder(out: Path) -> None:
 def _is_report(path: Path) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         start = file.read(1024)
-    headers = {*HEADERS, ",".join(species.COLUMNS)}
+    headers = {*HEADERS, ",".join(species.COLUMNS), ",".join(species.COLUMNS[:-1])}
     is_table = start.partition("\n")[0] in headers or start.startswith(",".join(matrix.COLUMNS))
     return not start or is_table or bool(_OUR_PAGE.match(start) or _OUR_JSON.match(start)) or archive.is_ours(path)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from pstn.runtime.names.ranks import Taxon
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.records import csv_text, rounded
 from pstn.runtime.reports.deployment import Deployments
 from pstn.runtime.reports.visits import BYTE_ORDER_MARK
 from pstn.runtime.store.report_reader import ReportReader
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _COLUMNS = """trap species first_night last_night visits verified rank family common_name nights verified_visits
     verified_by first_verified_night last_verified_night out_of_season_visits flags best_visit best_uid
-    best_confidence best_source best_frame"""
+    best_confidence best_source best_frame best_taxon_probability"""
 COLUMNS = tuple(_COLUMNS.split())
 """Add new ones only at the end."""
 
@@ -179,4 +179,5 @@ def _cells(row: SpeciesRow) -> dict[str, object]:
         "best_confidence": round(row.best.confidence, 4),
         "best_source": row.best.crop_source,
         "best_frame": row.best.crop_position,
+        "best_taxon_probability": rounded(row.best.taxon_probability),
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 from pstn.runtime.bundle.taxonomy import Rank
 from pstn.runtime.names.checklist import Checklist, SpeciesList
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.records import csv_text, rounded
 from pstn.runtime.reports.coordinates import degrees
 from pstn.runtime.reports.deployment import Deployments
 from pstn.runtime.reports.effort import efforts
@@ -62,6 +62,7 @@ class Visit:
     audit_high: float | None = None
     most_at_once: int | None = None
     out_of_season: bool = False
+    taxon_probability: float | None = None
 
 
 _COLUMNS = tuple(field.name for field in fields(Visit))
@@ -71,7 +72,7 @@ _BEFORE_PLACE = _COLUMNS.index("model") + 1
 HEADERS = frozenset(
     ",".join(_COLUMNS[:_BEFORE_PLACE] + place + _COLUMNS[_BEFORE_PLACE:end])
     for place in ((), _PLACE)
-    for end in (_BEFORE_PLACE, _COLUMNS.index("verified"), _COLUMNS.index("out_of_season"), None)
+    for end in (_BEFORE_PLACE, *map(_COLUMNS.index, ("verified", "out_of_season", "taxon_probability")), None)
 )
 """Every first line that a CSV report has had."""
 
@@ -141,4 +142,5 @@ def _visits(reader: ReportReader) -> Iterator[Visit]:
             *_audited(reader.precision.get((visit.trap, visit.species or ""))),
             reader.most_at_once(visit),
             visit.out_of_season,
+            rounded(visit.taxon_probability),
         )

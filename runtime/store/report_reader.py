@@ -30,11 +30,12 @@ from pstn.runtime.store import rows
 from pstn.runtime.store.audits import Precision, audited_precision
 from pstn.runtime.store.database import open_for_report
 from pstn.runtime.store.decisions import Name
-from pstn.runtime.store.deriving.visits import read_crops
+from pstn.runtime.store.deriving.visits import decode_model_name, read_crops
 from pstn.runtime.store.exchanging import open_merged
 from pstn.runtime.store.models import Model, read_checklists, read_models, read_settings
+from pstn.runtime.store.outlook import Outlook, read_outlook
 from pstn.runtime.store.report_rows import SettingsChange, StoredDetection, StoredFrame, StoredVisit
-from pstn.runtime.store.selection import Selection, Stated
+from pstn.runtime.store.selection import Selection, Stated, options_of
 from pstn.runtime.store.tallies import Counted, Tallies, count_night
 from pstn.runtime.store.traps import OF_NIGHT, Night, Site, Trap, nights_of, read_sites, read_traps
 from pstn.runtime.store.vitals import Vitals, read_vitals
@@ -58,7 +59,7 @@ ORDER BY {order}
 _FIRST_OF_ITS_FILE = "min(f.id) OVER (PARTITION BY f.trap, iif(kind = 'video', content, f.id), copy)"
 _SHARED_PATHS = """SELECT source, count(DISTINCT trap) < count(*) FROM placed_frames
 WHERE kind != 'camera' AND error IS NULL AND NOT is_twin GROUP BY source, position HAVING count(*) > 1"""
-_NAME = "visit, top, label, taxon, rank, confidence, is_moth, is_insect, v.model, person"
+_NAME = "visit, top, label, taxon, rank, confidence, is_moth, is_insect, v.model, person, by_model"
 _NAMES_OF_NIGHT = f"SELECT {_NAME} FROM night_visits AS v WHERE {OF_NIGHT} AND is_insect"
 _SHORT_NAMES_OF_NIGHT = f"""SELECT visit, confidence, person, label, taxon, rank, is_moth FROM night_visits
 WHERE {OF_NIGHT} AND is_insect"""
@@ -150,11 +151,21 @@ class ReportReader:
     def precision(self) -> dict[tuple[str, str], Precision]:
         """By trap and species, from the audits."""
         found: dict[tuple[str, str], Precision] = {}
-        for (trap, species), own in audited_precision(self._db).items():
+        for (trap, species), own in self._audited.items():
             key = trap, self.names.accepted(Taxon(species, "species")).name
             other = found.get(key, Precision(0, 0, 0))
             found[key] = Precision(own.dealt + other.dealt, own.checked + other.checked, own.right + other.right)
         return found
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        """Its species are named as those of `precision` are."""
+        outlook = read_outlook(self._db, {species for _, species in self._audited})
+        return outlook.renamed(lambda species: self.names.accepted(Taxon(species, "species")).name)
+
+    @cached_property
+    def _audited(self) -> dict[tuple[str, str], Precision]:
+        return audited_precision(self._db)
 
     @cached_property
     def tallies(self) -> Tallies:
@@ -365,10 +376,10 @@ class ReportReader:
 
     def _stated(self, visit: rows.Row) -> Stated | None:
         name = Stated(visit["label"], visit["taxon"], visit["rank"], visit["confidence"])
-        is_persons = visit["person"] is not None
-        if is_persons or self.selection == _EVERYTHING:
-            return self._as_accepted(name, is_persons=is_persons)
-        selected = self.selection.of_model(name, _TOP.decode(visit["top"]), self._lineages[visit["model"]])
+        if visit["person"] is not None:
+            return self._as_accepted(name._replace(taxon_probability=1.0 if name.taxon else None), is_persons=True)
+        prediction = decode_model_name(visit["by_model"]).prediction
+        selected = self.selection.of_model(name, options_of(prediction, self._lineages[visit["model"]]))
         return selected and self._as_accepted(selected, is_persons=False)
 
     def _as_accepted(self, name: Stated, *, is_persons: bool) -> Stated:
@@ -387,7 +398,7 @@ class ReportReader:
             label = None
         elif is_persons and accepted.rank == "species" and label in (None, name.taxon):
             label = self.names.class_of(accepted) or (label and accepted.name)
-        return Stated(label, accepted.name, accepted.rank, name.confidence)
+        return name._replace(label=label, taxon=accepted.name, rank=accepted.rank)
 
     def _is_moth(self, taxon: Taxon | None, stored: int | None) -> bool | None:
         """Give what was stored, unless the taxon is known to be of another order."""

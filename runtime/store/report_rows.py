@@ -43,6 +43,8 @@ class StoredVisit:
     taxon: str | None
     rank: Rank | None
     confidence: float
+    taxon_probability: float | None
+    """1 for a person's name."""
     is_moth: bool | None
     night: date | None
     first: datetime | None

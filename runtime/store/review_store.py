@@ -27,13 +27,14 @@ from pstn.runtime.store.models import Model, add_checklist, read_checklists, rea
 from pstn.runtime.store.names_given import NameGiven, names_given
 from pstn.runtime.store.readings import add_crop, read_crop
 from pstn.runtime.store.recutting import cut_again
+from pstn.runtime.store.rows import Row
 from pstn.runtime.store.sightings import Arrival, Sighting
 from pstn.runtime.store.traps import read_traps
 
 _CROP_SIDE = 224
 _TILES = """
 SELECT visit, traps.name AS trap, v.night, crop_angle, crop_frame, crop_number, decision, person, is_disputed,
-       confidence, json_extract(top, '$[0].label') AS candidate, label, taxon, rank, is_moth, is_insect, (
+       by_model, confidence, json_extract(top, '$[0].label') AS candidate, label, taxon, rank, is_moth, is_insect, (
            SELECT embedding FROM readings WHERE frame = f.key AND number = crop_number ORDER BY sequence DESC
        ) AS embedding, (SELECT worth FROM crops WHERE frame = f.key AND number = crop_number) AS crop_worth
 FROM night_visits AS v JOIN traps ON traps.id = v.trap
@@ -59,6 +60,7 @@ class VisitTile:
     person: str | None
     is_disputed: bool
     confidence: float
+    """That a model's species is right. For any other name, the best candidate's probability."""
     candidate: str | None
     change: int
     """Larger for a visit that changed later."""
@@ -257,10 +259,18 @@ class ReviewStore:
             decision=row["decision"],
             person=row["person"],
             is_disputed=bool(row["is_disputed"]),
-            confidence=row["confidence"],
+            confidence=_confidence(row),
             candidate=row["candidate"],
             change=change,
         )
+
+
+def _confidence(row: Row) -> float:
+    if row["rank"] == "species" and row["person"] is None:
+        probability = decode_model_name(row["by_model"]).prediction.taxon_probability
+        if probability is not None:
+            return probability
+    return float(row["confidence"])
 
 
 @contextmanager

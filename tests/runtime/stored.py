@@ -67,7 +67,9 @@ def let_model_say(db, visit, model=None, **changes):
             sequence=rows.next_sequence(before.sequence),
             model=add_model(connection, model) if model else before.model,
             angle=angle,
-            name=rows.as_json(Prediction(**vars(before.prediction) | changes)),
+            name=rows.as_json(
+                Prediction(**vars(before.prediction) | {"taxon_probability": None, "grounds": None} | changes)
+            ),
         )
         pool_again(connection, visit)
 

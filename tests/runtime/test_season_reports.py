@@ -104,7 +104,7 @@ def test_a_filter_says_what_it_left_out_of_a_night(renamed):
 
 def test_a_least_confidence_backs_off_to_a_genus_and_leaves_out_the_rest(renamed):
     visits = table(renamed, flags=("--min-confidence", 0.8))
-    assert [(visit["visit"], visit["taxon"], visit["confidence"]) for visit in visits[:3]] == [
+    assert [(visit["visit"], visit["taxon"], visit["taxon_probability"]) for visit in visits[:3]] == [
         ("1", "Noctua pronuba", "0.95"),
         ("2", "Noctua", "0.85"),
         ("4", "Noctua janthina/janthe", "0.9"),

@@ -104,6 +104,8 @@ def occurrence(
     facts: Row = {"mostAtOnce": reader.most_at_once(visit), "frames": visit.frames}
     facts |= {"lengthInMillimeters": visit.length_mm} if visit.length_mm else {}
     facts |= {"confidence": round(visit.confidence, 4)} if visit.species and not visit.by_person else {}
+    if visit.taxon_probability is not None and not visit.by_person:
+        facts["taxonProbability"] = round(visit.taxon_probability, 4)
     facts |= {"outOfSeason": True} if visit.out_of_season else {}
     how = "Named by a person from photographs" if visit.by_person else "Named by an image classifier"
     if not (visit.by_person or visit.top):

@@ -58,6 +58,7 @@ def page_html(reader: ReportReader, deployments: Deployments) -> Iterator[str]:
         reviewers=summary.reviewers,
         dismissed=reader.dismissed,
         precision=reader.precision,
+        outlook=reader.outlook,
         busiest=next(iter(summary.by_hour.most_common(1)), None),
         taxa=summary.taxa,
         not_a_moth=Name(is_moth=False).heading,
@@ -111,7 +112,7 @@ def _cards(reader: ReportReader, visits: list[StoredVisit], taxon_index: dict[st
             "trap": visit.trap,
             "species": taxon_index[visit.heading],
             "named": visit.species_or_aggregate is not None,
-            "confidence": round(visit.confidence, 6) if visit.species_or_aggregate else 0,
+            "confidence": round(visit.taxon_probability or 0, 6) if visit.species_or_aggregate else 0,
             **({"outOfSeason": True} if visit.out_of_season else {}),
             **({"by": visit.named_by} if visit.by_person else {}),
             "top": [

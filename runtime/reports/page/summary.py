@@ -30,8 +30,6 @@ class TaxonRow:
     visits: int
     most_at_once: int
     nights: int
-    median_confidence: float
-    """Of the model's names, where any are."""
     verified: int
     out_of_season: int
     portrait: str
@@ -69,7 +67,7 @@ class Summary:
         arrivals, departures = stays["arrival_on_clock"][is_timed], stays["departure_on_clock"][is_timed]
         hours = np.bincount(arrivals // 3600, minlength=24).tolist()
         return cls(
-            taxa=sorted(taxa, key=lambda row: (rank_order(row.rank), -row.visits, -row.median_confidence, row.name)),
+            taxa=sorted(taxa, key=lambda row: (rank_order(row.rank), -row.visits, row.name)),
             shown=sorted(shown, key=lambda one: (one.first is None, one.first and one.first.timestamp(), one.id)),
             reviewers=Counter(person for person in stays["person"] if person is not None),
             by_hour=Counter({hour % 24: hours[hour % 24] for hour in range(12, 36) if hours[hour % 24]}),
@@ -132,15 +130,13 @@ def _spread(visits: NDArray[np.int64], most: int) -> list[int]:
 
 def _row(reader: ReportReader, name: str, stays: Stays, nightly: _Nightly) -> TaxonRow:
     surest = reader.visit(int(stays["visit"][stays["confidence"].argmax()]))
-    of_models = stays["confidence"][~is_verified(stays)]
     return TaxonRow(
         rank=surest.rank,
         name=name,
         visits=len(stays),
         most_at_once=nightly.most_at_once,
         nights=len(nightly.nights),
-        median_confidence=float(np.median(of_models)) if len(of_models) else 1.0,
-        verified=len(stays) - len(of_models),
+        verified=int(is_verified(stays).sum()),
         out_of_season=nightly.out_of_season,
         portrait=thumbnail(reader.crop(surest), surest.crop_angle, _PORTRAIT_SIDE),
     )
