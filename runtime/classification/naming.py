@@ -236,12 +236,13 @@ class Namer:
 
 def mixture_of(predictions: Iterable[Prediction]) -> Mixture:
     """Learn a trap's mixture from what one model made of its visits, in whatever mixture it named them."""
-    samples = [
-        Sample(label=one.top[0].label, not_moth=one.grounds.not_moth, listed=one.grounds.listed)
-        for one in predictions
-        if one.grounds
-    ]
-    return learn_mixture(samples)
+    return learn_mixture([sample_of(one) for one in predictions if one.grounds])
+
+
+def sample_of(prediction: Prediction) -> Sample:
+    """Take what a calibrated model made of a visit."""
+    assert prediction.grounds is not None
+    return Sample(label=prediction.top[0].label, not_moth=prediction.grounds.not_moth, listed=prediction.grounds.listed)
 
 
 def _is_moth(reading: Reading, not_moth: float) -> bool | None:

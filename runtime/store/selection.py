@@ -67,5 +67,5 @@ def options_of(prediction: Prediction, lineages: Mapping[str, Lineage]) -> Seque
         taxon = prediction.taxon if rank == prediction.rank else best
         summed = sum(probability for lineage, probability in candidates if lineage.at(rank) == taxon)
         if rank == prediction.rank or (taxon and taxon != MOTH_ORDER):
-            options.append(Option(str(taxon), rank, min(1.0, max(prediction.confidence, summed))))
+            options.append(Option(str(taxon), rank, prediction.confidence if rank == "species" else min(1.0, summed)))
     return options

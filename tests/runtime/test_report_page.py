@@ -287,7 +287,7 @@ def test_an_interval_is_rounded_outward(survey, open_page, tmp_path):
     db = changed(survey, tmp_path, lambda _: 0.9)
     audit(db)
     name(db, [1, 2, 3, 4, 5], "Noctua pronuba")
-    assert ["1 of 1", "0%", "0–80%"] in [row[1:] for row in cells_of(open_page(db), "#audit")]  # It ends at 79.3.
+    assert ["1 of 1", "0%", "0–80%"] in [row[1:4] for row in cells_of(open_page(db), "#audit")]  # It ends at 79.3.
     assert wording.interval((0.07, 0.07)) == "7–7%"
 
 
