@@ -129,18 +129,19 @@ def test_cross_validation_remembers_whole_groups(monkeypatch):
     assert view_plan.cross_validated(photos) == ["a", "c", "e", "f"]
 
 
-def test_a_class_with_several_photographers_is_held_out_by_photographer():
-    taken = {"a": ("x", "Ann"), "b": ("x", "Ann"), "c": ("x", "Bo"), "d": ("y", "Ann"), "e": ("y", "Ann")}
+def test_a_photographers_photos_are_held_out_together_unless_they_are_most_of_a_class():
+    taken = dict(zip("abcd", [("x", "Ann"), ("x", "Ann"), ("x", "Bo"), ("x", "Cy")], strict=True))
+    taken |= dict(zip("efg", [("y", "Di"), ("y", "Di"), ("y", "Bo")], strict=True))
     photos = [Photo(Path(), label, digest=key, observer=observer) for key, (label, observer) in taken.items()]
     units = view_plan.held_out_units(photos)
-    assert units["a"] == units["b"]
-    assert len(set(units.values())) == 4
+    assert units["a"] == units["b"] != units["c"] == units["g"]
+    assert len(set(units.values())) == 5
     assert not any("Ann" in unit for unit in units.values())
 
     remembered = SimpleNamespace(photos={key: {"unit": unit} for key, unit in units.items()})
     checkpoint = SimpleNamespace(memory=remembered, split=SimpleNamespace(train=tuple(taken)))
     collection = Collection(Path(), {photo.digest: photo for photo in photos})
-    assert share_by_strangers(checkpoint, collection, photos) == 3 / 5
+    assert share_by_strangers(checkpoint, collection, photos) == 5 / 7
 
 
 def test_an_aggregate_that_reads_as_a_subspecies_is_not_joined_with_its_first_species(tmp_path):

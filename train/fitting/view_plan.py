@@ -12,8 +12,8 @@ MOST_VALIDATION_VIEWS = 2000
 """Each adds D numbers to a checkpoint."""
 MOST_CROSS_VALIDATED = 2000
 """Training photos. More would hardly narrow the bound on the precision, and each adds D numbers to a checkpoint."""
-_MOST_OF_A_PHOTOGRAPHER = 30
-"""Photos of one class that are held out together. More would spend cross-validation on a few classes."""
+_LARGEST_UNIT = 100
+"""Photos that are held out together. More would spend cross-validation on a few photographers or classes."""
 PLAIN_VIEW = 1
 """The number of the view that shows a photo as it is. It is not the first, so that single views are varied."""
 
@@ -52,18 +52,22 @@ def spread_over_classes(photos: Sequence[Photo], count: int) -> list[Photo]:
 def held_out_units(photos: Sequence[Photo]) -> dict[str, str]:
     """Give each digest a name that it shares with the photos that cross-validation holds out with it.
 
-    Where a class has several photographers, that is all that one of them has of it, so the answers are those to a
-    stranger's photos. Elsewhere it is an observer's day.
+    A unit is an observer's photos or, in a folder without observers, that folder's photos of one class. The answers
+    are then those to a stranger's photos. Where a unit has most of a class, too little would be left to stand for
+    that, and only an observer's day is held out.
     """
-    counts = Counter((photo.label, photo.photographer) for photo in photos)
-    photographers = Counter(label for label, _ in counts)
-    units = {}
+    members = defaultdict(list)
     for photo in photos:
-        if photographers[photo.label] > 1 and counts[photo.label, photo.photographer] <= _MOST_OF_A_PHOTOGRAPHER:
-            # The name goes into the checkpoint, where an observer's should not.
-            units[photo.digest] = hashlib.sha256(f"{photo.label}\n{photo.photographer}".encode()).hexdigest()[:16]
-        else:
-            units[photo.digest] = photo.group or photo.digest
+        members[photo.observer or f"{photo.source} {photo.label}"].append(photo)
+    of_class = Counter(photo.label for photo in photos)
+    units = {}
+    for key, own in members.items():
+        has_most = any(2 * count > of_class[label] for label, count in Counter(one.label for one in own).items())
+        has_days = not own[0].observer and any(photo.group for photo in own)
+        if has_most or has_days or len(own) > _LARGEST_UNIT:
+            units |= {photo.digest: photo.group or photo.digest for photo in own}
+        else:  # The name goes into the checkpoint, where an observer's should not.
+            units |= dict.fromkeys((photo.digest for photo in own), hashlib.sha256(key.encode()).hexdigest()[:16])
     return units
 
 
