@@ -21,8 +21,23 @@ from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import RANKS, Rank
 
 LISTED, UNLISTED, NOT_MOTH = range(3)
-_LEFT_OUT: dict[Rank, float] = {"species": 0.35, "genus": 0.4, "family": 0.25}
-"""Shares of the unlisted moths, as at Danish traps for a model of 200 common species."""
+_AT_DANISH_TRAPS = {
+    "Erebidae": 0.29,
+    "Geometridae": 0.29,
+    "Noctuidae": 0.17,
+    "Crambidae": 0.09,
+    "Notodontidae": 0.06,
+    "Drepanidae": 0.03,
+    "Sphingidae": 0.02,
+    "Lasiocampidae": 0.01,
+    "Tortricidae": 0.01,
+    "Limacodidae": 0.01,
+}
+"""The commonest families' shares of 58,640 labelled crops (github.com/GuillaumeMougeot/mini_metrics)."""
+_WITHOUT_FAMILY, _FEWEST_WITHOUT_FAMILY, _MOST_WITHOUT_FAMILY = 0.25, 0.1, 0.8
+"""Shares of the unlisted moths. The first is for a model whose families are not known."""
+_WITH_GENUS = 0.47
+"""Of the unlisted moths of listed families, at those traps."""
 _AT_ONCE = 512
 
 
@@ -102,9 +117,21 @@ def trap_cases(
             add(is_now & is_other, None, NOT_MOTH, 1.0)
         if (is_now & ~is_other).any():
             add(is_now & ~is_other, None, LISTED, 1.0)
-            for rank, share in _LEFT_OUT.items() if len(taxonomy) > 2 else ():
+            for rank, share in left_out_shares(taxonomy).items():
                 add(is_now & ~is_other, rank, UNLISTED, share)
     return Cases.join(parts)
+
+
+def left_out_shares(taxonomy: Sequence[Lineage]) -> dict[Rank, float]:
+    """Share the unlisted moths out by the coarsest taxon of theirs that the model lacks. Two classes leave none out."""
+    if len(taxonomy) <= 2:
+        return {}
+    families = {lineage.family for lineage in taxonomy}
+    covered = sum(share for family, share in _AT_DANISH_TRAPS.items() if family in families)
+    without_family = (1 - covered) / UNLISTED_SHARE if covered else _WITHOUT_FAMILY
+    without_family = min(_MOST_WITHOUT_FAMILY, max(_FEWEST_WITHOUT_FAMILY, without_family))
+    others = 1 - without_family
+    return {"species": _WITH_GENUS * others, "genus": (1 - _WITH_GENUS) * others, "family": without_family}
 
 
 def _relatives(tree: Tree, labels: NDArray[np.int64], rank: Rank, has_class: NDArray[np.bool_]) -> NDArray[np.bool_]:

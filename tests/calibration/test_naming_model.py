@@ -9,6 +9,7 @@ import pytest
 import torch
 from scipy import stats
 
+from pstn.calibration.cases import left_out_shares
 from pstn.calibration.fitting import fit_calibration
 from pstn.calibration.logistic import fit_logistic
 from pstn.calibration.outliers import fit_outliers
@@ -160,6 +161,14 @@ def test_a_model_that_has_seen_one_photographer_states_fewer_families():
         for model in (bold, shy)
     )
     assert shy_count < 0.9 * bold_count
+
+
+def test_the_more_of_a_traps_families_a_model_lacks_the_more_often_one_is_left_out():
+    macros = ["Erebidae", "Geometridae", "Noctuidae", "Notodontidae", "Drepanidae", "Sphingidae"]
+    models = (["Noctuidae"] * 3, macros, [*macros, "Crambidae", "Tortricidae"])
+    shares = [left_out_shares([Lineage(family=family) for family in families]) for families in models]
+    assert [own["family"] for own in shares] == pytest.approx([0.8, 0.14 / 0.44, 0.1])
+    assert [sum(own.values()) for own in shares] == pytest.approx([1] * 3)
 
 
 def two_classes(first, labels, insects=None):

@@ -60,7 +60,7 @@ def held_out_units(photos: Sequence[Photo]) -> dict[str, str]:
     for photo in photos:
         members[photo.observer or f"{photo.source} {photo.label}"].append(photo)
     of_class = Counter(photo.label for photo in photos)
-    units = {}
+    units: dict[str, str] = {}
     for key, own in members.items():
         has_most = any(2 * count > of_class[label] for label, count in Counter(one.label for one in own).items())
         has_days = not own[0].observer and any(photo.group for photo in own)
