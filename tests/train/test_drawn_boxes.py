@@ -9,15 +9,19 @@ from PIL import Image
 
 from pstn.runtime import PstnError
 from pstn.runtime.detection.base import Box, Detection
+from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.train.detector.drawn_boxes import MOST_BOXES, read_boxes
+from pstn.train.detector.evaluation import score_boxes
 from pstn.train.detector.scoring import match, rates
+from tests.helpers import REAL_DATA, needs_real_data
 
 BOX, LINE = (0.1, 0.2, 0.3, 0.4), "0 0.25 0.4 0.3 0.4\n"
 
 
-def coco(name="a.jpg", bbox=(20, 20, 60, 40), **image):
+def coco(name="a.jpg", bbox=(20, 20, 60, 40), attributes=None, **image):
     images = [{"id": 0, "file_name": name, "width": 200, "height": 100, **image}]
-    return json.dumps({"images": images, "annotations": [{"id": 0, "image_id": 0, "category_id": 3, "bbox": bbox}]})
+    annotation = {"id": 0, "image_id": 0, "category_id": 3, "bbox": bbox, "attributes": attributes}
+    return json.dumps({"images": images, "annotations": [annotation]})
 
 
 def export(root, files):
@@ -39,6 +43,10 @@ LAYOUTS = {
         **{"images/Train/a.jpg": None, "annotations/instances_Train.json": coco()},
         **{"images/Test/a.jpg": None, "annotations/instances_Test.json": coco(bbox=[0, 0, 9, 9])},
     },
+    "CVAT COCO, rotated": {"a.jpg": None, "a.json": coco(bbox=(30, 10, 40, 60), attributes={"rotation": 270.0})},
+    "COCO with a list of attributes": {"a.jpg": None, "a.json": coco(attributes=[1, 2])},
+    "Label Studio YOLO, with accents": {"images/fælde 2.jpg": None, "labels/f%C3%A6lde%202.txt": LINE},
+    "YOLO with a percent sign": {"images/a%20b.jpg": None, "labels/a%20b.txt": LINE, "labels/classes.txt": "moth"},
     "Label Studio COCO": {"images/1-a.jpg": None, "result.json": "\ufeff" + coco("..\\..\\media\\upload\\1\\1-a.jpg")},
     "Roboflow YOLO": {
         **{"train/images/a.rf.1.jpg": None, "train/labels/a.rf.1.txt": LINE, "data.yaml": "nc: 1"},
@@ -79,6 +87,10 @@ def test_scoring_on_all_images_is_told(layout, warns, tmp_path, caplog):
     ("files", "message"),
     [
         ({"a.jpg": None}, "has no boxes"),
+        ({"a.jpg": None, "a.txt": LINE, "b.jpg": None, "c.txt": LINE}, "c.txt has boxes, and there is no image"),
+        ({"a.txt": LINE}, "a.txt has boxes, and there is no image"),
+        ({"a.jpg": None, "a.json": coco(width=None)}, "has boxes, and no width and height"),
+        ({"a.jpg": None, "a.json": coco(attributes={"rotation": "left"})}, "rotation is 'left'"),
         ({"a.json": coco()}, "lacks the images of a.json"),
         ({"a.jpg": None, "a.json": coco()[:-9]}, "not in COCO format"),
         ({"a.jpg": None, "a.json": coco(id=5)}, "boxes for the image 0, which it does not list"),
@@ -93,6 +105,23 @@ def test_scoring_on_all_images_is_told(layout, warns, tmp_path, caplog):
 def test_a_faulty_export_is_refused_by_its_cause(tmp_path, files, message):
     with pytest.raises(PstnError, match=message):
         read_boxes(export(tmp_path, files), ["train"])
+
+
+def test_an_image_without_boxes_needs_no_size(tmp_path):
+    listing = json.loads(coco())
+    listing["images"].append({"id": 1, "file_name": "b.jpg", "width": None, "height": None})
+    boxed, bare = read_boxes(export(tmp_path, {"a.jpg": None, "b.jpg": None, "a.json": json.dumps(listing)}), ["train"])
+    assert (len(boxed.insects), bare.insects, bare.read().shape) == (1, (), (100, 200, 3))
+
+
+@needs_real_data
+@pytest.mark.parametrize(
+    ("case", "insects"),
+    [("cvat-rotated-boxes/export", 3), ("label-studio-coco/null-size", 3), ("label-studio-yolo-accents/export", 6)],
+)
+def test_the_insects_of_awkward_exports_are_where_the_detector_finds_them(case, insects):
+    scores = score_boxes(SheetDetector(), read_boxes(REAL_DATA / "cases" / case, ["test"]), None)
+    assert (scores["insects"], scores["found"], scores["false"]) == (insects, insects, 0)
 
 
 def test_boxes_from_before_an_image_was_turned_are_not_used(tmp_path):

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 MOST_BOXES = 10_000
 """In one image."""
 _BEYOND_THE_EDGE = 0.1
+_BEGINS_WITH_A_BOX = re.compile(r"\s*\d+([ \t]+[-+.\deE]+){4}")
 _Pixels = Annotated[float, msgspec.Meta(gt=0, le=10**6)]
 
 
@@ -54,14 +56,17 @@ class BoxedImage:
 class _Image(msgspec.Struct):
     id: int | str
     file_name: str
-    width: _Pixels
-    height: _Pixels
+    width: _Pixels | None = None
+    height: _Pixels | None = None
+    """Label Studio gives no size for an image without boxes."""
 
 
 class _Annotation(msgspec.Struct):
     image_id: int | str
     bbox: tuple[float, float, float, float]
     iscrowd: int | bool = 0
+    attributes: Any = None
+    """CVAT's has `rotation`, in degrees about the box's centre. Other tools' have other forms."""
 
 
 class _Coco(msgspec.Struct):
@@ -120,9 +125,15 @@ def _coco(path: Path, root: Path, files: Sequence[Path]) -> Iterator[BoxedImage]
         if (file := _nearest(image.file_name, by_name.get(_words(image.file_name)[-1], []), path, root)) is None:
             missing.append(image.file_name)
             continue
+        where = f"{path}, image {image.file_name}"
+        if image.width is None or image.height is None:
+            if by_image[str(image.id)]:
+                raise PstnError(f"{where} has boxes, and no width and height to place them by. Export it again.")
+            yield BoxedImage(file, (), part=part)
+            continue
         boxes: tuple[list[Box], list[Box]] = ([], [])
         for annotation in by_image[str(image.id)]:
-            (x, y, width, height), where = annotation.bbox, f"{path}, image {image.file_name}"
+            x, y, width, height = _upright(annotation, where)
             box = _inside(x / image.width, y / image.height, width / image.width, height / image.height, where)
             boxes[bool(annotation.iscrowd)].extend([box] if box else [])
         yield BoxedImage(file, _few(boxes[0], file), _few(boxes[1], file), image.height / image.width, part)
@@ -130,6 +141,23 @@ def _coco(path: Path, root: Path, files: Sequence[Path]) -> Iterator[BoxedImage]
         raise PstnError(f"{root} lacks the images of {path.name}, such as {missing[0]}. Export them with the boxes.")
     if missing:
         logger.warning("%d images of %s, such as %s, are not there, and are left out.", len(missing), path, missing[0])
+
+
+def _upright(annotation: _Annotation, where: str) -> tuple[float, float, float, float]:
+    """Give the upright box around the insect in a box that may be rotated.
+
+    An insect fills less than its box and more than the ellipse within, so this is halfway between theirs.
+    """
+    degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else None
+    if not degrees:
+        return annotation.bbox
+    if not (isinstance(degrees, int | float) and abs(degrees) <= 360):
+        raise PstnError(f"{where}: a box's rotation is {degrees!r:.40}. It must be in degrees. Export it again.")
+    x, y, width, height = annotation.bbox
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    across = (width * cos + height * sin + math.hypot(width * cos, height * sin)) / 2
+    down = (width * sin + height * cos + math.hypot(width * sin, height * cos)) / 2
+    return x + (width - across) / 2, y + (height - down) / 2, across, down
 
 
 def _nearest(name: str, namesakes: list[Path], listing: Path, root: Path) -> Path | None:
@@ -151,19 +179,30 @@ def _yolo(root: Path, files: Sequence[Path], images: Sequence[Path]) -> Iterator
     """A file's labels lie beside it, or at the same place under `labels` as it has under `images`."""
 
     def key(path: Path) -> tuple[str, ...]:
-        return tuple(
-            word for word in _words(str(path.relative_to(root).with_suffix(""))) if word not in ("images", "labels")
-        )
+        words = _words(str(path.relative_to(root).with_suffix("")))
+        return tuple(word for word in words if word not in ("images", "labels"))
 
     labels = {key(path): path for path in files if path.suffix.lower() == ".txt"}
+    pictured = set(map(key, images))
+    for path in list(labels.values()):
+        if key(path) in pictured:
+            continue
+        decoded = key(path.with_name(unquote(path.name).replace("/", "%2F")))  # Label Studio writes æ as %C3%A6.
+        if decoded in pictured and decoded not in labels:
+            labels[decoded] = path
+        elif _BEGINS_WITH_A_BOX.match(read_text(path)):
+            raise PstnError(
+                f"{path} has boxes, and there is no image of its name. "
+                "Export the images together with the boxes, give it its image's name, or remove it."
+            )
     if bare := [image for image in images if key(image) not in labels]:
         if len(bare) == len(images):
             return
         logger.warning("%d images, such as %s, have no .txt file, and count as showing no insect.", len(bare), bare[0])
     for image in images:
-        path = labels.get(key(image))
-        lines = enumerate((line[0] for line in re.finditer("(?m)^.*", read_text(path) if path else "")), 1)
-        boxes = (_yolo_box(line, f"{path}, line {number}") for number, line in lines if line.strip())
+        own = labels.get(key(image))
+        lines = enumerate((line[0] for line in re.finditer("(?m)^.*", read_text(own) if own else "")), 1)
+        boxes = (_yolo_box(line, f"{own}, line {number}") for number, line in lines if line.strip())
         yield BoxedImage(image, _few(filter(None, boxes), image), part=_part_of(image, root))
 
 
