@@ -66,23 +66,29 @@ def read_sheet(path: Path) -> Pixels:
     return cv2.resize(read_image(path), (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA).clip(0, 253)
 
 
+def with_noise(pixels: Pixels, random: np.random.Generator) -> Pixels:
+    noise = random.integers(0, 3, (HEIGHT, WIDTH), np.uint8)
+    return np.asarray(cv2.add(pixels, cv2.merge([noise] * 3)), np.uint8)
+
+
 def read_cutout(path: Path) -> Floats:
     with Image.open(path) as image:
-        return np.asarray(image, np.float32) / np.float32([1, 1, 1, 255])
+        return np.asarray(np.asarray(image) / (1, 1, 1, 255), np.float32)
 
 
 def lay(pixels: Pixels, sheet: Pixels, specimen: Floats, size: float, pose: Pose) -> None:
     """Lay a head-up cut-out on a frame, in the light that its sheet has there."""
     side = round(size)
-    small = cv2.resize(specimen, (side, side), interpolation=cv2.INTER_AREA)
+    small = np.asarray(cv2.resize(specimen, (side, side), interpolation=cv2.INTER_AREA), np.float32)
     small[..., :3] *= small[..., 3:]
-    square = np.float32([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * side / 2
-    fanned = square * np.float32([[1, pose.tilt]] * 2 + [[pose.spread, pose.tilt]] * 2)
+    square = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * side / 2
+    fanned = square * np.array([[1, pose.tilt]] * 2 + [[pose.spread, pose.tilt]] * 2)
     turned = fanned @ cv2.getRotationMatrix2D((0, 0), pose.degrees, 1)[:, :2].T
     left, top = max(0, round(pose.x - side)), max(0, round(pose.y - side))
     patch = pixels[top : round(pose.y + side), left : round(pose.x + side)]
-    corners = np.float32(turned + np.array([pose.x - left, pose.y - top]))
-    laid = cv2.warpPerspective(small, cv2.getPerspectiveTransform(square + side / 2, corners), patch.shape[1::-1])
+    corners = turned + np.array([pose.x - left, pose.y - top])
+    matrix = cv2.getPerspectiveTransform((square + side / 2).astype(np.float32), corners.astype(np.float32))
+    laid = cv2.warpPerspective(small, matrix, patch.shape[1::-1])
     if pose.blur:
         laid = cv2.GaussianBlur(laid, (0, 0), pose.blur * size / 100)
     light = sheet[top : top + len(patch), left : left + patch.shape[1]].mean((0, 1)) / _BRIGHTEST_SHEET
@@ -113,8 +119,7 @@ class RestlessNight:
 
     def frame(self, seconds: int) -> tuple[Pixels, dict[int, tuple[float, float]]]:
         """Return the picture, and where each moth is that it shows, in fractions and by number."""
-        noise = np.random.default_rng([self._seed, seconds]).integers(0, 3, (HEIGHT, WIDTH, 1), np.uint8)
-        pixels = cv2.add(self._sheet, cv2.merge([noise] * 3))
+        pixels = with_noise(self._sheet, np.random.default_rng([self._seed, seconds]))
         shown = {}
         for moth in self.moths:
             if pose := moth.pose(seconds):

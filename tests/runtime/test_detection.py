@@ -137,6 +137,27 @@ def test_separates_a_touching_pair(colour):
     assert_finds(sheet.photo(), moths)
 
 
+@pytest.mark.parametrize("degrees", [0, 35, 90, 200])
+@pytest.mark.parametrize("is_blotched", [False, True], ids=["narrow waist", "blotches"])
+def test_a_moth_with_spread_wings_is_one_box(is_blotched, degrees):
+    sheet = Sheet()
+    turn = cv2.getRotationMatrix2D((0, 0), degrees, 90)[:, :2]
+
+    def paint(right_side, colour):
+        both = [(np.array(right_side) * (side, 1) @ turn.T + (640, 360)).round().astype(np.int32) for side in (1, -1)]
+        for corners in both:
+            cv2.fillPoly(sheet.pixels, [corners], colour)
+        return np.concatenate(both)
+
+    if is_blotched:
+        corners = paint([(0, -0.4), (1, -0.1), (0.9, 0.2), (0.4, 0.5), (0, 0.45)], (195, 190, 180))
+        paint([(0.2, -0.3), (0.9, -0.1), (0.8, 0.2), (0.3, 0.4)], BLACK)
+    else:
+        corners = paint([(0, -0.1), (0.3, -0.35), (1, -0.55), (0.8, 0), (0.45, 0.05), (0.5, 0.45), (0, 0.1)], BROWN)
+    low, high = corners.min(0) / sheet.size, corners.max(0) / sheet.size
+    assert_finds(sheet.photo(), [Box(*low, *(high - low))], 0.6)
+
+
 def test_finds_300_moths_on_one_sheet():
     sheet, random = Sheet(BLUE), np.random.default_rng(0)
     places = (np.mgrid[:25, :12].reshape(2, -1).T + random.uniform(0.4, 0.6, (300, 2))) / (25, 12)

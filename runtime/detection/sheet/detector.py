@@ -15,6 +15,7 @@ from pstn.runtime.detection.sheet.bodies import find_bodies, find_patches
 from pstn.runtime.detection.sheet.clutter import clearness, is_clip, is_hardware, is_scale_bar, is_sliver, is_soft
 from pstn.runtime.detection.sheet.contrast import measure_contrast
 from pstn.runtime.detection.sheet.outlines import Outline
+from pstn.runtime.detection.sheet.symmetry import hull_of, is_one_insect
 from pstn.runtime.settings import MIN_SIZE
 
 # Every frame is brought to one scale, so that the stages can state their sizes in pixels.
@@ -76,7 +77,13 @@ def _find_insects(image: Pixels, side: int, shortest: float) -> Iterator[tuple[O
     for patch in find_patches(contrast, shortest):
         if is_soft(patch, contrast) or is_scale_bar(patch, contrast) or is_clip(patch, contrast):
             continue
+        bodies, scores = [], []
         for body in find_bodies(patch, image, contrast, shortest):
             score = clearness(body, contrast)
             if score > 0 and not is_sliver(body, image.shape) and not is_hardware(body, contrast):
-                yield body, score
+                bodies.append(body)
+                scores.append(score)
+        if len(bodies) > 1 and is_one_insect(patch, bodies, image):
+            yield hull_of(bodies), max(scores)
+        else:
+            yield from zip(bodies, scores, strict=True)
