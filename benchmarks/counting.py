@@ -23,7 +23,8 @@ NIGHTS = {2: (80, 60), 10: (80, 300), 60: (80, 1200), 600: (40, 3600)}
 """By the seconds between frames: the number of frames, and the seconds of a usual stay."""
 _START = datetime(2025, 7, 1, 21)
 
-Truth = dict[int, tuple[float, float, float]]
+Truth = dict[int, tuple[float, float]]
+"""Where each moth of a frame is, in fractions."""
 Found = Sequence[tuple[int | None, Box]]
 
 
@@ -39,7 +40,9 @@ def drawn_frames(interval: int, seed: int) -> Iterator[tuple[datetime, Pixels, T
     frames, stay = NIGHTS[interval]
     night = CrowdedNight(seed, frames * interval, stay)
     for seconds in range(0, frames * interval, interval):
-        yield _START + timedelta(seconds=seconds), *night.frame(seconds)
+        pixels, shown = night.frame(seconds)
+        truth = {moth: (x / WIDTH, y / HEIGHT) for moth, (x, y, _) in shown.items()}
+        yield _START + timedelta(seconds=seconds), pixels, truth
 
 
 def followed(bundle: Path, interval: int, seed: int) -> Iterator[tuple[Truth, Found]]:
@@ -56,7 +59,7 @@ def score(nights: Iterable[Iterable[tuple[Truth, Found]]]) -> Score:
         visits: set[int | None] = set()
         moths: set[int] = set()
         for truth, found in night:
-            distances = [[_distance(x / WIDTH, y / HEIGHT, box) for _, box in found] for x, y, _ in truth.values()]
+            distances = [[_distance(x, y, box) for _, box in found] for x, y in truth.values()]
             tally.update(list(truth), [visit for visit, _ in found], distances)
             visits.update(visit for visit, _ in found)
             moths.update(truth)

@@ -63,7 +63,7 @@ def detection_rows(entry: Entry, angles: Mapping[int, float]) -> list[dict[str, 
 
 
 def crop_of(entry: Entry, track: int, frame_id: int, classifier: Classifier) -> KeptCrop:
-    """Describe the crop of a track that was looked at. It gets its JPEG and its embedding only if it is kept."""
+    """Describe the crop of a track that was looked at. It gets its JPEG only if it is kept."""
     assert entry.tracked is not None
     view = entry.views[track]
     return KeptCrop(
@@ -77,9 +77,10 @@ def crop_of(entry: Entry, track: int, frame_id: int, classifier: Classifier) -> 
         sharpness=view.sharpness,
         side=len(entry.crops[track]),
         length_mm=view.reading.length_mm,
+        embedding=view.reading.embedding,
     )
 
 
 def as_kept(crop: KeptCrop, entry: Entry, track: int, classifier: Classifier) -> KeptCrop:
     pixels: Pixels = entry.crops[track]
-    return replace(crop, jpeg=as_jpeg(pixels, classifier.input_size), embedding=entry.views[track].reading.embedding)
+    return replace(crop, jpeg=as_jpeg(pixels, classifier.input_size))

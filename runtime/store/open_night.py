@@ -12,8 +12,10 @@ from pstn.runtime.classification.kept_crops import choose_crops
 from pstn.runtime.classification.naming import Prediction
 from pstn.runtime.store import progress, rows
 from pstn.runtime.store.deriving.facts import Linking, Place, StoredReading
-from pstn.runtime.store.deriving.loading import read_marks, read_pool
+from pstn.runtime.store.deriving.joining import RUN_SEQUENCE
+from pstn.runtime.store.deriving.loading import read_joiner, read_marks, read_pool
 from pstn.runtime.store.deriving.naming import UNNAMED, ModelName, Pool
+from pstn.runtime.store.deriving.parting import part_visit
 from pstn.runtime.store.deriving.visits import last_change, model_name_of, new_number, uid_from, visit_at, write_visit
 from pstn.runtime.store.entries import as_kept, crop_of
 from pstn.runtime.store.frames import key_of_frame
@@ -48,6 +50,7 @@ class OpenNight:
         self._checksum = progress.checksum_of(db, night, progress.TRACKS)
         self.linking = progress.load(db, night, progress.TRACKS, Linking) or Linking()
         self._looks = progress.load(db, night, progress.LOOKS, Looks) or Looks()
+        self._joiner = read_joiner(db, night)
         ends = (row for row in db.execute(_ENDS, night) if row["track"] in self.linking.state.tracks)
         self._ends: dict[int, Place] = {row["track"]: (row["frame"], row["number"]) for row in ends}
         # What is known of open visits holds until someone else changes a visit.
@@ -80,29 +83,48 @@ class OpenNight:
         placed = {"frame": frame_id, "trap": self._night.trap, "health": " ".join(health), "is_twin": False}
         rows.put(self._db, "night_frames", **frame, **placed)
         if last_change(self._db) != self._last_change:
-            self._visits.clear()
-            self._names.clear()
-            self._pools.clear()
-        sightings = self._link(frame_id, frame["key"], entry, entry.tracked) if entry.tracked else []
+            self._forget_visits()
+        parted = []
+        if entry.tracked:
+            parted = entry.advance(self._joiner)
+            self._link(frame_id, frame["key"], entry, entry.tracked)
         if entry.tracker:
             self._save(frame, entry, entry.tracker)
+        for tracks in parted:
+            visit = next(filter(None, map(self.visit_of, tracks)))  # One of them is in this frame.
+            part_visit(self._db, self._night, visit, tracks)
+            self._forget_visits()
         self._last_change = last_change(self._db)
-        return Recorded(entry.frame, sightings, health)
+        return Recorded(entry.frame, self._sightings(entry.tracked) if entry.tracked else [], health)
 
-    def _link(self, frame_id: int, key: bytes, entry: Entry, tracked: Tracked) -> list[Sighting]:
-        linked = []
+    def _forget_visits(self) -> None:
+        self._visits.clear()
+        self._names.clear()
+        self._pools.clear()
+
+    def _link(self, frame_id: int, key: bytes, entry: Entry, tracked: Tracked) -> None:
         for number, track in enumerate(tracked.visits):
             if track is None:
                 continue
             place = (frame_id, number)
-            visit = self._visits.get(track) or self.visit_of(track) or self._begin_visit(place)
+            is_new = track not in self._ends
+            join = self._joiner.joins.get(track) if is_new else None
+            visit = self._known_visit(join.earlier if join else track) or self._begin_visit(place)
             self._db.execute("INSERT INTO links VALUES (?, ?, ?, ?, 0)", (*place, track, visit))
             self._visits[track] = visit
             self._ends[track] = place
             if track in entry.views:
-                self._add_view(visit, frame_id, key, entry, track)
-            linked.append((tracked.detections[number].box, visit))
-        return [Sighting(box, visit, self._name_of(visit)) for box, visit in linked]
+                self._add_view(visit, frame_id, key, entry, track, is_first=is_new)
+
+    def _known_visit(self, track: int) -> int | None:
+        return self._visits.get(track) or self.visit_of(track)
+
+    def _sightings(self, tracked: Tracked) -> list[Sighting]:
+        sightings = []
+        for detection, track in zip(tracked.detections, tracked.visits, strict=True):
+            if track is not None and (visit := self._known_visit(track)):
+                sightings.append(Sighting(detection.box, visit, self._name_of(visit)))
+        return sightings
 
     def _begin_visit(self, first: Place) -> int:
         visit = new_number(self._db, first)
@@ -110,22 +132,27 @@ class OpenNight:
         self._pools[visit] = Pool(self.model)
         return visit
 
-    def _add_view(self, visit: int, frame_id: int, key: bytes, entry: Entry, track: int) -> None:
-        """Add a reading, and its crop if that is among the visit's best so far."""
+    def _add_view(self, visit: int, frame_id: int, key: bytes, entry: Entry, track: int, *, is_first: bool) -> None:
+        """Add a reading, and its crop if that is among the visit's best so far.
+
+        A track's first crop is kept anyway, since the track may be parted from its visit.
+        """
         view = entry.views[track]
         crop = crop_of(entry, track, frame_id, self._classifier)
         pool = self._pools.get(visit) or read_pool(self._db, visit, self.model)
-        sequence = max(0, pool.sequence)
+        pool.sequence = sequence = max(RUN_SEQUENCE, pool.sequence)
         if is_its_model := pool.model == self.model:
             place = (frame_id, crop.number)
             pool.add(StoredReading(place, sequence, self.model, crop.angle, crop.label, encode_view(view), None))
         prediction = pool.prediction(self._namers, self._night.date)
         best_candidate = prediction.top[0].label if prediction.top else ""
-        if crop in choose_crops([*pool.crops, crop], best_candidate):
+        if is_first or crop in choose_crops([*pool.crops, crop], best_candidate):
             pool.crops.append(crop)
             crop = as_kept(crop, entry, track, self._classifier)
             add_crop(self._db, key, crop)
-        add_reading(self._db, key, crop, view, self.model, sequence)
+        add_reading(self._db, key, crop, view, self.model, RUN_SEQUENCE)
+        if sequence > RUN_SEQUENCE:  # The visit has been read again, and only a reading as late can overrule that.
+            add_reading(self._db, key, crop, view, self.model, sequence)
         if not is_its_model:
             pool = read_pool(self._db, visit, self.model)
             prediction = pool.prediction(self._namers, self._night.date)
@@ -144,8 +171,9 @@ class OpenNight:
         for track in self._ends.keys() - tracker.state.tracks.keys():
             del self._ends[track]
             visit = self._visits.pop(track, None) or 0
-            self._names.pop(visit, None)
-            self._pools.pop(visit, None)
+            if visit not in self._visits.values():
+                self._names.pop(visit, None)
+                self._pools.pop(visit, None)
         self.linking = Linking(
             state=tracker.state,
             next_track=max([self.linking.next_track, *(track + 1 for track in tracker.state.tracks)]),

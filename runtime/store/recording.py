@@ -18,6 +18,7 @@ from pstn.runtime.store import progress, redating, rows
 from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.deriving.facts import Linking, order_in_night
+from pstn.runtime.store.deriving.joining import RUN_SEQUENCE
 from pstn.runtime.store.deriving.nights import catch_up
 from pstn.runtime.store.deriving.visits import model_name_of
 from pstn.runtime.store.entries import as_kept, crop_of, detection_rows, frame_row
@@ -239,7 +240,7 @@ class _StoredSeries(Series):
         place_frames(db, "f.id = ?", frame_id)
         for track, view in entry.views.items():
             crop = as_kept(crop_of(entry, track, frame_id, self._classifier), entry, track, self._classifier)
-            add_reading(db, row["key"], crop, view, self._recorder.model, sequence=0)
+            add_reading(db, row["key"], crop, view, self._recorder.model, RUN_SEQUENCE)
             add_crop(db, row["key"], crop)
         if draw and entry.tracked:
             [unlinked] = super().add(entry, None)

@@ -100,7 +100,7 @@ CREATE TABLE crops (
 CREATE TABLE readings (         -- what a model made of one detection
     frame BLOB NOT NULL,
     number INTEGER NOT NULL,
-    sequence INTEGER NOT NULL,  -- the model of a visit's latest reading names it
+    sequence INTEGER NOT NULL,  -- the model of a visit's latest reading names it. Those with 1 join tracks.
     model INTEGER NOT NULL REFERENCES models (key),
     angle REAL NOT NULL,
     label TEXT,                 -- the best candidate for this detection alone

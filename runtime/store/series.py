@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -17,7 +17,9 @@ from pstn.runtime.classification.visits import View
 from pstn.runtime.detection.base import Box
 from pstn.runtime.sources import health
 from pstn.runtime.sources.frame import Frame
+from pstn.runtime.store.deriving.joining import glimpse_of
 from pstn.runtime.store.searches import Search
+from pstn.runtime.tracking.joining import Joiner
 from pstn.runtime.tracking.tracker import Tracked, Tracker
 
 logger = logging.getLogger(__name__)
@@ -39,6 +41,17 @@ class Entry:
     search: Search | None = None
     """Of a card's frame. A camera's is not kept, since no frame of it comes twice."""
 
+    def advance(self, joiner: Joiner) -> list[list[int]]:
+        """Take a joiner through this frame. Return the groups of tracks that it parts from their visits."""
+        assert self.tracked is not None
+        glimpses = {}
+        for track, view in self.views.items():
+            if view.reading.embedding:
+                look = self.tracked.looks[track]
+                glimpses[track] = glimpse_of(view.reading.embedding, look.box, look.size)
+        tracks = [track for track in self.tracked.visits if track is not None]
+        return joiner.advance(self.tracked.facts.seconds, tracks, glimpses)
+
 
 class Sighting(NamedTuple):
     box: Box
@@ -53,8 +66,20 @@ class Recorded:
     health: tuple[str, ...] = ()
 
 
+@dataclass
+class _OpenVisit:
+    number: int
+    views: list[tuple[int, View]] = field(default_factory=list)
+    """Each with its track, in case that is parted from the visit."""
+    evidence: Evidence = field(default_factory=Evidence)
+
+    def add(self, track: int, view: View) -> None:
+        self.views.append((track, view))
+        self.evidence = self.evidence.with_view(*view)
+
+
 class Series:
-    """Frames of one trap and night that one tracker follows. Here each track is a visit."""
+    """Frames of one trap and night that one tracker follows."""
 
     def __init__(self, first: Frame, classifier: Classifier, numbers: Iterator[int]) -> None:
         self.tracker = Tracker()
@@ -63,8 +88,9 @@ class Series:
         self._month = health.month_of(first.night)
         self._classifier = classifier
         self._numbers = numbers
-        self._visit_of: dict[int, int] = {}
-        self._evidence: dict[int, Evidence] = {}
+        self._joiner = Joiner()
+        self._visits: dict[int, _OpenVisit] = {}
+        """By the track with which each began."""
 
     def continues_with(self, frame: Frame) -> bool:
         return frame.trap_night == self._trap_night
@@ -73,19 +99,14 @@ class Series:
         """Take a frame, and return those whose visits are now known. `draw` is called before a frame is stored."""
         if not (entry.tracked and entry.tracker):
             return [Recorded(entry.frame)]
-        for track, view in entry.views.items():
-            if track not in self._visit_of:
-                self._visit_of[track] = next(self._numbers)
-            self._evidence[track] = self._evidence.get(track, Evidence()).with_view(*view)
-        sightings = [
-            Sighting(
-                found.box, self._visit_of[track], self._classifier.name(self._evidence[track].reading(self._month))
-            )
-            for found, track in zip(entry.tracked.detections, entry.tracked.visits, strict=True)
-            if track in self._evidence
-        ]
-        for track in self._evidence.keys() - entry.tracker.state.tracks.keys():
-            del self._evidence[track], self._visit_of[track]
+        parted = entry.advance(self._joiner)
+        self._pool(entry.views, parted)
+        sightings = []
+        for found, track in zip(entry.tracked.detections, entry.tracked.visits, strict=True):
+            if track is not None and (visit := self._visits.get(self._joiner.first_track_of(track))):
+                sightings.append(Sighting(found.box, visit.number, self._name_of(visit)))
+        still_open = {self._joiner.first_track_of(track) for track in entry.tracker.state.tracks}
+        self._visits = {first: visit for first, visit in self._visits.items() if first in still_open}
         recorded = Recorded(entry.frame, sightings, entry.tracked.health)
         if draw:
             draw(recorded)
@@ -94,6 +115,24 @@ class Series:
     def finish(self) -> list[Recorded]:
         """Return the frames that `add` has held back."""
         return []
+
+    def _pool(self, views: Mapping[int, View], parted: Sequence[Sequence[int]]) -> None:
+        """Give each view to its visit. Where tracks were parted from theirs, the earlier views are dealt out again."""
+        due = list(views.items())
+        if parted:
+            due[:0] = [view for visit in self._visits.values() for view in visit.views]
+            self._visits = {first: _OpenVisit(visit.number) for first, visit in self._visits.items()}
+        parts = [tracks[0] for tracks in parted]
+        arrivals = [track for track in views if self._joiner.first_track_of(track) == track and track not in parts]
+        # In this order, visits get the numbers that a database gives them.
+        for first in [*arrivals, *parts]:
+            if first not in self._visits:
+                self._visits[first] = _OpenVisit(next(self._numbers))
+        for track, view in due:
+            self._visits[self._joiner.first_track_of(track)].add(track, view)
+
+    def _name_of(self, visit: _OpenVisit) -> Prediction:
+        return self._classifier.name(visit.evidence.reading(self._month))
 
 
 class Recorder:

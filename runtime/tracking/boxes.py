@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from pstn.runtime.detection.base import Box
 
+_EDGE = 0.002
+
 
 def overlaps(rows: Sequence[Box], columns: Sequence[Box]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Two arrays of rows×columns: intersection over union, and the share of the row's box that the column's covers."""
@@ -35,6 +37,12 @@ def covered_share(box: Box, by: Box) -> float:
     if not common:
         return 0.0
     return common / (box.width * box.height)
+
+
+def is_cut(box: Box) -> bool:
+    """Whether a box reaches the frame's edge, so that its insect may be larger than it shows."""
+    x, y, width, height = box
+    return min(x, y, 1 - x - width, 1 - y - height) < _EDGE
 
 
 def _common_area(first: Box, second: Box) -> float:

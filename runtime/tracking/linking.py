@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from pstn.runtime.detection.base import Box
 from pstn.runtime.sources.health import LONGEST_GAP_SECONDS
 from pstn.runtime.tracking.appearance import Appearance
-from pstn.runtime.tracking.boxes import BoxIndex, covered_share, overlap_of
+from pstn.runtime.tracking.boxes import BoxIndex, covered_share, is_cut, overlap_of
 
 PATIENCE_SECONDS = 60.0
 """A visit ends once it has been absent this long, and from more than one frame, however sparse the frames are."""
@@ -38,6 +38,8 @@ _HIDING_REACH, _HIDING_COVER = 2.0, 0.25
 _GROWTH = 1.12
 _PART_COVER = 0.7
 _FRAGMENT_SIZE = 0.5
+_WHOLE_OVER_CUT = 1.3
+"""A change of size by this ratio does not count where the frame's edge cuts the smaller view."""
 
 _Colour = tuple[float, float, float]
 _Pair = tuple[float, int, int]
@@ -287,7 +289,7 @@ def _arrivals(tracks: Sequence[Track], sheet: Sheet, index: BoxIndex, visits: Se
 def _cost(track: Track, sheet: Sheet, column: int, *, is_unchanged: bool) -> float:
     """How poorly a detection continues a track. Infinite where they cannot be one insect."""
     box = sheet.boxes[column]
-    unlike = 0.0 if is_unchanged else _unlike(track, sheet.appearances[column])
+    unlike = 0.0 if is_unchanged else _unlike(track, _allowing_for_edge(track, box, sheet.appearances[column]))
     if unlike >= _UNLIKE_IN_PLACE:
         return math.inf
     overlap = overlap_of(track.box, box)
@@ -296,6 +298,15 @@ def _cost(track: Track, sheet: Sheet, column: int, *, is_unchanged: bool) -> flo
     if has_stayed or (not is_unchanged and distance < _reach(track, sheet.seconds) and unlike < _most_unlike(distance)):
         return unlike + _COST_OF_DISTANCE * distance + _COST_OF_LEAVING * (1 - overlap)
     return math.inf
+
+
+def _allowing_for_edge(track: Track, box: Box, seen: Appearance) -> Appearance:
+    """Take out of an appearance the change of size that walking over the frame's edge explains."""
+    if seen.size > _GROWTH * track.size and is_cut(track.box):
+        return Appearance(max(track.size, seen.size / _WHOLE_OVER_CUT), seen.colour)
+    if track.size > _GROWTH * seen.size and is_cut(box):
+        return Appearance(min(track.size, seen.size * _WHOLE_OVER_CUT), seen.colour)
+    return seen
 
 
 def _most_unlike(distance: float) -> float:

@@ -74,6 +74,7 @@ def advance(state: TrackerState, facts: FrameFacts, next_visit: int) -> tuple[Tr
         flags.append(health.RESIZED)
     # Boxes in a frame of another shape are not where they were, and would all pass for arrivals.
     is_reshaped = is_odd and not math.isclose(_aspect(facts.size), _aspect(state.size), rel_tol=_SAME_SHAPE)
+    is_misleading = health.DARK in flags or (is_reshaped and tracks and facts.seconds is not None)
     sheet = Sheet(
         now,
         _aspect(facts.size),
@@ -81,7 +82,7 @@ def advance(state: TrackerState, facts: FrameFacts, next_visit: int) -> tuple[Tr
         facts.appearances,
         facts.unchanged,
         is_blind=is_reshaped or not health.BLINDING.isdisjoint(flags),
-        starts_visits=not (is_reshaped and tracks and facts.seconds is not None),
+        starts_visits=not is_misleading,
     )
     linked = link(tracks, sheet, next_visit)
     size, odd_size = (state.size, facts.size) if is_odd else (facts.size, None)

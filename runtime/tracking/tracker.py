@@ -21,14 +21,14 @@ from pstn.runtime.tracking.appearance import (
     picture_of,
 )
 from pstn.runtime.tracking.background import background_of, doubted_among
-from pstn.runtime.tracking.boxes import overlaps
+from pstn.runtime.tracking.boxes import is_cut, overlaps
 from pstn.runtime.tracking.linking import Linked, Sheet, has_ended, is_found_as_it_was
 from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance, after_outage
 
 _RELATED_BOX, _WITHIN_CROP = 0.3, 0.4
 _LEAST_NEIGHBOUR = 0.08
 """Of the area of the box that it shared."""
-_EDGE, _CROWDED = 0.002, 0.15
+_CROWDED = 0.15
 # What a view is worth, beside a whole one of the insect alone in a sound frame.
 _WHEN_CUT, _WHEN_SHARED, _WHEN_CROWDED, _WHEN_FAULTY = 0.2, 0.2, 0.5, 0.01
 _BETTER_WORTH, _SHARPER, _JOINED_GROWTH = 1.5, 1.25, 1.15
@@ -171,8 +171,7 @@ def view_worths(boxes: Sequence[Box], faults: Iterable[str], shared: Container[i
     np.fill_diagonal(intruding, 0)
     worths = []
     for place, (box, by_others) in enumerate(zip(boxes, intruding, strict=True)):
-        is_cut = min(box.x, box.y, 1 - box.x - box.width, 1 - box.y - box.height) < _EDGE
-        flaws = (is_cut, place in shared, by_others.sum() > _CROWDED, is_faulty)
+        flaws = (is_cut(box), place in shared, by_others.sum() > _CROWDED, is_faulty)
         worths.append(float(np.prod([_WHEN_CUT, _WHEN_SHARED, _WHEN_CROWDED, _WHEN_FAULTY], where=flaws)))
     return worths
 

@@ -113,13 +113,15 @@ def test_a_foreign_or_newer_file_is_left_as_it_is(night, flags, unbroken, tmp_pa
     assert db.read_bytes() == before
 
 
-def test_an_answer_from_a_dark_frame_is_replaced(flags, tmp_path):
+def test_a_dark_frame_starts_no_visit_and_continues_one_without_changing_its_name(flags, tmp_path):
     frame = scene(RED)
-    folder = save_frames(tmp_path / "frames", {"220000": frame // 5, "220010": frame})
-    dark, later = records(call("pstn-infer", *flags, folder).stdout)
+    folder = save_frames(tmp_path / "frames", {"220000": frame // 5, "220010": frame, "220020": frame // 5})
+    first, lit, last = records(call("pstn-infer", *flags, folder).stdout)
     [alone] = records(call("pstn-infer", *flags, folder / "20250701220010.png").stdout)
-    assert (dark["health"], len(dark["detections"])) == (["dark"], 1)
-    assert later["detections"] == alone["detections"] != dark["detections"]
+    assert (first["health"], first["detections"]) == (["dark"], [])
+    assert lit["detections"] == alone["detections"]
+    [[before], [after]] = lit["detections"], last["detections"]
+    assert (last["health"], after["visit"], after["top"]) == (["dark"], before["visit"], before["top"])
 
 
 def test_uncompressed_frames_of_one_name_are_told_apart_and_a_mistyped_path_is_not_kept(flags, tmp_path):

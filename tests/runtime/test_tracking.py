@@ -81,6 +81,12 @@ def test_a_walker_is_followed_and_a_stranger_is_not():
     assert follow([(0, [moth(0.1)]), (2, []), (4, []), (6, [moth(0.17)])])[-1] == [2]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_moth_that_walks_over_the_edge_is_one_visit_and_a_smaller_one_inside_is_another(order):
+    assert follow(zip((0, 2), [[moth(0, width=0.018)], [moth(0.02)]][::order], strict=True)) == [[1], [1]]
+    assert follow(zip((0, 2), [[moth(0.1, width=0.018)], [moth(0.12)]][::order], strict=True)) == [[1], [2]]
+
+
 def test_two_moths_that_share_a_box_for_an_hour_are_still_two_visits():
     apart, together = [moth(0.3), moth(0.36, colour=GREEN)], [moth(0.3, colour=(0.4, 0.55, 0.4), width=0.11)]
     found = follow((60 * step, together if 0 < step < 60 else apart) for step in range(61))

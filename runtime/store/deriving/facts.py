@@ -11,6 +11,7 @@ from pstn.runtime.classification.naming import Namer
 from pstn.runtime.io.folders import natural_order
 from pstn.runtime.store.decisions import Claim
 from pstn.runtime.store.rows import Row
+from pstn.runtime.tracking.likeness import Glimpse
 from pstn.runtime.tracking.state import TrackerState
 
 Place: TypeAlias = tuple[int, int]
@@ -80,6 +81,7 @@ class NightFacts:
     detections: Mapping[int, Sequence[Row]]
     """By frame."""
     readings: Sequence[StoredReading]
+    glimpses: Mapping[Place, Glimpse]
     crops: Sequence[KeptCrop]
     """Without their JPEGs."""
     marks: Sequence[StandingMark]

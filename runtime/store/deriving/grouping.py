@@ -1,4 +1,4 @@
-"""Makes visits of tracks, as people's joins and splits say."""
+"""Makes visits of tracks, as joins and splits say: people's, and the joins of look-alikes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pstn.runtime.store.deriving.facts import Place
 
 
 class Pair(NamedTuple):
-    """Two detections that a person says are one insect, or two."""
+    """Two detections that are said to be one insect, or two."""
 
     earlier: Place
     later: Place
@@ -19,9 +19,9 @@ class Pair(NamedTuple):
 
 
 def group_into_visits(track_of: Mapping[Place, int | None], pairs: Sequence[Pair]) -> list[list[Place]]:
-    """Group detections, which come in the night's order. `pairs` come with the latest decision's first.
+    """Group detections, which come in the night's order. Where a join and a split conflict, the first in `pairs` holds.
 
-    A split cuts a track before the second insect's first detection. Where a join contradicts a split, the later holds.
+    A split cuts a track before the second insect's first detection.
     """
     cuts = {pair.later for pair in pairs if not pair.is_same and track_of[pair.earlier] == track_of[pair.later]}
     piece_of = _pieces(track_of, cuts)

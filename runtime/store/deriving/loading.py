@@ -9,10 +9,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.store import progress, rows
 from pstn.runtime.store.decisions import STANDS, decode_claim
-from pstn.runtime.store.deriving.facts import Linking, NightFacts, StandingMark, StoredReading, Tracks, order_in_night
+from pstn.runtime.store.deriving.facts import (
+    Linking,
+    NightFacts,
+    Place,
+    StandingMark,
+    StoredReading,
+    Tracks,
+    order_in_night,
+)
+from pstn.runtime.store.deriving.joining import RUN_SEQUENCE, follow_tracks, glimpse_of
 from pstn.runtime.store.deriving.naming import Pool
+from pstn.runtime.store.frames import box_of
 from pstn.runtime.store.models import Namers
 from pstn.runtime.store.traps import OF_NIGHT, Night
+from pstn.runtime.tracking.joining import Joiner
+from pstn.runtime.tracking.likeness import Glimpse
 
 _FRAMES = f"""SELECT f.id, f.key, model, kind, source, content, copy, position, frame_rate, width, height, fingerprint,
 unchanged, error, seconds, turn, faults, health, is_twin
@@ -24,6 +36,9 @@ _IN_VISIT = """FROM links CROSS JOIN placed_frames AS f ON f.id = links.frame
 CROSS JOIN {table} ON {table}.frame = f.key AND {table}.number = links.number WHERE visit = ?
 ORDER BY turn, source, position, f.key, 2"""
 _READINGS = "SELECT f.id, readings.number, sequence, model, angle, label, evidence, name"
+_GLIMPSES = f"""SELECT f.id, d.number, x, y, d.width, d.height, size, embedding FROM placed_frames AS f
+CROSS JOIN readings ON readings.frame = f.key AND sequence = {RUN_SEQUENCE} AND length(embedding) % 2 = 0
+CROSS JOIN detection_facts AS d ON d.frame = f.key AND d.number = readings.number WHERE {OF_NIGHT} ORDER BY model"""
 _CROPS = "SELECT f.id, crops.number, picture, angle, worth, sharpness, length_mm"
 _MARKS = "SELECT f.id, marks.number, claim, uid, marks.place, sequence, person, decisions.time"
 _WITH_DECISION = f"JOIN decisions ON uid = marks.decision AND {STANDS}"
@@ -67,6 +82,7 @@ def read_night(db: sqlite3.Connection, night: Night) -> NightFacts:
         frames=frames,
         detections=_Detections(db, frames),
         readings=list(map(_reading, readings)),
+        glimpses=_read_glimpses(db, night),
         crops=list(map(_crop, crops)),
         marks=list(map(_mark, marks)),
         namers=Namers(db),
@@ -94,6 +110,14 @@ def read_tracks(db: sqlite3.Connection, night: Night, ids: Mapping[int, int]) ->
     return Tracks(track_of, {ids[frame]: health for frame, health in flagged}, linking)
 
 
+def read_joiner(db: sqlite3.Connection, night: Night) -> Joiner:
+    """Return the joiner as a derived night's last frame left it."""
+    frames = read_frames(db, night)
+    tracks = read_tracks(db, night, {frame["id"]: frame["id"] for frame in frames})
+    counted = [frame for frame in frames if not frame["is_twin"]]
+    return follow_tracks(counted, tracks.track_of if tracks else {}, _read_glimpses(db, night))
+
+
 def read_readings(db: sqlite3.Connection, visit: int) -> list[StoredReading]:
     return list(map(_reading, db.execute(f"{_READINGS} {_IN_VISIT.format(table='readings')}, 3, 4", [visit])))
 
@@ -105,6 +129,11 @@ def read_pool(db: sqlite3.Connection, visit: int, first_model: int) -> Pool:
 
 def read_marks(db: sqlite3.Connection, visit: int) -> list[StandingMark]:
     return list(map(_mark, db.execute(_MARKS_OF_VISIT, [visit])))
+
+
+def _read_glimpses(db: sqlite3.Connection, night: Night) -> dict[Place, Glimpse]:
+    found = db.execute(_GLIMPSES, night)
+    return {(row["id"], row["number"]): glimpse_of(row["embedding"], box_of(row), row["size"]) for row in found}
 
 
 def _reading(row: rows.Row) -> StoredReading:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pstn.runtime.store.decisions import Paired
 from pstn.runtime.store.deriving.facts import NightFacts, Place, StandingMark, Tracks
 from pstn.runtime.store.deriving.grouping import Pair, group_into_visits
+from pstn.runtime.store.deriving.joining import follow_tracks, joined_pairs
 from pstn.runtime.store.deriving.linking import find_twins, link_frames, match_twins
 from pstn.runtime.store.deriving.naming import ModelName, Pool
 
@@ -44,8 +45,9 @@ def derive_night(facts: NightFacts, known: Known) -> DerivedNight:
     tracks = known.tracks
     twins = find_twins(facts.frames, facts.detections)
     stands_for = match_twins(twins, facts.detections)
+    counted = [frame for frame in facts.frames if frame["id"] not in twins]
     if tracks is None:
-        tracks = link_frames([frame for frame in facts.frames if frame["id"] not in twins], facts.detections)
+        tracks = link_frames(counted, facts.detections)
     turn_of = {frame["id"]: turn for turn, frame in enumerate(facts.frames)}
 
     def in_order(place: Place) -> tuple[int, int]:
@@ -65,6 +67,8 @@ def derive_night(facts: NightFacts, known: Known) -> DerivedNight:
         track_of = {place: track_of.get(place) for place in sorted([*track_of, *untracked], key=in_order)}
     pairs = [pair for pair in pairs if pair.earlier in track_of and pair.later in track_of]
     pairs = [Pair(min(pair[:2], key=in_order), max(pair[:2], key=in_order), pair.is_same) for pair in pairs]
+    # They come last, so that a person's split holds against them.
+    pairs += joined_pairs(follow_tracks(counted, tracks.track_of, facts.glimpses), tracks.track_of)
     groups = group_into_visits(track_of, pairs)
     return DerivedNight(twins, tracks, _named_visits(facts, groups, stands_for, turn_of, known))
 

@@ -1,0 +1,54 @@
+"""Finds the tracks of a stored night that are one insect, as a run in the order of time does."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from pstn.runtime.classification.embeddings import model_tag, unpacked
+from pstn.runtime.detection.base import Box
+from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.grouping import Pair
+from pstn.runtime.store.rows import Row
+from pstn.runtime.tracking.boxes import is_cut
+from pstn.runtime.tracking.joining import Joiner
+from pstn.runtime.tracking.likeness import Glimpse
+
+RUN_SEQUENCE = 1
+"""The sequence of the readings that a run makes as it takes each frame. Tracks are joined by these alone.
+
+So naming visits again changes no count. Nor does deriving a night from before tracks were joined, whose readings
+have 0: people may have named and published its visits as they are.
+"""
+
+
+def glimpse_of(embedding: bytes, box: Box, size: float) -> Glimpse:
+    model = (model_tag(embedding), len(embedding))
+    return Glimpse(model, unpacked([embedding])[0], size, is_cut(box))
+
+
+def follow_tracks(frames: Iterable[Row], track_of: Mapping[Place, int], glimpses: Mapping[Place, Glimpse]) -> Joiner:
+    """Take a joiner through a night's frames, without their twins. They and `track_of` come in the night's order."""
+    tracks = defaultdict(list)
+    for (frame_id, _), track in track_of.items():
+        tracks[frame_id].append(track)
+    glimpsed: dict[int, dict[int, Glimpse]] = defaultdict(dict)
+    for place, glimpse in glimpses.items():
+        if place in track_of:
+            glimpsed[place[0]][track_of[place]] = glimpse
+    joiner = Joiner()
+    for frame in frames:
+        if not frame["error"]:
+            joiner.advance(frame["seconds"], tracks.get(frame["id"], ()), glimpsed.get(frame["id"], {}))
+    return joiner
+
+
+def joined_pairs(joiner: Joiner, track_of: Mapping[Place, int]) -> list[Pair]:
+    """State each join as a person would, the earliest first: the last detection before it, and the first after."""
+    pairs = []
+    last: dict[int, Place] = {}
+    for place, track in track_of.items():
+        if track not in last and track in joiner.joins:
+            pairs.append(Pair(last[joiner.joins[track].earlier], place, is_same=True))
+        last[track] = place
+    return pairs
