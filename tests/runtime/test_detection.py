@@ -12,6 +12,7 @@ import pytest
 from benchmarks.detection import read_labels, tally
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box
+from pstn.runtime.detection.learned.parts import join_parts
 from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.io.images import read_image
 
@@ -156,6 +157,17 @@ def test_a_moth_with_spread_wings_is_one_box(is_blotched, degrees):
         corners = paint([(0, -0.1), (0.3, -0.35), (1, -0.55), (0.8, 0), (0.45, 0.05), (0.5, 0.45), (0, 0.1)], BROWN)
     low, high = corners.min(0) / sheet.size, corners.max(0) / sheet.size
     assert_finds(sheet.photo(), [Box(*low, *(high - low))], 0.6)
+
+
+def test_a_learned_detectors_boxes_are_joined_on_one_moth_and_not_on_two_that_touch():
+    sheet = Sheet()
+    spread = [(200, 300), (290, 250), (380, 300), (350, 340), (290, 330), (230, 340)]
+    cv2.fillPoly(sheet.pixels, [np.array(spread)], BROWN)
+    wings = [(200, 250, 300, 340, 0.9), (280, 250, 380, 340, 0.8)]
+    pair = [sheet.moth(0.6, 0.5, 0.07), sheet.moth(0.648, 0.5, 0.07)]
+    moths = [(1280 * x, 720 * y, 1280 * (x + width), 720 * (y + height), 0.7) for x, y, width, height in pair]
+    joined = join_parts(sheet.photo(), np.array([*wings, *moths], np.float32), 1280)
+    np.testing.assert_allclose(joined, [*moths, (200, 250, 380, 340, 0.9)], rtol=1e-5)
 
 
 def test_finds_300_moths_on_one_sheet():

@@ -13,6 +13,7 @@ import numpy as np
 from pstn.runtime.arrays import Floats, Outputs, Pixels
 from pstn.runtime.detection.base import WHOLE_FRAME, Box, Detection
 from pstn.runtime.detection.learned.decoding import decode, longer_sides, outside_of, without_doubles
+from pstn.runtime.detection.learned.parts import join_parts
 from pstn.runtime.detection.learned.tiles import FEWEST_PIXELS, LARGEST_IN_TILES, Shape, cut_tile, scales, spans
 from pstn.runtime.detection.scaling import pixel_bounds, rescale, smoothed
 from pstn.runtime.errors import PstnError
@@ -46,7 +47,8 @@ class LearnedDetector:
         shortest = max(self.min_size * width, 1)
         factors = scales(frame.shape, self.tile, shortest)
         self._answered = {key: answer for key, answer in self._answered.items() if key[0] in factors}
-        boxes = self._search(frame[top:bottom, left:right], factors, is_upright=height > width)
+        view = frame[top:bottom, left:right]
+        boxes = join_parts(view, self._search(view, factors, is_upright=height > width), max(height, width))
         # The diagonal, since an insect that lies along it is longer than either side of its box.
         boxes = boxes[np.hypot(*(boxes[:, 2:4] - boxes[:, :2]).T) >= shortest]
         found = [
