@@ -22,6 +22,11 @@ have 0: people may have named and published its visits as they are.
 """
 
 
+def is_well_formed(embedding: object) -> bool:
+    """Whether a stored value can be unpacked. A night is derived without one that damage has garbled."""
+    return isinstance(embedding, bytes) and len(embedding) % 2 == 0 and embedding != model_tag(embedding)
+
+
 def glimpse_of(embedding: bytes, box: Box, size: float) -> Glimpse:
     model = (model_tag(embedding), len(embedding))
     return Glimpse(model, unpacked([embedding])[0], size, is_cut(box))

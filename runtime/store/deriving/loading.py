@@ -18,7 +18,7 @@ from pstn.runtime.store.deriving.facts import (
     Tracks,
     order_in_night,
 )
-from pstn.runtime.store.deriving.joining import RUN_SEQUENCE, follow_tracks, glimpse_of
+from pstn.runtime.store.deriving.joining import RUN_SEQUENCE, follow_tracks, glimpse_of, is_well_formed
 from pstn.runtime.store.deriving.naming import Pool
 from pstn.runtime.store.frames import box_of
 from pstn.runtime.store.models import Namers
@@ -37,7 +37,7 @@ CROSS JOIN {table} ON {table}.frame = f.key AND {table}.number = links.number WH
 ORDER BY turn, source, position, f.key, 2"""
 _READINGS = "SELECT f.id, readings.number, sequence, model, angle, label, evidence, name"
 _GLIMPSES = f"""SELECT f.id, d.number, x, y, d.width, d.height, size, embedding FROM placed_frames AS f
-CROSS JOIN readings ON readings.frame = f.key AND sequence = {RUN_SEQUENCE} AND length(embedding) % 2 = 0
+CROSS JOIN readings ON readings.frame = f.key AND sequence = {RUN_SEQUENCE} AND embedding NOT NULL
 CROSS JOIN detection_facts AS d ON d.frame = f.key AND d.number = readings.number WHERE {OF_NIGHT} ORDER BY model"""
 _CROPS = "SELECT f.id, crops.number, picture, angle, worth, sharpness, length_mm"
 _MARKS = "SELECT f.id, marks.number, claim, uid, marks.place, sequence, person, decisions.time"
@@ -132,7 +132,7 @@ def read_marks(db: sqlite3.Connection, visit: int) -> list[StandingMark]:
 
 
 def _read_glimpses(db: sqlite3.Connection, night: Night) -> dict[Place, Glimpse]:
-    found = db.execute(_GLIMPSES, night)
+    found = (row for row in db.execute(_GLIMPSES, night) if is_well_formed(row["embedding"]))
     return {(row["id"], row["number"]): glimpse_of(row["embedding"], box_of(row), row["size"]) for row in found}
 
 
