@@ -121,16 +121,10 @@ def read_checklists(db: sqlite3.Connection) -> list[str]:
     return list(reversed(latest_first))
 
 
-class Namers(dict[int, Namer]):
-    """Each model's namer by its key, made when it is first wanted."""
-
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-
-    def __missing__(self, key: int) -> Namer:
-        [row] = rows.select(self._db, "models", "key = ?", key)
-        self[key] = _namer(row["json"])
-        return self[key]
+def namer_of(db: sqlite3.Connection, key: int) -> Namer:
+    """Return a model's namer, for the mixture that calibration assumes."""
+    [row] = rows.select(db, "models", "key = ?", key)
+    return _namer(row["json"])
 
 
 @lru_cache(16)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from pstn.runtime.store.decisions import STANDS, Name, Named, decode_claim
 from pstn.runtime.store.deriving.loading import read_marks, read_readings
+from pstn.runtime.store.deriving.mixtures import Namers
 from pstn.runtime.store.deriving.naming import Pool, name_by_people
-from pstn.runtime.store.models import Namers, read_models
-from pstn.runtime.store.rows import value_of
+from pstn.runtime.store.models import read_models
+from pstn.runtime.store.traps import Night
 
 _MARKS = f"""SELECT claim, person, decisions.time, {STANDS} AS stands FROM links JOIN frame_facts ON id = links.frame
 JOIN marks ON marks.frame = key AND marks.number = links.number JOIN decisions ON uid = decision
@@ -32,12 +33,12 @@ def names_given(db: sqlite3.Connection, visit: int) -> list[NameGiven]:
         if isinstance(claim := decode_claim(row["claim"]), Named):
             given.append(NameGiven(claim.name.heading, row["person"], True, row["time"], not row["stands"]))
     readings = read_readings(db, visit)
-    night = value_of(db, "SELECT night FROM night_visits WHERE visit = ?", visit)
+    night = Night(*db.execute("SELECT trap, night FROM night_visits WHERE visit = ?", [visit]).fetchone() or (0, ""))
     models = read_models(db)
     latest_first = sorted(readings, key=lambda reading: reading.sequence)[::-1]
     for model in dict.fromkeys(reading.model for reading in latest_first if models[reading.model].classes):
         pool = Pool.of([reading for reading in readings if reading.model == model], [], model)
-        prediction = pool.prediction(Namers(db), night)
+        prediction = pool.prediction(Namers(db, night), night.date)
         name = Name(prediction.label, prediction.taxon, prediction.rank, prediction.is_moth)
         given.append(NameGiven(name.heading, models[model].name, by_person=False))
     return given

@@ -14,12 +14,12 @@ from pstn.runtime.store import progress, rows
 from pstn.runtime.store.deriving.facts import Linking, Place, StoredReading
 from pstn.runtime.store.deriving.joining import RUN_SEQUENCE
 from pstn.runtime.store.deriving.loading import read_joiner, read_marks, read_pool
+from pstn.runtime.store.deriving.mixtures import Namers
 from pstn.runtime.store.deriving.naming import UNNAMED, ModelName, Pool
 from pstn.runtime.store.deriving.parting import part_visit
 from pstn.runtime.store.deriving.visits import last_change, model_name_of, new_number, uid_from, visit_at, write_visit
 from pstn.runtime.store.entries import as_kept, crop_of
 from pstn.runtime.store.frames import key_of_frame
-from pstn.runtime.store.models import Namers
 from pstn.runtime.store.readings import add_crop, add_reading, encode_view
 from pstn.runtime.store.series import Entry, Recorded, Sighting
 from pstn.runtime.store.traps import OF_NIGHT, Night
@@ -45,7 +45,7 @@ class OpenNight:
         self._db = db
         self._night = night
         self._classifier = classifier
-        self._namers = Namers(db)
+        self._namers = Namers(db, night)
         self.model = model
         self._checksum = progress.checksum_of(db, night, progress.TRACKS)
         self.linking = progress.load(db, night, progress.TRACKS, Linking) or Linking()
@@ -84,6 +84,7 @@ class OpenNight:
         rows.put(self._db, "night_frames", **frame, **placed)
         if last_change(self._db) != self._last_change:
             self._forget_visits()
+            self._namers.clear()  # An earlier night may have changed, and the mixture with it.
         parted = []
         if entry.tracked:
             parted = entry.advance(self._joiner)

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-TRACKS, LOOKS = "tracks", "looks"
+TRACKS, LOOKS, SAMPLES = "tracks", "looks", "samples"
 
 
 def load(db: sqlite3.Connection, night: Night, part: str, kind: type[T]) -> T | None:

@@ -10,11 +10,13 @@ import numpy as np
 from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.classification.naming import Reading
 from pstn.runtime.classification.visits import View
-from pstn.runtime.store import rows
+from pstn.runtime.store import progress, rows
 
 _LEAST_PROBABILITY, _FEWEST_CLASSES = 1e-4, 16
 """Of a model with thousands of classes, only the likelier are stored. The others share what is left."""
 _LATEST = "frame = ? AND number = ? ORDER BY sequence DESC, model DESC"
+_FORGET_SAMPLES = f"""DELETE FROM progress
+WHERE part = '{progress.SAMPLES}' AND (trap, night) = (SELECT trap, night FROM placed_frames WHERE key = ?)"""
 
 
 class _Evidence(msgspec.Struct, frozen=True, array_like=True):
@@ -75,6 +77,7 @@ def add_reading(db: sqlite3.Connection, frame: bytes, crop: KeptCrop, view: View
     evidence = encode_view(view)
     columns = {"number": crop.number, "angle": view.reading.angle, "label": crop.label, "embedding": crop.embedding}
     rows.add(db, "readings", frame=frame, model=model, sequence=sequence, evidence=evidence, **columns)
+    db.execute(_FORGET_SAMPLES, [frame])
     return evidence
 
 

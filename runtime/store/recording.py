@@ -19,6 +19,7 @@ from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.deriving.facts import Linking, order_in_night
 from pstn.runtime.store.deriving.joining import RUN_SEQUENCE
+from pstn.runtime.store.deriving.mixtures import has_later_nights
 from pstn.runtime.store.deriving.nights import catch_up
 from pstn.runtime.store.deriving.visits import model_name_of
 from pstn.runtime.store.entries import as_kept, crop_of, detection_rows, frame_row
@@ -169,6 +170,8 @@ class _StoredSeries(Series):
         return recorded
 
     def finish(self) -> list[Recorded]:
+        if self._open and has_later_nights(self._db, self._night):
+            catch_up(self._db)  # They learn from what was added.
         if self._open or self._is_finished:
             return []
         self._is_finished = True

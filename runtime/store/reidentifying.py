@@ -16,6 +16,7 @@ from pstn.runtime.classification.visits import View
 from pstn.runtime.io.batching import batched
 from pstn.runtime.store import rows
 from pstn.runtime.store.connection import transaction
+from pstn.runtime.store.deriving.nights import catch_up
 from pstn.runtime.store.deriving.visits import (
     IS_UNREAD,
     decode_model_name,
@@ -62,6 +63,7 @@ def reidentify(db: sqlite3.Connection, successor_of: Callable[[Model], tuple[Cla
         due = [row["visit"] for row in visits if row["is_unread"] or not model.names_as(models[key])]
         for batch in batched(due, _VISITS_PER_TRANSACTION):
             _reidentify_batch(db, batch, classifier, model, outcome)
+    catch_up(db)  # Each night now learns from the new readings of those before it.
     return outcome
 
 

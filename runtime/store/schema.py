@@ -1,6 +1,6 @@
-"""The tables of format 4. `sqlite3 night.sqlite .schema` shows them with these comments."""
+"""The tables of format 5. `sqlite3 night.sqlite .schema` shows them with these comments."""
 
-FORMAT = 4
+FORMAT = 5
 APPLICATION_ID = int.from_bytes(b"pstn", "big")
 
 SCHEMA = """
@@ -234,7 +234,7 @@ CREATE TABLE due_nights (       -- those with facts that are not yet derived
 CREATE TABLE progress (         -- what a run needs in order to continue a night, as MessagePack
     trap INTEGER NOT NULL REFERENCES traps,
     night TEXT NOT NULL,
-    part TEXT NOT NULL,         -- tracks, looks, search, searched picture or clock
+    part TEXT NOT NULL,         -- tracks, looks, search, searched picture, clock, vitals or samples
     state BLOB NOT NULL,
     checksum INTEGER,
     PRIMARY KEY (trap, night, part)

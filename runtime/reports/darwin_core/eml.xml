@@ -18,7 +18,7 @@
 {{ party("creator") }}{{ party("metadataProvider") }}    <pubDate>{{ last }}</pubDate>
     <language>en</language>
     <abstract>
-      <para>Insects photographed at light traps. An event is one trap's night, from noon to noon, with the hours that it was watched. An occurrence is one insect's stay on the sheet, and one that leaves and returns counts again. Names that a model gave are marked as unverified. A visit without a name is given as Lepidoptera if it is a moth, and otherwise as Insecta.</para>
+      <para>Insects photographed at light traps. An event is one trap's night, from noon to noon, with the hours that it was watched. An occurrence is one insect's stay on the sheet, and one that is away for over half a minute counts again. Names that a model gave are marked as unverified. A visit without a name is given as Lepidoptera if it is a moth, and otherwise as Insecta.</para>
 {% for note in notes %}
       <para>{{ note }}</para>
 {% endfor %}

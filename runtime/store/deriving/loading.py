@@ -19,9 +19,9 @@ from pstn.runtime.store.deriving.facts import (
     order_in_night,
 )
 from pstn.runtime.store.deriving.joining import RUN_SEQUENCE, follow_tracks, glimpse_of, is_well_formed
+from pstn.runtime.store.deriving.mixtures import Namers
 from pstn.runtime.store.deriving.naming import Pool
 from pstn.runtime.store.frames import box_of
-from pstn.runtime.store.models import Namers
 from pstn.runtime.store.traps import OF_NIGHT, Night
 from pstn.runtime.tracking.joining import Joiner
 from pstn.runtime.tracking.likeness import Glimpse
@@ -85,7 +85,7 @@ def read_night(db: sqlite3.Connection, night: Night) -> NightFacts:
         glimpses=_read_glimpses(db, night),
         crops=list(map(_crop, crops)),
         marks=list(map(_mark, marks)),
-        namers=Namers(db),
+        namers=Namers(db, night),
     )
 
 

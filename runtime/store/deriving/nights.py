@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sqlite3
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pstn.runtime.store import progress, rows
 from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.deriving.facts import NightFacts, Place
 from pstn.runtime.store.deriving.loading import read_links, read_night, read_tracks
+from pstn.runtime.store.deriving.mixtures import learns_mixtures, nights_without_samples, update_samples
 from pstn.runtime.store.deriving.rules import DerivedNight, Known, derive_night
 from pstn.runtime.store.deriving.visits import new_number, note_changes, rename_visit, uid_from, write_visit
 from pstn.runtime.store.frames import mark_due, nights_with, place_frames
@@ -20,6 +21,8 @@ _NUMBERS = f"""SELECT frame, number, visit FROM night_frames CROSS JOIN visit_nu
 WHERE {OF_NIGHT} ORDER BY id"""
 _GIVEN_UIDS = f"""SELECT id, number, uid FROM placed_frames
 CROSS JOIN detection_facts INDEXED BY given_uids ON frame = key AND uid NOT NULL WHERE {OF_NIGHT} ORDER BY turn, uid"""
+_FIRST_DUE = """SELECT trap, night FROM due_nights WHERE trap = (SELECT min(trap) FROM due_nights)
+ORDER BY night = '', night LIMIT 1"""
 _MARKED = """SELECT place, marks.frame, visit, track FROM marks JOIN frame_facts AS f ON f.key = marks.frame
 LEFT JOIN links ON links.frame = f.id AND links.number = marks.number WHERE decision = ?"""
 
@@ -36,7 +39,10 @@ def catch_up(db: sqlite3.Connection) -> None:
             for table in _DERIVED_TABLES:
                 db.execute(f"DELETE FROM {table}")
             place_frames(db, "1")
-    for night in due_nights(db):
+    for night in nights_without_samples(db):
+        with transaction(db):
+            update_samples(db, night)
+    for night in _due_in_turn(db):
         with transaction(db):
             derive(db, night)
 
@@ -45,8 +51,14 @@ def due_nights(db: sqlite3.Connection) -> list[Night]:
     return [Night(*row) for row in db.execute("SELECT trap, night FROM due_nights ORDER BY trap, night = '', night")]
 
 
+def _due_in_turn(db: sqlite3.Connection) -> Iterator[Night]:
+    """Yield a trap's earliest due night until none is left. Deriving one may make those after it due."""
+    while row := db.execute(_FIRST_DUE).fetchone():
+        yield Night(*row)
+
+
 def derive_due(db: sqlite3.Connection) -> None:
-    for night in due_nights(db):
+    for night in _due_in_turn(db):
         derive(db, night)
 
 
@@ -56,6 +68,8 @@ def derive(db: sqlite3.Connection, night: Night, borrow: Callable[[NightFacts], 
     has_new_frames = rows.value_of(db, f"SELECT has_new_frames FROM due_nights WHERE {OF_NIGHT}", *night)
     if has_new_frames:
         known = borrow(facts) if borrow else Known()
+        if learns_mixtures(db):  # The other database may have had other nights to learn from.
+            known = Known(known.tracks)
     else:
         known = Known(read_tracks(db, night, {frame["id"]: frame["id"] for frame in facts.frames}))
     derived = derive_night(facts, known)
@@ -66,6 +80,7 @@ def derive(db: sqlite3.Connection, night: Night, borrow: Callable[[NightFacts], 
     _write_links(db, night, derived, numbers)
     _write_visits(db, night, derived, numbers)
     db.execute(f"DELETE FROM due_nights WHERE {OF_NIGHT}", night)
+    update_samples(db, night)
 
 
 def take_in_decision(db: sqlite3.Connection, uid: str) -> None:

@@ -14,8 +14,8 @@ from pstn.runtime.store import rows
 from pstn.runtime.store.decisions import Name
 from pstn.runtime.store.deriving.facts import Place, StandingMark
 from pstn.runtime.store.deriving.loading import read_links, read_marks, read_pool
+from pstn.runtime.store.deriving.mixtures import Namers
 from pstn.runtime.store.deriving.naming import ModelName, name_by_people
-from pstn.runtime.store.models import Namers
 from pstn.runtime.store.readings import read_crop
 from pstn.runtime.store.traps import OF_NIGHT, Night
 
@@ -91,7 +91,8 @@ def pool_again(db: sqlite3.Connection, visit: int) -> None:
     """Write a visit again in place, after new readings or crops."""
     [row] = rows.select(db, "night_visits", "visit = ?", visit)
     pool = read_pool(db, visit, row["model"])
-    rename_visit(db, visit, pool.name(pool.prediction(Namers(db), row["night"])))
+    namers = Namers(db, Night(row["trap"], row["night"]))
+    rename_visit(db, visit, pool.name(pool.prediction(namers, row["night"])))
 
 
 def note_changes(db: sqlite3.Connection, visits: Iterable[int]) -> None:

@@ -21,6 +21,7 @@ from pstn.runtime.store.deriving.nights import derive_due
 from pstn.runtime.store.frames import add_frame, frame_key, key_of_frame, place_frames
 from pstn.runtime.store.integrity import check_structure, left_out
 from pstn.runtime.store.migration import format_1_files, old_tables
+from pstn.runtime.store.migration.format_4 import migrate_format_4
 from pstn.runtime.store.migration.old_decisions import convert_decisions
 from pstn.runtime.store.migration.old_looks import convert_looks
 from pstn.runtime.store.migration.old_tables import OldRow, old_rows
@@ -38,6 +39,8 @@ _LAST_ANGLE = "SELECT angle FROM was_trap_detections WHERE visit = ? ORDER BY fr
 def migrate(db: sqlite3.Connection, version: int, *, skip_damaged: bool = False) -> list[str]:
     """Migrate within the caller's transaction, and return what a report must warn of."""
     check_structure(db)
+    if version == 4:
+        return migrate_format_4(db, skip_damaged=skip_damaged)
     old_tables.set_aside(db, version)
     skipped = old_tables.check(db, version, skip_damaged=skip_damaged)
     create_tables(db)

@@ -1,0 +1,22 @@
+"""Format 4 has the present tables. Its visits lack only the probabilities of their names."""
+
+from __future__ import annotations
+
+import sqlite3
+
+from pstn.runtime.store.deriving.visits import pool_again
+from pstn.runtime.store.integrity import check_rows, check_schema, remove_damaged_rows
+from pstn.runtime.store.schema import FORMAT
+
+
+def migrate_format_4(db: sqlite3.Connection, *, skip_damaged: bool) -> list[str]:
+    """Name each visit again in place, which gives the name that it had. Return what a report must warn of."""
+    check_schema(db)
+    db.execute(f"PRAGMA user_version = {FORMAT}")
+    if skip_damaged:  # All is then derived afresh.
+        return remove_damaged_rows(db)
+    check_rows(db)
+    if db.execute("SELECT 1 FROM night_frames").fetchone():
+        for [visit] in db.execute("SELECT visit FROM night_visits").fetchall():
+            pool_again(db, visit)
+    return []
