@@ -35,7 +35,7 @@ _AT_DANISH_TRAPS = {
 }
 """The commonest families' shares of 58,640 labelled crops (github.com/GuillaumeMougeot/mini_metrics)."""
 _WITHOUT_FAMILY, _FEWEST_WITHOUT_FAMILY, _MOST_WITHOUT_FAMILY = 0.25, 0.1, 0.8
-"""Shares of the unlisted moths. The first is for a model whose families are not known."""
+"""Shares of the unlisted moths. The first is the least for a model that has none of those families."""
 _WITH_GENUS = 0.47
 """Of the unlisted moths of listed families, at those traps."""
 _AT_ONCE = 512
@@ -88,8 +88,11 @@ def trap_cases(
     def add(rows: NDArray[np.bool_], left_out: Rank | None, kind: int, share: float) -> None:
         some = scores.select(rows)
         labels = some.views.labels.numpy()
+        may_be_right = np.full((len(labels), len(RANKS)), kind != NOT_MOTH)
         if left_out:
             some = some.without(_relatives(tree, labels, left_out, some.has_class()))
+            # Where the model has no other family, a relative stands in for a moth of one. Its family is still false.
+            may_be_right[:, : RANKS.index(left_out) + 1] = False
         clues = distance_scores(some.distances) | {
             "otherness": otherness[rows],
             "resolution": some.views.resolution.numpy(),
@@ -99,11 +102,13 @@ def trap_cases(
         shares = np.full(len(labels), share)
         if kind == LISTED:  # A class whose only photo is held out is unlisted.
             shares[~some.has_own_class()] = 0
+        if kind == UNLISTED:  # It was the head's only class.
+            shares[some.has_own_class()] = 0
         if kind == NOT_MOTH:  # A drawn fly may rightly be named as one.
             shares[some.views.is_kind("drawn") & likeliest.is_other_order[:, 0]] = 0
         cases = Cases(
             likeliest=likeliest,
-            is_right=is_right & (kind != NOT_MOTH),
+            is_right=is_right & may_be_right,
             kinds=np.full(len(labels), kind),
             shares=shares,
             insects=insects[rows],
@@ -123,25 +128,19 @@ def trap_cases(
 
 
 def left_out_shares(taxonomy: Sequence[Lineage]) -> dict[Rank, float]:
-    """Share the unlisted moths out by the coarsest taxon of theirs that the model lacks. Two classes leave none out."""
-    if len(taxonomy) <= 2:
-        return {}
+    """Share the unlisted moths out by the coarsest taxon of theirs that the model lacks."""
     families = {lineage.family for lineage in taxonomy}
     covered = sum(share for family, share in _AT_DANISH_TRAPS.items() if family in families)
-    without_family = (1 - covered) / UNLISTED_SHARE if covered else _WITHOUT_FAMILY
+    without_family = (1 - covered) / UNLISTED_SHARE if covered else max(_WITHOUT_FAMILY, 1 / len(families))
     without_family = min(_MOST_WITHOUT_FAMILY, max(_FEWEST_WITHOUT_FAMILY, without_family))
     others = 1 - without_family
     return {"species": _WITH_GENUS * others, "genus": (1 - _WITH_GENUS) * others, "family": without_family}
 
 
 def _relatives(tree: Tree, labels: NDArray[np.int64], rank: Rank, has_class: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Mark in N×classes those that share a view's taxon at a rank, or at a finer one if too few would be left.
-
-    Novelty needs two classes.
-    """
-    marked = np.arange(has_class.shape[1]) == labels[:, None]
-    for groups in tree.groups[1 : RANKS.index(rank) + 1]:
+    """Mark in N×classes those that share a view's taxon at a rank, or at a finer one if no class would be left."""
+    marked = np.zeros(has_class.shape, bool)
+    for groups in tree.groups[: RANKS.index(rank) + 1]:
         wider = marked | (groups == groups[labels, None])
-        leaves_enough = (has_class & ~wider).sum(1, keepdims=True) >= 2
-        marked = np.where(leaves_enough, wider, marked)
+        marked = np.where((has_class & ~wider).any(1, keepdims=True), wider, marked)
     return np.asarray(marked)

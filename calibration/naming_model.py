@@ -23,6 +23,7 @@ _THRESHOLDS = sigmoid(np.arange(0, 10, 0.05)).tolist()
 """None is below a half, so no name is stated that is more likely wrong than right."""
 _DISTANCES: tuple[Clue, ...] = ("novelty", "remoteness")
 _LIMIT_QUANTILES = (1.0, 0.75, 0.5, 0.35, 0.2, 0.1)
+_WITHIN_REACH = 0.99
 _NO_EVIDENCE = 20.0
 """Log odds against a kind of which there is no case."""
 
@@ -51,7 +52,7 @@ def _fit_probabilities(cases: Cases, by_strangers: float) -> NamingModel:
     not_moth = Logistic(-_NO_EVIDENCE)
     # A model with a class for flies would otherwise learn that a fly is a moth.
     rows = is_other | ~(cases.likeliest.is_other_order[:, 0] & cases.is_right.any(1))
-    if is_other.any():
+    if weights[is_other].any() and weights[rows & ~is_other].any():
         not_moth = fit_logistic(
             clues[rows], is_other[rows], weights[rows], insects, rising=["otherness"], free=["resolution"]
         )
@@ -64,14 +65,13 @@ def _fit_probabilities(cases: Cases, by_strangers: float) -> NamingModel:
         limits=limits,
         right_if_listed=_fit_ranks(cases, cases.kinds == LISTED, worth, insects),
         right_if_unlisted=_fit_ranks(cases, cases.kinds == UNLISTED, worth, insects),
+        reach=float(np.quantile(clues[~is_other, CLUES.index("novelty")], _WITHIN_REACH, method="higher")),
         by_strangers=by_strangers,
     )
 
 
 def _fit_listed(cases: Cases, insects: int) -> tuple[Logistic, dict[Clue, float]]:
     """Fit whether a moth is listed, with the limits on its distances that give the least log loss."""
-    if not (cases.kinds == UNLISTED).any():
-        return Logistic(_NO_EVIDENCE), {}
     is_moth = cases.kinds != NOT_MOTH
     clues, weights = cases.likeliest.clues[is_moth, 0], cases.weights()[is_moth]
     is_listed = cases.kinds[is_moth] == LISTED

@@ -16,8 +16,6 @@ from pstn.runtime.bundle.novelty import Centres, distance_scores
 from pstn.train.evaluation.scoring import Answers
 from pstn.train.model.network import Head
 
-_FAR = 1e6
-
 
 @dataclass(frozen=True)
 class Scores:
@@ -42,7 +40,7 @@ class Scores:
     def without(self, classes: NDArray[np.bool_]) -> Scores:
         """Take the marked ones of N×classes out of each view's head."""
         logits = self.logits.masked_fill(torch.tensor(classes)[:, None], -math.inf)
-        return replace(self, logits=logits, distances=np.where(classes, np.float32(_FAR), self.distances))
+        return replace(self, logits=logits, distances=np.where(classes, np.float32(np.inf), self.distances))
 
     def has_class(self) -> NDArray[np.bool_]:
         """Say for N×classes whether a view's head has the class."""

@@ -66,6 +66,8 @@ class NamingModel(msgspec.Struct, frozen=True, kw_only=True):
     right_if_listed: dict[Rank, Logistic]
     """A rank that is not here is never stated."""
     right_if_unlisted: dict[Rank, Logistic] = {}
+    reach: float | None = None
+    """The novelty within which nearly all cases lay. Nothing is known of a crop beyond it, so no name is right."""
     by_strangers: float = 0.0
     """The share of the held-out photos whose photographer their class had not seen."""
     quality: QualityTemperature = QualityTemperature()

@@ -38,6 +38,7 @@ def distance_scores(distances: Floats, allowed: NDArray[np.bool_] | None = None)
     """
     nearest = (distances if allowed is None else distances[:, allowed]).min(1)
     second = np.partition(distances, 1)[:, 1]
+    second = np.where(np.isfinite(second), second, nearest)  # Calibration may leave one class alone.
     return {
         "novelty": np.asarray(nearest / np.sqrt(second + 1e-12), np.float32),
         "remoteness": np.asarray(np.log(nearest + 1e-6), np.float32),

@@ -44,10 +44,6 @@ def with_present_calibration(stored: dict[str, Any]) -> dict[str, Any]:
 def _naming_model(old: _Thresholds) -> NamingModel | None:
     if old.unknown_threshold is None and old.backoff is None:
         return None
-    # Neither a speck nor a crop beyond the threshold for novelty was named.
-    listed = Logistic(_CERTAIN, {"shortfall": -_STEEP * _STEEP})
-    if old.unknown_threshold is not None:
-        listed = Logistic(_CERTAIN + _STEEP * old.unknown_threshold, listed.weights | {"novelty": -_STEEP})
     threshold: float | None = _ANY_CHANCE
     right = dict.fromkeys(RANKS, Logistic(0.0, {"odds": 1.0}))
     if old.backoff:
@@ -60,7 +56,8 @@ def _naming_model(old: _Thresholds) -> NamingModel | None:
         wanted_precision=old.backoff.wanted_precision if old.backoff else None,
         threshold=threshold,
         not_moth=Logistic(-_STEEP, {"otherness": _STEEP}),
-        listed=listed,
+        listed=Logistic(_CERTAIN, {"shortfall": -_STEEP * _STEEP}),  # A speck was never named.
+        reach=old.unknown_threshold,
         right_if_listed=right,
         quality=old.softening or QualityTemperature(),
     )

@@ -30,6 +30,7 @@ class Judge:
     def __init__(self, model: NamingModel) -> None:
         self._kinds = np.array([model.not_moth.as_row(), model.listed.as_row()])
         self._limits = np.array([limits_row({}), limits_row(model.limits)])
+        self._reach = np.inf if model.reach is None else model.reach
         by_kind = (model.right_if_listed, model.right_if_unlisted)
         self._right = np.array([[right.get(rank, _NEVER).as_row() for rank in RANKS] for right in by_kind])
 
@@ -46,7 +47,8 @@ class Judge:
         right = listed * if_listed + (1 - listed) * if_unlisted
         # What does not look like a moth may still be a fly, if the model has a class for those.
         right = np.where(likeliest.is_other_order, right, right * sigmoid(-kinds.not_moth)[:, None])
-        return np.where(likeliest.is_named, right, 0.0)
+        is_within_reach = likeliest.clues[..., CLUES.index("novelty")] <= self._reach
+        return np.where(likeliest.is_named & is_within_reach, right, 0.0)
 
 
 def limits_row(limits: Mapping[Clue, float]) -> list[float]:

@@ -55,12 +55,16 @@ class Tree:
         self._is_other_order = np.array([lineage.is_moth is False for lineage in lineages])
 
     def likeliest(
-        self, probabilities: Floats, scores: Mapping[str, ArrayLike], abundance: Doubles | None = None
+        self,
+        probabilities: Floats,
+        scores: Mapping[str, ArrayLike],
+        abundance: Doubles | None = None,
+        masked_votes: ArrayLike = 0.0,
     ) -> Likeliest:
         """Take N×classes, and N each of `novelty`, `remoteness`, `otherness` and `resolution`.
 
         `abundance` says how common each class is at the trap. It never chooses a name and never raises its odds,
-        so a rare species cannot turn into a common one.
+        so a rare species cannot turn into a common one. `masked_votes`, N×R, are those of `Tree.masked_votes`.
         """
         sums = self._sums(probabilities)
         classes = sums.argmax(2)
@@ -73,7 +77,7 @@ class Tree:
         resolution = np.asarray(scores["resolution"], np.float64)[:, None]
         by_name = {
             "odds": _log_odds(summed, _SUREST),
-            "vote": _log_odds(self._votes(probabilities, classes), _SUREST_VOTE),
+            "vote": _log_odds(self._votes(probabilities, classes) * (1 - np.asarray(masked_votes)), _SUREST_VOTE),
             "novelty": np.asarray(scores["novelty"])[:, None],
             "remoteness": np.asarray(scores["remoteness"])[:, None],
             "otherness": np.asarray(scores["otherness"])[:, None],
@@ -85,6 +89,16 @@ class Tree:
             clues[..., place] = by_name[clue]
         return Likeliest(classes, self._is_named[self._ranks, classes], self._is_other_order[classes], clues)
 
+    def masked_votes(self, probabilities: Floats, allowed: NDArray[np.bool_]) -> Doubles:
+        """Give N×R shares of the votes that go to masked classes outside the likeliest allowed class's taxon.
+
+        A list of noctuids alone would otherwise leave every moth's runners-up among the noctuids.
+        """
+        best = np.where(allowed, probabilities, -1).argmax(1)
+        voters, weights = _voters(probabilities)
+        is_outside = self.groups[:, voters].swapaxes(0, 1) != self.groups[:, best].T[..., None]
+        return np.asarray(np.einsum("nrv,nv->nr", is_outside, np.where(allowed[voters], 0, weights)), np.float64)
+
     def _sums(self, probabilities: NDArray[np.floating]) -> Doubles:
         """N×classes to N×R×classes, with each taxon's sum in the place of its first class."""
         sums = [np.bincount(self._cells, np.tile(row, len(RANKS)), self.groups.size) for row in probabilities]
@@ -95,10 +109,16 @@ class Tree:
 
         The runners-up of an unlisted moth are of its own family if the model has that, and scattered if not.
         """
-        voters = np.argsort(-probabilities, axis=1, kind="stable")[:, :_VOTERS]
-        weights = np.sqrt(np.take_along_axis(probabilities, voters, 1))
+        voters, weights = _voters(probabilities)
         is_member = self.groups[:, voters].swapaxes(0, 1) == classes[..., None]
-        return np.asarray(np.einsum("nrv,nv->nr", is_member, weights) / (weights.sum(1, keepdims=True) + 1e-30))
+        return np.asarray(np.einsum("nrv,nv->nr", is_member, weights))
+
+
+def _voters(probabilities: Floats) -> tuple[NDArray[np.intp], Floats]:
+    """Give the best candidates of N×classes, and their shares of the votes."""
+    voters = np.argsort(-probabilities, axis=1, kind="stable")[:, :_VOTERS]
+    weights = np.sqrt(np.take_along_axis(probabilities, voters, 1))
+    return voters, np.asarray(weights / (weights.sum(1, keepdims=True) + 1e-30))
 
 
 def _first_classes(names: Sequence[str | None]) -> list[int]:

@@ -15,7 +15,7 @@ _SUPERSEDING = 20
 _LENGTHS = 5
 _WHOLE = 0.5
 """Every flaw leaves a view this worth or less."""
-_SUMMED = (*FEATURE_SCORES, "resolution")
+_SUMMED = (*FEATURE_SCORES, "resolution", "masked_genera", "masked_families")
 
 
 def focus_weight(sharpness: float, sharpest: float) -> float:
@@ -37,7 +37,9 @@ class Evidence:
     otherness: float = 0.0
     strangeness: float = 0.0
     resolution: float = 0.0
-    """These four are weighted sums as well."""
+    masked_genera: float = 0.0
+    masked_families: float = 0.0
+    """These six are weighted sums as well."""
     lengths: tuple[float, ...] = ()
     """In millimetres, from the latest views that could be measured."""
 
@@ -53,6 +55,8 @@ class Evidence:
             otherness=self.otherness / weight,
             strangeness=self.strangeness / weight,
             resolution=self.resolution / weight,
+            masked_genera=self.masked_genera / weight,
+            masked_families=self.masked_families / weight,
             length_mm=length,
             is_whole=self.best_worth > _WHOLE,
             month=month,

@@ -108,6 +108,9 @@ class Reading(NamedTuple):
     """When the insect was seen, from 1 to 12. Without it, flight months do not count."""
     strangeness: float = 0.0
     remoteness: float = 0.0
+    masked_genera: float = 0.0
+    masked_families: float = 0.0
+    """The shares of its votes for classes of other genera, and of other families, that the species list masks."""
 
 
 class Namer:
@@ -128,6 +131,7 @@ class Namer:
         self.allowed = np.isin(classes, self._classes)
         self._lineages = list(compress(taxonomy, self.allowed))
         self._tree = Tree(self._lineages)
+        self._whole_tree = None if self.allowed.all() else Tree(taxonomy)
         self._model = model = calibration.naming
         self._judge = Judge(model) if model else None
         self._threshold = model.threshold if model else None
@@ -152,6 +156,9 @@ class Namer:
         allowed /= allowed.sum(1, keepdims=True)
         if self._model:
             allowed = self._model.quality.applied(allowed, scores["resolution"], scores["focus"])
+        masked = np.zeros((len(allowed), len(RANKS)))
+        if self._whole_tree:
+            masked = self._whole_tree.masked_votes(probabilities, self.allowed)
         return [
             Reading(
                 probabilities=allowed[row],
@@ -161,6 +168,8 @@ class Namer:
                 otherness=float(scores["otherness"][row]),
                 strangeness=float(scores["strangeness"][row]),
                 resolution=float(scores["resolution"][row]),
+                masked_genera=float(masked[row, RANKS.index("genus")]),
+                masked_families=float(masked[row, RANKS.index("family")]),
             )
             for row in range(len(allowed))
         ]
@@ -184,7 +193,9 @@ class Namer:
             return unnamed
 
         scores = {name: [getattr(reading, name)] for name in ("novelty", "remoteness", "otherness", "resolution")}
-        likeliest = self._tree.likeliest(probabilities[None], scores, self._abundance)
+        by_rank = {"genus": reading.masked_genera, "family": reading.masked_families, "order": reading.masked_families}
+        masked = [by_rank.get(rank, 0.0) for rank in RANKS]
+        likeliest = self._tree.likeliest(probabilities[None], scores, self._abundance, masked)
         assumed = self._judge.kinds(likeliest)
         kinds = Kinds(
             not_moth=assumed.not_moth + self._mixture.not_moth_shift(),

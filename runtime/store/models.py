@@ -75,7 +75,11 @@ class RunSettings:
 
 def add_model(db: sqlite3.Connection, model: Model) -> int:
     """Return its key, which does not depend on what its bundle's folder is called."""
-    key = rows.key_of(msgspec.structs.replace(model, name=""))
+    nameless = msgspec.structs.replace(model, name="")
+    for key, stored in read_models(db).items():  # An older format's calibration was written otherwise.
+        if msgspec.structs.replace(stored, name="") == nameless:
+            return key
+    key = rows.key_of(nameless)
     rows.add(db, "models", key=key, json=rows.as_json(model))
     return key
 

@@ -31,6 +31,8 @@ class _Evidence(msgspec.Struct, frozen=True, array_like=True):
     sharpness: float
     strangeness: float = 0.0
     remoteness: float = 0.0
+    masked_genera: float = 0.0
+    masked_families: float = 0.0
 
 
 def encode_view(view: View) -> bytes:
@@ -45,6 +47,8 @@ def encode_view(view: View) -> bytes:
         otherness=reading.otherness,
         strangeness=reading.strangeness,
         remoteness=reading.remoteness,
+        masked_genera=reading.masked_genera,
+        masked_families=reading.masked_families,
         resolution=reading.resolution,
         length_mm=reading.length_mm and float(reading.length_mm),
         worth=view.worth,
@@ -66,6 +70,8 @@ def decode_view(stored: bytes, angle: float) -> View:
         otherness=evidence.otherness,
         strangeness=evidence.strangeness,
         remoteness=evidence.remoteness,
+        masked_genera=evidence.masked_genera,
+        masked_families=evidence.masked_families,
         resolution=evidence.resolution,
         length_mm=evidence.length_mm,
     )

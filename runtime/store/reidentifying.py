@@ -35,6 +35,9 @@ logger = logging.getLogger(__name__)
 
 _VISITS_PER_TRANSACTION, _VISITS_PER_LINE = 50, 1000
 
+_Stated = tuple[str | None, str | None]
+"""A taxon and its rank."""
+
 
 @dataclass
 class Reidentified:
@@ -58,12 +61,14 @@ def reidentify(db: sqlite3.Connection, successor_of: Callable[[Model], tuple[Cla
     for row in db.execute("SELECT visit, model, top = '[]' AS is_unread FROM night_visits ORDER BY visit"):
         by_model[row["model"]].append(row)
     outcome = Reidentified()
+    earlier: dict[int, _Stated] = {}
     for key, visits in by_model.items():
         classifier, model = successor_of(models[key])
         due = [row["visit"] for row in visits if row["is_unread"] or not model.names_as(models[key])]
         for batch in batched(due, _VISITS_PER_TRANSACTION):
-            _reidentify_batch(db, batch, classifier, model, outcome)
+            earlier |= _reidentify_batch(db, batch, classifier, model, outcome)
     catch_up(db)  # Each night now learns from the new readings of those before it.
+    outcome.changed = sum(_stated(db, visit) != name for visit, name in earlier.items())
     return outcome
 
 
@@ -79,17 +84,21 @@ def complete_night(db: sqlite3.Connection, night: Night, classifier: Classifier,
         name = decode_model_name(row["by_model"])
         if not (name.crops and name.prediction.top):
             read_visit_again(db, row["visit"], classifier, model)
+    catch_up(db)
 
 
 def complete_trap(db: sqlite3.Connection, trap: int, classifier: Classifier, model: int) -> None:
     """Name the visits that no model has read, as a correction or a run that was killed may leave them."""
     for [visit] in db.execute(f"SELECT visit FROM night_visits WHERE trap = ? AND {IS_UNREAD}", [trap]).fetchall():
         read_visit_again(db, visit, classifier, model)
+    catch_up(db)
 
 
 def _reidentify_batch(
     db: sqlite3.Connection, visits: Sequence[int], classifier: Classifier, model: Model, outcome: Reidentified
-) -> None:
+) -> dict[int, _Stated]:
+    """Return what was stated before of each visit that was named again."""
+    earlier = {}
     read = {}
     for visit in visits:  # Outside the transaction, which would hold up a reviewer.
         try:
@@ -100,16 +109,20 @@ def _reidentify_batch(
     with transaction(db):
         key = add_model(db, model)
         for visit, own in read.items():
-            before = model_name_of(db, visit)
+            before = _stated(db, visit)
             _add_readings(db, own, key)
-            after = model_name_of(db, visit)
-            if not (own and before and after):
+            if not (own and before):
                 continue
+            earlier[visit] = before
             outcome.visits += 1
-            if (before.prediction.taxon, before.prediction.rank) != (after.prediction.taxon, after.prediction.rank):
-                outcome.changed += 1
             if outcome.visits % _VISITS_PER_LINE == 0:
                 logger.info("Named %d visits.", outcome.visits)
+    return earlier
+
+
+def _stated(db: sqlite3.Connection, visit: int) -> _Stated | None:
+    name = model_name_of(db, visit)
+    return (name.prediction.taxon, name.prediction.rank) if name else None
 
 
 def _read_crops(db: sqlite3.Connection, visit: int, classifier: Classifier) -> list[_ReadCrop]:

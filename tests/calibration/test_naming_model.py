@@ -1,9 +1,11 @@
 """The probability that a name is right, and a trap's mixture, on drawn features whose truth is known."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -21,6 +23,7 @@ from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.mixture import Mixture
 from pstn.runtime.classification.naming import Namer, feature_scores, mixture_of
+from pstn.runtime.names.traits import Traits
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.recipe import Recipe
 
@@ -71,7 +74,7 @@ class Fauna:
         scores = self.scores(self.features(self.known[labels]), labels)
         calibration = calibrated(self.taxonomy, scores, wanted, by_strangers).checkpoint.calibration
         namer = Namer(tuple(lineage.species for lineage in self.taxonomy), self.taxonomy, calibration)
-        return SimpleNamespace(namer=namer, temperature=calibration.temperature)
+        return SimpleNamespace(namer=namer, temperature=calibration.temperature, calibration=calibration)
 
     def visitors(self, unlisted, count=2000):
         others = self.random.choice(self.unlisted, round(unlisted * count), p=self._unlisted_shares)
@@ -80,7 +83,10 @@ class Fauna:
     def readings(self, model, species):
         features, zeros = self.features(species), np.zeros(len(species), np.float32)
         logits = self.scores(features, zeros.astype(int)).logits[:, 0]
-        scores = feature_scores(features, self.centres, None) | {"resolution": zeros, "focus": zeros}
+        scores = feature_scores(features, self.centres, None, model.namer.allowed) | {
+            "resolution": zeros,
+            "focus": zeros,
+        }
         return model.namer.readings((logits / model.temperature).softmax(1).numpy(), zeros, scores)
 
     def judged(self, names, species):
@@ -163,6 +169,44 @@ def test_a_model_that_has_seen_one_photographer_states_fewer_families():
     assert shy_count < 0.9 * bold_count
 
 
+def named_strangers(fauna, model):
+    """Count the names that 300 moths of the families from F4 on are given."""
+    strangers = np.resize(np.arange(64, 192), 300)
+    return sum(model.namer.name(reading).rank is not None for reading in fauna.readings(model, strangers))
+
+
+@pytest.mark.parametrize("classes", [2, 3, 9], ids=["two species", "one genus", "one family"])
+def test_a_small_model_does_not_give_every_moth_the_only_names_that_it_has(classes):
+    fauna = Fauna(0)
+    fauna.known, fauna.taxonomy = fauna.known[:classes], fauna.taxonomy[:classes]
+    fauna.centres = Centres(fauna.centres.projection, fauna.centres.centres[:classes])
+    model = fauna.namer(0.8)
+    own = [model.namer.name(reading) for reading in fauna.readings(model, np.resize(fauna.known, 300))]
+    right, false = 0.56 * sum(name.rank is not None for name in own), 0.44 * named_strangers(fauna, model)
+    assert right > 0.8 * (right + false)
+
+
+@pytest.mark.parametrize("classes", [1, 3, 9])
+def test_nor_does_a_species_list_of_one_family(classes):
+    fauna, whole = fauna_and_model(0)
+    species = {lineage.species: Traits() for lineage in fauna.taxonomy[:classes]}
+    namer = Namer(tuple(lineage.species for lineage in fauna.taxonomy), fauna.taxonomy, whole.calibration, species)
+    listed = SimpleNamespace(namer=namer, temperature=whole.temperature)
+    assert named_strangers(fauna, listed) <= 15
+    own = [namer.name(reading) for reading in fauna.readings(listed, np.resize(fauna.known[:classes], 100))]
+    assert sum(name.rank is not None for name in own) >= 50
+
+
+def test_a_model_of_nothing_but_flies_can_be_stored():
+    fauna = Fauna(0)
+    labels = np.arange(300) % len(fauna.known)
+    moths = fauna.scores(fauna.features(fauna.known[labels]), labels)
+    scores = replace(moths, views=replace(moths.views, kinds=["clear"] * 280 + ["drawn"] * 20))
+    flies = [msgspec.structs.replace(lineage, order="Diptera") for lineage in fauna.taxonomy]
+    calibration = calibrated(flies, scores, 0.8).checkpoint.calibration
+    assert msgspec.json.decode(msgspec.json.encode(calibration), type=Calibration) == calibration
+
+
 def test_the_more_of_a_traps_families_a_model_lacks_the_more_often_one_is_left_out():
     macros = ["Erebidae", "Geometridae", "Noctuidae", "Notodontidae", "Drepanidae", "Sphingidae"]
     models = (["Noctuidae"] * 3, macros, [*macros, "Crambidae", "Tortricidae"])
@@ -175,7 +219,8 @@ def two_classes(first, labels, insects=None):
     """Scores that give the first class these probabilities."""
     logits = torch.tensor(np.log(np.stack([first, 1 - first], 1)), dtype=torch.float32)[:, None]
     features = np.random.default_rng(0).normal(size=(len(labels), 4))
-    return Scores(views_of(features, labels, insects), logits, np.ones((len(labels), 2), np.float32))
+    distances = np.where(np.stack([first > 0.5, first <= 0.5], 1), np.float32(1), np.float32(100))
+    return Scores(views_of(features, labels, insects), logits, distances)
 
 
 def test_a_surer_answer_is_never_less_safe():

@@ -13,6 +13,9 @@ from pstn.runtime.bundle.calibration import UNLISTED_SHARES, Calibration, Logist
 from pstn.runtime.bundle.manifest import read_manifest, write_manifest
 from pstn.runtime.classification import mixture
 from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.store.database import open_for_run
+from pstn.runtime.store.models import add_model, read_models
+from pstn.runtime.store.recording import _StoredSeries
 from tests.helpers import ROOT, call, stating
 from tests.runtime.cards import OTHERS, THREE, Recording, query, save_resting
 from tests.runtime.stored import audit, by_uid, join, name
@@ -112,7 +115,33 @@ def test_naming_again_learns_from_the_new_models_own_readings(learning, equivari
     recording = Recording(equivariant_bundle, tmp_path / "night.sqlite")
     night(card, 0)
     recording.run(night(card, 1))
-    call("pstn-infer", "--db", recording.db, "--reidentify", "--model", learning)
+    done = call("pstn-infer", "--db", recording.db, "--reidentify", "--model", learning)
+    assert "Named 6 visits again, and 3 of them changed" in done.stdout
+    assert ranks_by_night(recording.db) == [{"genus"}, {"species"}]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE readings SET evidence = x'c1' WHERE rowid = 1",
+        "UPDATE progress SET state = x'c1' WHERE part = 'samples'",
+    ],
+)
+def test_damage_to_one_night_does_not_stop_the_next_from_learning(learning, card, tmp_path, damage):
+    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording.run(night(card, 0, THREE + OTHERS))
+    if "progress" in damage:
+        name(recording.db, [1], "Noctua comes")  # Opening the database takes the samples.
+    query(recording.db, damage)
+    [record, _] = recording.run(night(card, 1))
+    assert {found["rank"] for found in record["detections"]} == {"species"}
+
+
+def test_a_report_does_not_wait_for_a_killed_runs_later_nights_to_learn(learning, card, tmp_path, monkeypatch):
+    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording.run(night(card, 1))
+    monkeypatch.setattr(_StoredSeries, "finish", lambda _: [])
+    recording.run(night(card, 0))
     assert ranks_by_night(recording.db) == [{"genus"}, {"species"}]
 
 
@@ -169,3 +198,11 @@ def test_a_database_of_format_4_gains_its_probabilities(tmp_path):
     assert query(db, "PRAGMA user_version") == [(5,)]
     assert read_visits(db)[1:] == before[1:]
     assert all((visit.taxon is None) == (visit.taxon_probability is None) for visit in before)
+
+
+def test_a_database_of_format_4_goes_on_with_its_own_model_though_a_crop_is_damaged(tmp_path):
+    db = shutil.copy(ROOT / "tests" / "format_4" / "season.sqlite", tmp_path / "season.sqlite")
+    query(db, "UPDATE crops SET jpeg = x'00' WHERE rowid = 1")
+    with open_for_run(db) as connection:
+        models = read_models(connection)
+        assert [add_model(connection, model) for model in models.values()] == list(models)

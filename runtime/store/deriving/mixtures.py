@@ -6,10 +6,14 @@ kept in `progress`. A new reading deletes them, and `update_samples` makes them 
 
 from __future__ import annotations
 
+import math
 import sqlite3
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import date, timedelta
 from functools import lru_cache
+
+import msgspec
 
 from pstn.runtime.classification.evidence import Evidence
 from pstn.runtime.classification.mixture import NIGHTS_REMEMBERED, Mixture, Sample, learn_mixture
@@ -53,7 +57,10 @@ class Namers(dict[int, Namer]):
         samples: list[Sample] = []
         for days in range(-NIGHTS_REMEMBERED, 0):
             earlier = Night(self._night.trap, _shifted(self._night, days))
-            samples += (progress.load(self._db, earlier, progress.SAMPLES, _Samples) or {}).get(model, ())
+            stored = progress.load(self._db, earlier, progress.SAMPLES, _Samples)
+            if stored is None and progress.checksum_of(self._db, earlier, progress.SAMPLES) is not None:  # Damaged.
+                stored = _take_samples(self._db, earlier)
+            samples += (stored or {}).get(model, ())
         return _learned(tuple(samples))
 
 
@@ -95,17 +102,22 @@ def _take_samples(db: sqlite3.Connection, night: Night) -> _Samples:
         if not (namer := namer_of(db, model)).learns_mixture:
             continue
         chosen = [views for place, views in enumerate(own.values()) if place * _MOST_TRACKS % len(own) < _MOST_TRACKS]
-        names = (namer.name(_pooled(list(views.values())).reading(month)) for views in chosen)
-        samples[model] = tuple(map(sample_of, names))
+        sampled = (_sample(namer, views.values(), month) for views in chosen)
+        samples[model] = tuple(sample for sample in sampled if sample)
     return samples
 
 
-def _pooled(stored: list[bytes]) -> Evidence:
+def _sample(namer: Namer, stored: Iterable[bytes], month: int | None) -> Sample | None:
+    """Pool a track's readings. Give None if one is damaged, which a report will name, and must not stop a run."""
     evidence = Evidence()
-    for one in stored:
-        view = decode_view(one, angle=0.0)
-        evidence = evidence.with_view(view.reading, view.worth, view.sharpness)
-    return evidence
+    try:
+        for one in stored:
+            view = decode_view(one, angle=0.0)
+            evidence = evidence.with_view(view.reading, view.worth, view.sharpness)
+        sample = sample_of(namer.name(evidence.reading(month)))
+    except (msgspec.DecodeError, ValueError, LookupError, ArithmeticError, TypeError):
+        return None
+    return sample if math.isfinite(sample.not_moth + sample.listed) else None
 
 
 @lru_cache(16)

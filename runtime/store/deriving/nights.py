@@ -10,7 +10,12 @@ from pstn.runtime.store import progress, rows
 from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.deriving.facts import NightFacts, Place
 from pstn.runtime.store.deriving.loading import read_links, read_night, read_tracks
-from pstn.runtime.store.deriving.mixtures import learns_mixtures, nights_without_samples, update_samples
+from pstn.runtime.store.deriving.mixtures import (
+    has_later_nights,
+    learns_mixtures,
+    nights_without_samples,
+    update_samples,
+)
 from pstn.runtime.store.deriving.rules import DerivedNight, Known, derive_night
 from pstn.runtime.store.deriving.visits import new_number, note_changes, rename_visit, uid_from, write_visit
 from pstn.runtime.store.frames import mark_due, nights_with, place_frames
@@ -28,7 +33,9 @@ LEFT JOIN links ON links.frame = f.id AND links.number = marks.number WHERE deci
 
 
 def is_up_to_date(db: sqlite3.Connection) -> bool:
-    return _is_placed(db) and not db.execute("SELECT 1 FROM due_nights").fetchone()
+    if not _is_placed(db) or db.execute("SELECT 1 FROM due_nights").fetchone():
+        return False
+    return not any(has_later_nights(db, night) for night in nights_without_samples(db))
 
 
 def catch_up(db: sqlite3.Connection) -> None:

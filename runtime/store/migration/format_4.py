@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import sqlite3
+from contextlib import suppress
+
+import msgspec
 
 from pstn.runtime.store.deriving.visits import pool_again
-from pstn.runtime.store.integrity import check_rows, check_schema, remove_damaged_rows
+from pstn.runtime.store.integrity import check_schema, remove_damaged_rows
+from pstn.runtime.store.rows import DamagedError
 from pstn.runtime.store.schema import FORMAT
 
 
@@ -15,8 +19,9 @@ def migrate_format_4(db: sqlite3.Connection, *, skip_damaged: bool) -> list[str]
     db.execute(f"PRAGMA user_version = {FORMAT}")
     if skip_damaged:  # All is then derived afresh.
         return remove_damaged_rows(db)
-    check_rows(db)
     if db.execute("SELECT 1 FROM night_frames").fetchone():
         for [visit] in db.execute("SELECT visit FROM night_visits").fetchall():
-            pool_again(db, visit)
+            # A damaged visit stays as it is. Reports name the damage, and a node must go on recording.
+            with suppress(DamagedError, msgspec.DecodeError, ValueError, LookupError):
+                pool_again(db, visit)
     return []
