@@ -80,7 +80,7 @@ def export_bundle(
     elif not checkpoint.calibration.states_names:
         logger.warning("%s gives candidates and states no name. pstn-calibrate says what is within reach.", source)
     images = _gate_images(checkpoint, validation)
-    reference = with_doubtful_images(eager, Reference(images, eager(images)))
+    reference, for_fp16 = with_doubtful_images(eager, Reference(images, eager(images)))
     warn_if_uninformative(reference)
     logger.info("Tracing %s with %s, S = %d.", recipe.method, recipe.backbone, len(eager.noise))
     graph = trace_graph(eager)
@@ -89,7 +89,7 @@ def export_bundle(
         wanted = precisions or FLOAT_PRECISIONS
         if "fp32" in wanted:
             parity["fp32"] = _write_graph(graph, "fp32", draft, eager, reference)
-        if "fp16" in wanted and (half := half_for_gpu(graph, eager, reference, has_fp32="fp32" in wanted)):
+        if "fp16" in wanted and (half := half_for_gpu(graph, eager, for_fp16, has_fp32="fp32" in wanted)):
             parity["fp16"] = _write_graph(half.model, "fp16", draft, eager, reference) | half.figures
         if "int8" in wanted:
             assert validation is not None

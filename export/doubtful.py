@@ -6,6 +6,8 @@ checkpoint carries. Between two photos that the model names differently lies a b
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,30 +22,62 @@ DOUBT = 0.8
 _WANTED, _MOST_BLENDS = 4, 10
 _HALVINGS = 9
 """Any finer step would be lost in rounding to uint8."""
+_STEADY = LIMITS["fp32"].probabilities / 4
+"""The most that rounding may move PyTorch's answer to a blend, for the search to be content with it."""
+
+
+class GateImages(NamedTuple):
+    reference: Reference
+    """What every graph and every node is held to."""
+    for_fp16: Reference
+    """Those, and the blends that were passed over. PyTorch's own rounding is nothing beside FP16's."""
+
+
+class _Blend(NamedTuple):
+    reference: Reference
+    moved: float
+    """How far rounding moves PyTorch's probabilities."""
 
 
 def in_doubt(reference: Reference) -> NDArray[np.bool_]:
     return np.asarray(reference.outputs["probabilities"].max(1) <= DOUBT)
 
 
-def with_doubtful_images(eager: Eager, reference: Reference) -> Reference:
-    """Append blends until the model is in doubt on four images. Those with tied poses do not count.
+def with_doubtful_images(eager: Eager, reference: Reference) -> GateImages:
+    """Append blends until the model is in doubt on four different images. Those with tied poses do not count.
 
-    A blend on which PyTorch's own answer depends on rounding is taken only if there are too few others, and then
-    the steadiest first.
+    PyTorch's own answer moves with rounding, and on some blends by most of FP32's limit. A sound graph would then pass
+    here and be refused on the next processor. So the search goes on past such a blend, and the steadiest are taken.
     """
-    missing = _WANTED - int((in_doubt(reference) & ~eager.near_ties(reference.images)).sum())
-    named = reference.outputs["probabilities"].argmax(1)
-    blends: list[tuple[float, Reference]] = []
-    for first, image in enumerate(reference.images):
+    distinct = reference.select(_first_of_each(reference.images))
+    missing = _WANTED - int((in_doubt(distinct) & ~eager.near_ties(distinct.images)).sum())
+    named = distinct.outputs["probabilities"].argmax(1)
+    blends: list[_Blend] = []
+    for first, image in enumerate(distinct.images):
         others = np.flatnonzero(named != named[first])
-        steady = sum(moved <= LIMITS["fp32"].probabilities for moved, _ in blends)
+        steady = sum(blend.moved <= _STEADY for blend in blends)
         if steady >= missing or len(blends) >= _MOST_BLENDS or not len(others):
             break
-        blend = _doubtful_blend(eager, image, named[first], reference.images[others[first % len(others)]])
-        if blend and not eager.near_ties(blend.images).any():
-            blends.append((float(eager.moved_by_rounding(blend.images)[0]), blend))
-    parts = [reference, *(blend for _, blend in sorted(blends, key=lambda pair: pair[0])[:missing])]
+        found = _doubtful_blend(eager, image, named[first], distinct.images[others[first % len(others)]])
+        if found is None or any(np.array_equal(found.images, blend.reference.images) for blend in blends):
+            continue
+        if not eager.near_ties(found.images).any():
+            blends.append(_Blend(found, moved=float(eager.moved_by_rounding(found.images)[0])))
+    blends.sort(key=lambda blend: blend.moved)
+    taken = [blend.reference for blend in blends[:missing]]
+    spare = [blend.reference for blend in blends[missing:] if blend.moved <= LIMITS["fp32"].probabilities]
+    return GateImages(reference=_joined([reference, *taken]), for_fp16=_joined([reference, *taken, *spare]))
+
+
+def _first_of_each(images: Pixels) -> list[int]:
+    """List the rows that repeat no earlier image. A small data set fills the gate's batches with repeats."""
+    rows: dict[bytes, int] = {}
+    for row, image in enumerate(images):
+        rows.setdefault(image.tobytes(), row)
+    return list(rows.values())
+
+
+def _joined(parts: list[Reference]) -> Reference:
     return Reference(np.concatenate([part.images for part in parts]), join_outputs([part.outputs for part in parts]))
 
 

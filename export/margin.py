@@ -18,7 +18,8 @@ from pstn.export.casting import SUFFIXES, cast_nodes
 from pstn.export.fp16 import WANTED_SHARE, Choice, choices, largest_values
 from pstn.export.products import Product, find_products
 from pstn.export.rounding import RoundingSession, really_rounded
-from pstn.runtime.arrays import Floats, Outputs, join_outputs
+from pstn.runtime.arrays import Floats, Outputs, Pixels, join_outputs
+from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.comparison import Limits, describe_gaps, output_gaps
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.errors import WrongAnswersError
@@ -68,7 +69,8 @@ def half_with_margin(graph: onnx.ModelProto, standard: Standard) -> HalfGraph:
         tried.add((choice.halved, choice.is_cheap))
         model = cast_nodes(graph, choice.halved, TensorProto.FLOAT16)
         try:
-            expected, found = _answer_with_margin(really_rounded(model), standard, is_strict=choice.is_cheap)
+            expected, found = _answer_with_margin(_as_on_a_gpu(model), standard, is_strict=choice.is_cheap)
+            _answer_with_margin(_as_on_a_cpu(model), standard, is_strict=False)
         except NoMarginError as error:
             fault = f"with {choice.share:.0%} of the multiplications in FP16, {error}"
             logger.info("With %d of the backbone's ops in FP32, %s.", choice.kept_ops, error)
@@ -95,17 +97,27 @@ def gap_if_in_doubt(expected: Floats, found: Floats) -> float:
     return float(abs(errors[0] - errors[1])) / 4  # The slope of the logistic function at its middle.
 
 
-def _answer_with_margin(rounded: onnx.ModelProto, standard: Standard, *, is_strict: bool) -> tuple[Outputs, Outputs]:
+def _as_on_a_gpu(model: onnx.ModelProto) -> Callable[[Pixels], Outputs]:
+    return RoundingSession(really_rounded(model)).run
+
+
+def _as_on_a_cpu(model: onnx.ModelProto) -> Callable[[Pixels], Outputs]:
+    """Run it as the parity gate will. Mostly the weights alone are then rounded, and that can be the worse draw."""
+    return OnnxRuntimeBackend(model.SerializeToString(), "fp16").run
+
+
+def _answer_with_margin(
+    run: Callable[[Pixels], Outputs], standard: Standard, *, is_strict: bool
+) -> tuple[Outputs, Outputs]:
     """Return PyTorch's outputs and the graph's, or raise at the first image that leaves no margin.
 
     The gap in probability rests on the few images in doubt, on which a poor choice often passes by luck. So while
     `is_strict`, every image must also pass as if the model were in doubt on it.
     """
-    session = RoundingSession(rounded)
     all_expected, all_found = [], []
     for row in range(len(standard.reference.images)):
         one = standard.reference.select([row])
-        found = session.run(one.images)
+        found = run(one.images)
         expected = standard.expected(one, found)
         gaps = output_gaps(expected, found, standard.limits)
         if is_strict and "probabilities" in gaps:

@@ -125,7 +125,7 @@ def test_images_in_doubt_reveal_a_wrong_head_that_saturated_photos_hide(calibrat
     with torch.no_grad():
         wrong.model.head.linear.bias += torch.linspace(0, 0.1, len(loaded.classes))
     photos = Reference(loaded.images, sure(loaded.images))
-    both = with_doubtful_images(sure, photos)
+    both = with_doubtful_images(sure, photos).reference
     assert (in_doubt(photos).sum(), in_doubt(both).sum()) == (0, 4)
     np.testing.assert_allclose(sure(both.images)["probabilities"], both.outputs["probabilities"], atol=1e-4)
     hidden, revealed = (wrong.gaps(one.images, one.outputs, wrong(one.images))[0] for one in (photos, both))
@@ -137,7 +137,7 @@ def test_a_blend_on_which_rounding_moves_pytorch_itself_gives_way_to_another(cal
     eager = replace(loaded.eager(), temperature=0.25)
     photos = Reference(images := upright_and_turned(loaded.images), eager(images))
     photos = photos.select(np.flatnonzero(~in_doubt(photos)))
-    blend = with_doubtful_images(eager, photos).images[[len(photos.images)]]
+    blend = with_doubtful_images(eager, photos).reference.images[[len(photos.images)]]
     assert not eager.unsteady(blend).any()
     verge = eager.model(torch.tensor(blend), eager.noise).views
 
@@ -148,7 +148,7 @@ def test_a_blend_on_which_rounding_moves_pytorch_itself_gives_way_to_another(cal
 
     eager.model.backbone.register_forward_hook(magnify_near_one_view)
     assert eager.unsteady(blend).all()
-    chosen = with_doubtful_images(eager, photos)
+    chosen = with_doubtful_images(eager, photos).reference
     assert in_doubt(chosen).sum() == 4
     assert not (chosen.images == blend).all((1, 2, 3)).any()
 
@@ -166,6 +166,36 @@ def test_a_blend_is_unsteady_where_the_localizer_magnifies_its_own_rounding(cali
 
     eager.model.localizer.register_forward_hook(magnify)
     assert eager.unsteady(blend).all()
+
+
+@pytest.fixture
+def sure_of_two_photos(calibrated_bundle):
+    """A model with its answers to the gate's images, where the checkpoint carries two photos of different names."""
+    loaded = Checkpoint.load(calibrated_bundle.with_suffix(".pt"))
+    eager = replace(loaded.eager(), temperature=0.25)
+    named = eager(loaded.images)["probabilities"].argmax(1)
+    images = bundling._gate_images(replace(loaded, images=loaded.images[[0, np.argmax(named != named[0])]]), None)
+    photos = Reference(images, eager(images))
+    return eager, photos.select(np.flatnonzero(~in_doubt(photos)))
+
+
+def test_two_photos_give_four_different_images_in_doubt(sure_of_two_photos):
+    reference = with_doubtful_images(*sure_of_two_photos).reference
+    assert len({image.tobytes() for image in reference.images[in_doubt(reference)]}) == 4
+
+
+def test_a_blend_that_leaves_fp32_no_margin_is_kept_from_nodes_and_still_judges_fp16(sure_of_two_photos, monkeypatch):
+    eager, photos = sure_of_two_photos
+    measured = []
+
+    def moved_by_rounding(_, images):
+        measured.append(images[0].tobytes())
+        return np.float32([9e-5 if len(measured) == 1 else 1e-6])
+
+    monkeypatch.setattr(type(eager), "moved_by_rounding", moved_by_rounding)
+    reference, for_fp16 = with_doubtful_images(eager, photos)
+    assert {image.tobytes() for image in reference.images[in_doubt(reference)]} == set(measured[1:5])
+    assert {image.tobytes() for image in for_fp16.images[in_doubt(for_fp16)]} == set(measured)
 
 
 def test_a_node_is_checked_on_images_in_doubt(calibrated_bundle):

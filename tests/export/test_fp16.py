@@ -15,6 +15,7 @@ from pstn.export.margin import Standard, gap_if_in_doubt, half_with_margin
 from pstn.export.products import find_products
 from pstn.export.rounding import RoundingSession, really_rounded
 from pstn.runtime import Classifier
+from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.parity import LIMITS, measure_gaps
@@ -128,6 +129,25 @@ def test_without_a_margin_fp16_is_left_out_or_refused_if_it_is_all_that_was_aske
     assert not (tmp_path / "ours.pstn" / "model.fp16.onnx").exists()
     with Classifier(tmp_path / "ours.pstn", "cpu", "fp32"):
         assert "fp16" not in Bundle.open(tmp_path / "ours.pstn").manifest.parity
+
+
+def test_an_fp16_that_would_fail_the_gate_is_left_out_though_it_passes_when_really_rounded(
+    checkpoint, bundle, tmp_path, monkeypatch
+):
+    """Each way of rounding is a draw of its own, and on a sensitive model one may be lucky."""
+    run = OnnxRuntimeBackend.run
+
+    def unlucky(backend, images):
+        outputs = run(backend, images)
+        if backend.precision == "fp16":
+            outputs["probabilities"] += 1.1e-2
+        return outputs
+
+    monkeypatch.setattr(bundling, "trace_graph", lambda _: onnx.load(bundle / "model.onnx"))
+    monkeypatch.setattr(OnnxRuntimeBackend, "run", unlucky)
+    log = call("pstn-export", "--checkpoint", checkpoint, "--out", tmp_path / "ours.pstn").stderr
+    assert "FP16 is left out, so a GPU will run FP32" in log
+    assert Bundle.open(tmp_path / "ours.pstn").precisions == ["fp32"]
 
 
 def test_the_detector_has_the_margin_too_or_else_is_written_in_fp32(tmp_path, monkeypatch, caplog):
