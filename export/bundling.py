@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from pstn.export.accuracy import pass_accuracy_gate
+from pstn.export.destination import refuse_to_replace_other_files
 from pstn.export.detector import write_detector
 from pstn.export.doubtful import with_doubtful_images
 from pstn.export.gate import BATCH_SIZES, half_for_gpu, pass_gate, warn_if_uninformative, without_ties
@@ -23,14 +24,11 @@ from pstn.export.int8 import to_int8
 from pstn.export.proof import FEWEST_PHOTOS, Prover
 from pstn.export.samples import fewest_samples
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle.bundle import CENTRES, ENGINES, GRAPHS, OUTLIERS, REFERENCE, SPLIT
-from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DETECTOR_REFERENCE
+from pstn.runtime.bundle.bundle import CENTRES, GRAPHS, OUTLIERS, REFERENCE, SPLIT
 from pstn.runtime.bundle.graph import Reference
-from pstn.runtime.bundle.manifest import MANIFEST, Manifest, write_manifest
+from pstn.runtime.bundle.manifest import Manifest, write_manifest
 from pstn.runtime.bundle.parity import is_proven
-from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import replacing_folder, sha256_of
-from pstn.runtime.io.folders import contents
 from pstn.runtime.settings import FLOAT_PRECISIONS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos
@@ -55,7 +53,7 @@ def export_bundle(
     detector: Path | None = None,
 ) -> Manifest:
     """Write a bundle. Without `precisions`, it has both floats, bf16's proof, and INT8 if that is proven."""
-    _refuse_to_replace_other_files(out)
+    refuse_to_replace_other_files(out)
     finder = DetectorCheckpoint.load(detector) if detector else None
     checkpoint = Checkpoint.load(source)
     recipe = checkpoint.model.recipe
@@ -191,12 +189,3 @@ def _gate_images(checkpoint: Checkpoint, validation: Photos | None) -> Pixels:
     # A tiny data set may carry too few photos to fill every batch size. Repeats are turned by other angles.
     rows = np.arange(max(len(photos), sum(BATCH_SIZES) // 2 + 1)) % len(photos)
     return upright_and_turned(photos[rows])
-
-
-def _refuse_to_replace_other_files(out: Path) -> None:
-    if out.is_file():
-        raise PstnError(f"{out} is a file, and a bundle is a folder. Choose another --out.")
-    ours = {MANIFEST, REFERENCE, CENTRES, OUTLIERS, SPLIT, ENGINES, *GRAPHS.values()}
-    ours |= {DETECTOR_REFERENCE, *DETECTOR_GRAPHS.values()}
-    if others := [path.name for path in contents(out) if path.name not in ours]:
-        raise PstnError(f"{out} holds {others[0]}, which is no part of a bundle. Move it, or choose another --out.")

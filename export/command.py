@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 import click
+from click.core import ParameterSource
 
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
@@ -16,7 +17,12 @@ def _samples(context: click.Context, parameter: click.Parameter, text: str | Non
 
 
 @command
-@click.option("--checkpoint", type=options.PATH, required=True, help="A file from pstn-train.")
+@click.option("--checkpoint", type=options.PATH, help="A file from pstn-train.")
+@click.option(
+    "--bundle",
+    type=options.PATH,
+    help="In place of --checkpoint: copy this bundle to --out with only the graphs of --precision.",
+)
 @click.option("--out", type=options.PATH, help="The bundle.  [default: the checkpoint's path with .pstn]")
 @click.option("--trt", is_flag=True, help="Also build and check a TensorRT engine for this machine's GPU.")
 @click.option(
@@ -43,7 +49,8 @@ def _samples(context: click.Context, parameter: click.Parameter, text: str | Non
 @options.max_batch
 @options.workspace
 def main(
-    checkpoint: Path,
+    checkpoint: Path | None,
+    bundle: Path | None,
     out: Path | None,
     trt: bool,
     precisions: tuple[str, ...],
@@ -55,6 +62,11 @@ def main(
     workspace_mb: int,
 ) -> None:
     """Freeze a checkpoint into ONNX graphs, and prove that they answer as PyTorch does."""
+    if bundle:
+        _copy_some_precisions(bundle, out, precisions)
+        return
+    if checkpoint is None:
+        raise click.UsageError("Missing option '--checkpoint'.")
     if "int8" in precisions and not data:
         raise click.UsageError("--precision int8 is gated on the accuracy of validation photos. Pass --data.")
     if samples == "fewest" and not data:
@@ -80,3 +92,15 @@ def main(
                     pass
         except PstnError as error:
             raise PstnError(f"{out} is written and usable, but has no engine. {error}") from None
+
+
+def _copy_some_precisions(bundle: Path, out: Path | None, precisions: tuple[str, ...]) -> None:
+    context = click.get_current_context()
+    given = {name for name in context.params if context.get_parameter_source(name) is not ParameterSource.DEFAULT}
+    if out is None or given != {"bundle", "out", "precisions"}:
+        raise click.UsageError("--bundle takes --precision and --out, and no other option.")
+
+    from pstn.export.subset import write_subset
+
+    write_subset(bundle, out, precisions)
+    click.echo(out)

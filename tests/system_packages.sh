@@ -11,7 +11,7 @@ rtsp_server="$rtsp_server gstreamer1.0-plugins-ugly"
 case ${1-} in
     test)
         # Chromium opens the reports, strace watches for connections, systemd checks the unit, and Ray needs `ip`.
-        packages="$opencv $rtsp_server chromium ffmpeg g++ git iproute2 make strace systemd"
+        packages="$opencv $rtsp_server chromium ffmpeg g++ git iproute2 make rsync strace systemd"
         ;;
     opencv)
         # Debian's own OpenCV has GStreamer, as JetPack's has.
