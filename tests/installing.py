@@ -21,11 +21,15 @@ def copy_of_the_clone(folder):
     return folder
 
 
-def manuals_install(kind):
-    """The line of docs/deployment.md that installs this kind of node."""
+def manuals_line(start):
+    """The line of docs/deployment.md that starts so."""
     manual = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
-    [line] = re.findall(rf"^\./install\.sh {kind}\b.*", manual, re.MULTILINE)
-    return line
+    [line] = re.findall(rf"^{re.escape(start)}\b.*", manual, re.MULTILINE)
+    return line.partition("  #")[0]
+
+
+def manuals_install(kind):
+    return manuals_line(f"./install.sh {kind}")
 
 
 def install_with_stand_ins(folder, kind, *, driver, python_version=(3, 11), tensorrt=SOUND_TENSORRT, status=0):

@@ -38,6 +38,8 @@ RUN_ELSEWHERE = {
     "^torchrun|^srun": "tests/train/test_distributed.py",
     "--completion": "tests/test_commands.py",
     r"^\./install.sh|^\. ~/pstn": "tests/node/test_server_installs.py",
+    "^sh kit/": "tests/node/test_pi_install.py",
+    "^examples/roll-out.sh": "tests/export/test_updates.py",
     "^sudo": "tests/runtime/test_unattended.py",
     "make |pytest": "Makefile",
 }

@@ -30,7 +30,11 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
 
 @command
 @click.argument("paths", nargs=-1, type=options.PATH, metavar="[PATH]...")
-@click.option("--camera", metavar="DEVICE|URL|PIPELINE", help="A V4L2 device, a stream or a GStreamer pipeline.")
+@click.option(
+    "--camera",
+    metavar="DEVICE|URL|PIPELINE",
+    help="A V4L2 device, a stream, a GStreamer pipeline, or rpicam-vid for a Raspberry Pi's module.",
+)
 @options.model
 @click.option("--crops", is_flag=True, help="Each image is one specimen, not a trap frame.")
 @options.backend
@@ -77,7 +81,9 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
     help="The most that --keep-frames may hold.",
 )
 @click.option("--max-frames", type=click.IntRange(1, 10**12), help="Stop after this many frames.")
-@click.option("--resolution", callback=_resolution, metavar="WxH", help="Of a V4L2 camera.  [default: its largest]")
+@click.option(
+    "--resolution", callback=_resolution, metavar="WxH", help="Of a USB or Pi camera.  [default: its largest]"
+)
 @click.option(
     "--interval",
     type=click.FloatRange(0, 86400),

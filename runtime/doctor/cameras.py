@@ -1,12 +1,15 @@
-"""The doctor's findings about V4L2 cameras."""
+"""The doctor's findings about V4L2 cameras, and a Raspberry Pi's modules."""
 
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from pstn.runtime.doctor.finding import Finding
+from pstn.runtime.errors import PstnError
+from pstn.runtime.sources.camera import rpicam
 from pstn.runtime.sources.camera.v4l2 import Node, node_paths, read_node, why_unusable
 
 
@@ -23,7 +26,11 @@ def cameras(folder: Path) -> Iterator[Finding]:
         except OSError as error:
             text = f"{path} does not answer as a V4L2 device ({error.strerror}). Plug its camera in again."
             yield Finding("Camera", "fault", text)
+    if shutil.which(rpicam.PROGRAM) or any(node.is_part_of_a_pi for node in nodes):
+        yield from _pi_modules()
     for node in nodes:
+        if node.is_part_of_a_pi:  # There are a few dozen.
+            continue
         # A note, since every sound USB camera has such a node.
         if reason := why_unusable(node, nodes):
             yield Finding("Camera", "note", reason)
@@ -31,3 +38,20 @@ def cameras(folder: Path) -> Iterator[Finding]:
             yield Finding("Camera", "ok", f"{node.path}: {node.name} on {node.port}, {' '.join(node.formats[:8])}")
     if not paths:
         yield Finding("Camera", "note", "No V4L2 device. Plug one in, or give --camera a URL or a pipeline.")
+
+
+def _pi_modules() -> Iterator[Finding]:
+    """Only notes where there is none, since the Pi may have a USB camera or read cards."""
+    try:
+        modules = rpicam.list_modules()
+    except PstnError as error:
+        yield Finding("Camera", "note", str(error))
+        return
+    for module in modules:
+        address = rpicam.PROGRAM if module.index == "0" else f"'{rpicam.PROGRAM} --camera {module.index}'"
+        width, height = module.size
+        yield Finding(
+            "Camera", "ok", f"Module {module.index}: {module.sensor}, {width}x{height}. Use --camera {address}."
+        )
+    if not modules:
+        yield Finding("Camera", "note", "No camera module. If there is one, check its ribbon cable.")

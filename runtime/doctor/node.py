@@ -59,7 +59,7 @@ def _backends(working: set[str], *, has_driver: bool) -> Finding:
     needs["openvino"] = {"OpenVINO"}
     usable = [backend for backend, parts in needs.items() if parts <= working]
     if not usable:
-        return Finding("Backends", "fault", "None works. Run ./install.sh with jetson, server or cpu.")
+        return Finding("Backends", "fault", "None works. Run ./install.sh with jetson, server, cpu or pi.")
     if has_driver and not {"tensorrt", "cuda"}.intersection(usable):
         return Finding("Backends", "note", "Only the CPU, beside an NVIDIA driver. Run ./install.sh jetson or server.")
     return Finding("Backends", "ok", ", ".join(usable))

@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.node.arm64 import conda, emulate, script
+
 PROGRAMS = {
     "qemu-aarch64-static": "the Debian package qemu-user-static",
     "aarch64-linux-gnu-g++": "the Debian package g++-aarch64-linux-gnu",
@@ -44,7 +46,7 @@ def prepare(root):
 
 
 def _make_python(prefix):
-    _conda(prefix, "linux-aarch64", "python=3.10")
+    conda(prefix, "linux-aarch64", "python=3.10")
     shutil.rmtree(prefix / "compiler_compat")  # An arm64 linker, which the cross compiler would try to run.
     library = prefix / "lib" / "python3.10"
     shutil.rmtree(library / "site-packages")
@@ -57,15 +59,11 @@ def _make_python(prefix):
     _pip("download", "--dest", ensurepip.with_name("_bundled"), f"pip=={PIP}", f"setuptools=={SETUPTOOLS}")
     source = re.sub(r'_PIP_VERSION = ".*"', f'_PIP_VERSION = "{PIP}"', ensurepip.read_text())
     ensurepip.write_text(re.sub(r'_SETUPTOOLS_VERSION = ".*"', f'_SETUPTOOLS_VERSION = "{SETUPTOOLS}"', source))
-    # The interpreter becomes a script that starts qemu, so that the machine needs no binfmt_misc entry.
-    # A Cortex-A76 has an Orin's Armv8.2. qemu's default adds SVE, which an Orin lacks.
-    python = prefix / "bin" / "python3.10"
-    real = python.rename(python.with_name("python3.10-arm64"))
-    _script(python, f'exec qemu-aarch64-static -cpu cortex-a76 -L /usr/aarch64-linux-gnu -0 "$0" "{real}" "$@"')
+    emulate(prefix / "bin" / "python3.10", "cortex-a76")  # An Orin's Armv8.2. qemu's default adds SVE, which it lacks.
 
 
 def _make_toolkit(toolkit):
-    _conda(toolkit / "x86", "linux-64", *_CUDA_PACKAGES)
+    conda(toolkit / "x86", "linux-64", *_CUDA_PACKAGES)
     x86 = toolkit / "x86" / "targets" / "x86_64-linux"
     shutil.copytree(x86 / "include", toolkit / "include")
     (toolkit / "lib64").mkdir()
@@ -77,27 +75,16 @@ def _make_toolkit(toolkit):
         command = ["aarch64-linux-gnu-gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", toolkit / "lib64" / name]
         subprocess.run(command, input=source, text=True, check=True)
     shutil.rmtree(toolkit / "x86")
-    _script(toolkit / "bin" / "nvcc", "exit 1")  # pycuda's build only looks where it is.
+    script(toolkit / "bin" / "nvcc", "exit 1")  # pycuda's build only looks where it is.
 
 
 def _make_commands(folder, prefix):
     for compiler in ("gcc", "g++"):
         # Unoptimized, pycuda compiles in a fraction of the time.
-        _script(folder / compiler, f'exec aarch64-linux-gnu-{compiler} "$@" -O0')
+        script(folder / compiler, f'exec aarch64-linux-gnu-{compiler} "$@" -O0')
     (folder / "python3").symlink_to(prefix / "bin" / "python3.10")
     (folder / "qemu-aarch64-static").symlink_to(shutil.which("qemu-aarch64-static"))
 
 
-def _conda(prefix, platform, *packages):
-    channel = ("--channel", "conda-forge", "--override-channels", "--platform", platform)
-    subprocess.run(["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages], check=True)
-
-
 def _pip(command, *arguments):
     subprocess.run([sys.executable, "-m", "pip", command, "--quiet", "--no-deps", *arguments], check=True)
-
-
-def _script(path, line):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{line}\n")
-    path.chmod(0o755)

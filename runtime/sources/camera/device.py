@@ -78,7 +78,7 @@ class Device:
 
 def _usable_node(path: Path, name: str) -> v4l2.Node:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name, and quotes it)
-        present = ", ".join(str(node.path) for node in v4l2.read_nodes(_DEVICES) if node.captures) or "none"
+        present = ", ".join(str(node.path) for node in v4l2.read_nodes(_DEVICES) if node.is_camera) or "none"
         # A URL that was typed without its scheme ends up here, with its password.
         shown = name.rpartition("@")[2]
         raise PstnError(f"There is no camera at {shown} (cameras here: {present}). Plug it in, or name another.")

@@ -96,23 +96,26 @@ def _size(picture: Picture) -> tuple[int, int]:
 
 
 def _connector(settings: CameraSettings) -> Callable[[], Connection]:
-    """Choose between a device, a stream and a GStreamer pipeline, and return what connects to it."""
+    """Choose between a device, a Pi's module, a stream and a GStreamer pipeline, and return what connects to it."""
     if find_spec("av") is None:
         raise PstnError("Reading a camera needs PyAV, which is not installed. Run `pip install av`.")
     # Imported here, so that a run on files does not load a second FFmpeg.
-    from pstn.runtime.sources.camera import gstreamer
+    from pstn.runtime.sources.camera import gstreamer, rpicam
     from pstn.runtime.sources.camera.device import Device
+    from pstn.runtime.sources.camera.pi_module import PiModule
     from pstn.runtime.sources.camera.stream import StreamCapture
 
     address = settings.address
     connect = partial(Connection, without_secrets(address), settings.stall_seconds)
+    # Longer than the connection's own patience, so that silence always gets the same message.
+    timeout = max(settings.stall_seconds, OPENING_SECONDS) + 1
+    if rpicam.is_module(address):
+        return partial(connect, PiModule(address, settings.resolution, timeout).open, rpicam.REMEDY)
     if not is_url(address) and "!" not in address:
         return partial(connect, Device(address, settings.resolution).open, "Check its cable.")
     if settings.resolution:
         logger.warning("--resolution is for V4L2 devices. A stream or a pipeline sets its own.")
     if is_url(address):
-        # Longer than the connection's own patience, so that silence always gets the same message.
-        timeout = max(settings.stall_seconds, OPENING_SECONDS) + 1
         return partial(connect, partial(StreamCapture, address, timeout), "Check its power and the network.")
     if settings.interval >= 1 and gstreamer.converts_every_frame(address):
         logger.warning(

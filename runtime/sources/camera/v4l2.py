@@ -17,6 +17,7 @@ _ENUM_FMT, _FORMAT = 0xC0405602, struct.Struct("III32s4s16x")
 _CAPTURE_FLAG_OF_BUFFER_TYPE = {1: 0x1, 9: 0x1000}
 _CODEC_FLAGS = 0xC000
 _BAYER = re.compile(r"(BA|BG|GB|RG|GR)\d\d|p[A-Za-z]{2}[A-Z]|BYR2|GBRG|GRBG|RGGB")
+_PI_PARTS = re.compile(r"unicam|rp1-cfe|pispbe|bcm2835-(isp|codec)|rpivid|rpi-hevc-dec")
 _SYSFS = Path("/sys/dev/char")
 
 
@@ -39,6 +40,15 @@ class Node:
     def identity(self) -> tuple[str, str, str]:
         """All that stays the same when a camera gets another number or another port."""
         return self.name, self.serial, self.index
+
+    @property
+    def is_part_of_a_pi(self) -> bool:
+        """Whether it is a Raspberry Pi's CSI receiver, image processor or codec. Some list formats as a camera does."""
+        return _PI_PARTS.match(self.name) is not None
+
+    @property
+    def is_camera(self) -> bool:
+        return self.captures and not self.is_raw_sensor and not self.is_part_of_a_pi
 
     @property
     def is_raw_sensor(self) -> bool:
@@ -80,11 +90,14 @@ def read_node(path: Path) -> Node:
 
 def why_unusable(node: Node, nodes: list[Node]) -> str | None:
     """The cause and the remedy if --camera cannot use this node, which is one of `nodes`."""
+    if node.is_part_of_a_pi:
+        cameras = "".join(f" {other.path} is {other.name}." for other in nodes if other.is_camera)
+        return f"{node.path} ({node.name}) is part of the Pi itself. For its module, use --camera rpicam-vid.{cameras}"
     if node.is_raw_sensor:
         return f"{node.path} ({node.name}) gives only raw sensor data. Give --camera a pipeline: see docs/cameras.md."
     if node.captures:
         return None
-    usable = [other for other in nodes if other.captures and not other.is_raw_sensor]
+    usable = [other for other in nodes if other.is_camera]
     if siblings := [str(other.path) for other in usable if other.port == node.port]:
         remedy = f"Use {' or '.join(siblings)}, which is the same camera."
     elif usable:
