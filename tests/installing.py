@@ -32,7 +32,7 @@ def manuals_install(kind):
     return manuals_line(f"./install.sh {kind}")
 
 
-def install_with_stand_ins(folder, kind, *, driver, python_version=(3, 11), tensorrt=SOUND_TENSORRT, status=0):
+def install_with_stand_ins(folder, kind, *, driver, python_version=(3, 11), bits=64, tensorrt=SOUND_TENSORRT, status=0):
     """Run the manual's line with stand-ins for nvidia-smi and Python, so that nothing is installed.
 
     `tensorrt` is the source of that module's stand-in.
@@ -42,7 +42,8 @@ def install_with_stand_ins(folder, kind, *, driver, python_version=(3, 11), tens
         "nvidia-smi": f"echo {driver}" if driver else "exit 9",
         "pstn-infer": "",
         "python3": f"""case "$1 $2" in
-            -c*) exec "{sys.executable}" -c "import sys; sys.version_info = {python_version}; $2" ;;
+            -c*) exec "{sys.executable}" -c "import sys; sys.version_info = {python_version}
+sys.maxsize = 2 ** {bits - 1} - 1; $2" ;;
             "-m venv") for last; do :; done; mkdir -p "$last/bin"
                 cp "$0" "$last/bin/python"; cp "{folder}/pstn-infer" "$last/bin" ;;
             *.tensorrt_import) PYTHONPATH="{folder}:{ROOT}/.typing" exec "{sys.executable}" "$@" ;;

@@ -84,6 +84,7 @@ def test_without_our_backend_that_pip_installs_nothing(jetpacks_pip, tmp_path):
         ("server", "535.54.03", (3, 12), "gpu-cu12 trt-cu12"),
         ("jetson", None, (3, 11), "jetson"),
         ("cpu", None, (3, 10), "cpu"),
+        ("pi", None, (3, 11), "cpu-headless"),
     ],
 )
 def test_the_script_chooses_by_driver_and_python(tmp_path, kind, driver, python, extras):
@@ -111,6 +112,19 @@ def test_the_extras_for_cuda_12_train_with_the_same_packages():
 def test_the_script_refuses_before_it_makes_anything(tmp_path, kind, driver, python, message):
     assert message in install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python, status=1)[2]
     assert not (tmp_path / "pstn").exists()
+
+
+def test_the_script_refuses_a_32_bit_system(tmp_path):
+    log = install_with_stand_ins(tmp_path, "pi", driver=None, bits=32, status=1)[2]
+    assert "install the 64-bit Raspberry Pi OS" in log
+    assert not (tmp_path / "pstn").exists()
+
+
+def test_the_headless_extra_differs_from_cpu_only_in_its_opencv():
+    on_a_pi = {"sys_platform": "linux", "platform_machine": "aarch64"}
+    wanted = [one for one in map(Requirement, EXTRAS["cpu"]) if one.marker is None or one.marker.evaluate(on_a_pi)]
+    headless = {line.replace("-headless", "") for line in EXTRAS["cpu-headless"]}
+    assert headless == {f"{one.name}{one.specifier}" for one in wanted}
 
 
 def test_the_script_leaves_a_folder_of_other_files_alone(tmp_path):

@@ -8,10 +8,13 @@ def conda(prefix, platform, *packages):
     subprocess.run(["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages], check=True)
 
 
-def emulate(python, processor):
-    """Replace the interpreter by a script that starts qemu, so that the machine needs no binfmt_misc entry."""
+def emulate(python, processor, root="/usr/aarch64-linux-gnu"):
+    """Replace the interpreter by a script that starts qemu, so that the machine needs no binfmt_misc entry.
+
+    A file under `root` takes the place of this machine's own.
+    """
     real = python.rename(python.with_name(f"{python.name}-arm64"))
-    script(python, f'exec qemu-aarch64-static -cpu {processor} -L /usr/aarch64-linux-gnu -0 "$0" "{real}" "$@"')
+    script(python, f'exec qemu-aarch64-static -cpu {processor} -L "{root}" -0 "$0" "{real}" "$@"')
 
 
 def script(path, line):
