@@ -19,7 +19,7 @@ from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import NormalizedName, canonicalize_name
 
 SOURCE = Path(__file__).resolve().parent
 EXTRAS = "cpu-headless,review"
@@ -103,7 +103,7 @@ def _fetch(pstn: Path, node: Node, wheels: Path) -> None:
         wanted |= unmet
 
 
-def unmet_requirements(first: Requirement, packages: dict[str, Distribution], node: Node) -> Iterator[str]:
+def unmet_requirements(first: Requirement, packages: dict[NormalizedName, Distribution], node: Node) -> Iterator[str]:
     """Follow a requirement through the packages' own, and yield those that the node would find no package for."""
     pending, seen = [first], set()
     while pending:
