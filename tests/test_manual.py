@@ -44,7 +44,7 @@ RUN_ELSEWHERE = {
     "make |pytest": "Makefile",
 }
 """Commands that need more than files, and what stands in for that."""
-NOT_RUN = "^(for node|rsync|ssh|done|python -m benchmarks)"
+NOT_RUN = "^python -m benchmarks"
 """The loop over real nodes, of which the manual says so, and the measurements on real data."""
 
 
