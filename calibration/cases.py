@@ -35,7 +35,7 @@ _AT_DANISH_TRAPS = {
 }
 """The commonest families' shares of 58,640 labelled crops (github.com/GuillaumeMougeot/mini_metrics)."""
 _WITHOUT_FAMILY, _FEWEST_WITHOUT_FAMILY, _MOST_WITHOUT_FAMILY = 0.25, 0.1, 0.8
-"""Shares of the unlisted moths. The first is the least for a model that has none of those families."""
+"""Shares of the unlisted moths. The first is for a model of other families, or without a taxonomy."""
 _WITH_GENUS = 0.47
 """Of the unlisted moths of listed families, at those traps."""
 _AT_ONCE = 512
@@ -129,9 +129,12 @@ def trap_cases(
 
 def left_out_shares(taxonomy: Sequence[Lineage]) -> dict[Rank, float]:
     """Share the unlisted moths out by the coarsest taxon of theirs that the model lacks."""
-    families = {lineage.family for lineage in taxonomy}
+    families = {lineage.family for lineage in taxonomy if lineage.family}
     covered = sum(share for family, share in _AT_DANISH_TRAPS.items() if family in families)
-    without_family = (1 - covered) / UNLISTED_SHARE if covered else max(_WITHOUT_FAMILY, 1 / len(families))
+    if covered:
+        without_family = (1 - covered) / UNLISTED_SHARE
+    else:
+        without_family = _MOST_WITHOUT_FAMILY if len(families) == 1 else _WITHOUT_FAMILY
     without_family = min(_MOST_WITHOUT_FAMILY, max(_FEWEST_WITHOUT_FAMILY, without_family))
     others = 1 - without_family
     return {"species": _WITH_GENUS * others, "genus": (1 - _WITH_GENUS) * others, "family": without_family}

@@ -126,6 +126,16 @@ def test_a_checkpoint_of_format_6_gives_its_stored_answers_and_finds_its_specime
     assert [finding.outline().frame()[1] for finding in findings] == pytest.approx(stored["sizes"], rel=0.15)
 
 
+def test_a_checkpoint_of_format_7_and_its_bundle_give_their_stored_names_and_probabilities():
+    folder = ROOT / "tests" / "format_7"
+    stored, ours = json.loads((folder / "answers.json").read_text()), Checkpoint.load(folder / "ours.pt")
+    np.testing.assert_allclose(ours.eager()(ours.images)["probabilities"], stored["probabilities"], atol=1e-4)
+    assert ours.calibration == manifest.read_manifest(folder / "ours.pstn").calibration
+    with Classifier(folder / "ours.pstn") as classifier:
+        names = [[one.taxon, one.rank, one.taxon_probability, one.is_moth] for one in classifier.classify(ours.images)]
+    assert_holds(names, stored["names"])
+
+
 def test_a_head_of_format_5_pools_as_it_did():
     """The answer is that of the readout at commit 8fe9d21."""
     recipe = stored_recipe({"token_stem": "pooled", "head_layers": [1], "head_bands": 2})
@@ -174,6 +184,7 @@ def test_each_format_has_a_fixture_and_a_commit():
         ("format_3/night.sqlite", 8),
         ("format_4/season.sqlite", 4),
         ("format_4/night.parcel", 4),
+        ("format_7/night.sqlite", 6),
     ],
 )
 def test_a_database_gives_its_stored_report(tmp_path, database, visits):
