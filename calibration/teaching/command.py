@@ -43,14 +43,16 @@ def main(
     taught = teach(checkpoint, db, data, taxonomy, wanted_precision, insist)
     click.echo("\n".join(map(str, taught.checks)))
     outcome = taught.support and taught.support.describe("teach again with")
-    if taught.loses_its_names and not force:
-        raise PstnError(f"The check of the calibration failed, so {out} was not written. The taught model {outcome}")
-    failed = [f'"{check.what}"' for check in taught.checks if check.has_failed]
-    if failed and not force:
-        raise PstnError(
+    refusals = []
+    if failed := [f'"{check.what}"' for check in taught.checks if check.has_failed]:
+        refusals.append(
             f"The taught model is worse in {' and in '.join(failed)}, so {out} was not written. "
             "Look for wrong names among what you gave it, or pass --force."
         )
+    if taught.loses_its_names:
+        refusals.append(f"The check of the calibration failed, so {out} was not written. The taught model {outcome}")
+    if refusals and not force:
+        raise PstnError("\n".join(refusals))
     write(taught.checkpoint, out)
     new = f", of which these are new: {', '.join(taught.new_classes)}" if taught.new_classes else ""
     click.echo(f"{out}: {len(taught.checkpoint.classes)} classes{new}")

@@ -195,8 +195,8 @@ def test_the_lessons_that_the_checks_score_fit_none_of_the_thresholds_that_are_c
 ):
     fit, check, fitted_on, checked = teaching.fit_calibration, teaching.check_held_out, {}, []
 
-    def watched_fit(checkpoint, scores, wanted):
-        calibrated = fit(checkpoint, scores, wanted)
+    def watched_fit(checkpoint, scores, *aims):
+        calibrated = fit(checkpoint, scores, *aims)
         fitted_on[id(calibrated.checkpoint.calibration)] = set(scores.views.insects)
         return calibrated
 

@@ -27,7 +27,7 @@ def point_outside(bundle):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda bundle: edit_manifest(bundle, format=5, classes=None), "format 5.*Upgrade"),
+        (lambda bundle: edit_manifest(bundle, format=99, classes=None), "format 99.*Upgrade"),
         (lambda bundle: edit_manifest(bundle, input_size="large"), "damaged.*input_size"),
         (lambda bundle: edit_manifest(bundle, classes=read_manifest(bundle).classes[::-1]), "fails its checksum"),
         (lambda bundle: edit_manifest(bundle, calibration={"temperature": 2}), "fails its checksum"),
