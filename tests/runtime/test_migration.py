@@ -50,7 +50,7 @@ def counted(report):
 
 def migrate(recording):
     assert recording.run("card/20250701220000.webp") == []
-    assert query(recording.db, "PRAGMA user_version") == [(4,)]
+    assert query(recording.db, "PRAGMA user_version") == [(5,)]
 
 
 def test_queries_and_reports_keep_their_answers(begun):

@@ -102,7 +102,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_continues_later(night, flags, 
     [
         (lambda db: db.write_text("my notes"), "not a database"),
         (lambda db: query(db, "PRAGMA application_id = 7"), "not a pstn database"),
-        (lambda db: query(db, "PRAGMA user_version = 5"), "format 5"),
+        (lambda db: query(db, "PRAGMA user_version = 99"), "format 99"),
     ],
 )
 def test_a_foreign_or_newer_file_is_left_as_it_is(night, flags, unbroken, tmp_path, spoil, message):

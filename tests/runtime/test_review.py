@@ -194,7 +194,9 @@ def test_an_audit_gives_each_species_precision_with_an_interval(recording, card)
         server.name("Noctuidae", *server.cards(show="audit"))
     red = next(visit for visit in recording.visits if visit.label == "narrow_red")
     assert (red.audit_checked, red.audit_precision, red.audit_low, red.audit_high) == (8, 0.75, 0.409, 0.929)
-    assert "<td>75%</td><td>40–92%</td>" in recording.report("html").read_text()
+    page = recording.report("html").read_text()
+    assert '"Right">75%<' in page
+    assert '"Interval">40–93%<' in page
     assert Precision(10, 10, 10).interval == pytest.approx((0.722, 1), abs=1e-3)
 
 

@@ -58,7 +58,7 @@ def test_another_checkpoint_fails_the_comparison(checkpoint, bundle, photos, tmp
 def test_the_figures_of_known_answers():
     labels, nothing = np.array([0, 0, 1, 5]), np.zeros(4)
     probabilities = np.array([[0.9, 0.03, 0.025, 0.02, 0.015, 0.01]] * 3 + [[0.5, 0.3, 0.1, 0.05, 0.04, 0.01]])
-    answers = Answers(np.arange(4), nothing, labels, probabilities, *[nothing] * 5)
+    answers = Answers(np.arange(4), nothing, labels, probabilities, *[nothing] * 7)
     assert statistics.top5(answers) == 0.75
     assert statistics.per_class(answers) == {0: 1, 1: 0, 5: 0}
     assert statistics.confusions(answers) == {(1, 0): 1, (5, 0): 1}

@@ -148,7 +148,7 @@ def test_loading_runs_no_code(tmp_path):
         (lambda path: path.write_bytes(b""), "damaged"),
         (lambda path: path.write_text("hello"), "damaged"),
         (lambda path: torch.save({"fc.weight": torch.ones(1)}, path), "not a pstn checkpoint"),
-        (lambda path: torch.save(torch.load(path) | {"format": 7}, path), "format 7.*Upgrade"),
+        (lambda path: torch.save(torch.load(path) | {"format": 99}, path), "format 99.*Upgrade"),
         (lambda path: torch.save(torch.load(path) | {"weights": {}}, path), "damaged"),
     ],
 )
