@@ -48,7 +48,8 @@ def test_an_unknown_record_has_a_null_label_and_its_candidates(calibrated_bundle
     flags = ("--model", calibrated_bundle, "--crops", tmp_path / "a.png")
     [detection] = records(call("pstn-infer", *flags, "--format", "jsonl").stdout)[0]["detections"]
     assert (detection["label"], len(detection["top"])) == (None, 5)
-    assert ": unknown, turned" in call("pstn-infer", *flags).stdout
+    said = "not a moth" if detection["is_moth"] is False else "unknown"
+    assert f": {said}, turned" in call("pstn-infer", *flags).stdout
 
 
 def test_an_evaluation_gives_the_share_that_is_unknown(calibrated_bundle, photos, tmp_path):
