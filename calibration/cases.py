@@ -54,8 +54,11 @@ class Cases:
     """Of its kind, in proportion."""
     insects: NDArray[np.int64]
     """The same number for the cases of one insect."""
-    is_as_seen: NDArray[np.bool_]
-    """True for a moth whose classes were left in the model."""
+
+    @property
+    def is_as_seen(self) -> NDArray[np.bool_]:
+        """True for a moth whose classes were left in the model."""
+        return np.asarray(self.kinds == LISTED)
 
     @classmethod
     def join(cls, parts: Sequence[Cases]) -> Cases:
@@ -65,7 +68,6 @@ class Cases:
             kinds=np.concatenate([part.kinds for part in parts]),
             shares=np.concatenate([part.shares for part in parts]),
             insects=np.concatenate([part.insects for part in parts]),
-            is_as_seen=np.concatenate([part.is_as_seen for part in parts]),
         )
 
     def weights(self, unlisted: float = UNLISTED_SHARE) -> Doubles:
@@ -83,6 +85,7 @@ def trap_cases(
     tree = Tree(taxonomy)
     insects = np.unique(scores.views.insects, return_inverse=True)[1]
     is_other = scores.views.is_not_moth()
+    shares_by_rank = left_out_shares(taxonomy)
     parts = []
 
     def add(rows: NDArray[np.bool_], left_out: Rank | None, kind: int, share: float) -> None:
@@ -112,7 +115,6 @@ def trap_cases(
             kinds=np.full(len(labels), kind),
             shares=shares,
             insects=insects[rows],
-            is_as_seen=np.full(len(labels), kind == LISTED),
         )
         parts.append(cases)
 
@@ -122,7 +124,7 @@ def trap_cases(
             add(is_now & is_other, None, NOT_MOTH, 1.0)
         if (is_now & ~is_other).any():
             add(is_now & ~is_other, None, LISTED, 1.0)
-            for rank, share in left_out_shares(taxonomy).items():
+            for rank, share in shares_by_rank.items():
                 add(is_now & ~is_other, rank, UNLISTED, share)
     return Cases.join(parts)
 

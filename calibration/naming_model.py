@@ -37,7 +37,8 @@ def fit_naming_model(cases: Cases, wanted: float, by_strangers: float) -> tuple[
         return model, support
     thresholds: list[float] = []
     for unlisted in UNLISTED_SHARES:
-        outcome = _support(model, cases, wanted, unlisted).boldest(wanted)
+        tried = support if unlisted == UNLISTED_SHARE else _support(model, cases, wanted, unlisted)
+        outcome = tried.boldest(wanted)
         # Names that each have the wanted probability need no further evidence.
         thresholds.append(outcome.threshold if outcome else max([wanted, *thresholds]))
     return msgspec.structs.replace(model, threshold=assumed.threshold, thresholds=tuple(thresholds)), support

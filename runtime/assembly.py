@@ -47,7 +47,7 @@ def choose_detector(bundle: Bundle | None, settings: TrapSettings) -> DetectorCh
         return DetectorChoice.of(bundle, settings.detector, region, settings.min_size)
     if settings.detector == "learned":
         raise PstnError("A learned detector comes in a bundle. Name one with --model, or pass --detector sheet.")
-    return DetectorChoice(bundle=None, learned=None, region=region, min_size=settings.min_size)  # type: ignore[arg-type]
+    return DetectorChoice(bundle=None, learned=None, region=region, min_size=settings.min_size)
 
 
 def assemble(

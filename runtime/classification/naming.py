@@ -16,7 +16,7 @@ from pstn.runtime.bundle.calibration import Calibration
 from pstn.runtime.bundle.novelty import Centres, distance_scores
 from pstn.runtime.bundle.outliers import OutlierModel
 from pstn.runtime.classification.choice import NO_RANK, Judge, Kinds, choose_rank, sigmoid
-from pstn.runtime.classification.clues import Tree
+from pstn.runtime.classification.clues import Doubles, Tree
 from pstn.runtime.classification.flight_months import given_season
 from pstn.runtime.classification.lengths import given_length
 from pstn.runtime.classification.mixture import Mixture, Sample, learn_mixture
@@ -136,7 +136,7 @@ class Namer:
         self._judge = Judge(model) if model else None
         self._threshold = model.threshold if model else None
         self._mixture = Mixture()
-        self._abundance = self._mixture.abundances(self._classes)
+        self._abundance: Doubles | None = None
         self.learns_mixture = bool(model and model.thresholds)
 
     def in_mixture(self, mixture: Mixture) -> Namer:

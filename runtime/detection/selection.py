@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DetectorChoice:
-    bundle: Bundle
+    bundle: Bundle | None
+    """None without a model."""
     learned: DetectorEntry | None
     """None for the sheet detector."""
     region: Box
@@ -49,7 +50,7 @@ class DetectorChoice:
         self, backend: str, precision: str | None, workspace_mb: int = Capacity.workspace_mb, threads: int | None = None
     ) -> Iterator[Detector]:
         """A learned detector has neither INT8 nor bf16, and then takes the node's default."""
-        if self.learned is None:
+        if self.bundle is None or self.learned is None:
             yield SheetDetector(self.region, self.min_size)
             return
         graphs = DetectorGraphs(self.bundle)

@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from pstn.runtime.doctor.finding import Finding
+from pstn.runtime.io.terminal import printable
 from pstn.runtime.reports.effort import efforts
 from pstn.runtime.reports.fleet import HEADINGS, RECENT_NIGHTS, TrapState, trap_states
 from pstn.runtime.store.report_reader import open_reader
@@ -22,15 +23,10 @@ def examine_fleet(path: Path) -> list[TrapState]:
 def findings_of(states: Sequence[TrapState]) -> Iterator[Finding]:
     for state in states:
         for trouble in state.troubles:
-            yield Finding(_harmless(state.trap), "fault", _harmless(trouble.text))
+            yield Finding(printable(state.trap), "fault", printable(trouble.text))
 
 
 def as_table(states: Sequence[TrapState]) -> str:
-    rows = [list(HEADINGS), *(list(map(_harmless, state.cells())) for state in states)]
+    rows = [list(HEADINGS), *(list(map(printable, state.cells())) for state in states)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _harmless(text: str) -> str:
-    """What a node sent may hold control characters, which a terminal would obey."""
-    return "".join(character if character.isprintable() else "?" for character in text)

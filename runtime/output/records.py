@@ -12,6 +12,7 @@ from datetime import datetime
 from pstn.runtime.bundle.taxonomy import Rank
 from pstn.runtime.classification.naming import Candidate, Prediction
 from pstn.runtime.detection.base import Box
+from pstn.runtime.io.terminal import printable
 from pstn.runtime.sources.frame import Frame
 
 
@@ -137,8 +138,7 @@ def _as_text(record: Record) -> str:
         visit = f", visit {found.visit}" if found.visit else ""
         lines.append(f"{found}{turned}{visit}")
     lines = lines or [f"error: {record.error}" if record.error else "no insects"]
-    # A name may hold control characters, which a terminal would obey.
-    return "".join("".join(c if c.isprintable() else "?" for c in f"{place}: {line}") + "\n" for line in lines)
+    return "".join(printable(f"{place}: {line}") + "\n" for line in lines)
 
 
 _COLUMNS = (
