@@ -197,6 +197,22 @@ def test_nor_does_a_species_list_of_one_family(classes):
     assert sum(name.rank is not None for name in own) >= 50
 
 
+def test_votes_for_families_that_a_species_list_masks_count_against_its_own_family():
+    fauna, whole = fauna_and_model(0)
+    species = {lineage.species: Traits() for lineage in fauna.taxonomy[:9]}
+    namer = Namer(tuple(lineage.species for lineage in fauna.taxonomy), fauna.taxonomy, whole.calibration, species)
+    listed = SimpleNamespace(namer=namer, temperature=whole.temperature)
+    own = fauna.readings(listed, np.resize(fauna.known[:9], 100))
+    strangers = fauna.readings(listed, np.resize(fauna.known[9:], 100))
+    assert np.mean([one.masked_families for one in own]) < 0.5 < np.mean([one.masked_families for one in strangers])
+
+    def named(readings):
+        return sum(namer.name(reading).rank is not None for reading in readings)
+
+    relatives = fauna.readings(listed, np.resize(fauna.unlisted[fauna.unlisted < 16], 200))
+    assert named(one._replace(masked_genera=1.0, masked_families=1.0) for one in relatives) < named(relatives)
+
+
 def test_a_model_of_nothing_but_flies_can_be_stored():
     fauna = Fauna(0)
     labels = np.arange(300) % len(fauna.known)
