@@ -127,7 +127,7 @@ def read_checklists(db: sqlite3.Connection) -> list[str]:
 
 def namer_of(db: sqlite3.Connection, key: int) -> Namer:
     """Return a model's namer, for the mixture that calibration assumes."""
-    [row] = rows.select(db, "models", "key = ?", key)
+    row = rows.one(db, "models", "key = ?", key)
     return _namer(row["json"])
 
 

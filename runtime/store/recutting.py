@@ -67,8 +67,8 @@ def cut_again(db: sqlite3.Connection, visit: int, input_size: int) -> Cut | None
     """Cut out the first of a visit's best views, which a run looks at too. Return None if that frame's file is gone."""
     if (view := _first_best_view(db, visit)) is None:
         return None
-    [frame] = rows.select(db, "frame_facts", "id = ?", view.frame)
-    [detection] = rows.select(db, "detection_facts", "frame = ? AND number = ?", frame["key"], view.number)
+    frame = rows.one(db, "frame_facts", "id = ?", view.frame)
+    detection = rows.one(db, "detection_facts", "frame = ? AND number = ?", frame["key"], view.number)
     if (whole := read_again(frame)) is None:
         return None
     box = box_of(detection)

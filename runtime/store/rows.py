@@ -115,6 +115,14 @@ def first(db: sqlite3.Connection, table: str, condition: str, *parameters: objec
     return next(select(db, table, f"{condition} LIMIT 1", *parameters), None)
 
 
+def one(db: sqlite3.Connection, table: str, condition: str, *parameters: object) -> Row:
+    """Return the row that another row points at. If it is missing, the table or its index is damaged."""
+    row = first(db, table, condition, *parameters)
+    if row is None:
+        raise DamagedError(f"a row of {table} is missing")
+    return row
+
+
 def value_of(db: sqlite3.Connection, query: str, *parameters: object) -> Any:
     """Return the first value that a query gives, or None."""
     row = db.execute(query, parameters).fetchone()

@@ -92,7 +92,7 @@ def derive(db: sqlite3.Connection, night: Night, borrow: Callable[[NightFacts], 
 
 def take_in_decision(db: sqlite3.Connection, uid: str) -> None:
     """Bring a new decision to bear. A naming or an audit changes its visits in place; else their nights become due."""
-    [decision] = rows.select(db, "decisions", "uid = ?", uid)
+    decision = rows.one(db, "decisions", "uid = ?", uid)
     subject = decision["undoes"] or uid
     marked = db.execute(_MARKED, [subject]).fetchall()
     kind = rows.value_of(db, "SELECT kind FROM decisions WHERE uid = ?", subject)
@@ -118,7 +118,7 @@ def _write_frames(db: sqlite3.Connection, frames: Iterable[rows.Row], derived: D
         is_twin = frame["id"] in derived.twins
         health = derived.tracks.health.get(frame["id"], frame["faults"])
         if (health, is_twin) != (frame["health"], frame["is_twin"]):
-            [placed] = rows.select(db, "night_frames", "frame = ?", frame["id"])
+            placed = rows.one(db, "night_frames", "frame = ?", frame["id"])
             rows.put(db, "night_frames", **dict(placed, health=health, is_twin=is_twin))
 
 

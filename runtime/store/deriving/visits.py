@@ -82,14 +82,14 @@ def write_visit(
 
 def rename_visit(db: sqlite3.Connection, visit: int, by_model: ModelName | None = None) -> None:
     """Write a visit again in place, after a new naming or with what the model now says."""
-    [row] = rows.select(db, "night_visits", "visit = ?", visit)
+    row = rows.one(db, "night_visits", "visit = ?", visit)
     by_model = by_model or decode_model_name(row["by_model"])
     write_visit(db, visit, row["uid"], Night(row["trap"], row["night"]), by_model, read_marks(db, visit))
 
 
 def pool_again(db: sqlite3.Connection, visit: int) -> None:
     """Write a visit again in place, after new readings or crops."""
-    [row] = rows.select(db, "night_visits", "visit = ?", visit)
+    row = rows.one(db, "night_visits", "visit = ?", visit)
     pool = read_pool(db, visit, row["model"])
     namers = Namers(db, Night(row["trap"], row["night"]))
     rename_visit(db, visit, pool.name(pool.prediction(namers, row["night"])))
