@@ -50,6 +50,13 @@ def learning(equivariant_bundle, tmp_path_factory):
     return out
 
 
+def of_one_species(bundle, db):
+    """A mixture is learned class by class. With one class allowed, the tiny model's close calls cannot matter."""
+    recording = Recording(bundle, db)
+    recording.allow("narrow_red")
+    return recording
+
+
 def night(folder, days, moths=THREE):
     return save_resting(folder, [days * DAY, days * DAY + 60], moths)
 
@@ -62,7 +69,7 @@ def ranks_by_night(db):
 def test_a_first_night_is_cautious_and_a_week_later_all_is_forgotten(learning, card, tmp_path):
     for days in (0, 1, 8, 16):
         night(card, days)
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     records = recording.run(card)
     assert ranks_by_night(recording.db) == [{"genus"}, {"species"}, {"species"}, {"genus"}]
     assert [record["detections"][0]["rank"] for record in records[::2]] == ["genus", "species", "species", "genus"]
@@ -74,19 +81,19 @@ def test_a_first_night_is_cautious_and_a_week_later_all_is_forgotten(learning, c
 
 def test_the_order_in_which_nights_and_their_frames_come_does_not_matter(learning, tmp_path):
     card = tmp_path / "card"
-    late = Recording(learning, tmp_path / "late.sqlite")
+    late = of_one_species(learning, tmp_path / "late.sqlite")
     late.run(night(card, 1))
     assert ranks_by_night(late.db) == [{"genus"}]
     late.run(night(card, 0))
     late.run(save_resting(card, [120], THREE + OTHERS))  # These extend the first night in place.
 
-    whole = Recording(learning, tmp_path / "whole.sqlite")
+    whole = of_one_species(learning, tmp_path / "whole.sqlite")
     whole.run(card)
     assert ranks_by_night(whole.db) == [{"genus"}, {"species"}]
     assert by_uid(late.db) == by_uid(whole.db)
 
     (season := tmp_path / "season.toml").write_text(
-        '[[trap]]\nname = "card"\nframes = "card"\ntimezone = "Europe/Copenhagen"\n'
+        '[[trap]]\nname = "card"\nframes = "card"\ntimezone = "Europe/Copenhagen"\nspecies = "allowed.txt"\n'
     )
     call("pstn-season", "--db", tmp_path / "merged.sqlite", "--merge", late.db)
     assert by_uid(tmp_path / "merged.sqlite") == by_uid(whole.db)
@@ -95,14 +102,14 @@ def test_the_order_in_which_nights_and_their_frames_come_does_not_matter(learnin
 
 
 def test_another_trap_learns_nothing_from_this_one(learning, tmp_path):
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     recording.run(night(tmp_path / "heath", 0), "--trap", "heath")
     recording.run(night(tmp_path / "wood", 1), "--trap", "wood")
     assert ranks_by_night(recording.db) == [{"genus"}, {"genus"}]
 
 
 def test_no_decision_changes_another_nights_names(learning, card, tmp_path):
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     night(card, 0)
     recording.run(night(card, 1))
     second = recording.visits[3:]
@@ -112,7 +119,7 @@ def test_no_decision_changes_another_nights_names(learning, card, tmp_path):
 
 
 def test_naming_again_learns_from_the_new_models_own_readings(learning, equivariant_bundle, card, tmp_path):
-    recording = Recording(equivariant_bundle, tmp_path / "night.sqlite")
+    recording = of_one_species(equivariant_bundle, tmp_path / "night.sqlite")
     night(card, 0)
     recording.run(night(card, 1))
     done = call("pstn-infer", "--db", recording.db, "--reidentify", "--model", learning)
@@ -128,7 +135,7 @@ def test_naming_again_learns_from_the_new_models_own_readings(learning, equivari
     ],
 )
 def test_damage_to_one_night_does_not_stop_the_next_from_learning(learning, card, tmp_path, damage):
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     recording.run(night(card, 0, THREE + OTHERS))
     if "progress" in damage:
         name(recording.db, [1], "Noctua comes")  # Opening the database takes the samples.
@@ -138,7 +145,7 @@ def test_damage_to_one_night_does_not_stop_the_next_from_learning(learning, card
 
 
 def test_a_report_does_not_wait_for_a_killed_runs_later_nights_to_learn(learning, card, tmp_path, monkeypatch):
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     recording.run(night(card, 1))
     monkeypatch.setattr(_StoredSeries, "finish", lambda _: [])
     recording.run(night(card, 0))
@@ -146,7 +153,7 @@ def test_a_report_does_not_wait_for_a_killed_runs_later_nights_to_learn(learning
 
 
 def test_every_report_gives_a_genus_its_own_probability(learning, card, tmp_path):
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     [record, _] = recording.run(night(card, 0))
     genus = pytest.approx(0.9763, abs=1e-4)
     assert [found["taxon_probability"] for found in record["detections"]] == [genus] * 3
@@ -157,7 +164,7 @@ def test_every_report_gives_a_genus_its_own_probability(learning, card, tmp_path
 
 
 def test_a_least_confidence_chooses_among_the_same_probabilities(learning, card, tmp_path):
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     night(card, 0)
     recording.run(night(card, 1))
     species = max(visit.taxon_probability for visit in recording.visits[3:])
@@ -168,13 +175,14 @@ def test_a_least_confidence_chooses_among_the_same_probabilities(learning, card,
 
 
 def test_the_page_gives_the_expected_share_beside_the_audited_one(learning, card, tmp_path):
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     night(card, 0)
     recording.run(night(card, 1, THREE[:1]))
     audit(recording.db)
     name(recording.db, [4], "Noctua pronuba")
     table = recording.report("html").read_text().partition('id="audit"')[2].partition("</section>")[0]
-    assert re.findall(r">(\d+)%<", table) == ["0", "96"]
+    # Three visits that look listed lower the unlisted share from 0.44 to 0.32, and so raise 95.3% to 97.1%.
+    assert re.findall(r">(\d+)%<", table) == ["0", "97"]
 
 
 @pytest.mark.parametrize(("strangeness", "is_warned"), [(0.5, False), (2.0, True)])
@@ -186,7 +194,7 @@ def test_the_page_warns_of_pictures_unlike_those_of_the_calibration(
     monkeypatch.setattr(Classifier, "read", lambda *given: (one._replace(**scores) for one in read(*given)))
     for days in range(7):
         night(card, days)
-    recording = Recording(learning, tmp_path / "night.sqlite")
+    recording = of_one_species(learning, tmp_path / "night.sqlite")
     recording.run(card)
     assert ("unlike anything that the model was calibrated on" in recording.report("html").read_text()) == is_warned
 

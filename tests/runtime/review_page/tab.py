@@ -1,9 +1,13 @@
 """One tab of a browser on the review app, and what a person does in it."""
 
+import math
+import time
+
 from playwright.sync_api import expect
 
 expect.set_options(timeout=20_000)
 
+_DOUBLE_TAP_SECONDS, _DOUBLE_TAP_PIXELS = 0.6, 100
 _CUT_OFF = """() => {
     const top = [...document.querySelectorAll("dialog[open]")].at(-1) ?? document.body;
     const overflows = (part) => part.scrollWidth > part.clientWidth + 1 && part.clientWidth > 0;
@@ -26,6 +30,7 @@ class Tab:
         self.page = page
         self.is_phone = is_phone
         self._is_firefox = page.context.browser.browser_type.name == "firefox"
+        self._last_tap = (-math.inf, (0, 0))
 
     def open(self, server, path):
         self.page.goto(server.link + path)
@@ -50,10 +55,18 @@ class Tab:
         middle = (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
         # Firefox makes no click of a tap that it is sent.
         if self.is_phone and not self._is_firefox:
-            self.page.touchscreen.tap(*middle)
-            self.settle()
+            self._tap_once(middle)
         else:
             self.click_at(*middle, times)
+
+    def _tap_once(self, place):
+        """Chromium counts taps by the real clock, so a tap near the last one waits until it is no double tap."""
+        last_time, last_place = self._last_tap
+        if math.dist(place, last_place) < _DOUBLE_TAP_PIXELS:
+            time.sleep(max(0, last_time + _DOUBLE_TAP_SECONDS - time.monotonic()))
+        self.page.touchscreen.tap(*place)
+        self._last_tap = (time.monotonic(), place)
+        self.settle()
 
     def click_at(self, x, y, times=1):
         """A double-click is a slow one: by its second click, the page has done its work and shown the result."""
