@@ -28,7 +28,8 @@ from pstn.runtime.bundle.bundle import CENTRES, GRAPHS, OUTLIERS, REFERENCE, SPL
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.manifest import Manifest, write_manifest
 from pstn.runtime.bundle.parity import is_proven
-from pstn.runtime.io.files import replacing_folder, sha256_of
+from pstn.runtime.io.files import sha256_of
+from pstn.runtime.io.replacing import replacing_folder
 from pstn.runtime.settings import FLOAT_PRECISIONS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import Photos, load_photos

@@ -16,7 +16,8 @@ from pstn.runtime.bundle.bundle import GRAPHS, Bundle
 from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DetectorGraphs
 from pstn.runtime.bundle.manifest import Manifest, write_manifest
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import real_path, replacing_folder
+from pstn.runtime.io.files import real_path
+from pstn.runtime.io.replacing import replacing_folder
 
 
 def write_subset(source: Path, out: Path, precisions: Collection[str]) -> Manifest:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _ZIP_FOLDER_BIT = 0x10

@@ -23,7 +23,8 @@ from pstn.calibration.teaching.judging import Check, check_held_out, check_own_p
 from pstn.calibration.teaching.lessons import Classes, photo_lessons, visit_lessons, with_some_held_out
 from pstn.calibration.views import Views, read_drawn, taught_not_moths, validation_views
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import real_path, replacing_file
+from pstn.runtime.io.files import real_path
+from pstn.runtime.io.replacing import replacing_file
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.choices import WANTED_PRECISION
 from pstn.train.data.taxonomy import read_taxonomy

@@ -23,7 +23,7 @@ from pstn.runtime.backends.candidates import Candidate
 from pstn.runtime.backends.trt.building import BuildOutOfMemoryError
 from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError, WrongAnswersError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.io.threads import allowed_cores
 from pstn.runtime.settings import CPU_BACKENDS, Capacity
 

@@ -1,16 +1,8 @@
-"""Paths and digests of files, and writing them so that a kill or a power cut leaves the old or the new."""
+"""Gives a file's printable name, its real path and its digest."""
 
-import ctypes
 import hashlib
 import os
-import shutil
-import sys
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def printable(name: str) -> str:
@@ -28,62 +20,3 @@ def sha256_of(path: Path) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
-
-
-@contextmanager
-def replacing_file(path: Path) -> Iterator[Path]:
-    """Yield a draft to write. It becomes `path` only if the block ends without an error."""
-    draft = _draft_beside(path)
-    try:
-        yield draft
-        _flush(draft)
-        draft.replace(path)
-        _flush(path.parent)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder to fill. It becomes `path` only if the block ends without an error."""
-    path = real_path(path)
-    draft = _draft_beside(path)
-    draft.mkdir()
-    try:
-        yield draft
-        for written in [*draft.rglob("*"), draft]:
-            _flush(written)
-        if not path.exists():
-            draft.rename(path)
-        elif not _exchange(draft, path):
-            # NFS and macOS cannot swap. A kill between these renames leaves the old one whole, set aside.
-            aside = path.with_name(f"{path.name}.previous-{uuid.uuid4().hex[:8]}")
-            path.rename(aside)
-            draft.rename(path)
-            aside.rename(draft)
-        _flush(path.parent)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _draft_beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two paths in one step, where the system can."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    if rename is None:
-        return False
-    return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
-
-
-def _flush(path: Path) -> None:
-    if sys.platform == "win32":
-        return
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cv2
 
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.sources.frame import Frame
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import real_path, replacing_file, replacing_folder
+from pstn.runtime.io.files import real_path
+from pstn.runtime.io.replacing import replacing_file, replacing_folder
 from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.names.parsing import parse_name
 from pstn.runtime.reports import camtrap, crops, matrix

@@ -10,7 +10,8 @@ from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import printable, replacing_file
+from pstn.runtime.io.files import printable
+from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.store import rows
 from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import explained, scratch_database

@@ -10,8 +10,8 @@ from pstn.runtime.bundle.comparison import first_fault
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.manifest import read_manifest, write_manifest
 from pstn.runtime.bundle.parity import int8_limits, measure_gaps
-from pstn.runtime.io import files
-from pstn.runtime.io.files import replacing_file, replacing_folder
+from pstn.runtime.io import files, replacing
+from pstn.runtime.io.replacing import replacing_file, replacing_folder
 
 
 def edit_manifest(bundle, **changes):
@@ -122,7 +122,7 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 @pytest.mark.parametrize("can_swap", [True, False])
 def test_a_folder_is_replaced_whole(tmp_path, monkeypatch, can_swap):
     if not can_swap:
-        monkeypatch.setattr(files, "_exchange", lambda *_: False)
+        monkeypatch.setattr(replacing, "_exchange", lambda *_: False)
     for name in ("old", "new"):
         with replacing_folder(tmp_path / "folder") as draft:
             (draft / name).touch()

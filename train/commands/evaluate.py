@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.train.choices import ORBIT, TEST_SETS
 
 

@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.comparison.plan import Plan, Row, run_name, trained_as
 from pstn.train.data.photos import load_photos

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.train.detector.scoring import Matched
 
 # Colour-blind readers can tell these apart.

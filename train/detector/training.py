@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.output.records import csv_text
 from pstn.train.archive import load_tensors, save_tensors
 from pstn.train.data.loading import worker_count

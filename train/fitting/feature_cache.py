@@ -16,7 +16,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.train.model.network import Model
 
 ViewKey = tuple[str, int]

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.io.files import replacing_file
 from pstn.runtime.io.images import fit_square
+from pstn.runtime.io.replacing import replacing_file
 from pstn.train.data.augmentation import TrainingViews
 from pstn.train.data.outlines import Outline
 from pstn.train.data.photos import Photos

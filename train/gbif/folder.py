@@ -12,8 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
 from pstn.runtime.io.folders import is_clutter
+from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.io.text import read_text
 from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.output.records import csv_text

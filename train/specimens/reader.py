@@ -11,7 +11,7 @@ import numpy as np
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.findings import Finding
 from pstn.train.data.layouts import Photo

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import PstnError
-from pstn.runtime.io.files import replacing_file
+from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.io.text import read_text
 
 logger = logging.getLogger(__name__)
