@@ -1,7 +1,8 @@
-"""What a detector is."""
+"""Defines boxes, detections, and what every detector offers."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -9,7 +10,7 @@ from pstn.runtime.arrays import Pixels
 
 
 class Box(NamedTuple):
-    """Fractions of the frame, from its top left."""
+    """A rectangle in fractions of the frame, from its top left."""
 
     x: float
     y: float
@@ -20,22 +21,37 @@ class Box(NamedTuple):
 WHOLE_FRAME = Box(0.0, 0.0, 1.0, 1.0)
 
 
+class PatchPrint(NamedTuple):
+    """A fingerprint of the patch that the sheet detector found an insect in, at the detector's own scale."""
+
+    bounds: tuple[int, int, int, int]
+    """Left, top, right and bottom."""
+    contrast: bytes
+    """A coarse copy of its contrast with the sheet."""
+
+
 @dataclass(frozen=True)
 class Detection:
     box: Box
     score: float
     """From 0 to 1: how clearly it stands out as an insect."""
+    patch: PatchPrint | None = None
+    is_unchanged: bool = False
+    """True if it is kept from the frame before, since nothing has changed there."""
 
 
 class Detector(Protocol):
-    def detect(self, frame: Pixels) -> list[Detection]:
-        """The insects in one RGB frame, H×W×3. An earlier frame's answer may stand for a part that has not changed."""
+    def detect(self, frame: Pixels, earlier: Sequence[Detection] = ()) -> list[Detection]:
+        """Find the insects in one RGB frame, H×W×3.
+
+        `earlier` are this detector's detections in the frame before. It may keep those where nothing has changed.
+        """
 
     def forget(self) -> None:
         """Let the next answer depend on its frame alone."""
 
     def least_side(self, width: int, height: int) -> int:
-        """How long a frame of this size must be when it is reduced, for the same search."""
+        """Give the long side to which a frame of this size may be reduced without changing the search."""
 
     def aimed(self, region: Box, min_size: float) -> Detector:
-        """Return one with other settings, on the same engine."""
+        """Return a detector with other settings, on the same engine."""

@@ -1,4 +1,4 @@
-"""Bringing the searched part of a frame to a detector's scale."""
+"""Brings the searched part of a frame to a detector's scale."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from pstn.runtime.detection.sheet.planes import halve, resize
 def pixel_bounds(region: Box, frame: Pixels) -> tuple[int, int, int, int]:
     """Return the left, top, right and bottom of a region in H×W×3."""
     height, width = frame.shape[:2]
-    right, bottom = round((region.x + region.width) * width), round((region.y + region.height) * height)
+    right = round((region.x + region.width) * width)
+    bottom = round((region.y + region.height) * height)
     return max(0, round(region.x * width)), max(0, round(region.y * height)), min(width, right), min(height, bottom)
 
 

@@ -1,4 +1,4 @@
-"""Choosing between the sheet detector and a bundle's learned one."""
+"""Chooses between the sheet detector and a bundle's learned one."""
 
 from __future__ import annotations
 
@@ -38,23 +38,25 @@ class DetectorChoice:
                 f"Bundle {bundle.path} has no learned detector. Export it with --detector finder.pt, "
                 "or pass --detector sheet."
             )
-        return cls(bundle, None if name == "sheet" else bundle.manifest.detector, region, min_size)
+        learned = None if name == "sheet" else bundle.manifest.detector
+        return cls(bundle=bundle, learned=learned, region=region, min_size=min_size)
 
     @property
     def digest(self) -> str | None:
-        """Names a learned detector's weights, whatever the bundle's path or precision."""
+        """A digest that names a learned detector's weights, whatever the bundle's path or precision."""
         return self.learned.checkpoint_sha256[:16] if self.learned else None
 
     @contextmanager
     def open(
         self, backend: str, precision: str | None, workspace_mb: int = Capacity.workspace_mb, threads: int | None = None
     ) -> Iterator[Detector]:
-        """A learned detector has neither INT8 nor bf16, and then takes the node's default."""
+        """Open the detector. A learned one has neither INT8 nor bf16, and then takes the node's default."""
         if self.bundle is None or self.learned is None:
             yield SheetDetector(self.region, self.min_size)
             return
         graphs = DetectorGraphs(self.bundle)
         precision = precision if precision in (*graphs.precisions, "fastest") else None
-        with closing(open_backend(graphs, backend, precision, Capacity(1, workspace_mb, threads))) as opened:
+        capacity = Capacity(max_batch=1, workspace_mb=workspace_mb, threads=threads)
+        with closing(open_backend(graphs, backend, precision, capacity)) as opened:
             logger.info("Detector: learned, on %s in %s", opened.name, opened.precision)
             yield LearnedDetector(opened.run, self.learned.tile, self.learned.threshold, self.region, self.min_size)

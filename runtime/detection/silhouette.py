@@ -1,4 +1,4 @@
-"""The silhouette of the specimen in a crop, and its length."""
+"""Finds the silhouette of the specimen in a crop, and measures its length."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ from pstn.runtime.io.images import fit_square
 
 _SIDE = 80
 _EDGE = 0.002
-_SMALLEST, _LARGEST = 0.04, 0.8
-"""The share of a crop that a specimen can cover."""
+# The shares of a crop that a specimen can cover.
+_SMALLEST_SHARE = 0.04
+_LARGEST_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class Ruler:
+    """Measures insects in millimetres, on a sheet of known width."""
+
     region: Box
     """The part of the frame in which insects are found."""
     width_mm: float
@@ -28,11 +31,14 @@ class Ruler:
 
     def measure(self, crop: Pixels, frame_width: int, box: Box, degrees: float) -> float | None:
         """Return the millimetres along the body of the insect in a box's crop. None if the region's border cuts it."""
-        left, top = box.x - self.region.x, box.y - self.region.y
+        left = box.x - self.region.x
+        top = box.y - self.region.y
         if min(left, top, self.region.width - left - box.width, self.region.height - top - box.height) < _EDGE:
             return None
         length = length_along(crop, degrees)
-        return length and round(length * self.width_mm / (self.region.width * frame_width), 1)
+        if length is None:
+            return None
+        return round(length * self.width_mm / (self.region.width * frame_width), 1)
 
 
 def find_silhouette(crop: Pixels, radius: float = 0.55) -> Pixels | None:
@@ -43,10 +49,11 @@ def find_silhouette(crop: Pixels, radius: float = 0.55) -> Pixels | None:
     axis = np.linspace(-1, 1, _SIDE)
     rings = [cv2.GC_FGD, cv2.GC_PR_FGD, cv2.GC_PR_BGD]
     mask = np.array(rings, np.uint8)[np.digitize(np.hypot(axis, axis[:, None]), [0.12, radius])]
-    mask[[0, -1]] = mask[:, [0, -1]] = cv2.GC_BGD
+    mask[[0, -1]] = cv2.GC_BGD
+    mask[:, [0, -1]] = cv2.GC_BGD
     blurred = np.asarray(cv2.GaussianBlur(fit_square(crop, _SIDE), (0, 0), 0.7), np.uint8)
     body = middle_part(grab_cut(blurred, mask, rounds=2).astype(np.uint8))
-    return body if _SMALLEST < body.mean() < _LARGEST else None
+    return body if _SMALLEST_SHARE < body.mean() < _LARGEST_SHARE else None
 
 
 def grab_cut(image: Pixels, seeds: Pixels, rounds: int) -> NDArray[np.bool_]:

@@ -1,4 +1,4 @@
-"""Feeding a stream of work to an engine."""
+"""Groups a stream of work into batches, and reads ahead of its consumer."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

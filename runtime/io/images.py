@@ -1,4 +1,4 @@
-"""The one way from a file to the model's pixels, shared by training and inference."""
+"""Reads image files and fits them to the model. Training and inference share it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import io
 import logging
 import struct
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.errors import UnreadableInputError
+from pstn.runtime.io.jpeg import upper_rows
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ IMAGE_SUFFIXES = frozenset(
 MAX_PIXELS = 160_000_000
 MAX_IMAGE_BYTES = 1 << 30
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
+# Values of EXIF's orientation.
+_UPRIGHT = 1
 _TURNED_A_QUARTER = (5, 6, 7, 8)
 
 LeastSide = Callable[[int, int], int]
@@ -42,6 +45,15 @@ def read_image(path: Path) -> Pixels:
         return _decoded(image, path)
 
 
+class Bounds(NamedTuple):
+    """A rectangle in pixels."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
 class Original(NamedTuple):
     """A JPEG that has been decoded at a fraction of its size."""
 
@@ -50,10 +62,15 @@ class Original(NamedTuple):
     """Kept, so that it decodes again whatever becomes of its file."""
     size: tuple[int, int]
     """Width and height, as a viewer shows it."""
+    is_upright: bool
+    """False if its EXIF says to turn or mirror it."""
 
-    def decode(self) -> Pixels:
-        with open_image(self.path, self.content) as image:
-            return _decoded(image, self.path)
+    def decode_parts(self, parts: Sequence[Bounds]) -> list[Pixels]:
+        """Give parts of the picture at its full size, as `read_image` would show them."""
+        content = upper_rows(self.content, max(part.bottom for part in parts)) if self.is_upright else self.content
+        with open_image(self.path, content) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            return [np.asarray(_to_srgb(image.crop(part), self.path)) for part in parts]
 
 
 def read_reduced(path: Path, least_side: LeastSide) -> tuple[Pixels, Original | None]:
@@ -66,11 +83,14 @@ def read_reduced(path: Path, least_side: LeastSide) -> tuple[Pixels, Original | 
             return _decoded(image, path), None
         content = path.read_bytes()
     with open_image(path, content) as image:
-        stored = image.size
-        size = stored[::-1] if image.getexif().get(ExifTags.Base.Orientation) in _TURNED_A_QUARTER else stored
+        width, height = image.size
+        orientation = image.getexif().get(ExifTags.Base.Orientation, _UPRIGHT)
+        size = (height, width) if orientation in _TURNED_A_QUARTER else (width, height)
         factor = max(1, max(size) // least_side(*size))
-        image.draft(None, (max(1, stored[0] // factor), max(1, stored[1] // factor)))
-        original = Original(path, content, size) if image.size != stored else None
+        image.draft(None, (max(1, width // factor), max(1, height // factor)))
+        original = None
+        if image.size != (width, height):
+            original = Original(path=path, content=content, size=size, is_upright=orientation == _UPRIGHT)
         return _decoded(image, path), original
 
 
@@ -82,7 +102,10 @@ def _decoded(image: Image.Image, path: Path) -> Pixels:
 
 @contextmanager
 def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
-    """Within the limits, and not yet decoded. Whatever fails in the block is taken for a fault of the file."""
+    """Open an image that is within the limits, without decoding it.
+
+    Whatever fails in the block is taken for a fault of the file.
+    """
     too_large = UnreadableInputError(f"over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it")
     try:
         if content is None and path.stat().st_size > MAX_IMAGE_BYTES:
@@ -146,10 +169,11 @@ def _to_srgb(image: Image.Image, path: Path) -> Image.Image:
 
 
 def fit_square(image: Pixels, size: int) -> Pixels:
-    """H×W×3 to size×size×3. The short side is padded, since stretching would change the specimen's angle."""
+    """Resize H×W×3 to size×size×3. The short side is padded, since stretching would change the specimen's angle."""
     height, width = image.shape[:2]
     factor = size / max(height, width)
-    new_height, new_width = max(1, round(height * factor)), max(1, round(width * factor))
+    new_height = max(1, round(height * factor))
+    new_width = max(1, round(width * factor))
     interpolation = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
     resized = np.asarray(cv2.resize(image, (new_width, new_height), interpolation=interpolation), np.uint8)
     if new_height == new_width:
@@ -159,12 +183,15 @@ def fit_square(image: Pixels, size: int) -> Pixels:
 
 def pad_with_sheet(image: Pixels, side: int, top: int, left: int) -> Pixels:
     """Lay H×W×3 on a side×side square that has the colour of its sheet."""
-    square = np.tile(sheet_colour(image), (side, side, 1))
+    row = np.tile(sheet_colour(image), (side, 1))
+    square = np.tile(row, (side, 1, 1))
     square[top : top + image.shape[0], left : left + image.shape[1]] = image
     return square
 
 
 def sheet_colour(image: Pixels) -> Pixels:
-    """The median colour of the border of H×W×3."""
+    """Give the median colour of the border of H×W×3. Sorting so few pixels is faster than `np.median`."""
     border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
-    return np.asarray(np.median(border, axis=0), np.uint8)
+    border.sort(axis=0, kind="stable")
+    middle = len(border) // 2
+    return np.asarray(border[middle - 1] / 2 + border[middle] / 2, np.uint8)

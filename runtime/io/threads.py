@@ -1,4 +1,4 @@
-"""How many threads the libraries may use."""
+"""Shares out the threads that a run may use."""
 
 from __future__ import annotations
 

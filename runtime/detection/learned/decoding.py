@@ -1,4 +1,4 @@
-"""From the network's maps to boxes. A box here is a row of left, top, right, bottom and score."""
+"""Turns the network's maps into boxes. A box here is a row of left, top, right, bottom and score."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ def decode(scores: Floats, extents: Floats, threshold: float) -> Floats:
     """
     is_peak = (scores >= cv2.dilate(scores, np.ones((3, 3), np.uint8))) & (scores >= threshold)
     rows, columns = np.nonzero(is_peak)
-    offsets, sizes = extents[:2, rows, columns].T, np.exp(extents[2:, rows, columns].T)
+    offsets = extents[:2, rows, columns].T
+    sizes = np.exp(extents[2:, rows, columns].T)
     centres = np.stack([columns, rows], 1) + 0.5 + offsets * sizes
     corners = STRIDE * np.concatenate([centres - sizes / 2, centres + sizes / 2], 1)
     return np.column_stack([corners, scores[rows, columns]]).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Giving a large moth one box, where the network has taken each of its wings for an insect."""
+"""Gives a large moth one box, where the network has taken each of its wings for an insect."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ def join_parts(view: Pixels, boxes: Floats, frame_side: int) -> Floats:
 
 def _any_are_near(corners: Floats) -> bool:
     margins = _NEAR * (corners[:, 2:] - corners[:, :2])
-    starts, ends = corners[:, :2] - margins, corners[:, 2:] + margins
+    starts = corners[:, :2] - margins
+    ends = corners[:, 2:] + margins
     touching = (np.minimum(ends[:, None], ends) > np.maximum(starts[:, None], starts)).all(2)
     return bool(np.triu(touching, 1).any())
 
@@ -55,5 +56,7 @@ def _are_one(patch: Outline, corners: Floats, image: Pixels) -> bool:
         own = np.zeros_like(mask)
         own[top:bottom, left:right] = mask[top:bottom, left:right]
         covered |= own
-        parts += sorted(trace(own, window), key=len)[-1:]
+        outlines = trace(own, window)
+        if outlines:
+            parts.append(max(reversed(outlines), key=len))
     return bool(covered.sum() >= _LEAST_COVER * mask.sum()) and is_one_insect(patch, parts, image)

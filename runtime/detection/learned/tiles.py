@@ -1,4 +1,4 @@
-"""Covering a frame with tiles of one size, at as many scales as its smallest insects need.
+"""Covers a frame with tiles of one size, at as many scales as its smallest insects need.
 
 The first scale fits the whole frame into one tile, so that no seam cuts a large insect. Each finer scale finds
 only what is too small for the one before it.
@@ -18,7 +18,8 @@ from pstn.runtime.arrays import Pixels
 FEWEST_PIXELS = 6
 """The shortest insect that the network can find."""
 LARGEST_IN_TILES = 64
-_WANTED_PIXELS, _LARGEST_STEP = 10, 4
+_WANTED_PIXELS = 10
+_LARGEST_STEP = 4
 _OVERLAP = LARGEST_IN_TILES + 32
 _SLACK = 8
 """Two tiles place one centre a little apart. Both keep it, and one is then dropped as a double."""
@@ -62,6 +63,7 @@ def spans(length: int, tile: int) -> Iterator[Span]:
 
 def cut_tile(image: Pixels, top: int, left: int, shape: Shape) -> Pixels:
     """Cut shape×3 from H×W×3. What lies beyond the image is black, like the surround of a sheet."""
-    tile, part = np.zeros((*shape, 3), np.uint8), image[top : top + shape[0], left : left + shape[1]]
+    tile = np.zeros((*shape, 3), np.uint8)
+    part = image[top : top + shape[0], left : left + shape[1]]
     tile[: part.shape[0], : part.shape[1]] = part
     return tile

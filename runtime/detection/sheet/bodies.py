@@ -1,4 +1,4 @@
-"""From a contrast map to one outline for each thing on the sheet, hugging its body and wings."""
+"""Turns a contrast map into one outline for each thing on the sheet, hugging its body and wings."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _THINNEST_WITH_LEGS = 16
 
 
 def find_patches(contrast: Contrast, shortest: float) -> list[Outline]:
-    """Everything that stands out from the sheet's grain, with its shadow, legs and neighbours."""
+    """Outline everything that stands out from the sheet's grain, with its shadow, legs and neighbours."""
     mask = cv2.compare(contrast.smooth, contrast.faintest, cv2.CMP_GT)
     # The median drops specks and scratches, and the closing joins the markings of a pale wing.
     mask = cv2.morphologyEx(cv2.medianBlur(mask, 3), cv2.MORPH_CLOSE, disc(1))
@@ -43,7 +43,7 @@ def find_patches(contrast: Contrast, shortest: float) -> list[Outline]:
 
 
 def find_bodies(patch: Outline, image: Pixels, contrast: Contrast, shortest: float) -> Iterator[Outline]:
-    """The separate things in one patch.
+    """Yield the separate things in one patch.
 
     Neighbours are cut apart twice: before trimming, so that a pale moth is not taken for a dark one's
     shadow, and after it, when shadows and legs no longer hide the waist between them.
@@ -60,12 +60,14 @@ def find_bodies(patch: Outline, image: Pixels, contrast: Contrast, shortest: flo
     for group in separate(patch, image, shortest):
         pieces = whole if group is patch else _trim(group, contrast.smooth)
         for piece in pieces:
-            if length(piece) >= shortest and (piece is pieces[0] or _is_second_insect(piece, pieces[0])):
+            if length(piece) < shortest:
+                continue
+            if piece is pieces[0] or _is_second_insect(piece, pieces[0]):
                 yield from separate(piece, image, shortest)
 
 
 def _trim(patch: Outline, contrast: Plane) -> list[Outline]:
-    """What is left without shadow, legs and antennae, largest first."""
+    """Return what is left of a patch without shadow, legs and antennae, largest first."""
     pieces = [piece for body in _without_shadow(patch, contrast) for piece in _without_legs(body)]
     pieces.sort(key=cv2.contourArea, reverse=True)
     return [piece for piece in pieces if piece is pieces[0] or len(piece) >= _CRUMB]
@@ -76,7 +78,7 @@ def _kept_most(body: Outline, patch: Outline) -> bool:
 
 
 def _is_second_insect(piece: Outline, largest: Outline) -> bool:
-    """As against a wing tip or a marking, which trimming has parted from the rest of its owner."""
+    """Say whether a piece is another insect, and not a wing tip or a marking trimmed off the largest."""
     if is_compact(piece):
         return thickness(piece) >= min(_BULKY, 0.35 * thickness(largest))
     # Several insects in a row are not compact, but they are bulky.

@@ -1,4 +1,4 @@
-"""Telling insects from the other things on a sheet: stains, shadows, screws, clips, scale bars."""
+"""Tells insects from the other things on a sheet: stains, shadows, screws, clips, scale bars."""
 
 from __future__ import annotations
 
@@ -19,16 +19,17 @@ _CONTRASTS_NEEDED = (25, 12)
 
 
 def clearness(outline: Outline, contrast: Contrast) -> float:
-    """Up to 1 as its contrast exceeds what a stain of that size might have; 0 if it does not."""
+    """Score from 0 to 1 how far an outline's contrast exceeds what a stain of its size might have."""
     if is_soft(outline, contrast):
         return 0.0
     x, y = outline[0]
     needed = max(np.interp(thickness(outline), _THICKNESSES, _CONTRASTS_NEEDED), 1.3 * contrast.faintest[y, x])
-    return max(0.0, 1 - (float(needed) / max(upper_level(outline, contrast.smooth, 0.65), 1)) ** 2)
+    level = max(upper_level(outline, contrast.smooth, 0.65), 1)
+    return max(0.0, 1 - (float(needed) / level) ** 2)
 
 
 def is_soft(outline: Outline, contrast: Contrast) -> bool:
-    """Without a sharp edge anywhere: a stain that has soaked in, or a shadow."""
+    """Say whether an outline has no sharp edge anywhere, like a stain that has soaked in, or a shadow."""
     # The outline's own pixels count apart, since they are a small share of a large plain wing.
     border = contrast.edges[outline[:, 1], outline[:, 0]]
     if 2 * np.count_nonzero(border >= _SOFTEST_EDGE) > len(border):
@@ -42,7 +43,7 @@ def is_hardware(outline: Outline, contrast: Contrast) -> bool:
 
 
 def is_clip(outline: Outline, contrast: Contrast) -> bool:
-    """A plain, dark rectangle with nothing else but wires: a clip, or the black square of a scale card."""
+    """Say whether an outline is a plain, dark rectangle with at most wires: a clip, or a scale card's black square."""
     if min(cv2.boundingRect(outline)[2:]) < _SMALLEST_CLIP:
         return False
     window, mask = fill(outline)
@@ -50,15 +51,18 @@ def is_clip(outline: Outline, contrast: Contrast) -> bool:
     dark = mask & (levels > 0.6 * upper_level(outline, contrast.sharp, 0.9))
     solid = cv2.morphologyEx(pad(dark, 1), cv2.MORPH_OPEN, square(5))[1:-1, 1:-1]
     parts = trace(np.asarray(solid, np.uint8))
-    if len(parts) != 1 or min(sides := cv2.minAreaRect(parts[0])[1]) < _SMALLEST_CLIP:
+    if len(parts) != 1:
+        return False
+    _, (width, height), _ = cv2.minAreaRect(parts[0])
+    is_rectangle = min(width, height) >= _SMALLEST_CLIP and cv2.contourArea(parts[0]) > 0.88 * width * height
+    if not is_rectangle or solid.sum() <= 0.6 * dark.sum():
         return False
     inside = levels[cv2.erode(pad(np.asarray(solid, np.uint8), 1), square(5))[1:-1, 1:-1] > 0]
-    is_plain = inside.size > 0 and inside.std() < 0.06 * inside.mean()
-    return bool(is_plain and cv2.contourArea(parts[0]) > 0.88 * sides[0] * sides[1] and solid.sum() > 0.6 * dark.sum())
+    return bool(inside.size > 0 and inside.std() < 0.06 * inside.mean())
 
 
 def is_sliver(outline: Outline, shape: tuple[int, ...]) -> bool:
-    """A thin strip along the frame's edge: a burnt-in time, or the end of something outside."""
+    """Say whether an outline is a thin strip at the frame's edge: a burnt-in time, or the end of something outside."""
     left, top, width, height = cv2.boundingRect(outline)
     reach_from_side = min(left + width, shape[1] - left)
     reach_from_end = min(top + height, shape[0] - top)
@@ -69,13 +73,14 @@ def is_sliver(outline: Outline, shape: tuple[int, ...]) -> bool:
 
 
 def _is_screw(outline: Outline, contrast: Plane) -> bool:
-    """A true circle, or what the frame's edge leaves of one, with a glint or a socket at its centre."""
+    """Say whether an outline is a true circle, or what the frame's edge leaves of one, with a glint or a socket."""
     height, width = contrast.shape
     if solidity(outline) < 0.9:
         return False
     x, y = outline.T.astype(np.float64)
     free = (x > 0) & (y > 0) & (x < width - 1) & (y < height - 1)
-    x, y = x[free], y[free]
+    x = x[free]
+    y = y[free]
     if len(x) < 20:
         return False
     terms = np.stack([2 * x, 2 * y, np.ones_like(x)], axis=1)
@@ -88,12 +93,13 @@ def _is_screw(outline: Outline, contrast: Plane) -> bool:
     rows, columns = np.nonzero(mask)
     distance = np.hypot(columns + window[1].start - centre_x, rows + window[0].start - centre_y) / radius
     levels = contrast[window][rows, columns]
-    middle, ring = levels[distance < 0.35], levels[(distance > 0.5) & (distance < 0.85)]
+    middle = levels[distance < 0.35]
+    ring = levels[(distance > 0.5) & (distance < 0.85)]
     return bool(middle.size and ring.size and middle.mean() < 0.85 * ring.mean())
 
 
 def is_scale_bar(outline: Outline, contrast: Contrast) -> bool:
-    """A chequered strip: one period repeats along it more evenly than any wing pattern."""
+    """Say whether an outline is a chequered strip, along which one period repeats more evenly than on any wing."""
     (x, y), (long, short), degrees = cv2.minAreaRect(outline)
     if long < short:
         long, short, degrees = short, long, degrees + 90
@@ -110,7 +116,7 @@ def is_scale_bar(outline: Outline, contrast: Contrast) -> bool:
 
 
 def _is_straight_edged(outline: Outline) -> bool:
-    """A label or the rim of a tray: a filled rectangle, or a strip too long for its width."""
+    """Say whether an outline is a filled rectangle or a very long strip, like a label or the rim of a tray."""
     _, sides, _ = cv2.minAreaRect(outline)
     short, long = sorted(sides)
     if long > max(40, 7 * short):

@@ -1,4 +1,4 @@
-"""How far each pixel is from the bare sheet behind it."""
+"""Measures how far each pixel is from the bare sheet behind it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Contrast:
 
 
 def measure_contrast(image: Pixels, side: int) -> Contrast:
-    """`image` is H×W×3, all or part of a frame whose long side is `side` pixels at this scale."""
+    """Measure the contrast of H×W×3, which is all or part of a frame whose long side is `side` pixels at this scale."""
     halvings = (side // _SURVEY_SIDE).bit_length() - 1
     lifted = np.asarray(cv2.convertScaleAbs(image, alpha=1 - BLACK_OFFSET / 255, beta=BLACK_OFFSET), np.uint8)
     survey = halve(lifted, halvings)
@@ -56,11 +56,14 @@ def measure_contrast(image: Pixels, side: int) -> Contrast:
     edges = np.asarray(cv2.morphologyEx(sharp, cv2.MORPH_GRADIENT, square(3)), np.uint8)
     step = 2 << halvings
     faintest = _faintest_visible(smooth[::step, ::step].copy(), mottle=cv2.mean(surveyed, bare)[0])
-    return Contrast(sharp, smooth, edges, resize(faintest, image.shape))
+    return Contrast(sharp=sharp, smooth=smooth, edges=edges, faintest=resize(faintest, image.shape))
 
 
 def _faintest_visible(sample: Plane, mottle: float) -> Plane:
-    """`mottle` is the mean contrast of what passes for bare sheet, which is high in a frame of noise."""
+    """Give the least contrast that stands out from the grain at each place.
+
+    `mottle` is the mean contrast of what passes for bare sheet, which is high in a frame of noise.
+    """
     # Under a large moth or a crowd the local median measures insects, so the whole frame's caps it.
     cap = 2 * float(np.percentile(sample, 40)) + 2
     grain = np.minimum(cv2.medianBlur(sample, 21).astype(np.float32), cap)
@@ -70,7 +73,7 @@ def _faintest_visible(sample: Plane, mottle: float) -> Plane:
 
 
 def _estimate_sheet(survey: Pixels, bare: Plane) -> Pixels:
-    """The sheet with nothing on it, at half the survey's size."""
+    """Estimate the sheet with nothing on it, at half the survey's size."""
     weight = halve(bare.astype(np.float32))
     filled = _fill_gaps(halve(cv2.bitwise_and(survey, survey, mask=bare).astype(np.float32)), weight)
     # The median drops what has no sharp outline and so passed for sheet: pale wings, moths in flight.
@@ -78,19 +81,20 @@ def _estimate_sheet(survey: Pixels, bare: Plane) -> Pixels:
 
 
 def _bare_sheet(survey: Pixels) -> Plane:
-    """1 in the wide, bright, smooth areas. A wing of any size is fenced off from them by its outline."""
+    """Mark the wide, bright, smooth areas with 1. A wing of any size is fenced off from them by its outline."""
     steps = cv2.divide(cv2.morphologyEx(survey, cv2.MORPH_GRADIENT, square(3)), survey, scale=100)
     red, green, blue = cv2.split(steps)
     steepest = cv2.max(cv2.max(red, green), blue)
     smooth = steepest <= max(_SMOOTH_PERCENT, 2 * float(np.median(steepest[::4, ::4])))
     _, areas = cv2.connectedComponents(smooth.astype(np.uint8), connectivity=4)
     grey = cv2.cvtColor(survey, cv2.COLOR_RGB2GRAY).astype(np.float32)
-    light = np.bincount(areas.ravel(), weights=(grey * grey * smooth).ravel())
+    grey[~smooth] = 0
+    light = np.bincount(areas.ravel(), weights=(grey * grey).ravel())
     return np.asarray((light >= 0.2 * light.max())[areas], np.uint8)
 
 
 def _fill_gaps(weighted: Floats, weight: Floats) -> Floats:
-    """Weighted colours to colours, taken from ever coarser levels where the weight is short of 1."""
+    """Turn weighted colours into colours, taken from ever coarser levels where the weight is short of 1."""
     if max(weight.shape) <= 2:
         return np.asarray(np.zeros_like(weighted) + weighted.sum((0, 1)) / max(weight.sum(), 1e-6), np.float32)
     coarse_weight = cv2.pyrDown(weight)
@@ -103,14 +107,12 @@ def _fill_gaps(weighted: Floats, weight: Floats) -> Floats:
 
 
 def _find_fixtures(survey: Plane) -> Plane:
-    """The contrast of long horizontal and vertical structures. What sits on or against them has more."""
+    """Give the contrast of long horizontal and vertical structures. What sits on or against them has more."""
     # Widened, to allow for a tilt of a degree or two.
     widened = cv2.dilate(survey, square(3))
     length = int(_FIXTURE_LENGTH * _SURVEY_SIDE) | 1
-    across, down = (
-        cv2.morphologyEx(widened, cv2.MORPH_OPEN, np.ones(shape, np.uint8), borderValue=(0,))
-        for shape in ((1, length), (length, 1))
-    )
+    across = cv2.morphologyEx(widened, cv2.MORPH_OPEN, np.ones((1, length), np.uint8), borderValue=(0,))
+    down = cv2.morphologyEx(widened, cv2.MORPH_OPEN, np.ones((length, 1), np.uint8), borderValue=(0,))
     fixtures = np.asarray(np.maximum(across, down), np.uint8)
     fixtures[fixtures < _FAINTEST_FIXTURE] = 0
     # Black bars and banners are off the sheet, and so is any lettering on them.

@@ -1,4 +1,4 @@
-"""Cutting apart insects that touch."""
+"""Cuts apart insects that touch."""
 
 from __future__ import annotations
 
@@ -74,14 +74,16 @@ def _lies_within(seam: Outline, outline: Outline) -> bool:
 
 
 def _waists(outline: Outline, least_area: float) -> list[tuple[float, int, int]]:
-    """The most pinched pairs of notches: how pinched, and their two places along the outline."""
+    """List the most pinched pairs of notches: how pinched, and their two places along the outline."""
     notches = _notches(outline)
     if len(notches) < 2:
         return []
     x, y = (outline - outline[0]).T.astype(np.float64)
     # The shoelace formula as a running sum gives the area behind every cut at once.
     swept = np.concatenate([[0], np.cumsum(y[:-1] * x[1:] - x[:-1] * y[1:])]) / 2
-    start, end = (notches[index] for index in np.nonzero(notches[:, None] < notches))
+    earlier, later = np.nonzero(notches[:, None] < notches)
+    start = notches[earlier]
+    end = notches[later]
     area = swept[end] - swept[start] + (y[end] * x[start] - x[end] * y[start]) / 2
     smaller = np.minimum(area, swept[-1] - area)
     waist = smaller / ((x[end] - x[start]) ** 2 + (y[end] - y[start]) ** 2 + 1)
@@ -91,7 +93,7 @@ def _waists(outline: Outline, least_area: float) -> list[tuple[float, int, int]]
 
 
 def _notches(outline: Outline) -> NDArray[np.intp]:
-    """The places where the outline turns most sharply inwards."""
+    """Find the places where the outline turns most sharply inwards."""
     reach = min(8, max(4, len(outline) // 30))
     points = outline[:, 0] + 1j * outline[:, 1]
     wrapped = np.concatenate([points[-reach:], points, points[:reach]])
@@ -101,7 +103,7 @@ def _notches(outline: Outline) -> NDArray[np.intp]:
 
 
 def _are_unlike(small: Outline, large: Outline, image: Pixels) -> bool:
-    """Judged by the log ratios of their colours, which do not depend on the light."""
+    """Say whether two parts differ in colour, by log ratios, which do not depend on the light."""
     ratios = np.log(_core_colour(small, image) / _core_colour(large, image))
     if np.abs(ratios).max() > _UNLIKE_SHADE:
         return True
@@ -110,7 +112,7 @@ def _are_unlike(small: Outline, large: Outline, image: Pixels) -> bool:
 
 
 def _core_colour(outline: Outline, image: Pixels) -> NDArray[np.float64]:
-    """Away from the border, where legs and shadow would make a moth's front half differ from its back."""
+    """Give the mean colour away from the border, where legs and shadow make a moth's front differ from its back."""
     window, mask = fill(outline)
     inside = depth(mask)
     core = np.asarray(inside >= 0.5 * inside.max(), np.uint8)

@@ -1,4 +1,4 @@
-"""Outlines, and the measures of their shape."""
+"""Traces outlines, and measures their shape."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ Window: TypeAlias = "tuple[slice, slice]"
 
 
 def trace(mask: Plane, window: Window | None = None, fewest_points: float = 1) -> list[Outline]:
-    """The outer borders in a mask of the whole image, or of one window of it."""
+    """Trace the outer borders in a mask of the whole image, or of one window of it."""
     offset = (window[1].start, window[0].start) if window else (0, 0)
     contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE, offset=offset)
     return [np.asarray(contour[:, 0], np.int32) for contour in contours if len(contour) >= fewest_points]
 
 
 def fill(outline: Outline) -> tuple[Window, Plane]:
-    """The outline's bounding window in the image, and its inside as a mask of that window."""
+    """Give the outline's bounding window in the image, and its inside as a mask of that window."""
     left, top, width, height = cv2.boundingRect(outline)
     mask = np.zeros((height, width), np.uint8)
     cv2.drawContours(mask, [outline], 0, (1,), cv2.FILLED, offset=(-left, -top))
@@ -33,31 +33,34 @@ def fill(outline: Outline) -> tuple[Window, Plane]:
 
 
 def length(outline: Outline) -> float:
-    return 2 * float(cv2.minEnclosingCircle(outline)[1]) + 1
+    """Give the diameter of the smallest circle around an outline."""
+    _, radius = cv2.minEnclosingCircle(outline)
+    return 2 * float(radius) + 1
 
 
 def solidity(outline: Outline) -> float:
-    """The share of its convex hull that it fills."""
+    """Give the share of its convex hull that an outline fills."""
     return cv2.contourArea(outline) / max(cv2.contourArea(cv2.convexHull(outline)), 1)
 
 
 def is_compact(outline: Outline) -> bool:
-    """Shaped like a body, rather than like a leg, a fork or a scrap of a pattern."""
+    """Say whether an outline is shaped like a body, rather than like a leg, a fork or a scrap of a pattern."""
     return solidity(outline) >= 0.8 and thickness(outline) >= max(4, length(outline) / 5)
 
 
 def depth(mask: Plane) -> Floats:
-    """Each pixel's distance from the outside."""
+    """Give each pixel's distance from the outside."""
     return np.asarray(cv2.distanceTransform(pad(mask, 1), cv2.DIST_L2, 3)[1:-1, 1:-1], np.float32)
 
 
 def thickness(outline: Outline) -> float:
-    """The diameter of the largest disc that fits inside."""
-    return 2 * float(depth(fill(outline)[1]).max()) - 1
+    """Give the diameter of the largest disc that fits inside."""
+    _, mask = fill(outline)
+    return 2 * float(depth(mask).max()) - 1
 
 
 def upper_level(outline: Outline, plane: Plane, share: float) -> float:
-    """The level that this share of the pixels inside stay under."""
+    """Give the level that this share of the pixels inside stay under."""
     window, mask = fill(outline)
     levels = plane[window][mask > 0]
     rank = int(share * (len(levels) - 1))

@@ -16,9 +16,10 @@ _Level = TypeVar("_Level", np.uint8, np.float32)
 
 
 def halve(image: NDArray[_Level], times: int = 1) -> NDArray[_Level]:
-    """An odd last row or column is dropped, since OpenCV's fast path needs a factor of exactly 2."""
+    """Halve an image. An odd last row or column is dropped, since OpenCV's fast path needs a factor of exactly 2."""
     for _ in range(times):
-        height, width = max(1, image.shape[0] // 2), max(1, image.shape[1] // 2)
+        height = max(1, image.shape[0] // 2)
+        width = max(1, image.shape[1] // 2)
         even = image[: 2 * height, : 2 * width]
         image = np.asarray(cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA), image.dtype)
     return image
