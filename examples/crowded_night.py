@@ -5,17 +5,21 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
 
 from examples.drawn_moths import SPECIES, draw_sheet, draw_specimen, place
 from pstn.runtime.arrays import Floats, Pixels
 
-WIDTH, HEIGHT = 960, 720
+WIDTH = 960
+HEIGHT = 720
 _ON_THE_SHEET = 9
 """On average."""
-_LANDING_BESIDE, _WALKING_ACROSS = 0.15, 0.5
+_LANDING_BESIDE = 0.15
+_WALKING_ACROSS = 0.5
 """The chances that a moth lands touching another, and that a walk leads over a neighbour where there is one."""
-_SECONDS_BETWEEN_WALKS, _SECONDS_BETWEEN_FLUTTERS = 900, 900
+_SECONDS_BETWEEN_WALKS = 900
+_SECONDS_BETWEEN_FLUTTERS = 900
 
 
 @dataclass
@@ -50,8 +54,9 @@ class CrowdedNight:
             self.moths.append(self._arrive(now, now + stay * random.lognormal(-0.32, 0.8)))
 
     def frame(self, seconds: float) -> tuple[Pixels, dict[int, tuple[float, float, float]]]:
-        """The picture, and the x, y and size of each moth that it shows, by number."""
-        pixels = self._cloth + self._random.integers(0, 3, (HEIGHT, WIDTH, 1), np.uint8)
+        """Return the picture, and the x, y and size of each moth that it shows, by number."""
+        noise = self._random.integers(0, 3, (HEIGHT, WIDTH), np.uint8)
+        pixels = np.asarray(cv2.add(self._cloth, cv2.merge([noise] * 3)), np.uint8)
         shown = {}
         for moth in self.moths:
             if moth.is_there(seconds) and not any(start <= seconds < end for start, end in moth.unseen):
@@ -61,11 +66,14 @@ class CrowdedNight:
         return pixels, shown
 
     def _arrive(self, now: float, leaves: float) -> Moth:
-        random, size = self._random, self._random.uniform(45, 80)
+        random = self._random
+        size = self._random.uniform(45, 80)
         x, y = _on_sheet(random.uniform(0, WIDTH), random.uniform(0, HEIGHT), size)
         if (others := [moth for moth in self.moths if moth.is_there(now)]) and random.random() < _LANDING_BESIDE:
-            other, heading = others[random.integers(len(others))], random.uniform(0, math.tau)
-            reach, (x, y, _) = 0.33 * (size + other.size), other.pose(now)
+            other = others[random.integers(len(others))]
+            heading = random.uniform(0, math.tau)
+            reach = 0.33 * (size + other.size)
+            (x, y, _) = other.pose(now)
             x, y = _on_sheet(x + reach * math.sin(heading), y + reach * math.cos(heading), size)
         specimen = draw_specimen(SPECIES[str(random.choice(list(SPECIES)))], random)
         moth = Moth(len(self.moths) + 1, specimen, size, leaves, [(now, x, y, random.uniform(0, 360))])
@@ -76,8 +84,10 @@ class CrowdedNight:
         return moth
 
     def _walk(self, moth: Moth, start: float) -> None:
-        random, (_, x, y, degrees) = self._random, moth.path[-1]
-        heading, length = degrees + random.normal(0, 60), moth.size * random.uniform(0.2, 1.2)
+        random = self._random
+        (_, x, y, degrees) = moth.path[-1]
+        heading = degrees + random.normal(0, 60)
+        length = moth.size * random.uniform(0.2, 1.2)
         near = [other.pose(start)[:2] for other in self.moths if other.is_there(start)]
         near = [point for point in near if math.dist(point, (x, y)) < 2 * moth.size]
         if near and random.random() < _WALKING_ACROSS:

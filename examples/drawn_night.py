@@ -14,8 +14,11 @@ from PIL import Image
 from examples.drawn_moths import SPECIES, Species, draw_sheet, draw_specimen, place
 from pstn.runtime.arrays import Floats, Pixels
 
-WIDTH, HEIGHT = 800, 600
-_WALKING, _TURNING, _UNSEEN = 0.04, 0.02, 0.01
+WIDTH = 800
+HEIGHT = 600
+_WALKING = 0.04
+_TURNING = 0.02
+_UNSEEN = 0.01
 """The chances per frame that a resting moth starts to walk, turns, or flutters out of sight."""
 
 
@@ -51,7 +54,8 @@ class Night:
                 _move(moth, moths, random)
                 if random.random() > _UNSEEN:
                     place(frame, moth.specimen, moth.centre, moth.size, moth.degrees)
-            centre, size = (random.uniform(0, WIDTH), random.uniform(0, HEIGHT)), random.uniform(50, 75)
+            centre = (random.uniform(0, WIDTH), random.uniform(0, HEIGHT))
+            size = random.uniform(50, 75)
             if random.random() < self.arrivals_per_frame and _is_free(centre, size, moths):
                 name = str(random.choice(list(self.species)))
                 leaves = index + round(self.longest_stay ** random.uniform(0.2, 1))
@@ -78,7 +82,8 @@ def _move(moth: _Moth, moths: list[_Moth], random: np.random.Generator) -> None:
         moth.degrees += random.normal(0, 30)
     if moth.steps:
         moth.steps -= 1
-        stride, heading = moth.size * random.uniform(0.2, 0.9), math.radians(moth.degrees)
+        stride = moth.size * random.uniform(0.2, 0.9)
+        heading = math.radians(moth.degrees)
         ahead = (moth.centre[0] - stride * math.sin(heading), moth.centre[1] - stride * math.cos(heading))
         if _is_free(ahead, moth.size, [other for other in moths if other is not moth]):
             moth.centre = ahead

@@ -27,8 +27,9 @@ def select_outputs(outputs: Outputs, rows: slice | NDArray[np.bool_] | NDArray[n
 
 
 def pose_angle(pose: Floats) -> Floats:
-    """Degrees counter-clockwise of the rotation nearest to each sampling matrix: …×2×3 to …."""
-    sine, cosine = pose[..., 0, 1] - pose[..., 1, 0], pose[..., 0, 0] + pose[..., 1, 1]
+    """Give the degrees counter-clockwise of the rotation nearest to each sampling matrix of …×2×3."""
+    sine = pose[..., 0, 1] - pose[..., 1, 0]
+    cosine = pose[..., 0, 0] + pose[..., 1, 1]
     return np.asarray(np.degrees(np.arctan2(sine, cosine)), np.float32)
 
 

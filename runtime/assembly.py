@@ -58,7 +58,10 @@ def assemble(
     recorder_for: Callable[[RunSettings], Recorder] | None,
     save_frames: Path | None = None,
 ) -> Stages:
-    """`classifier` has the trap's species list, and `detector` its region. Without a recorder nothing is stored."""
+    """Build the stages from a classifier with the trap's species list and a detector with its region.
+
+    Without a recorder, nothing is stored.
+    """
     if classifier.length_ranges and not settings.sheet_width_mm:
         logger.warning("The species list gives lengths, which rule nothing out without --sheet-width-mm.")
     run = RunSettings(model_of(bundle, classifier), settings, choose_detector(bundle, settings).digest)
@@ -100,14 +103,17 @@ def warn_if_it_states_no_name(bundle: Bundle | None) -> None:
     cause = "was never calibrated" if calibration.is_missing else "has too little evidence for its wanted precision"
     logger.warning(
         "%s %s, so visits get candidates and no name. Run pstn-calibrate on its checkpoint, and export again.",
-        *(bundle.path, cause),
+        bundle.path,
+        cause,
     )
 
 
 def check_measuring(bundle: Bundle | None) -> None:
+    """Refuse to measure lengths with a model that finds no body axis."""
     if bundle is None:
         raise PstnError("Lengths are measured along the body's axis, which a model finds. Leave out --sheet-width-mm.")
-    if (method := bundle.manifest.provenance.get("method")) in ("vanilla", "augmented"):
+    method = bundle.manifest.provenance.get("method")
+    if method in ("vanilla", "augmented"):
         raise PstnError(
             f"{bundle.path} was trained with the method `{method}`, which finds no body axis to measure along. "
             "Leave out --sheet-width-mm, or use a model with a localizer."

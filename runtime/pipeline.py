@@ -1,4 +1,4 @@
-"""Running a trap's frames through the stages: from a card, from a camera, or one by one."""
+"""Runs a trap's frames through the stages: from a card, from a camera, or one by one."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ class Pipeline:
             check_measuring(self._bundle)
         self._detector = choose_detector(self._bundle, self._settings)
         self._threads = Threads.within(threads, has_learned_detector=self._detector.learned is not None)
-        capacity = Capacity(max_batch, workspace_mb, self._threads.engine)
+        capacity = Capacity(max_batch=max_batch, workspace_mb=workspace_mb, threads=self._threads.engine)
         self._open_detector = partial(self._detector.open, backend, precision, workspace_mb, capacity.threads)
         self._open_classifier = partial(open_classifier, self._bundle, backend, precision, capacity, species)
         self._pulse = Pulse()
@@ -156,12 +156,17 @@ class Pipeline:
     ) -> Generator[Record, None, None]:
         """Follow a camera without end. An outage gives one record with an error, and the camera is reconnected."""
         with self._working():
-            beat, name = self._pulse.beat, printable(without_secrets(camera))
-            beat.camera, beat.interval, beat.trap = name, interval, (trap := self._live_trap(name))
+            name = printable(without_secrets(camera))
+            trap = self._live_trap(name)
+            beat = self._pulse.beat
+            beat.camera = name
+            beat.interval = interval
+            beat.trap = trap
             keeper = FrameKeeper(Path(keep_frames), keep_frames_gb) if keep_frames else None
             # The camera first: it fails in a moment, and an engine may take minutes to build.
             with closing(Camera(CameraSettings(camera, resolution, interval, stall_seconds, self._zone))) as opened:
-                stages, frames = self._stages, at_most(opened.frames(), max_frames)
+                stages = self._stages
+                frames = at_most(opened.frames(), max_frames)
                 while True:
                     with self._pulse.waiting():
                         frame = next(frames, None)
@@ -182,8 +187,17 @@ class Pipeline:
         with self._working():
             if time:
                 time = time.astimezone(self._zone) if time.tzinfo else time.replace(tzinfo=self._zone)
-            trap = self._pulse.beat.trap = self._pulse.beat.trap or self._live_trap(_ARRAYS)
-            frame = Frame(_ARRAYS, self._processed, checked, None, time, "clock", "camera", trap=trap)
+            trap = self._pulse.beat.trap or self._live_trap(_ARRAYS)
+            self._pulse.beat.trap = trap
+            frame = Frame(
+                source=_ARRAYS,
+                index=self._processed,
+                pixels=checked,
+                time=time,
+                time_source="clock",
+                kind="camera",
+                trap=trap,
+            )
             if time is None:
                 frame = self._dater.dated(frame, self._zone)
             self._processed += 1
@@ -226,9 +240,8 @@ class Pipeline:
                     explaining.enter_context(explained(self._store.path))
                 yield
         except Exception as error:
-            self._pulse.beat.failure = (
-                printable(str(error)) if isinstance(error, PstnError | OSError) else type(error).__name__
-            )
+            is_expected = isinstance(error, PstnError | OSError)
+            self._pulse.beat.failure = printable(str(error)) if is_expected else type(error).__name__
             raise
 
     def _take_live(self, stages: Stages, frame: Frame, keeper: FrameKeeper | None = None) -> Record:
@@ -236,7 +249,8 @@ class Pipeline:
             stages.follow_clock(frame)
         if frame.pixels is not None and frame.time:
             self._gauges.measure(frame.pixels, frame.time)
-            self._pulse.beat.lamp, self._pulse.beat.focus = self._gauges.lamp, self._gauges.focus
+            self._pulse.beat.lamp = self._gauges.lamp
+            self._pulse.beat.focus = self._gauges.focus
         return stages.take_live(frame, keeper)
 
     def _counted(self, record: Record) -> Record:
@@ -269,24 +283,31 @@ class Pipeline:
             else:
                 logger.warning(
                     "Passed over %d frames that the database already has, of the trap %s. --correct moves them to %s.",
-                    *(count, trap, self._trap),
+                    count,
+                    trap,
+                    self._trap,
                 )
         return card
 
     def _live_trap(self, source: str) -> str:
-        return self._store.camera_trap(source, self._trap) if self._store else self._trap or CAMERA_TRAP
+        if self._store:
+            return self._store.camera_trap(source, self._trap)
+        return self._trap or CAMERA_TRAP
 
     # These are made at first use, so that a mistyped source fails before an engine is built.
     @cached_property
     def _zone(self) -> ZoneInfo:
-        return named_zone(
-            self._settings.timezone or (self._store.history.timezone(self._trap) if self._store else None)
-        )
+        name = self._settings.timezone
+        if not name and self._store:
+            name = self._store.history.timezone(self._trap)
+        return named_zone(name)
 
     @cached_property
     def _classifier(self) -> Classifier:
-        classifier, beat = self._resources.enter_context(self._open_classifier()), self._pulse.beat
-        beat.backend, beat.precision = classifier.backend or None, classifier.precision or None
+        classifier = self._resources.enter_context(self._open_classifier())
+        beat = self._pulse.beat
+        beat.backend = classifier.backend or None
+        beat.precision = classifier.precision or None
         return classifier
 
     @cached_property

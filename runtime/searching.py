@@ -1,4 +1,4 @@
-"""The stage that finds insects: each night's frames in their order, on whichever thread reads them."""
+"""Runs the detector over each night's frames in their order, on whichever thread reads them."""
 
 from __future__ import annotations
 
@@ -23,27 +23,34 @@ class Searched(NamedTuple):
 
 
 class Searcher:
+    """Searches frames, and carries what each search leaves to the next frame of its night."""
+
     def __init__(self, detector: Detector) -> None:
-        self.least_side, self._detector, self._lock = detector.least_side, detector, threading.Lock()
+        self.least_side = detector.least_side
+        self._detector = detector
+        self._lock = threading.Lock()
         self._night: tuple[object, ...] = ()
         self._stillness = Stillness()
         self._stored: Mapping[tuple[object, ...], Search] = {}
 
     def continue_from(self, stored: Mapping[tuple[object, ...], Search]) -> None:
         """Forget what was searched since. `stored` is by trap and night."""
-        self._night, self._stored = (), stored
+        self._night = ()
+        self._stored = stored
 
     def stored(self, frame: Frame) -> Search:
         return self._stored.get(frame.trap_night) or Search(Stillness())
 
     def search(self, frame: Frame) -> Searched:
-        """What is found in a damaged frame is as likely the damage as an insect, so nothing is looked for."""
+        """Find a frame's insects. A damaged frame is not searched, since what is found may well be the damage."""
         if frame.pixels is None or health.DAMAGED in frame.faults:
             return Searched(frame)
         try:
             with self._lock:
-                if is_new_night := frame.trap_night != self._night:
-                    self._night, self._stillness = frame.trap_night, self.stored(frame).stillness
+                is_new_night = frame.trap_night != self._night
+                if is_new_night:
+                    self._night = frame.trap_night
+                    self._stillness = self.stored(frame).stillness
                 # What a detector remembers is not stored, so with it a card that is continued would get other boxes.
                 if is_new_night or frame.kind != "camera":
                     self._detector.forget()

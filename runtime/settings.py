@@ -68,7 +68,7 @@ class Capacity:
 
 
 def is_region(sides: Sequence[float]) -> bool:
-    """Whether these are x, y, width and height, as fractions that lie within the frame."""
+    """Say whether these are x, y, width and height, as fractions that lie within the frame."""
     if len(sides) != 4:
         return False
     x, y, width, height = sides

@@ -1,17 +1,18 @@
-"""The stages in a row: detection, tracking, classification, store. A frame passes each once."""
+"""Takes each frame once through the stages: detection, tracking, classification and the store."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
-from pstn.runtime.classification.visits import views_of
+from pstn.runtime.classification.visits import is_conclusive, views_of
 from pstn.runtime.detection.base import Detector
-from pstn.runtime.detection.crops import cut_crop
+from pstn.runtime.detection.crops import cut_crop, cut_original_crops
 from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.io.batching import ahead
 from pstn.runtime.output.drawing import save_drawn
@@ -23,19 +24,25 @@ from pstn.runtime.sources.media import OUT_OF_MEMORY
 from pstn.runtime.sources.plan import ImportPlan
 from pstn.runtime.store.searches import Search
 from pstn.runtime.store.series import Entry, Recorded, Recorder, Series
+from pstn.runtime.tracking.looks import Look
+from pstn.runtime.tracking.tracker import Tracked, Tracker
 
 _FRAMES_AHEAD = 2
 _MOST_WAITING = 16
-"""Frames whose crops wait for a batch to fill."""
+"""So many frames may wait for their crops to fill a batch."""
 
 
 @dataclass
 class _Waiting:
+    """A frame that has been tracked, and is not yet stored."""
+
     entry: Entry
     is_classified: bool = False
 
 
 class Stages:
+    """Runs the stages for one trap's settings, over a card or a camera's frames."""
+
     def __init__(
         self,
         detector: Detector,
@@ -54,11 +61,12 @@ class Stages:
         self._ready: deque[Record] = deque()
 
     def take_card(self, card: ImportPlan, helpers: int, limit: int | None = None) -> Generator[Record, None, None]:
-        """Take up to `limit` frames. `helpers` threads decode and detect ahead of the caller's."""
+        """Take up to `limit` frames of a card. `helpers` threads decode and detect ahead of the caller's."""
         self._drop_waiting()
-        if (stored := self._recorder.searches()) is not None:  # The store may be behind an earlier call's searches.
+        stored_searches = self._recorder.searches()
+        if stored_searches is not None:  # The store may be behind an earlier call's searches.
             self.forget()
-            self._searcher.continue_from(stored)
+            self._searcher.continue_from(stored_searches)
         least_side = max if self._save_frames else self._searcher.least_side
         decoded = ahead(at_most(card.frames(least_side), limit), 1 if helpers > 1 else 0)
         try:
@@ -81,7 +89,8 @@ class Stages:
         """Take a camera's next frame. It comes after the last, whatever the clock says."""
         of_a_card = list(self._finish())  # Its records may still be being taken.
         try:
-            self._track(self._searcher.search(self._recorder.with_clock_checked(frame)), keeper)
+            checked = self._recorder.with_clock_checked(frame)
+            self._track(self._searcher.search(checked), keeper)
             [record] = self._finish()
             return record
         finally:
@@ -94,54 +103,68 @@ class Stages:
 
     def _track(self, searched: Searched, keeper: FrameKeeper | None = None) -> None:
         """Track a frame, and let it wait with the crops that are wanted of it."""
-        frame, stillness = searched
+        frame = searched.frame
         if self._series is None or not self._series.continues_with(frame):
             self._series = self._recorder.open_series(frame, self._searcher.stored(frame))
         series = self._series
         if frame.pixels is None:
-            if frame.kind == "camera":
-                series.tracker.lose_camera()
-            self._waiting.append(_Waiting(Entry(frame, replace(series.tracker) if frame.kind == "camera" else None)))
+            self._waiting.append(_Waiting(_failed_entry(frame, series)))
             return
-        tracker = replace(series.tracker)
-        detections = stillness.found or ()
-        tracked = tracker.track(frame, frame.pixels, detections, series.next_track, is_still=stillness.in_a_row > 0)
+        tracker, tracked = _tracked_by_a_copy(series, searched)
+        if self._has_unread_crop_of(tracked.looks):  # That crop may settle the name, and spare this look.
+            self._classify()
+            tracker, tracked = _tracked_by_a_copy(series, searched)
         try:
-            whole = frame.original.decode() if frame.original and tracked.looks else frame.pixels
+            crops = _cut_crops(frame, tracked.looks)
         except MemoryError:
             self._waiting.append(_Waiting(Entry(replace(frame, pixels=None, original=None, error=OUT_OF_MEMORY))))
             return
         arrivals = [track for track in tracked.looks if track >= series.next_track]
+        is_search_kept = frame.kind != "camera" and searched.stillness.found is not None
         entry = Entry(
             frame=frame if self._save_frames else replace(frame, pixels=None, original=None, jpeg=None),
             tracker=tracker,
             tracked=tracked,
-            crops={track: cut_crop(whole, look.box) for track, look in tracked.looks.items()},
+            crops=crops,
             kept=keeper.keep(frame) if keeper and arrivals else None,
-            search=Search(stillness, tracker.last) if frame.kind != "camera" and stillness.found is not None else None,
+            search=Search(searched.stillness, tracker.last) if is_search_kept else None,
         )
         self._waiting.append(_Waiting(entry))
         series.tracker = replace(tracker)
         series.next_track += len(arrivals)
 
+    def _unread(self) -> list[_Waiting]:
+        return [waiting for waiting in self._waiting if not waiting.is_classified]
+
+    def _has_unread_crop_of(self, tracks: Mapping[int, Look]) -> bool:
+        return any(track in tracks for waiting in self._unread() for track in waiting.entry.crops)
+
     def _waits_for_more_crops(self) -> bool:
-        """For a GPU, the crops of several frames are gathered into one batch."""
+        """Say whether to track another frame first. For a GPU, the crops of several are gathered into one batch."""
         crops = sum(len(waiting.entry.crops) for waiting in self._waiting)
         has_room = crops < self._classifier.crops_to_gather and len(self._waiting) < _MOST_WAITING
         return crops > 0 and has_room and not self._save_frames
 
     def _classify(self) -> None:
-        unread = [waiting for waiting in self._waiting if not waiting.is_classified]
+        """Read the crops of all waiting frames at once, and tell the tracker whose names they settle."""
+        unread = self._unread()
         readings = self._classifier.read(crop for waiting in unread for crop in waiting.entry.crops.values())
+        settled: set[int] = set()
         for waiting in unread:
-            if tracked := waiting.entry.tracked:
-                crops = list(waiting.entry.crops.values())
-                views = views_of(tracked, crops, list(islice(readings, len(crops))), self._ruler)
-                waiting.entry = replace(waiting.entry, views=views)
+            entry = waiting.entry
+            if entry.tracked:
+                crops = list(entry.crops.values())
+                views = views_of(entry.tracked, crops, list(islice(readings, len(crops))), self._ruler)
+                settled.update(track for track, view in views.items() if is_conclusive(view, self._classifier))
+                waiting.entry = replace(entry, views=views)
+            if entry.tracker and settled:
+                entry.tracker.settle(settled)
             waiting.is_classified = True
+        if self._series and settled:
+            self._series.tracker.settle(settled)
 
     def _classify_and_store(self) -> Iterator[Record]:
-        """Classify all waiting crops at once, and then store their frames one by one."""
+        """Classify all waiting crops, and then store their frames one by one."""
         self._classify()
         while self._ready or (self._waiting and self._series):
             if self._ready:
@@ -163,11 +186,40 @@ class Stages:
         save_drawn(recorded.frame, list(_record(recorded).detections), self._save_frames)
 
     def _drop_waiting(self) -> None:
-        """After a failure or an early end, the tracker is ahead of the store."""
+        """Drop the frames that a failure or an early end has left unstored, since the tracker is then ahead."""
         self._ready.clear()
         if self._waiting:
             self._waiting.clear()
             self.forget()
+
+
+def _failed_entry(frame: Frame, series: Series) -> Entry:
+    """Make the entry of a frame that has an error. A camera's error is an outage, which the tracker must know of."""
+    if frame.kind != "camera":
+        return Entry(frame)
+    series.tracker.lose_camera()
+    return Entry(frame, tracker=replace(series.tracker))
+
+
+def _tracked_by_a_copy(series: Series, searched: Searched) -> tuple[Tracker, Tracked]:
+    """Track a frame with a copy of the series' tracker, so that it can still be dropped."""
+    frame, stillness = searched
+    assert frame.pixels is not None
+    tracker = replace(series.tracker)
+    detections = stillness.found or ()
+    tracked = tracker.track(frame, frame.pixels, detections, series.next_track, is_still=stillness.in_a_row > 0)
+    return tracker, tracked
+
+
+def _cut_crops(frame: Frame, looks: Mapping[int, Look]) -> dict[int, Pixels]:
+    """Cut each look's crop at the frame's full resolution. Return them by track."""
+    assert frame.pixels is not None
+    boxes = [look.box for look in looks.values()]
+    if frame.original and boxes:
+        crops = cut_original_crops(frame.original, boxes)
+    else:
+        crops = [cut_crop(frame.pixels, box) for box in boxes]
+    return dict(zip(looks, crops, strict=True))
 
 
 def _record(recorded: Recorded) -> Record:

@@ -23,8 +23,16 @@ PLACE_FIELDS = ("id", "latitude", "longitude", "location")
 """They say where one deployment was."""
 _SITE_FIELDS = ("country_code", "coarsen_degrees", "coordinate_uncertainty", "habitat", "camera_model", "comments")
 _PROJECT_FIELDS = (
-    *("project", "contact", "email", "organization", "sampling_design", "rights_holder"),
-    *("data_license", "media_license", "package_id", "media_url"),
+    "project",
+    "contact",
+    "email",
+    "organization",
+    "sampling_design",
+    "rights_holder",
+    "data_license",
+    "media_license",
+    "package_id",
+    "media_url",
 )
 _OF_ONE_TABLE = ("name", "frames", "database", "first_night", "last_night")
 _ANYWHERE = (*TrapSettings.__struct_fields__, *PLACE_FIELDS, *_SITE_FIELDS)
@@ -113,6 +121,7 @@ def read_trap_file(path: Path) -> TrapFile:
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
+    """Suggest the known name that is nearest to a mistyped one, as a sentence. It is empty if none is near."""
     by_case = {name.casefold(): name for name in known}
     ends = [name for name in sorted(by_case) if name.endswith(f"/{typed.casefold()}")]
     close = ends or difflib.get_close_matches(typed.casefold()[:60], by_case, 1, 0.5)
@@ -123,10 +132,13 @@ def _lines_of_keys(path: Path) -> list[dict[str, str]]:
     """Find where each key stands: above the first table, and in each table. TOML's parser does not say."""
     blocks: list[dict[str, str]] = [{}]
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        if key := _KEY.match(line):
-            if key[1] and line.partition("#")[0].rstrip().endswith("]"):
-                blocks.append({})
-            blocks[-1].setdefault(key[1] or key[2], f"{path}, line {number}")
+        match = _KEY.match(line)
+        if match is None:
+            continue
+        heading, key = match.groups()
+        if heading and line.partition("#")[0].rstrip().endswith("]"):
+            blocks.append({})
+        blocks[-1].setdefault(heading or key, f"{path}, line {number}")
     return blocks
 
 
@@ -146,7 +158,7 @@ def _table(values: dict[str, Any], lines: dict[str, str], known: set[str]) -> Ta
 
 
 def _refuse_overlaps(traps: list[tuple[Stay, Table]]) -> None:
-    """A trap that was moved has a table for each place, and their nights must not overlap."""
+    """Refuse tables of one trap whose nights overlap. A trap that was moved has a table for each place."""
     for stay, table in traps:
         if (stay.first_night or date.min) > (stay.last_night or date.max):
             raise table.fault("last_night", "`last_night` is before `first_night`. Correct one.")

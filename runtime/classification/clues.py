@@ -19,7 +19,8 @@ Doubles = NDArray[np.float64]
 
 _SUREST = 1e-4
 """FP16 and INT8 graphs do not tell probabilities apart that are nearer than this to 0 or 1."""
-_VOTERS, _SUREST_VOTE = 16, 0.01
+_VOTERS = 16
+_SUREST_VOTE = 0.01
 
 
 class Likeliest(NamedTuple):
@@ -61,7 +62,7 @@ class Tree:
         abundance: Doubles | None = None,
         masked_votes: ArrayLike = 0.0,
     ) -> Likeliest:
-        """Take N×classes, and N each of `novelty`, `remoteness`, `otherness` and `resolution`.
+        """Find the likeliest taxa from N×classes, and N each of `novelty`, `remoteness`, `otherness` and `resolution`.
 
         `abundance` says how common each class is at the trap. It never chooses a name and never raises its odds,
         so a rare species cannot turn into a common one. `masked_votes`, N×R, are those of `Tree.masked_votes`.
@@ -87,7 +88,12 @@ class Tree:
         clues = np.ones((*classes.shape, len(CLUES) + 1))
         for place, clue in enumerate(CLUES):
             clues[..., place] = by_name[clue]
-        return Likeliest(classes, self._is_named[self._ranks, classes], self._is_other_order[classes], clues)
+        return Likeliest(
+            classes=classes,
+            is_named=self._is_named[self._ranks, classes],
+            is_other_order=self._is_other_order[classes],
+            clues=clues,
+        )
 
     def masked_votes(self, probabilities: Floats, allowed: NDArray[np.bool_]) -> Doubles:
         """Give N×R shares of the votes that go to masked classes outside the likeliest allowed class's taxon.
@@ -100,7 +106,7 @@ class Tree:
         return np.asarray(np.einsum("nrv,nv->nr", is_outside, np.where(allowed[voters], 0, weights)), np.float64)
 
     def _sums(self, probabilities: NDArray[np.floating]) -> Doubles:
-        """N×classes to N×R×classes, with each taxon's sum in the place of its first class."""
+        """Sum N×classes into N×R×classes, with each taxon's sum in the place of its first class."""
         sums = [np.bincount(self._cells, np.tile(row, len(RANKS)), self.groups.size) for row in probabilities]
         return np.array(sums, np.float64).reshape(len(probabilities), *self.groups.shape)
 

@@ -33,13 +33,13 @@ _FROM_MIDDLE = np.hypot(_ROWS, _COLUMNS) / (_SIDE / 2)
 _IS_SHEET = _FROM_MIDDLE > 0.95
 
 
-def packed_look(crop: Pixels, side: int) -> bytes:
-    """Give a crop's embedding, as the store keeps it."""
-    [embedding] = packed_embeddings(describe_look(crop, side)[None], _TAG)
+def packed_descriptor(crop: Pixels, side: int) -> bytes:
+    """Give a crop's descriptor, packed as the store keeps a model's embedding."""
+    [embedding] = packed_embeddings(descriptor_of(crop, side)[None], _TAG)
     return embedding
 
 
-def describe_look(crop: Pixels, side: int) -> Floats:
+def descriptor_of(crop: Pixels, side: int) -> Floats:
     """Give 32 numbers for H×W×3, which lie near each other for insects that look alike.
 
     `side` is the crop's size in its frame, where it may have been enlarged since.

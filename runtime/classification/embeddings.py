@@ -1,4 +1,4 @@
-"""A crop's features in a few hundred bytes, by which look-alikes are found without the model."""
+"""Packs a crop's features into a few hundred bytes, by which look-alikes are found without the model."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ def packed_embeddings(features: Floats, model: str) -> list[bytes]:
 
     Longer features are folded onto themselves with alternating signs, which roughly keeps their distances.
     """
-    if (width := features.shape[1]) > _MOST_NUMBERS:
+    width = features.shape[1]
+    if width > _MOST_NUMBERS:
         rows = np.pad(features, ((0, 0), (0, -width % _MOST_NUMBERS))).reshape(len(features), -1, _MOST_NUMBERS)
         features = rows[:, ::2].sum(1) - rows[:, 1::2].sum(1)
     tag = zlib.crc32(f"{model} {width}".encode()).to_bytes(_TAG_BYTES, "big")

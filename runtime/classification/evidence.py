@@ -1,4 +1,4 @@
-"""Pooling what the classifier has said about one visit."""
+"""Pools what the classifier has said about one visit."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import numpy as np
 from pstn.runtime.classification.naming import FEATURE_SCORES, Reading
 
 # Views of a sharp insect differ this much by chance. Beyond it, worth falls steeply.
-_AS_SHARP, _STEEPNESS = 0.8, 6
+_AS_SHARP = 0.8
+_STEEPNESS = 6
 _SUPERSEDING = 20
 _LENGTHS = 5
 _WHOLE = 0.5
@@ -19,12 +20,16 @@ _SUMMED = (*FEATURE_SCORES, "resolution", "masked_genera", "masked_families")
 
 
 def focus_weight(sharpness: float, sharpest: float) -> float:
-    """From 0 to 1: what blur leaves of a view's worth. Blur can make a model surer, and wrong."""
-    return min(1.0, sharpness / (_AS_SHARP * sharpest)) ** _STEEPNESS if sharpness and sharpest else 1.0
+    """Give the share that blur leaves of a view's worth. Blur can make a model surer, and wrong."""
+    if not (sharpness and sharpest):
+        return 1.0
+    return float(min(1.0, sharpness / (_AS_SHARP * sharpest)) ** _STEEPNESS)
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """The weighted sums of a visit's readings so far."""
+
     pooled: bytes = b""
     """The weighted sum of the probabilities, as float32."""
     novelty: float = 0.0
@@ -44,6 +49,7 @@ class Evidence:
     """In millimetres, from the latest views that could be measured."""
 
     def reading(self, month: int | None = None) -> Reading:
+        """Give the weighted mean of the views."""
         pooled = np.frombuffer(self.pooled, "<f4")
         weight = float(pooled.sum())
         length = round(statistics.median(self.lengths), 1) if self.lengths else None
@@ -68,11 +74,20 @@ class Evidence:
         A view that is far better than all before it replaces them.
         """
         sharpest = max(self.sharpest, sharpness)
-        weight, kept = max(1e-6, worth * focus_weight(sharpness, sharpest)), focus_weight(self.sharpest, sharpest)
+        weight = max(1e-6, worth * focus_weight(sharpness, sharpest))
+        kept = focus_weight(self.sharpest, sharpest)
         if weight >= _SUPERSEDING * kept * self.best_worth:
             kept = 0.0
-        pooled = view.probabilities * weight + (kept * np.frombuffer(self.pooled, "<f4") if kept else 0)
+        pooled = view.probabilities * weight
+        if kept:
+            pooled = pooled + kept * np.frombuffer(self.pooled, "<f4")
         sums = {name: kept * getattr(self, name) + weight * getattr(view, name) for name in _SUMMED}
         lengths = self.lengths if view.length_mm is None else (*self.lengths, view.length_mm)[-_LENGTHS:]
-        best = {"best_worth": max(kept * self.best_worth, weight), "sharpest": sharpest}
-        return Evidence(pooled.astype("<f4").tobytes(), angle=view.angle, lengths=lengths, **best, **sums)
+        return Evidence(
+            pooled=pooled.astype("<f4").tobytes(),
+            angle=view.angle,
+            best_worth=max(kept * self.best_worth, weight),
+            sharpest=sharpest,
+            lengths=lengths,
+            **sums,
+        )

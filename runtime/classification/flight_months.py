@@ -1,4 +1,4 @@
-"""Making the species that do not fly in a visit's month less likely."""
+"""Makes the species that do not fly in a visit's month less likely."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The few crops that are kept of a visit: sharp, whole, of this insect, and unlike each other."""
+"""Chooses the few crops that are kept of a visit: sharp, whole, of this insect, and unlike each other."""
 
 from __future__ import annotations
 
@@ -49,19 +49,20 @@ class KeptCrop:
 
 
 def as_jpeg(crop: Pixels, input_size: int) -> bytes:
-    """At the model's input size or more, so that another model can name it."""
+    """Encode a crop at the model's input size or more, so that another model can name it."""
     square = fit_square(crop, max(input_size, min(len(crop), _LARGEST_SIDE)))
     settings = [cv2.IMWRITE_JPEG_QUALITY, 92]
     return cv2.imencode(".jpg", cv2.cvtColor(square, cv2.COLOR_RGB2BGR), settings)[1].tobytes()
 
 
 def missing_crop(frame: int, number: int, input_size: int) -> KeptCrop:
-    """A grey square of no worth, for a visit of which no picture is left."""
-    return KeptCrop(frame, number, as_jpeg(np.full((1, 1, 3), 128, np.uint8), input_size), b"", 0.0, None, 0.0, 0.0)
+    """Make a grey square of no worth, for a visit of which no picture is left."""
+    grey = as_jpeg(np.full((1, 1, 3), 128, np.uint8), input_size)
+    return KeptCrop(frame=frame, number=number, jpeg=grey, picture=b"", angle=0.0, label=None, worth=0.0, sharpness=0.0)
 
 
 def choose_crops(crops: Iterable[KeptCrop], label: str) -> list[KeptCrop]:
-    """Choose the best first. Of the good ones, those that agree with the visit's best candidate lead."""
+    """Choose the crops to keep, the best first. Good ones that agree with the visit's best candidate lead."""
     crops = list(crops)
     sharpest = max(crop.sharpness for crop in crops)
 
@@ -72,16 +73,24 @@ def choose_crops(crops: Iterable[KeptCrop], label: str) -> list[KeptCrop]:
     good = [crop for crop in crops if quality(crop) >= _LEAST_SHARE_OF_BEST * best]
     chosen: list[KeptCrop] = []
     for crop in sorted(good, key=lambda crop: (crop.label != label, -quality(crop), -crop.sharpness)):
-        if all(not (crop.picture and other.picture) or has_changed(crop.picture, other.picture) for other in chosen):
+        if not any(_are_alike(crop, other) for other in chosen):
             chosen.append(crop)
         if len(chosen) == MOST_CROPS:
             break
     return chosen
 
 
+def _are_alike(first: KeptCrop, second: KeptCrop) -> bool:
+    """Say whether two crops show the same pose. Those of format 1 have no small picture, and count as different."""
+    if not (first.picture and second.picture):
+        return False
+    return not has_changed(first.picture, second.picture)
+
+
 def evidence_from(crops: list[KeptCrop], classifier: Classifier) -> tuple[Evidence, list[KeptCrop]]:
     """Classify a visit's crops again. Return the evidence, and the crops with this model's angles and labels."""
-    evidence, read = Evidence(), []
+    evidence = Evidence()
+    read = []
     readings = classifier.read((crop.pixels() for crop in crops), (crop.side for crop in crops))
     for crop, reading in zip(crops, readings, strict=True):
         evidence = evidence.with_view(reading._replace(length_mm=crop.length_mm), crop.worth, crop.sharpness)

@@ -1,4 +1,4 @@
-"""Ruling out the species that an insect's length contradicts."""
+"""Rules out the species that an insect's length contradicts."""
 
 from __future__ import annotations
 
@@ -22,5 +22,6 @@ def given_length(probabilities: Floats, ranges: Sequence[Lengths | None], length
     The rest need not sum to 1. An insect that looks like one species alone, and cannot be it, is not the runner-up.
     """
     least, most = np.array([lengths or (0, math.inf) for lengths in ranges]).T
-    fitting = probabilities * ((least / _TOLERANCE <= length_mm) & (length_mm <= most * _TOLERANCE))
+    is_possible = (least / _TOLERANCE <= length_mm) & (length_mm <= most * _TOLERANCE)
+    fitting = np.where(is_possible, probabilities, np.float32(0))
     return np.asarray(fitting / (fitting.sum() + _UNLISTED * (1 - fitting.sum())), np.float32)

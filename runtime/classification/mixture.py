@@ -22,8 +22,9 @@ NIGHTS_REMEMBERED = 7
 """A night's mixture is learned from so many before it, since what flies changes with the season."""
 FEWEST_VISITS = 30
 _PRIOR_VISITS = 30
-"""The assumed mixture counts for so many visits."""
-_PRIOR_VISITS_OF_A_CLASS, _MOST_VISITS_OF_A_CLASS = 10, 20
+_PRIOR_VISITS_OF_A_CLASS = 10
+"""The assumed mixture counts for so many visits: of all, and of one class."""
+_MOST_VISITS_OF_A_CLASS = 20
 """The visits of one species err together, so a thousand of them say no more than twenty."""
 _RAREST = 0.1
 """A class's abundance, as a share of the commonest one's, is taken to be at least this."""

@@ -1,4 +1,4 @@
-"""From a graph's outputs to a name at the rank that is safe, or "unknown"."""
+"""Turns a graph's outputs into a name at the rank that is safe, or "unknown"."""
 
 from __future__ import annotations
 
@@ -58,6 +58,8 @@ class Grounds(NamedTuple):
 
 @dataclass(frozen=True)
 class Prediction:
+    """The name of a crop or a visit, with the candidates that it was chosen from."""
+
     label: str | None
     """The class of the species. None if no species is stated."""
     confidence: float
@@ -123,7 +125,7 @@ class Namer:
         calibration: Calibration,
         species: Mapping[str, Traits] | None = None,
     ) -> None:
-        """`species` has the classes that a checklist allows. Without it, all are allowed."""
+        """Make a namer for the classes that a checklist allows, which `species` has. Without it, all are allowed."""
         self._classes = tuple(label for label in classes if not species or label in species)
         traits = [species[label] if species else Traits() for label in self._classes]
         self._lengths = [one.lengths for one in traits]
@@ -132,7 +134,8 @@ class Namer:
         self._lineages = list(compress(taxonomy, self.allowed))
         self._tree = Tree(self._lineages)
         self._whole_tree = None if self.allowed.all() else Tree(taxonomy)
-        self._model = model = calibration.naming
+        model = calibration.naming
+        self._model = model
         self._judge = Judge(model) if model else None
         self._threshold = model.threshold if model else None
         self._mixture = Mixture()
@@ -150,7 +153,7 @@ class Namer:
         return adapted
 
     def readings(self, probabilities: Floats, angles: Floats, scores: Outputs) -> list[Reading]:
-        """From N×classes, N degrees, and N each of `feature_scores` and of `resolution` and `focus`."""
+        """Make readings from N×classes, N degrees, and N each of `feature_scores` and of `resolution` and `focus`."""
         # The floor leaves something to share out when the model is certain of a masked class.
         allowed = np.maximum(probabilities[:, self.allowed], 1e-30)
         allowed /= allowed.sum(1, keepdims=True)
@@ -188,7 +191,9 @@ class Namer:
         probabilities, is_ruled_out = self._given_traits(reading)
         best = np.argsort(-probabilities, kind="stable")[:CANDIDATES]
         top = tuple(Candidate(self._classes[index], float(probabilities[index])) for index in best)
-        unnamed = Prediction(None, top[0].probability, top, reading.angle, length_mm=reading.length_mm)
+        unnamed = Prediction(
+            label=None, confidence=top[0].probability, top=top, angle=reading.angle, length_mm=reading.length_mm
+        )
         if not (self._model and self._judge):
             return unnamed
 
@@ -202,7 +207,9 @@ class Namer:
             listed=assumed.listed + self._mixture.listed_shift(top[0].label),
         )
         right = self._judge.probabilities(likeliest, kinds)
-        place = NO_RANK if is_ruled_out or self._threshold is None else int(choose_rank(right, self._threshold)[0])
+        place = NO_RANK
+        if not is_ruled_out and self._threshold is not None:
+            place = int(choose_rank(right, self._threshold)[0])
         options = () if place == NO_RANK else self._options(likeliest.classes[0], right[0], place)
         grounds = Grounds(
             options=options,
@@ -238,11 +245,13 @@ class Namer:
         return fitting, bool(not fitting[probabilities.argmax()] and fitting.max() < 0.5)
 
     def _options(self, classes: NDArray[np.intp], right: NDArray[np.float64], finest: int) -> tuple[Option, ...]:
-        return tuple(
-            Option(taxon=name, rank=RANKS[place], probability=float(right[place]))
-            for place in range(finest, len(RANKS))
-            if right[place] > 0 and (name := self._tree.names[place][classes[place]])
-        )
+        """List the likeliest name at each rank from the `finest`, with its probability in `right`."""
+        options = []
+        for place in range(finest, len(RANKS)):
+            name = self._tree.names[place][classes[place]]
+            if name and right[place] > 0:
+                options.append(Option(taxon=name, rank=RANKS[place], probability=float(right[place])))
+        return tuple(options)
 
 
 def mixture_of(predictions: Iterable[Prediction]) -> Mixture:

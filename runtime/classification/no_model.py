@@ -8,7 +8,7 @@ import numpy as np
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
-from pstn.runtime.classification.looks import packed_look
+from pstn.runtime.classification.descriptors import packed_descriptor
 from pstn.runtime.classification.naming import Candidate, Prediction, Reading
 from pstn.runtime.names.checklist import Checklist, SpeciesList
 
@@ -17,7 +17,7 @@ _CROP_SIDE = 224
 
 
 class NoModel(Classifier):
-    """A classifier without classes. Its readings hold no evidence, and only an embedding of each crop's look.
+    """A classifier without classes. Its readings hold no evidence, and only a descriptor of each crop.
 
     A species list rules nothing out here. It is kept for review, and for the model that names the visits later.
     """
@@ -25,8 +25,10 @@ class NoModel(Classifier):
     def __init__(self, species: SpeciesList | None = None) -> None:
         self.classes = ()
         self.input_size = _CROP_SIDE
-        self.backend = self.precision = ""
-        self.crops_per_run = self.crops_to_gather = 1
+        self.backend = ""
+        self.precision = ""
+        self.crops_per_run = 1
+        self.crops_to_gather = 1
         self.checklist = None if species is None else Checklist.of(species)
         self.allowed = {}
         self.species = None
@@ -35,7 +37,7 @@ class NoModel(Classifier):
     def read(self, crops: Iterable[Pixels], sides: Iterable[int | None] = ()) -> Iterator[Reading]:
         given = iter(sides)
         for crop in crops:
-            embedding = packed_look(crop, next(given, None) or max(crop.shape[:2]))
+            embedding = packed_descriptor(crop, next(given, None) or max(crop.shape[:2]))
             yield Reading(probabilities=np.zeros(0, np.float32), angle=0.0, novelty=0.0, embedding=embedding)
 
     def name(self, reading: Reading) -> Prediction:

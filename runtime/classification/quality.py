@@ -1,4 +1,4 @@
-"""How good a picture a crop is: how many pixels it has, and how sharp it is."""
+"""Rates how good a picture a crop is: how many pixels it has, and how sharp it is."""
 
 from __future__ import annotations
 
@@ -44,10 +44,12 @@ def pixel_shortfall(resolution: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _focus(image: Pixels) -> float:
     """Return the mean, over the octaves of a Laplacian pyramid, of the log of its contrast over the coarsest one's."""
-    level, contrasts = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32), list[float]()
+    level = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    contrasts = list[float]()
     while len(level) >= 2 * _COARSEST or len(contrasts) < 2:
         smaller = cv2.pyrDown(level).astype(np.float32)
-        band, margin = level - cv2.pyrUp(smaller, dstsize=level.shape[::-1]), max(1, len(level) // 6)
+        band = level - cv2.pyrUp(smaller, dstsize=level.shape[::-1])
+        margin = max(1, len(level) // 6)
         contrasts.append(float(np.abs(band[margin:-margin, margin:-margin]).mean()) + _NOISE)
         level = smaller
     return float(np.log(np.minimum(1, np.divide(contrasts[:-1], contrasts[-1]))).mean())

@@ -1,4 +1,4 @@
-"""Which of a model's classes a region's checklist allows."""
+"""Finds which of a model's classes a region's checklist allows."""
 
 from __future__ import annotations
 
@@ -58,7 +58,8 @@ def allowed_classes(
     logger.info(
         "The species list allows %d classes, and masks %d: %s", len(allowed), len(masked), "; ".join(masked[:50])
     )
-    if seasonal := sum(bool(traits.months) for traits in allowed.values()):
+    seasonal = sum(1 for traits in allowed.values() if traits.months)
+    if seasonal:
         logger.info("It gives flight months for %d of them.", seasonal)
     return allowed
 
@@ -98,12 +99,14 @@ def _is_open(entry: Entry) -> bool:
 
 
 def _check_traits(rows: list[Entry], origin: str) -> None:
-    if bad := next((row for row in rows if row.bad_months), None):
+    bad = next((row for row in rows if row.bad_months), None)
+    if bad:
         raise PstnError(
             f"{origin}, line {bad.line}: {(bad.bad_months or '')[:40]!r} is not flight months. Write them as 6-10, "
             "11-1 or Jun-Oct. A spreadsheet turns 6-10 into a date unless the column is formatted as text."
         )
-    if unused := {row.line: row.unused_size[:60] for row in rows if row.unused_size}:
+    unused = {row.line: row.unused_size[:60] for row in rows if row.unused_size}
+    if unused:
         logger.warning(
             "%d lines of %s have a size that is not used, such as: %s. Give the length from head to tail, and not "
             "the wingspan, as in `Noctua pronuba; 24-32 mm`.",

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pstn.runtime.arrays import Pixels
+from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.naming import Reading
 from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.tracking.tracker import Tracked
+
+_BEYOND_DOUBT = 0.99
 
 
 class View(NamedTuple):
@@ -30,3 +33,11 @@ def views_of(
             length = ruler.measure(crop, tracked.facts.size[0], look.box, reading.angle)
         views[track] = View(reading._replace(length_mm=length), look.worth, look.sharpness)
     return views
+
+
+def is_conclusive(view: View, classifier: Classifier) -> bool:
+    """Say whether one view settles a name: it is whole, and alone it states a species that has no rival."""
+    if view.worth < 1:
+        return False
+    prediction = classifier.name(view.reading)
+    return prediction.label is not None and prediction.confidence >= _BEYOND_DOUBT

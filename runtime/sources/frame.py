@@ -1,4 +1,4 @@
-"""What every source yields."""
+"""Defines the frame, which every source yields."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Frame:
 
     @property
     def trap_night(self) -> tuple[object, ...]:
-        """Frames that share it are searched and tracked as one series."""
+        """The trap and the night. Frames that share them are searched and tracked as one series."""
         return self.trap, self.night
 
 
@@ -66,6 +66,7 @@ def at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
     count = 0
     for frame in frames:
         yield frame
-        count += frame.error is None
+        if frame.error is None:
+            count += 1
         if count == limit:
             return

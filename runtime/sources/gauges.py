@@ -50,5 +50,6 @@ class Gauges:
         step = max(1, pixels.shape[1] // _SAMPLES_ACROSS)
         grey = cv2.cvtColor(np.ascontiguousarray(pixels[::step, ::step]), cv2.COLOR_RGB2GRAY)
         self._lamps.append(float(np.percentile(grey, 90)))
-        if (sharpness := health.sharpness(pixels)) < 1:  # A bare sheet has no edge to judge by.
+        sharpness = health.sharpness(pixels)
+        if sharpness < 1:  # A bare sheet has no edge to judge by.
             self._focuses.append(sharpness)

@@ -1,4 +1,4 @@
-"""Signs that a frame cannot be trusted, so that a dead lamp does not read as a night without moths."""
+"""Finds the signs that a frame cannot be trusted, so that a dead lamp does not read as a night without moths."""
 
 from __future__ import annotations
 
@@ -12,8 +12,14 @@ import numpy as np
 
 from pstn.runtime.arrays import Pixels
 
-DARK, BLOWN_OUT, BLURRED, FROZEN, GAP = "dark", "blown_out", "blurred", "frozen", "gap"
-DAMAGED, RESIZED, CLOCK = "damaged", "resized", "clock"
+DARK = "dark"
+BLOWN_OUT = "blown_out"
+BLURRED = "blurred"
+FROZEN = "frozen"
+GAP = "gap"
+DAMAGED = "damaged"
+RESIZED = "resized"
+CLOCK = "clock"
 BLINDING = frozenset({DARK, BLOWN_OUT, BLURRED, DAMAGED})
 """In such a frame an insect may go unseen."""
 LONGEST_GAP_SECONDS = 2 * 3600.0
@@ -23,18 +29,22 @@ RECENT_INTERVALS = 16
 
 _SAMPLES_ACROSS = 160
 _DARKEST_SHEET = 50
-_CLIPPED, _MOST_CLIPPED = 250, 0.4
+_CLIPPED = 250
+_MOST_CLIPPED = 0.4
 _FOCUS_WIDTH = 640
-_LEAST_EDGE, _LEAST_SHARPNESS = 40, 0.6
-_SHORTEST_GAP_SECONDS, _GAP_IN_INTERVALS = 120.0, 3.0
+_LEAST_EDGE = 40
+_LEAST_SHARPNESS = 0.6
+_SHORTEST_GAP_SECONDS = 120.0
+_GAP_IN_INTERVALS = 3.0
 
 
 def fingerprint(frame: Pixels) -> int:
-    """Equal for two frames only if the camera is repeating itself: a live sensor's noise changes it."""
+    """Hash a frame. A live sensor's noise changes it, so two are equal only if the camera is repeating itself."""
     return zlib.crc32(_sampled(frame).tobytes())
 
 
 def picture_faults(frame: Pixels) -> list[str]:
+    """List the worst fault of a picture, H×W×3, if it has one: dark, blown out or blurred."""
     grey = cv2.cvtColor(_sampled(frame), cv2.COLOR_RGB2GRAY)
     # The sheet may fill only a part of the frame, so its brightness is that of the brightest part.
     if np.percentile(grey, 90) < _DARKEST_SHEET:
@@ -45,7 +55,7 @@ def picture_faults(frame: Pixels) -> list[str]:
 
 
 def sharpness(frame: Pixels) -> float:
-    """The largest step between near pixels, as a share of that between pixels four times as far apart.
+    """Give the largest step between near pixels, as a share of that between pixels four times as far apart.
 
     A bare sheet has no edge to judge by, and counts as sharp.
     """
@@ -55,14 +65,17 @@ def sharpness(frame: Pixels) -> float:
     factor = min(1, _FOCUS_WIDTH / width)
     small = cv2.resize(middle, (round(width * factor), max(1, round(len(middle) * factor))))
     grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
-    near, far = (
-        int(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8)).max()) for side in (3, 9)
-    )
+    near = _largest_step(grey, within=3)
+    far = _largest_step(grey, within=9)
     return near / far if far >= _LEAST_EDGE else 1.0
 
 
+def _largest_step(grey: cv2.typing.MatLike, within: int) -> int:
+    return int(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((within, within), np.uint8)).max())
+
+
 def is_unset_clock(time: date) -> bool:
-    """Whether this is where clocks start that nobody has set: in 1970, 1980 or 2000."""
+    """Say whether a date is where clocks start that nobody has set: in 1970, 1980 or 2000."""
     return time.year <= 2000
 
 
@@ -72,7 +85,7 @@ def month_of(night: date | None) -> int | None:
 
 
 def is_gap(interval: float, recent: Sequence[float]) -> bool:
-    """Whether the time since the last frame is far beyond what this trap usually takes."""
+    """Say whether the time since the last frame is far beyond what this trap usually takes."""
     if interval <= _SHORTEST_GAP_SECONDS:
         return False
     usual = statistics.quantiles(recent, n=4)[2] if len(recent) > 1 else max(recent, default=interval)
@@ -81,7 +94,7 @@ def is_gap(interval: float, recent: Sequence[float]) -> bool:
 
 
 def recurs(pause: float, others: Sequence[float]) -> bool:
-    """Whether a pause is a part of the schedule, as between bursts of frames."""
+    """Say whether a pause is a part of the schedule, as between bursts of frames."""
     return pause <= LONGEST_GAP_SECONDS and sum(abs(other - pause) < 0.05 * pause for other in others) > 1
 
 

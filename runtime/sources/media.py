@@ -1,4 +1,4 @@
-"""One image or video on a card: its header, our reading of it, and its frames."""
+"""Describes one image or video on a card, and yields its frames."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from pstn.runtime.sources.timestamps import later, night_of, time_in_name
 from pstn.runtime.sources.video import VIDEO_SUFFIXES, Video
 
 OUT_OF_MEMORY = "too large for this machine's memory; reduce it, or close other programs"
-_HEAD_BYTES, _SAMPLES = 1 << 16, 8
+_HEAD_BYTES = 1 << 16
+_SAMPLES = 8
 
 
 @dataclass(slots=True, eq=False)
 class MediaFile:
-    """`header` is what the camera wrote. The fields from `time` on are our reading, which the plan fills in."""
+    """A file of a card. `header` is what the camera wrote, and the plan fills in the fields from `time` on."""
 
     source: str
     folder: str
@@ -44,7 +45,7 @@ class MediaFile:
     stored: StoredFile | None = None
     """The same file, as the database has it."""
     is_blank: bool = False
-    """It is unreadable, or has the bytes of a stored frame that showed nothing. Any camera may write such a file."""
+    """True if it is unreadable, or has the bytes of a stored frame that showed nothing, as any camera's may."""
 
     def set_time(self, time: datetime, source: str, reason: str) -> None:
         self.time = time
@@ -88,7 +89,7 @@ class MediaFile:
         return night_of(self.time) if self.time else None
 
     def frames(self, least_side: LeastSide = max) -> Iterator[Frame]:
-        """Yield those that are not stored. What cannot be read becomes a frame with an error."""
+        """Yield the frames that are not stored. What cannot be read becomes a frame with an error."""
         start = Frame(
             self.source,
             time=self.time,

@@ -1,4 +1,4 @@
-"""Comparing what two files show. Each comparison decodes both, so ask seldom."""
+"""Compares what two files show. Each comparison decodes both, so ask seldom."""
 
 from __future__ import annotations
 
@@ -9,33 +9,37 @@ from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.sources.media import MediaFile
 
 _SIDE = 96
-_LEAST_CORRELATION, _LEAST_CORRELATION_OF_CUT_OUT = 0.7, 0.85
+_LEAST_CORRELATION = 0.7
+_LEAST_CORRELATION_OF_CUT_OUT = 0.85
 _LEAST_CONTRAST = 10
 """In grey levels. Fainter detail is a bare sheet's, or a dark frame's noise."""
 
 
 def same_scene(first: MediaFile, second: MediaFile) -> bool:
-    """Whether their first frames show the same sheet with the same insects, whatever their sizes and exposures."""
-    one, other = _first_frame(first), _first_frame(second)
+    """Say whether two files begin with the same sheet and the same insects, whatever their sizes and exposures."""
+    one = _first_frame(first)
+    other = _first_frame(second)
     if one is None or other is None:
         return False
     return _correlate(_detail(one), _detail(other))
 
 
 def scene_changes(earlier: MediaFile, later: MediaFile) -> bool:
-    """Whether a video plainly does not begin as the earlier one ends. Two frames that show nothing prove no change."""
+    """Say whether a video plainly does not begin as the earlier one ends. Two blank frames prove no change."""
     end = earlier.video.late_frame() if earlier.video else None
     start = _first_frame(later)
     if end is None or start is None:
         return not same_scene(earlier, later)
-    one, other = _detail(end), _detail(start)
+    one = _detail(end)
+    other = _detail(start)
     shows_something = max(np.abs(one).max(), np.abs(other).max()) >= _LEAST_CONTRAST
     return bool(shows_something) and not _correlate(one, other) and not same_scene(earlier, later)
 
 
 def is_cut_from(part: MediaFile, whole: MediaFile) -> bool:
-    """Whether one image is found within the other, at the same scale."""
-    small, large = _first_frame(part), _first_frame(whole)
+    """Say whether one image is found within the other, at the same scale."""
+    small = _first_frame(part)
+    large = _first_frame(whole)
     if small is None or large is None or small.shape[0] > large.shape[0] or small.shape[1] > large.shape[1]:
         return False
     scale = min(1.0, _SIDE / max(small.shape[:2]))

@@ -1,4 +1,4 @@
-"""Knowing a stain that the detector reports now and then: it was on the sheet all along, and passed over."""
+"""Recognizes a stain that the detector reports now and then: it was on the sheet all along, and passed over."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import WHOLE_FRAME, Box
 from pstn.runtime.tracking.appearance import is_still_there, is_unchanged_within, picture_of
-from pstn.runtime.tracking.boxes import overlaps
+from pstn.runtime.tracking.boxes import overlap_of
 
 _WIDTH = 480
 _CONVINCING_STREAK = 5
@@ -20,7 +20,7 @@ Doubted = tuple[tuple[Box, int], ...]
 
 
 def background_of(frame: Pixels, insects: Sequence[Box]) -> bytes:
-    """A small JPEG of a frame, H×W×3, with its insects blacked out."""
+    """Make a small JPEG of a frame, H×W×3, with its insects blacked out."""
     small = _reduced(frame)
     height, width = small.shape[:2]
     for x, y, across, down in insects:
@@ -35,18 +35,16 @@ def doubted_among(arrivals: Sequence[Box], frame: Pixels, background: bytes, bef
     """
     if not (arrivals and background):
         return ()
-    then, now = (
-        np.asarray(cv2.imdecode(np.frombuffer(background, np.uint8), cv2.IMREAD_COLOR), np.uint8),
-        _reduced(frame),
-    )
-    streaks = (overlaps(arrivals, [box for box, _ in before])[0] > 0) * np.array([streak for _, streak in before], int)
-    return tuple(
-        (box, streak)
-        for box, streak in zip(arrivals, (streaks.max(1, initial=0) + 1).tolist(), strict=True)
-        if streak < _CONVINCING_STREAK
-        and 2 * streak <= frames
-        and _is_same(picture_of(then, box), picture_of(now, box))
-    )
+    then = np.asarray(cv2.imdecode(np.frombuffer(background, np.uint8), cv2.IMREAD_COLOR), np.uint8)
+    now = _reduced(frame)
+    doubted = []
+    for box in arrivals:
+        earlier_streaks = [streak for earlier, streak in before if overlap_of(box, earlier) > 0]
+        streak = max(earlier_streaks, default=0) + 1
+        is_convincing = streak >= _CONVINCING_STREAK or 2 * streak > frames
+        if not is_convincing and _is_same(picture_of(then, box), picture_of(now, box)):
+            doubted.append((box, streak))
+    return tuple(doubted)
 
 
 def _is_same(then: bytes, now: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""How boxes overlap."""
+"""Measures how boxes overlap."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ _EDGE = 0.002
 
 
 def overlaps(rows: Sequence[Box], columns: Sequence[Box]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Two arrays of rows×columns: intersection over union, and the share of the row's box that the column's covers."""
+    """Give rows×columns of intersection over union, and of the share of the row's box that the column's covers."""
     first = np.array(rows, np.float64).reshape(-1, 1, 4)
     second = np.array(columns, np.float64).reshape(1, -1, 4)
     ends = np.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
     common = (ends - np.maximum(first[..., :2], second[..., :2])).clip(0).prod(-1)
-    first_area, second_area = first[..., 2:].prod(-1), second[..., 2:].prod(-1)
+    first_area = first[..., 2:].prod(-1)
+    second_area = second[..., 2:].prod(-1)
     return common / (first_area + second_area - common), common / first_area
 
 
 def overlap_of(first: Box, second: Box) -> float:
-    """Intersection over union."""
+    """Give the intersection over union of two boxes."""
     common = _common_area(first, second)
     if not common:
         return 0.0
@@ -32,7 +33,7 @@ def overlap_of(first: Box, second: Box) -> float:
 
 
 def covered_share(box: Box, by: Box) -> float:
-    """The share of one box that another covers."""
+    """Give the share of one box that another covers."""
     common = _common_area(box, by)
     if not common:
         return 0.0
@@ -40,7 +41,7 @@ def covered_share(box: Box, by: Box) -> float:
 
 
 def is_cut(box: Box) -> bool:
-    """Whether a box reaches the frame's edge, so that its insect may be larger than it shows."""
+    """Say whether a box reaches the frame's edge, so that its insect may be larger than it shows."""
     x, y, width, height = box
     return min(x, y, 1 - x - width, 1 - y - height) < _EDGE
 
@@ -48,8 +49,10 @@ def is_cut(box: Box) -> bool:
 def _common_area(first: Box, second: Box) -> float:
     left, top, width, height = first
     other_left, other_top, other_width, other_height = second
-    right, bottom = left + width, top + height
-    other_right, other_bottom = other_left + other_width, other_top + other_height
+    right = left + width
+    bottom = top + height
+    other_right = other_left + other_width
+    other_bottom = other_top + other_height
     # This runs for every detection of a night, and `min` and `max` would make it twice as slow.
     across = (right if right < other_right else other_right) - (left if left > other_left else other_left)
     down = (bottom if bottom < other_bottom else other_bottom) - (top if top > other_top else other_top)
@@ -70,9 +73,10 @@ class BoxIndex:
         self._lefts = [edges[0] for edges in self._edges]
 
     def touching(self, box: Box) -> list[int]:
-        """The numbers of those that reach into a box. An edge in common is not enough."""
+        """List the numbers of the boxes that reach into a box. An edge in common is not enough."""
         left, top, width, height = box
-        right, bottom = left + width, top + height
+        right = left + width
+        bottom = top + height
         start = bisect_left(self._lefts, left - self._widest)
         numbers = []
         for other_left, other_top, other_right, other_bottom, number in self._edges[start:]:

@@ -21,8 +21,9 @@ LONGEST_STEP_SECONDS = 150.0
 """An insect of the frame before may have moved if that frame is no older, however sparse the frames are."""
 _RESTLESS_SECONDS = 5.0
 """An insect that kept its last place for no longer is likelier to come back."""
-_USUAL_COMPANY, _LEAST_COMPANY = 32, 4
+_USUAL_COMPANY = 32
 """A newcomer and those that it is compared with are this many, if the night has had so many."""
+_LEAST_COMPANY = 4
 
 
 class Join(NamedTuple):
@@ -100,8 +101,9 @@ class Joiner:
             self._last_tracks[state.visit] = track
             self._last_tracks.move_to_end(state.visit)
         if glimpses:
-            for track in filter(glimpses.__contains__, tracks):
-                self._add_glimpse(track, glimpses[track])
+            for track in tracks:
+                if track in glimpses:
+                    self._add_glimpse(track, glimpses[track])
             self._join([track for track in newcomers if track in self._portraits])
         return parted
 
@@ -117,14 +119,16 @@ class Joiner:
 
     def _join(self, newcomers: Sequence[int]) -> None:
         """Give newcomers the visits of insects that have left, the likest pair first."""
+        if not newcomers:
+            return
         taken = set()
-        for distance, newcomer, visit, departure, is_coarse in sorted(self._propose(newcomers) if newcomers else []):
+        for distance, newcomer, visit, departure, is_coarse in sorted(self._propose(newcomers)):
             if newcomer in self.joins or visit in taken:
                 continue
             if not self._yardstick.is_beyond_chance(departure, distance, is_coarse=is_coarse):
                 continue
             taken.add(visit)
-            self.joins[newcomer] = Join(self._last_tracks[visit], distance)
+            self.joins[newcomer] = Join(earlier=self._last_tracks[visit], distance=distance)
             self._tracks[newcomer].visit = visit
             self._members[visit] += self._members.pop(newcomer)
             self._portraits[visit] += self._portraits.pop(newcomer)
@@ -153,9 +157,14 @@ class Joiner:
             for departure, rows in rows_by_departure.items():
                 self._yardstick.add_candidates(departure, distances[rows])
                 for row in compress(rows, is_likely[rows]):
-                    proposals.append(
-                        _Proposal(distances.item(row), newcomer, company[row], departure, gallery.is_coarse)
+                    proposal = _Proposal(
+                        distance=distances.item(row),
+                        newcomer=newcomer,
+                        visit=company[row],
+                        departure=departure,
+                        is_coarse=gallery.is_coarse,
                     )
+                    proposals.append(proposal)
         return proposals
 
     def _company(self) -> tuple[list[int], dict[int, _Departure], list[int]]:
@@ -178,13 +187,14 @@ class Joiner:
                 present.append(visit)
             else:
                 was_restless = last.seen_at - last.began <= _RESTLESS_SECONDS
-                departed[visit] = _Departure(was_restless, was_in_last_frame)
+                departed[visit] = _Departure(was_restless=was_restless, was_in_last_frame=was_in_last_frame)
         return present, departed, gone
 
     def _two_of_one_visit(self, tracks: Sequence[int]) -> tuple[int, int] | None:
         seen: dict[int, int] = {}
         for track in tracks:
-            if (other := seen.setdefault(self._tracks[track].visit, track)) != track:
+            other = seen.setdefault(self._tracks[track].visit, track)
+            if other != track:
                 return other, track
         return None
 
@@ -199,9 +209,11 @@ class Joiner:
             earlier = self.joins[track].earlier if track in self.joins else None
             self._tracks[track].visit = track if earlier is None else self._tracks[earlier].visit
         for part in (visit, weakest):
-            self._members[part] = own = [track for track in members if self._tracks[track].visit == part]
+            own = [track for track in members if self._tracks[track].visit == part]
+            self._members[part] = own
             self._portraits.pop(part, None)
-            if portraits := [self._track_portraits[track] for track in own if track in self._track_portraits]:
+            portraits = [self._track_portraits[track] for track in own if track in self._track_portraits]
+            if portraits:
                 self._portraits[part] = reduce(operator.add, portraits)
         return list(self._members[weakest])
 

@@ -23,8 +23,9 @@ _LARGEST_GROWTH = 0.4
 _SIZE_WHEN_CUT = 0.5
 """A difference in size counts this much where the frame's edge has cut one of the two."""
 _MOST_CHANCE = 0.1
-_FALSE_SHARE, _FALSE_SHARE_WHEN_COARSE = 1 / 3, 0.05
-"""The false discovery rates. The least likeness that passes is far more often false than the usual one."""
+# The false discovery rates. The least likeness that passes is far more often false than the usual one.
+_FALSE_SHARE = 1 / 3
+_FALSE_SHARE_WHEN_COARSE = 0.05
 _FINE_DIRECTIONS = 5
 """Embeddings that vary in fewer directions, such as only in colour and outline, take every blurred moth for another."""
 _INSECTS_FOR_DIRECTIONS = 32
@@ -44,7 +45,7 @@ class Glimpse:
     size: float
     """As in `Appearance`."""
     is_cut: bool
-    """By the frame's edge."""
+    """True if the frame's edge cuts it."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Portrait:
     log_size: float
     count: int
     is_cut: bool
-    """In all of them."""
+    """True if the frame's edge cuts every glimpse."""
 
     @classmethod
     def of(cls, glimpse: Glimpse) -> Portrait:
@@ -92,7 +93,7 @@ class Gallery:
 
     @cached_property
     def is_coarse(self) -> bool:
-        """Whether the embeddings vary in few directions, by the participation ratio of their covariance."""
+        """True if the embeddings vary in few directions, by the participation ratio of their covariance."""
         some = self._embeddings[:_INSECTS_FOR_DIRECTIONS]
         centred = some - some.mean(0)
         products = np.einsum("ak,bk->ab", centred, centred)

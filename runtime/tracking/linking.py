@@ -1,4 +1,4 @@
-"""Linking the detections of one frame to the visits that are open. It needs no pixels, so it can be run again.
+"""Links the detections of one frame to the open tracks. That needs no pixels, so it can be run again.
 
 A `row` is a track's position among the open ones, and a `column` is a detection's position in the frame.
 Only pairs that lie near each other are compared, in plain Python: for a few insects, numpy's calls cost far more.
@@ -14,48 +14,54 @@ from msgspec.structs import replace
 
 from pstn.runtime.detection.base import Box
 from pstn.runtime.sources.health import LONGEST_GAP_SECONDS
-from pstn.runtime.tracking.appearance import Appearance
+from pstn.runtime.tracking.appearance import Appearance, Colour, unlikeness
 from pstn.runtime.tracking.boxes import BoxIndex, covered_share, is_cut, overlap_of
 
 PATIENCE_SECONDS = 60.0
-"""A visit ends once it has been absent this long, and from more than one frame, however sparse the frames are."""
+"""A track ends once it has been absent this long, and from more than one frame, however sparse the frames are."""
 BLIND_SECONDS = 300.0
-"""Its patience where those frames were too poor to show it."""
+"""The same patience, where those frames were too poor to show the insect."""
 
 # How far an insect is followed, in its own sizes: a start, then a walking pace, up to a limit.
-_REACH, _PACE, _LONGEST_REACH = 1.5, 1.0, 7.0
-# Differences in appearance count as 1 at these: a logarithm of the ratio of sizes, a shade and a hue.
-# At real traps the lamp changes an insect's shade from frame to frame, and its hue far less.
-_SIZE_STEP, _SHADE_STEP, _HUE_STEP = 0.3, 0.15, 0.07
+_REACH = 1.5
+_PACE = 1.0
+_LONGEST_REACH = 7.0
 # The further an insect has moved, the more alike it must look: in place, within a short walk, and at the longest reach.
-_UNLIKE_IN_PLACE, _UNLIKE_NEAR, _UNLIKE_FAR = 2.0, 1.0, 0.25
+_UNLIKE_IN_PLACE = 2.0
+_UNLIKE_NEAR = 1.0
+_UNLIKE_FAR = 0.25
 _SHORT_WALK = 2.0
-_LEAST_OVERLAP, _UNCHANGED_OVERLAP, _SAME_BOX = 0.3, 0.5, 0.85
-_COST_OF_DISTANCE, _COST_OF_LEAVING = 0.1, 0.3
+_LEAST_OVERLAP = 0.3
+_UNCHANGED_OVERLAP = 0.5
+_SAME_BOX = 0.85
+_COST_OF_DISTANCE = 0.1
+_COST_OF_LEAVING = 0.3
 # A box holds a second insect if it is larger than the first by this share of the second's area.
 _LEAST_SURPLUS = 0.2
-_HIDING_REACH, _HIDING_COVER = 2.0, 0.25
+_HIDING_REACH = 2.0
+_HIDING_COVER = 0.25
 _GROWTH = 1.12
 _PART_COVER = 0.7
 _FRAGMENT_SIZE = 0.5
 _WHOLE_OVER_CUT = 1.3
 """A change of size by this ratio does not count where the frame's edge cuts the smaller view."""
 
-_Colour = tuple[float, float, float]
 _Pair = tuple[float, int, int]
 """A cost, a row and a column."""
 
 
 class Track(msgspec.Struct, frozen=True):
+    """An insect that is being followed, as it was last seen."""
+
     box: Box
     size: float
-    colour: _Colour
+    colour: Colour
     seen_at: float
     misses: int = 0
     """The sound frames in a row that have not shown it."""
     blind_misses: int = 0
-    """And the poor ones."""
-    before: tuple[float, _Colour] | None = None
+    """The poor frames in a row that have not shown it."""
+    before: tuple[float, Colour] | None = None
     """Its size and colour before its box grew. It may have spread its wings, or a neighbour may have landed on it."""
 
 
@@ -64,37 +70,39 @@ class Sheet(msgspec.Struct, frozen=True):
 
     seconds: float
     aspect: float
-    """Its height over its width."""
+    """The frame's height over its width."""
     boxes: Sequence[Box]
     appearances: Sequence[Appearance]
     unchanged: Sequence[Box] = ()
-    """Where an open visit's picture is as it was, though the detector does not give its box."""
+    """Where an open track's picture is as it was, though the detector does not give its box."""
     is_blind: bool = False
-    """It is no evidence that an insect has left."""
+    """True if the frame is no evidence that an insect has left."""
     starts_visits: bool = True
 
 
 class Linked(msgspec.Struct, frozen=True):
+    """The outcome of linking one frame."""
+
     visits: list[int | None]
-    """For each detection. None where it continues no visit, and may start none."""
+    """Each detection's track. None where it continues none, and may start none."""
     shared: set[int]
-    """The visits whose box holds a neighbour too."""
+    """The tracks whose box holds a neighbour too."""
     tracks: dict[int, Track]
-    """Those still open, by visit."""
+    """Those still open, by number."""
 
 
-def link(tracks: Mapping[int, Track], sheet: Sheet, next_visit: int) -> Linked:
-    """Give each detection its visit, and bring the tracks up to this frame. New visits start at `next_visit`."""
-    ids = [visit for visit, track in tracks.items() if not has_ended(track, sheet.seconds)]
-    live = [tracks[visit] for visit in ids]
+def link(tracks: Mapping[int, Track], sheet: Sheet, next_track: int) -> Linked:
+    """Give each detection its track, and bring the tracks up to this frame. New ones are numbered from `next_track`."""
+    ids = [number for number, track in tracks.items() if not has_ended(track, sheet.seconds)]
+    live = [tracks[number] for number in ids]
     index = BoxIndex(enumerate(sheet.boxes))
     unchanged = _unchanged_rows(live, sheet)
     matched = _match(live, sheet, index, unchanged)
     hidden = _hide(live, sheet, index, matched)
 
-    visits: list[int | None] = [None] * len(sheet.boxes)
+    numbers: list[int | None] = [None] * len(sheet.boxes)
     for row, column in matched.items():
-        visits[column] = ids[row]
+        numbers[column] = ids[row]
     after = {}
     for row, track in enumerate(live):
         if row in unchanged or (row in matched and not sheet.starts_visits):
@@ -108,15 +116,15 @@ def link(tracks: Mapping[int, Track], sheet: Sheet, next_visit: int) -> Linked:
             after[ids[row]] = replace(track, blind_misses=track.blind_misses + 1)
         else:
             after[ids[row]] = replace(track, misses=track.misses + 1)
-    for visit, column in enumerate(_arrivals(live, sheet, index, visits), next_visit):
+    for number, column in enumerate(_arrivals(live, sheet, index, numbers), next_track):
         seen = sheet.appearances[column]
-        visits[column] = visit
-        after[visit] = Track(sheet.boxes[column], seen.size, seen.colour, sheet.seconds)
-    return Linked(visits, {ids[row] for row in hidden}, after)
+        numbers[column] = number
+        after[number] = Track(box=sheet.boxes[column], size=seen.size, colour=seen.colour, seen_at=sheet.seconds)
+    return Linked(visits=numbers, shared={ids[row] for row in hidden}, tracks=after)
 
 
 def is_found_as_it_was(tracks: Sequence[Track], sheet: Sheet) -> list[bool]:
-    """For each track, whether a detection has nearly its box and its appearance."""
+    """Say for each track whether a detection has nearly its box and its appearance."""
     index = BoxIndex(enumerate(sheet.boxes))
     return [
         any(
@@ -129,9 +137,12 @@ def is_found_as_it_was(tracks: Sequence[Track], sheet: Sheet) -> list[bool]:
 
 
 def has_ended(track: Track, now: float) -> bool:
+    """Say whether an insect has been away for too long to continue its track."""
     if track.misses > 1:
         return now - track.seen_at > PATIENCE_SECONDS
-    return now - track.seen_at > (BLIND_SECONDS if track.misses + track.blind_misses > 1 else LONGEST_GAP_SECONDS)
+    if track.misses + track.blind_misses > 1:
+        return now - track.seen_at > BLIND_SECONDS
+    return now - track.seen_at > LONGEST_GAP_SECONDS
 
 
 def _unchanged_rows(tracks: Sequence[Track], sheet: Sheet) -> set[int]:
@@ -176,7 +187,7 @@ def _match(tracks: Sequence[Track], sheet: Sheet, index: BoxIndex, unchanged: se
 
 
 def _cheapest_first(pairs: list[_Pair]) -> dict[int, int]:
-    """Column by row, each used once."""
+    """Take the cheapest pairs, each row and each column once. Return column by row."""
     matched: dict[int, int] = {}
     taken = set()
     for _, row, column in sorted(pairs):
@@ -245,7 +256,7 @@ def _hiding_places(lost: Mapping[int, Track], sheet: Sheet, index: BoxIndex) -> 
 
 
 def _has_room(track: Track, members: Sequence[Track], sheet: Sheet, column: int) -> bool:
-    """Whether a detection may hold a track as well as its members so far: beside them, or under them."""
+    """Say whether a detection may hold a track as well as its members so far: beside them, or under them."""
     surplus = sheet.appearances[column].size ** 2 - sum(_own_size(member) ** 2 for member in members)
     least_surplus = _LEAST_SURPLUS * _own_size(track) ** 2
     if surplus > least_surplus:
@@ -263,11 +274,11 @@ def _has_grown_into(track: Track, sheet: Sheet, column: int) -> bool:
     return is_larger and covered_share(track.box, sheet.boxes[column]) > _PART_COVER
 
 
-def _arrivals(tracks: Sequence[Track], sheet: Sheet, index: BoxIndex, visits: Sequence[int | None]) -> list[int]:
-    """The columns that start a visit."""
-    if not sheet.starts_visits or None not in visits:
+def _arrivals(tracks: Sequence[Track], sheet: Sheet, index: BoxIndex, numbers: Sequence[int | None]) -> list[int]:
+    """List the columns that start a track."""
+    if not sheet.starts_visits or None not in numbers:
         return []
-    unexplained = [column for column, visit in enumerate(visits) if visit is None]
+    unexplained = [column for column, number in enumerate(numbers) if number is None]
     if not tracks:
         return unexplained
     known = BoxIndex(enumerate(track.box for track in tracks))
@@ -276,7 +287,7 @@ def _arrivals(tracks: Sequence[Track], sheet: Sheet, index: BoxIndex, visits: Se
         return all(overlap_of(tracks[row].box, box) < _SAME_BOX for row in known.touching(box))
 
     def is_fragment(column: int) -> bool:
-        """Whether it may be a head or a wing tip: far smaller than a box that it touches, which has just come there."""
+        """Say whether a box may be a head or a wing tip: it touches a far larger one, which has just come there."""
         size = sheet.appearances[column].size
         return any(
             0 < size < _FRAGMENT_SIZE * sheet.appearances[other].size and has_just_come(sheet.boxes[other])
@@ -287,7 +298,7 @@ def _arrivals(tracks: Sequence[Track], sheet: Sheet, index: BoxIndex, visits: Se
 
 
 def _cost(track: Track, sheet: Sheet, column: int, *, is_unchanged: bool) -> float:
-    """How poorly a detection continues a track. Infinite where they cannot be one insect."""
+    """Measure how poorly a detection continues a track. That is infinite where they cannot be one insect."""
     box = sheet.boxes[column]
     unlike = 0.0 if is_unchanged else _unlike(track, _allowing_for_edge(track, box, sheet.appearances[column]))
     if unlike >= _UNLIKE_IN_PLACE:
@@ -295,7 +306,8 @@ def _cost(track: Track, sheet: Sheet, column: int, *, is_unchanged: bool) -> flo
     overlap = overlap_of(track.box, box)
     distance = _distance(track, box, sheet.aspect)
     has_stayed = overlap >= _LEAST_OVERLAP and (unlike < _UNLIKE_NEAR or _is_in_sight(track))
-    if has_stayed or (not is_unchanged and distance < _reach(track, sheet.seconds) and unlike < _most_unlike(distance)):
+    has_walked = not is_unchanged and distance < _reach(track, sheet.seconds) and unlike < _most_unlike(distance)
+    if has_stayed or has_walked:
         return unlike + _COST_OF_DISTANCE * distance + _COST_OF_LEAVING * (1 - overlap)
     return math.inf
 
@@ -310,7 +322,7 @@ def _allowing_for_edge(track: Track, box: Box, seen: Appearance) -> Appearance:
 
 
 def _most_unlike(distance: float) -> float:
-    """How unlike itself an insect may look after a walk that is within its reach."""
+    """Give how unlike itself an insect may look after a walk that is within its reach."""
     if distance <= _SHORT_WALK:
         return _UNLIKE_NEAR
     slope = (_UNLIKE_FAR - _UNLIKE_NEAR) / (_LONGEST_REACH - _SHORT_WALK)
@@ -318,31 +330,20 @@ def _most_unlike(distance: float) -> float:
 
 
 def _unlike(track: Track, seen: Appearance) -> float:
-    """How far an appearance is from a track's last, or from the one that it had before it grew."""
-    as_last = _difference(track.size, track.colour, seen)
+    """Measure how far an appearance is from a track's last, or from the one that it had before it grew."""
+    as_last = unlikeness(track.size, track.colour, seen)
     if track.before is None:
         return as_last
-    as_alone = _difference(*track.before, seen)
+    as_alone = unlikeness(*track.before, seen)
     # Of a box that grew and has shrunk again, what is left may be the neighbour.
     has_shrunk = _GROWTH * seen.size < track.size
     return as_alone if has_shrunk else min(as_last, as_alone)
 
 
-def _difference(size: float, colour: _Colour, seen: Appearance) -> float:
-    if not (size and seen.size):  # Format 1 allows an empty box.
-        return math.inf
-    growth = math.log(seen.size / size)
-    red, green, blue = colour[0] - seen.colour[0], colour[1] - seen.colour[1], colour[2] - seen.colour[2]
-    shade = (red + green + blue) / 3
-    if math.isnan(shade):  # Format 1 has no colours.
-        return abs(growth / _SIZE_STEP)
-    hue = math.hypot(red - shade, green - shade, blue - shade)
-    return math.hypot(growth / _SIZE_STEP, shade / _SHADE_STEP, hue / _HUE_STEP)
-
-
 def _distance(track: Track, box: Box, aspect: float) -> float:
-    """From centre to centre, in the insect's own sizes."""
-    old, size = track.box, _own_size(track)
+    """Measure from centre to centre, in the insect's own sizes."""
+    old = track.box
+    size = _own_size(track)
     if not size:
         return math.inf
     across = old.x + old.width / 2 - box.x - box.width / 2
@@ -351,14 +352,14 @@ def _distance(track: Track, box: Box, aspect: float) -> float:
 
 
 def _reach(track: Track, now: float) -> float:
-    """How far it may have walked, in its own sizes."""
+    """Give how far an insect may have walked, in its own sizes."""
     if not _is_in_sight(track):
         return 0.0
     return min(_REACH + _PACE * (now - track.seen_at), _LONGEST_REACH)
 
 
 def _surroundings(track: Track, reach: float, aspect: float) -> Box:
-    """The smallest box that holds a track's box, and all that is within `reach` of its centre."""
+    """Give the smallest box that holds a track's box, and all that is within `reach` of its centre."""
     x, y, width, height = track.box
     radius = reach * _own_size(track)
     across = max(0.0, radius - width / 2)
@@ -367,12 +368,12 @@ def _surroundings(track: Track, reach: float, aspect: float) -> Box:
 
 
 def _is_in_sight(track: Track) -> bool:
-    """Whether it may have walked. One that is gone from several frames has flown, and what lands nearby is new."""
+    """Say whether an insect may have walked. One that several frames lack has flown, and what lands nearby is new."""
     return track.misses + track.blind_misses <= 1
 
 
 def _own_size(track: Track) -> float:
-    """Its size without a neighbour that may have joined it."""
+    """Give an insect's size without a neighbour that may have joined it."""
     return track.before[0] if track.before else track.size
 
 
@@ -381,12 +382,12 @@ def _seen(track: Track, now: float) -> Track:
 
 
 def _continued(track: Track, sheet: Sheet, column: int) -> Track:
-    """The track with the box and the appearance of its detection."""
+    """Return the track with the box and the appearance of its detection."""
     seen = sheet.appearances[column]
     before = None
     if seen.size > _GROWTH * _own_size(track):
         before = track.before or (track.size, track.colour)
-    return Track(sheet.boxes[column], seen.size, seen.colour, sheet.seconds, before=before)
+    return Track(box=sheet.boxes[column], size=seen.size, colour=seen.colour, seen_at=sheet.seconds, before=before)
 
 
 def _moved_into(box: Box, around: Box) -> Box:

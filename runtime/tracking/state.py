@@ -1,4 +1,4 @@
-"""The tracker's state, and its step from one frame to the next. It needs no pixels, so it can be run again."""
+"""Steps the tracker's state from one frame to the next. That needs no pixels, so it can be run again."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class TrackerState:
     seconds: float | None = None
     size: tuple[int, int] | None = None
     odd_size: tuple[int, int] | None = None
-    """The last frame's, if it was not `size`. A second frame of it makes it the trap's."""
+    """The last frame's size, if that was not `size`. A second such frame makes it the trap's size."""
     fingerprint: int | None = None
     intervals: tuple[float, ...] = ()
     camera_lost: bool = False
@@ -50,21 +50,24 @@ class TrackerState:
     doubted: Doubted = ()
 
     def time_of(self, facts: FrameFacts) -> float:
+        """Give a frame's time in seconds. One without a time is taken to follow the last at a fixed interval."""
         if facts.seconds is not None:
             return facts.seconds
         return (self.seconds or 0) + (1 / facts.frame_rate if facts.frame_rate else UNTIMED_INTERVAL)
 
 
-def advance(state: TrackerState, facts: FrameFacts, next_visit: int) -> tuple[TrackerState, Linked, tuple[str, ...]]:
-    """Take one frame in. Return the new state, the frame's visits, and its health flags."""
-    now, flags = state.time_of(facts), list(facts.faults)
-    tracks, intervals = state.tracks, state.intervals
+def advance(state: TrackerState, facts: FrameFacts, next_track: int) -> tuple[TrackerState, Linked, tuple[str, ...]]:
+    """Take one frame in. Return the new state, the frame's links, and its health flags."""
+    now = state.time_of(facts)
+    flags = list(facts.faults)
+    tracks = state.tracks
+    intervals = state.intervals
     if facts.fingerprint is not None and facts.fingerprint == state.fingerprint:
         flags.append(health.FROZEN)
     if facts.seconds is not None and state.seconds is not None:
         interval = now - state.seconds
         if interval < 0:  # Only a live clock does this, and the insects have not moved for it.
-            tracks = {visit: replace(track, seen_at=track.seen_at + interval) for visit, track in tracks.items()}
+            tracks = {number: replace(track, seen_at=track.seen_at + interval) for number, track in tracks.items()}
         else:
             if state.camera_lost or health.is_gap(interval, intervals):
                 flags.append(health.GAP)
@@ -76,17 +79,23 @@ def advance(state: TrackerState, facts: FrameFacts, next_visit: int) -> tuple[Tr
     is_reshaped = is_odd and not math.isclose(_aspect(facts.size), _aspect(state.size), rel_tol=_SAME_SHAPE)
     is_misleading = health.DARK in flags or (is_reshaped and tracks and facts.seconds is not None)
     sheet = Sheet(
-        now,
-        _aspect(facts.size),
-        facts.boxes,
-        facts.appearances,
-        facts.unchanged,
+        seconds=now,
+        aspect=_aspect(facts.size),
+        boxes=facts.boxes,
+        appearances=facts.appearances,
+        unchanged=facts.unchanged,
         is_blind=is_reshaped or not health.BLINDING.isdisjoint(flags),
         starts_visits=not is_misleading,
     )
-    linked = link(tracks, sheet, next_visit)
-    size, odd_size = (state.size, facts.size) if is_odd else (facts.size, None)
-    after = TrackerState(now, size, odd_size, facts.fingerprint, intervals, tracks=linked.tracks)
+    linked = link(tracks, sheet, next_track)
+    after = TrackerState(
+        seconds=now,
+        size=state.size if is_odd else facts.size,
+        odd_size=facts.size if is_odd else None,
+        fingerprint=facts.fingerprint,
+        intervals=intervals,
+        tracks=linked.tracks,
+    )
     return after, linked, tuple(dict.fromkeys(flags))
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 
@@ -16,7 +17,17 @@ AWKWARD_NAMES = {"narrow_red": MARKUP, "streaked_green": FORMULA}
 
 def scene(*moths, seed=0):
     """640×480, with each moth given as (species, x, y, degrees)."""
-    frame = draw_sheet(480, 640, np.random.default_rng(seed))
+    return _drawn_scene(tuple(map(tuple, moths)), seed).copy()
+
+
+@lru_cache(64)
+def _drawn_sheet(seed):
+    return draw_sheet(480, 640, np.random.default_rng(seed))
+
+
+@lru_cache(64)
+def _drawn_scene(moths, seed):
+    frame = _drawn_sheet(seed).copy()
     for name, x, y, degrees in moths:
         place(frame, draw_specimen(SPECIES[name], np.random.default_rng(1)), (x, y), 90, degrees)
     return frame

@@ -8,7 +8,7 @@ import pytest
 
 from examples.drawn_moths import SPECIES, draw_sheet, draw_specimen, place
 from pstn.runtime import Pipeline, PstnError, read_visits
-from pstn.runtime.classification.looks import describe_look
+from pstn.runtime.classification.descriptors import descriptor_of
 from pstn.runtime.review.catalogue import Catalogue
 from pstn.runtime.review.views import View, page_of
 from pstn.runtime.store.review_store import open_review
@@ -40,7 +40,7 @@ def drawn_crop(species, degrees, length=90, seed=0):
 
 
 def apart(first, second):
-    return np.linalg.norm(describe_look(first, len(first)) - describe_look(second, len(second)))
+    return np.linalg.norm(descriptor_of(first, len(first)) - descriptor_of(second, len(second)))
 
 
 @pytest.mark.parametrize("species", SPECIES)
@@ -54,7 +54,7 @@ def test_a_turn_or_another_lamp_changes_a_look_less_than_another_species_or_size
 @pytest.mark.parametrize("crop", [np.zeros((2, 2)), np.ones((50, 50)), np.eye(96)])
 def test_a_crop_without_an_insect_has_a_look_too(crop):
     crop = np.dstack([255 * crop] * 3).astype(np.uint8)
-    assert np.isfinite(describe_look(crop, len(crop))).all()
+    assert np.isfinite(descriptor_of(crop, len(crop))).all()
 
 
 def test_it_counts_what_a_model_counts_and_names_nothing(unnamed, card, equivariant_bundle, tmp_path):

@@ -12,6 +12,9 @@ from PIL import Image
 
 from examples.drawn_moths import SPECIES, draw_specimen, place
 from pstn.runtime import Pipeline, read_visits
+from pstn.runtime.detection.base import Box
+from pstn.runtime.detection.crops import cut_crop, cut_original_crops
+from pstn.runtime.detection.sheet import detector as sheet_detector
 from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.detection.stillness import Stillness
 from pstn.runtime.errors import UnreadableInputError
@@ -39,7 +42,7 @@ def calls(monkeypatch):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: (counts.update([name]), real(*given))[1])
 
-    count(images.Original, "decode")
+    count(images.Original, "decode_parts")
     count(SheetDetector, "detect")
     return counts
 
@@ -53,16 +56,68 @@ def test_a_reduced_frame_is_turned_and_sized_as_the_whole_is(tmp_path, orientati
         np.abs(cv2.resize(whole, reduced.shape[1::-1], interpolation=cv2.INTER_AREA) - reduced.astype(int)).mean() < 1
     )
     path.write_bytes(path.read_bytes()[:-2000])
-    assert np.array_equal(original.decode(), whole)
+    height, width = whole.shape[:2]
+    for box in (
+        Box(0.2, 0.3, 0.1, 0.1),
+        Box(0, 0, 0.05, 0.2),
+        Box(0.9, 0.9, 0.1, 0.1),
+        Box(0.3, 0.2, 30 / width, 30 / height),
+    ):
+        [crop] = cut_original_crops(original, [box])
+        assert np.array_equal(crop, cut_crop(whole, box))
     with pytest.raises(UnreadableInputError, match="truncated"):
         read_reduced(path, SheetDetector().least_side)
+
+
+@pytest.mark.parametrize(
+    "options", [{"subsampling": 0}, {"subsampling": 2}, {"progressive": True}, {"restart_marker_rows": 1}]
+)
+def test_the_upper_rows_of_a_jpeg_decode_as_in_the_whole(tmp_path, options):
+    pixels = np.random.default_rng(0).integers(0, 256, (100, 64, 3), np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / "a.jpg", **options)
+    whole = read_image(path)
+    _, original = read_reduced(path, lambda *_: 25)
+    for bottom in range(1, 101):
+        [part] = original.decode_parts([images.Bounds(0, 0, 64, bottom)])
+        assert np.array_equal(part, whole[:bottom])
+
+
+def test_only_the_patches_that_changed_are_cut_into_insects_again(monkeypatch):
+    detector = SheetDetector()
+    earlier = detector.detect(noisy(scene(*THREE), 0))
+    examined = []
+    insects_in = sheet_detector._insects_in
+    monkeypatch.setattr(sheet_detector, "_insects_in", lambda *given: examined.append(1) or insects_in(*given))
+    turned = (*THREE[1][:3], THREE[1][3] + 180)  # Its box is nearly the same.
+    frame = noisy(scene(THREE[0], turned, OTHERS[0]), 1)
+    found = detector.detect(frame, earlier)
+    assert (len(examined), [one.is_unchanged for one in found]) == (2, [False, True, False])
+    assert np.allclose([one.box for one in found], [one.box for one in detector.detect(frame)], atol=0.004)
+
+
+def test_a_small_insect_beside_a_resting_moth_ends_its_patchs_rest():
+    frame = scene(THREE[0])
+    [resting] = SheetDetector().detect(frame)
+    place(frame, draw_specimen(SPECIES["streaked_green"], np.random.default_rng(0)), (150, 150), 16, 40)
+    assert not any(one.is_unchanged for one in SheetDetector().detect(frame, [resting]))
+
+
+def test_a_faint_or_an_old_detection_is_not_kept():
+    detector = SheetDetector()
+    faint = [replace(one, score=0.3) for one in detector.detect(scene(*THREE))]
+    assert not any(one.is_unchanged for one in detector.detect(scene(*THREE), faint))
+    stillness, kept = Stillness(), []
+    for step in range(12):
+        stillness = stillness.after(scene(THREE[0], ("banded_brown", 300 + 20 * step, 350, 0)), detector)
+        kept.append(stillness.found[0].is_unchanged)
+    assert kept == [False] + [True] * 8 + [False, True, True]
 
 
 def test_a_frame_is_decoded_whole_only_for_a_crop_and_searched_only_if_it_moved(recording, card, calls):
     for seconds, moths in enumerate([THREE] * 4 + [THREE + OTHERS[:1]] * 3):
         save(card / name_at(seconds), noisy(large(*moths), seconds))
     found = recording.run(card)
-    assert calls == {"decode": 2, "detect": 4}
+    assert calls == {"decode_parts": 2, "detect": 4}
     assert [len(record["detections"]) for record in found] == [3, 3, 3, 3, 4, 4, 4]
     assert not any(record["health"] for record in found)
     assert query(recording.db, "SELECT DISTINCT width FROM frames") == [(3840,)]
@@ -72,10 +127,10 @@ def test_a_frame_is_decoded_whole_only_for_a_crop_and_searched_only_if_it_moved(
 def trembling(detect):
     """Let the boxes depend on a frame's noise, and on what the detector was not told to forget."""
 
-    def with_tremble(self, frame):
+    def with_tremble(self, frame, earlier=()):
         with_tremble.memory += int(frame.sum()) % 97
         shift = 1e-5 * (with_tremble.memory % 97)
-        return [replace(one, box=one.box._replace(x=one.box.x + shift)) for one in detect(self, frame)]
+        return [replace(one, box=one.box._replace(x=one.box.x + shift)) for one in detect(self, frame, earlier)]
 
     with_tremble.memory = 0
     return with_tremble
@@ -88,7 +143,7 @@ def test_a_run_that_is_stopped_anywhere_stores_what_an_unbroken_one_does(
     monkeypatch.setattr(SheetDetector, "detect", detect := trembling(SheetDetector.detect))
     monkeypatch.setattr(SheetDetector, "forget", lambda _: setattr(detect, "memory", 0))
     for seconds, moths in enumerate([THREE] * 14 + [THREE + OTHERS[:1]] * 2 + [THREE[:2]] * 8):
-        save(card / name_at(seconds, ".png"), noisy(scene(*moths), seconds))
+        save(card / name_at(seconds), noisy(scene(*moths), seconds))
 
     tables = [f"* FROM {table}" for table in ("frame_facts", "detection_facts", "readings", "crops", "links")]
 
@@ -106,7 +161,7 @@ def test_a_run_that_is_stopped_anywhere_stores_what_an_unbroken_one_does(
 @pytest.mark.parametrize("landing", range(1, 14))
 def test_one_miss_hides_an_insect_for_one_frame_whenever_it_lands(landing):
     class MissingOnce(SheetDetector):
-        def detect(self, frame):
+        def detect(self, frame, earlier=()):
             return [None] * (1 if number <= landing else 2)
 
     stillness, counts = Stillness(), []

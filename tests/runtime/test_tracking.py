@@ -138,7 +138,7 @@ def test_advancing_leaves_its_arguments_alone_and_gives_a_state_that_can_be_stor
     for seconds, moths in [(10, [moth(0.3)]), (12, together), (14, apart), (16, together), (4, []), (6, apart)]:
         facts = FrameFacts(seconds, (800, 800), None, None, (), [box for box, _ in moths], [seen for _, seen in moths])
         given = copy.deepcopy((state, facts))
-        after, _, _ = advance(state, facts, next_visit=len(state.tracks) + 1)
+        after, _, _ = advance(state, facts, next_track=len(state.tracks) + 1)
         assert (state, facts) == given
         state = msgspec.msgpack.decode(msgspec.msgpack.encode(after), type=TrackerState)
         assert state == after
@@ -175,7 +175,7 @@ def test_a_detection_at_the_edge_of_a_threshold_does_not_flicker_into_visits(
     """The picture stays, and the detector is made to give one of three boxes only now and then."""
     monkeypatch.setattr("pstn.runtime.detection.stillness._MOST_IN_A_ROW", 0)  # So that each frame has its turn.
     detect, turns = SheetDetector.detect, iter(sightings)
-    monkeypatch.setattr(SheetDetector, "detect", lambda self, frame: detect(self, frame)[next(turns) == "." :])
+    monkeypatch.setattr(SheetDetector, "detect", lambda *given: detect(*given)[next(turns) == "." :])
     for step, frame in enumerate(noisy(scene(*THREE), len(sightings), seed=0)):
         save(card / name_at(60 * step), frame)
         if in_instalments and step % 3 == 0:
@@ -186,7 +186,7 @@ def test_a_detection_at_the_edge_of_a_threshold_does_not_flicker_into_visits(
 
 def test_an_insect_that_the_first_searches_miss_is_found_on_a_still_sheet(recording, card, monkeypatch):
     detect, misses = SheetDetector.detect, iter([1, 1])
-    monkeypatch.setattr(SheetDetector, "detect", lambda self, frame: detect(self, frame)[next(misses, 0) :])
+    monkeypatch.setattr(SheetDetector, "detect", lambda *given: detect(*given)[next(misses, 0) :])
     for step, frame in enumerate(noisy(scene(*THREE), 16, seed=0)):
         save(card / name_at(60 * step), frame)
     assert [len(record["detections"]) for record in recording.run(card)] == [2] * 15 + [3]

@@ -1,0 +1,134 @@
+"""Decides which insects the model is to look at in a frame.
+
+A look costs more than all else that is done for a frame. An insect gets one when it arrives, and again when it has
+moved, until its name is settled or it has had `MOST_VIEWS`. A better view, or a change of looks, starts that afresh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pstn.runtime.detection.base import Box
+from pstn.runtime.sources import health
+from pstn.runtime.tracking.appearance import Appearance, has_changed, unlikeness
+from pstn.runtime.tracking.boxes import is_cut, overlaps
+
+MOST_VIEWS = 3
+"""Views of one insect err together, so more of the same quality seldom change its name."""
+
+# What a view is worth, beside a whole one of the insect alone in a sound frame.
+_WORTH_WHEN_CUT = 0.2
+_WORTH_WHEN_SHARED = 0.2
+_WORTH_WHEN_CROWDED = 0.5
+_WORTH_WHEN_FAULTY = 0.01
+_CROWDED_SHARE = 0.15
+"""A box is crowded if others cover more of it than this."""
+
+# The ratios from which a view counts as better, as sharper, or as grown.
+_BETTER_WORTH = 1.5
+_SHARPER = 1.25
+_GROWN = 1.15
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """How often the model has seen an insect since its best view, and what that view was like."""
+
+    worth: float
+    first: Appearance
+    views: int = 1
+    is_settled: bool = False
+    """True once a view has left no doubt about the name."""
+
+    def starts_afresh(self, seen: Appearance, worth: float) -> bool:
+        """Say whether a view is clearly better, or may show another insect that has taken over the track."""
+        if worth > _BETTER_WORTH * self.worth:
+            return True
+        if worth < self.worth:
+            return False
+        is_sharper = seen.sharpness > _SHARPER * self.first.sharpness
+        return is_sharper or unlikeness(self.first.size, self.first.colour, seen) >= 1
+
+    def is_done(self) -> bool:
+        return self.is_settled or self.views >= MOST_VIEWS
+
+
+@dataclass(frozen=True)
+class Look:
+    """The tracker's latest picture of an insect. A new one is taken whenever it has moved, or is better seen."""
+
+    box: Box
+    picture: bytes
+    size: float
+    worth: float
+    """1 for a whole insect, alone, in a sound frame."""
+    sharpness: float
+    is_joined: bool = False
+    """True if a neighbour has come into its box, and may be told apart later."""
+    viewing: Viewing | None = None
+    """None where an earlier format stored the look."""
+
+    @property
+    def is_faulty(self) -> bool:
+        """True if it is from a frame that was dark, blurred, blown out or damaged."""
+        return self.worth <= _WORTH_WHEN_FAULTY
+
+    def is_outdated_by(self, seen: Appearance, worth: float, *, is_unchanged: bool) -> bool:
+        """Say whether the insect is now better seen, or has moved. `is_unchanged` rules out the second."""
+        is_better = worth > _BETTER_WORTH * self.worth or seen.sharpness > _SHARPER * self.sharpness
+        return is_better or (not is_unchanged and has_changed(self.picture, seen.picture))
+
+    def settled(self) -> Look:
+        """Return this look, after which the model need not see the insect again."""
+        return replace(self, viewing=self.viewing and replace(self.viewing, is_settled=True))
+
+
+def next_look(last: Look | None, box: Box, seen: Appearance, worth: float) -> tuple[Look, bool]:
+    """Take a new look at an insect. Also say whether the model is to see it."""
+    viewing = last.viewing if last else None
+    is_wanted = True
+    if viewing is None or viewing.starts_afresh(seen, worth):
+        viewing = Viewing(worth=worth, first=replace(seen, picture=b""))
+    elif viewing.is_done():
+        is_wanted = False
+    else:
+        viewing = replace(viewing, views=viewing.views + 1)
+    look = Look(
+        box=box,
+        picture=seen.picture,
+        size=seen.size,
+        worth=worth,
+        sharpness=seen.sharpness,
+        is_joined=last is not None and _holds_a_neighbour(last, seen),
+        viewing=viewing,
+    )
+    return look, is_wanted
+
+
+def _holds_a_neighbour(last: Look, seen: Appearance) -> bool:
+    """Say whether a box has grown, and not by blur, or had grown before and has not shrunk again."""
+    has_grown = seen.size > _GROWN * last.size and seen.sharpness >= last.sharpness / _SHARPER
+    return has_grown or (last.is_joined and seen.size * _GROWN > last.size)
+
+
+def view_worths(boxes: Sequence[Box], faults: Iterable[str], shared: Container[int] = ()) -> list[float]:
+    """Say what the view in each of a frame's boxes is worth. `shared` has the places of those with two insects."""
+    is_faulty = not health.BLINDING.isdisjoint(faults)
+    _, covered = overlaps(boxes, boxes)
+    np.fill_diagonal(covered, 0)
+    worths = []
+    for place, covered_share in enumerate(covered.sum(1).tolist()):
+        worth = 1.0
+        if is_cut(boxes[place]):
+            worth *= _WORTH_WHEN_CUT
+        if place in shared:
+            worth *= _WORTH_WHEN_SHARED
+        if covered_share > _CROWDED_SHARE:
+            worth *= _WORTH_WHEN_CROWDED
+        if is_faulty:
+            worth *= _WORTH_WHEN_FAULTY
+        worths.append(worth)
+    return worths
