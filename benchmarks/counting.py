@@ -53,7 +53,9 @@ def followed(bundle: Path, interval: int, seed: int) -> Iterator[tuple[Truth, Fo
 
 def score(nights: Iterable[Iterable[tuple[Truth, Found]]]) -> Score:
     """Pool several nights. A box can match one moth whose centre it holds, so one that shares a box is missed."""
-    tallies, counted, drawn = [], 0, 0
+    tallies = []
+    counted = 0
+    drawn = 0
     for night in nights:
         tallies.append(tally := motmetrics.MOTAccumulator(auto_id=True))
         visits: set[int | None] = set()
@@ -63,13 +65,15 @@ def score(nights: Iterable[Iterable[tuple[Truth, Found]]]) -> Score:
             tally.update(list(truth), [visit for visit, _ in found], distances)
             visits.update(visit for visit, _ in found)
             moths.update(truth)
-        counted, drawn = counted + len(visits), drawn + len(moths)
+        counted = counted + len(visits)
+        drawn = drawn + len(moths)
     table = motmetrics.metrics.create().compute_many(tallies, metrics=["idf1"], generate_overall=True)
     return Score(float(table["idf1"]["OVERALL"]), counted, drawn)
 
 
 def _distance(x: float, y: float, box: Box) -> float:
-    across, down = x - box.x - box.width / 2, y - box.y - box.height / 2
+    across = x - box.x - box.width / 2
+    down = y - box.y - box.height / 2
     return math.hypot(across, down) if abs(across) <= box.width / 2 and abs(down) <= box.height / 2 else math.nan
 
 

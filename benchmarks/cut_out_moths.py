@@ -21,7 +21,8 @@ from pstn.train.data.outlines import Outline
 from pstn.train.data.split import Collection
 from pstn.train.specimens.reader import SpecimenReader
 
-SIDE, FILLED = 224, 0.8
+SIDE = 224
+FILLED = 0.8
 """The body and wings span that share of the square."""
 
 

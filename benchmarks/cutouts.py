@@ -22,24 +22,32 @@ from pstn.train.data.trap_views import Specimen, boxed_pose, show_at_trap
 from pstn.train.fitting.specimen_sheet import cut_out
 from pstn.train.specimens.reader import SpecimenReader
 
-PHOTOS, COLUMNS, SIDE, VIEWS = 100, 5, 160, 10
+PHOTOS = 100
+COLUMNS = 5
+SIDE = 160
+VIEWS = 10
 
 
 def is_burnt_out(specimen: Specimen, random: np.random.RandomState) -> bool:
-    pose, body = boxed_pose(specimen.outline, random), specimen.outline.body
+    pose = boxed_pose(specimen.outline, random)
+    body = specimen.outline.body
     view = show_at_trap(specimen, pose, random)
     mask = cv2.warpAffine(body, pixel_matrix(pose, len(body), len(view)), view.shape[:2])
     return bool((view.max(2)[mask > 250] >= 250).mean() > 0.25)
 
 
 def main(data: Path, model: Path, sheet: Path) -> None:
-    everything, random = list(Collection.read(data).photos.values()), np.random.RandomState(0)
+    everything = list(Collection.read(data).photos.values())
+    random = np.random.RandomState(0)
     chosen = [everything[index] for index in random.permutation(len(everything))[:PHOTOS]]
-    checkpoint, classes = Checkpoint.load(model), sorted({photo.label for photo in chosen})
+    checkpoint = Checkpoint.load(model)
+    classes = sorted({photo.label for photo in chosen})
     photos = SpecimenReader(checkpoint.model, classes, checkpoint.lines, None).load(chosen)
-    pairs, burnt = [], []
+    pairs = []
+    burnt = []
     for index, photo in enumerate(photos.pixels):
-        small, outline = fit_square(photo, SIDE), photos.outline(index)
+        small = fit_square(photo, SIDE)
+        outline = photos.outline(index)
         pairs.append(np.hstack([small, cut_out(small, outline)]))
         if outline:
             burnt += [is_burnt_out(Specimen(photo, outline), random) for _ in range(VIEWS)]

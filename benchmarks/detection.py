@@ -59,7 +59,8 @@ def match(points: list[Point], boxes: list[Box], aspect: float) -> tuple[list[Po
         and 0 <= point.y - box.y <= box.height
         and 0.5 <= max(box.width, box.height * aspect) / point.length <= 2
     ]
-    points, boxes = list(points), list(boxes)
+    points = list(points)
+    boxes = list(boxes)
     for _, point, box in sorted(pairs, key=lambda pair: pair[0]):
         if point in points and box in boxes:
             points.remove(point)
@@ -88,9 +89,11 @@ def print_accuracy(detector: Detector, folder: Path, splits: list[str]) -> None:
         totals[labels.split, "all"] += counts
     print(f"{'split':10}{'trap':16}{'insects':>8}{'found':>7}{'false':>7}{'recall':>8}{'precision':>11}")
     for (split, trap), counts in sorted(totals.items()):
-        hits, false = counts["hits"], counts["false"]
+        hits = counts["hits"]
+        false = counts["false"]
         insects = hits + counts["missed"]
-        recall, precision = _percent(hits, insects), _percent(hits, hits + false)
+        recall = _percent(hits, insects)
+        precision = _percent(hits, hits + false)
         print(f"{split:10}{trap:16}{insects:8}{hits:7}{false:7}{recall:>8}{precision:>11}")
 
 
@@ -101,7 +104,9 @@ def _percent(part: int, whole: int) -> str:
 def print_speed(detector: Detector, folder: Path) -> None:
     """Decoding and detection alternate and count CPU time, so other work on the machine hits both alike."""
     for sequence in SEQUENCES:
-        decoding, detecting, still = [], [], []
+        decoding = []
+        detecting = []
+        still = []
         for path in sorted((folder / sequence).glob("*.jpg")) * 3:
             start = time.process_time()
             frame = read_image(path)
@@ -113,7 +118,8 @@ def print_speed(detector: Detector, folder: Path) -> None:
             still.append(time.process_time() - detected)
             detecting.append(detected - decoded)
             decoding.append(decoded - start)
-        decode, detect = 1e3 * statistics.median(decoding), 1e3 * statistics.median(detecting)
+        decode = 1e3 * statistics.median(decoding)
+        detect = 1e3 * statistics.median(detecting)
         print(f"{sequence}: decode {decode:.0f} ms, detect {detect:.0f} ms, ratio {detect / decode:.2f}", end="")
         print(f"; {1e3 * statistics.median(still) / decode:.2f} where nothing moved")
 

@@ -32,8 +32,10 @@ _SIDES = (64, 224)
 
 def view(specimen: Specimen, sheet: Pixels, differences: Collection[str], seed: int) -> Pixels:
     """Show a specimen with some of the differences. Each is drawn alike, whichever others there are."""
-    random, size = np.random.RandomState(seed), len(specimen.photo)
-    pose, side = boxed_pose(specimen.outline, random), round(math.exp(random.uniform(*np.log(_SIDES))))
+    random = np.random.RandomState(seed)
+    size = len(specimen.photo)
+    pose = boxed_pose(specimen.outline, random)
+    side = round(math.exp(random.uniform(*np.log(_SIDES))))
     shadow = (*random.normal(0, 0.025 * size, 2), random.uniform(0.1, 0.4) * ("shadow" in differences))
     pose = pose if "margin" in differences else pack_pose(pose[0])
     own, lamp = (np.maximum(1, sheet_colour(image).astype(np.float32)) for image in (specimen.photo, sheet))

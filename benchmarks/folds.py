@@ -32,7 +32,8 @@ TEST_SETS = ("plain", "roto_scaled")
 
 def test_features(checkpoint: Checkpoint, photos: Photos, test_set: str) -> Tensor:
     """Return N×S×D, of the views that `pstn-eval --turns 1` scores."""
-    eager, parts = checkpoint.eager(), []
+    eager = checkpoint.eager()
+    parts = []
     for views in batched(trials(photos.pixels, test_set, 1), 8):
         with mixed_precision(torch.device("cpu")):
             parts.append(eager.sample_features(np.stack([view.pixels for view in views]))[0])
@@ -41,15 +42,19 @@ def test_features(checkpoint: Checkpoint, photos: Photos, test_set: str) -> Tens
 
 @torch.no_grad()
 def main(data: Path, path: Path) -> None:
-    checkpoint, collection = Checkpoint.load(path), Collection.read(data)
-    model, recipe = checkpoint.model, checkpoint.model.recipe
+    checkpoint = Checkpoint.load(path)
+    collection = Collection.read(data)
+    model = checkpoint.model
+    recipe = checkpoint.model.recipe
     findings, features = kept_folders(path)
     reader = SpecimenReader(model, checkpoint.classes, checkpoint.lines, findings)
-    cache, alone = FeatureCache.for_model(features, model), Processes(torch.device("cpu"))
+    cache = FeatureCache.for_model(features, model)
+    alone = Processes(torch.device("cpu"))
     scores = []
     for fold in sorted({photo.fold for photo in collection.photos.values() if photo.fold is not None}):
         split = make_split(collection, fold, recipe.validation_share, recipe.seed)
-        training, validation = collection.select(split.train), collection.select(split.validation)
+        training = collection.select(split.train)
+        validation = collection.select(split.validation)
         fit_heads(model, run_probe(reader, cache, training, validation, alone, recipe.probe_views))
         test = load_photos(collection.select(split.test), checkpoint.classes, recipe.input_size)
         named = [model.head(test_features(checkpoint, test, name)).softmax(2).mean(1).argmax(1) for name in TEST_SETS]

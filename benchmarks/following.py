@@ -50,7 +50,8 @@ def cut_out(photo: Pixels) -> Floats:
 
 def on_still_sheet(photo: Pixels, sheet: Pixels, random: np.random.Generator, turns: int) -> Pixels:
     """Lay the photo's moth on one patch of the sheet at evenly spaced angles from 0: turns×H×W×3."""
-    size, specimen = len(photo), cut_out(photo)
+    size = len(photo)
+    specimen = cut_out(photo)
     # From the middle half of the frame, which is all sheet.
     top, left = (random.integers(side // 4, 3 * side // 4 - size) for side in sheet.shape[:2])
     views = np.stack([sheet[top : top + size, left : left + size]] * turns)
@@ -61,7 +62,8 @@ def on_still_sheet(photo: Pixels, sheet: Pixels, random: np.random.Generator, tu
 
 def report(model: Model, photos: Pixels, sheet: Pixels) -> None:
     """Print the share of turns that the angle follows. Quarter turns are left out, since they hold by construction."""
-    random, steps = np.random.default_rng(0), np.array([step for step in range(ORBIT) if step % (ORBIT // 4)])
+    random = np.random.default_rng(0)
+    steps = np.array([step for step in range(ORBIT) if step % (ORBIT // 4)])
     plain = np.concatenate([reported_angles(model, photo[None]) for photo in photos])
     errors: dict[str, list[Floats]] = {"roto_scaled": [], "loose": [], "still background": []}
     for name in ("roto_scaled", "loose"):

@@ -1,6 +1,8 @@
-"""What following a night costs. Times are CPU time on one thread.
+"""Measures what one 4K frame costs, and that a long run and a large card cost no more per frame.
 
-python -m benchmarks.night BUNDLE FOLDER_OF_4K_FRAMES
+Times are CPU time on one thread. Give it a tiny model, such as tests/format_1/equivariant.pstn.
+
+python -m benchmarks.frames BUNDLE FOLDER_OF_4K_FRAMES
 """
 
 from __future__ import annotations
@@ -35,7 +37,8 @@ def still_card(frame: Path, folder: Path) -> Path:
     with Image.open(frame) as image:
         assert isinstance(image, JpegImagePlugin.JpegImageFile)
         like = {"qtables": image.quantization, "subsampling": JpegImagePlugin.get_sampling(image)}
-        pixels, noise = np.asarray(image), np.zeros((image.height, image.width, 3), np.int16)
+        pixels = np.asarray(image)
+        noise = np.zeros((image.height, image.width, 3), np.int16)
     for index in range(41):
         noisy = cv2.add(pixels, cv2.randn(noise, (0, 0, 0), (2, 2, 2)), dtype=cv2.CV_8U)  # type: ignore[call-overload]
         Image.fromarray(noisy).save(
@@ -45,29 +48,32 @@ def still_card(frame: Path, folder: Path) -> Path:
 
 
 def cost_in_decodes(bundle: Path, card: Path, db: Path) -> str:
-    """Of each frame after the first, with its share of the planning. A full decode follows each, to compare with."""
-    work, decoding, visits = [], [], set()
+    """Time each frame after the first, with its share of the planning, against a full decode of the same file."""
+    work = []
+    decoding = []
     with Pipeline(bundle, timezone="UTC", db=db, threads=1, max_batch=1) as pipeline:
         began = time.process_time()
         planned = len(ImportPlan.plan([card], Timekeeper(ZoneInfo("UTC")), History()).files)
         planning = (time.process_time() - began) / planned
         for record in pipeline.run(card):
             done = time.process_time()
-            read_image(Path(record.source))
             work.append(done - began + planning)
-            decoding.append((began := time.process_time()) - done)
-            visits |= {found.visit for found in record.detections}
-    return f"{sum(work[1:]) / sum(decoding[1:]):.2f} decodes of {1e3 * np.mean(decoding):.0f} ms; {len(visits)} visits"
+            read_image(Path(record.source))
+            began = time.process_time()
+            decoding.append(began - done)
+    return f"{sum(work[1:]) / sum(decoding[1:]):.2f} decodes of {1e3 * np.mean(decoding):.0f} ms"
 
 
 def memory(bundle: Path, scratch: Path) -> None:
-    """A drawn night of 1,000 frames, shown ten times over under later names."""
-    night, folder = Night(seed=7), scratch / "frames"
+    """Watch the memory over a drawn night of 1,000 frames, shown ten times over under later names."""
+    night = Night(seed=7)
+    folder = scratch / "frames"
     drawn = sorted(night.save(folder, 1000, START, seconds=10).iterdir())
     for index in range(1000, 10_000):
         (folder / f"{START + timedelta(seconds=10 * index):%Y%m%d%H%M%S}.jpg").hardlink_to(drawn[index % 1000])
     flags = ["--model", bundle, "--db", scratch / "night.sqlite", "--format", "jsonl", "--timezone", "UTC"]
-    command, visits = [Path(sys.executable).with_name("pstn-infer"), *flags, folder], set()
+    command = [Path(sys.executable).with_name("pstn-infer"), *flags, folder]
+    visits = set()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as run:
         assert run.stdout is not None
         for count, line in enumerate(run.stdout, 1):
@@ -82,13 +88,16 @@ def memory(bundle: Path, scratch: Path) -> None:
 def time_to_order(scratch: Path) -> None:
     """Plan cards of two traps, with a folder for each night and names in no order."""
     Image.new("RGB", (640, 8)).save(sample := scratch / "sample.jpg")
-    content, card, written = sample.read_bytes(), scratch / "card", 0
+    content = sample.read_bytes()
+    card = scratch / "card"
+    written = 0
     for files in (10_000, 100_000):
         for index in range(written, files):
             taken = START + timedelta(days=index // 1000, seconds=30 * (index % 1000 // 2))
             (folder := card / ("north", "south")[index % 2] / f"{index // 1000}").mkdir(parents=True, exist_ok=True)
             (folder / f"{random.randrange(10**6)}-{taken:%Y%m%d%H%M%S}.jpg").write_bytes(content + b"%d" % index)
-        written, began = files, time.thread_time()
+        written = files
+        began = time.thread_time()
         plan = ImportPlan.plan([card], Timekeeper(ZoneInfo("UTC")), History())
         next(plan.frames())
         traps = len({file.trap for file in plan.files})

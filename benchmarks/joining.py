@@ -15,7 +15,8 @@ import numpy as np
 from pstn.runtime.tracking.joining import Joiner
 from pstn.runtime.tracking.likeness import Glimpse
 
-WIDTH, INTERVAL = 200, 2
+WIDTH = 200
+INTERVAL = 2
 
 
 def seconds_a_track(tracks: int, on_the_sheet: int) -> float:

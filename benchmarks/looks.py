@@ -19,7 +19,7 @@ from PIL import Image
 
 from benchmarks.real_crops import labelled_crops
 from pstn.runtime.arrays import Floats
-from pstn.runtime.classification.looks import describe_look
+from pstn.runtime.classification.descriptors import descriptor_of
 from pstn.runtime.io.images import fit_square, read_image, sheet_colour
 
 _SIDE = 224
@@ -44,16 +44,17 @@ def on_photos(folder: Path) -> Counter[str]:
         photo = fit_square(read_image(folder / "images" / line.split()[-1]), _SIDE)
         sheet = tuple(sheet_colour(photo).tolist())
         turned = Image.fromarray(photo).rotate(random.uniform(0, 360), Image.Resampling.BILINEAR, fillcolor=sheet)
-        looks.append(describe_look(np.asarray(turned), _SIDE))
+        looks.append(descriptor_of(np.asarray(turned), _SIDE))
     is_test = [fold == "0" for fold in (folder / "tr_ID.txt").read_text().split()]
     return count_neighbours(np.stack(looks), (folder / "labels.txt").read_text().split(), is_test)
 
 
 def on_traps(frames: Path) -> dict[str, Counter[str]]:
-    by_kind, by_name = Counter[str](), Counter[str]()
+    by_kind = Counter[str]()
+    by_name = Counter[str]()
     for _, group in groupby(labelled_crops(frames), lambda labelled: labelled[0]["file"]):
         rows, crops = zip(*group, strict=True)
-        looks = np.stack([describe_look(crop, len(crop)) for crop in crops])
+        looks = np.stack([descriptor_of(crop, len(crop)) for crop in crops])
         by_kind += count_neighbours(looks, [row["kind"] for row in rows], [True] * len(rows))
         has_genus = [" " in row["lineage"] for row in rows]
         by_name += count_neighbours(looks, [row["lineage"] for row in rows], has_genus)

@@ -27,8 +27,11 @@ from pstn.runtime.classification.naming import Namer, Reading, mixture_of
 from pstn.runtime.io.images import read_image
 from pstn.runtime.names.lineage import Lineage
 
-NIGHTS, VISITS_A_NIGHT = 60, 100
-_RESAMPLES, _BINS, _VISITS_TO_LEARN_FROM = 1000, 10, 700
+NIGHTS = 60
+VISITS_A_NIGHT = 100
+_RESAMPLES = 1000
+_BINS = 10
+_VISITS_TO_LEARN_FROM = 700
 
 Weights = NDArray[np.float64]
 

@@ -44,10 +44,12 @@ _STAGES = {
 
 
 def draw(folder: Path, classes: int, photos: int) -> None:
-    random, names = np.random.default_rng(0), list(SPECIES)
+    random = np.random.default_rng(0)
+    names = list(SPECIES)
     for label in range(classes):
         (folder / str(label)).mkdir(parents=True)
-        tint, pictures = random.uniform(0.6, 1, 3), []
+        tint = random.uniform(0.6, 1, 3)
+        pictures = []
         for _ in range(_PICTURES):
             pixels = draw_photo(names[label % len(names)], random, size=48) * tint
             Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "JPEG", comment=b"????????")
@@ -68,7 +70,8 @@ def main(folder: Path, class_views: int, processes: int, classes: int = 2400, ph
     line += ["--recipe", "recipe.toml"]
     if processes > 1:
         line = [f"{programs}/torchrun", "--nproc-per-node", str(processes), "--no-python", *line]
-    began, stages = time.monotonic(), dict(_STAGES)
+    began = time.monotonic()
+    stages = dict(_STAGES)
     with subprocess.Popen(line, cwd=folder, stderr=subprocess.PIPE, text=True) as training:
         for told in training.stderr or ():
             for sign in [sign for sign in stages if sign in told]:

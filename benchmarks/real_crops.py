@@ -59,7 +59,8 @@ def report(data: Path, bundle: Bundle) -> None:
     tallies: dict[str, Counter[str]] = {}
     with Classifier(bundle.path) as classifier:
         for row, crop in labelled_crops(data / "frames"):
-            [name], part = classifier.classify([crop]), "tuning" if row["file"].startswith("stills") else "held out"
+            [name] = classifier.classify([crop])
+            part = "tuning" if row["file"].startswith("stills") else "held out"
             tally = tallies.setdefault(f"{row['kind']}, {part}", Counter())
             tally["crops"] += 1
             if row["kind"] == "moth":

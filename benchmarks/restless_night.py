@@ -1,7 +1,7 @@
 """A night of real cut-outs on a real sheet, with known visits. Moths walk, hop, flutter, leave the frame and return.
 
-The habits are those of the insects in denmark-2s. A night has 20 species, of which the commonest is over a quarter
-of the moths, so look-alikes are often on the sheet together. Each photo is one individual.
+The habits are those of the insects in denmark-2s. Of a usual night's 20 species, the commonest is over a quarter
+of the moths, so look-alikes are often on the sheet together. Each photo is one individual, until all have come.
 """
 
 from __future__ import annotations
@@ -18,15 +18,30 @@ from PIL import Image
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.io.images import read_image
 
-WIDTH, HEIGHT = 1920, 1080
-_ON_THE_SHEET, _SPECIES = 9, 20
+WIDTH = 1920
+HEIGHT = 1080
 _RESTLESS = 0.3
 """The share of moths that flutter. They do so on arrival, and again about once in a stay."""
-_BOUT_SECONDS, _SECONDS_BETWEEN_HOPS = 25, 3
-_OUT_OF_FRAME, _SECONDS_AWAY = 0.3, (2, 20)
-_SECONDS_BETWEEN_STEPS, _HOPS_IN_A_STAY = 90, 0.3
+_BOUT_SECONDS = 25
+_SECONDS_BETWEEN_HOPS = 3
+_OUT_OF_FRAME = 0.3
+_SECONDS_AWAY = (2, 20)
+_SECONDS_BETWEEN_STEPS = 90
+_HOPS_IN_A_STAY = 0.3
 """Of a moth at rest."""
 _BRIGHTEST_SHEET = 235
+
+
+@dataclass(frozen=True)
+class Trap:
+    width: int = WIDTH
+    height: int = HEIGHT
+    on_the_sheet: float = 9
+    """The mean number of moths."""
+    species: int = 20
+
+
+USUAL_TRAP = Trap()
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,7 @@ class Pose:
 @dataclass
 class Moth:
     number: int
+    species: str
     specimen: Floats
     size: float
     """The side of its cut-out's square, in pixels."""
@@ -62,12 +78,12 @@ class Moth:
         self.poses.append(pose)
 
 
-def read_sheet(path: Path) -> Pixels:
-    return cv2.resize(read_image(path), (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA).clip(0, 253)
+def read_sheet(path: Path, trap: Trap = USUAL_TRAP) -> Pixels:
+    return cv2.resize(read_image(path), (trap.width, trap.height), interpolation=cv2.INTER_AREA).clip(0, 253)
 
 
 def with_noise(pixels: Pixels, random: np.random.Generator) -> Pixels:
-    noise = random.integers(0, 3, (HEIGHT, WIDTH), np.uint8)
+    noise = random.integers(0, 3, pixels.shape[:2], np.uint8)
     return np.asarray(cv2.add(pixels, cv2.merge([noise] * 3)), np.uint8)
 
 
@@ -84,7 +100,8 @@ def lay(pixels: Pixels, sheet: Pixels, specimen: Floats, size: float, pose: Pose
     square = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * side / 2
     fanned = square * np.array([[1, pose.tilt]] * 2 + [[pose.spread, pose.tilt]] * 2)
     turned = fanned @ cv2.getRotationMatrix2D((0, 0), pose.degrees, 1)[:, :2].T
-    left, top = max(0, round(pose.x - side)), max(0, round(pose.y - side))
+    left = max(0, round(pose.x - side))
+    top = max(0, round(pose.y - side))
     patch = pixels[top : round(pose.y + side), left : round(pose.x + side)]
     corners = turned + np.array([pose.x - left, pose.y - top])
     matrix = cv2.getPerspectiveTransform((square + side / 2).astype(np.float32), corners.astype(np.float32))
@@ -98,22 +115,32 @@ def lay(pixels: Pixels, sheet: Pixels, specimen: Floats, size: float, pose: Pose
 class RestlessNight:
     """Stays last about `stay` seconds. `cutouts` has a folder for each species."""
 
-    def __init__(self, cutouts: Path, sheet: Path, seed: int, seconds: float, stay: float) -> None:
+    def __init__(
+        self, cutouts: Path, sheet: Path, seed: int, seconds: float, stay: float, trap: Trap = USUAL_TRAP
+    ) -> None:
         self._random = random = np.random.default_rng(seed)
-        self._sheet = read_sheet(sheet)
+        self._sheet = read_sheet(sheet, trap)
         self._seed = seed
         self._stay = stay
+        self._trap = trap
         folders = sorted(cutouts.iterdir())
-        chosen = [folders[index] for index in random.permutation(len(folders))[:_SPECIES]]
-        unused = [sorted(folder.iterdir()) for folder in chosen]
-        sizes = random.uniform(100, 220, _SPECIES)
+        chosen = [folders[index] for index in random.permutation(len(folders))[: trap.species]]
+        unused: list[list[Path]] = []
+        sizes = random.uniform(100, 220, len(chosen)) * trap.width / WIDTH
         self.moths: list[Moth] = []
         now = -stay
-        while (now := now + random.exponential(stay / _ON_THE_SHEET)) < seconds:
+        while (now := now + random.exponential(stay / trap.on_the_sheet)) < seconds:
+            if not any(unused):
+                unused = [sorted(folder.iterdir()) for folder in chosen]
             weights = np.array([1 / rank if photos else 0 for rank, photos in enumerate(unused, 1)])
-            species = random.choice(_SPECIES, p=weights / weights.sum())
+            species = random.choice(len(chosen), p=weights / weights.sum())
             photo = unused[species].pop(random.integers(len(unused[species])))
-            moth = Moth(len(self.moths) + 1, read_cutout(photo), sizes[species] * random.lognormal(0, 0.06))
+            moth = Moth(
+                number=len(self.moths) + 1,
+                species=chosen[species].name,
+                specimen=read_cutout(photo),
+                size=sizes[species] * random.lognormal(0, 0.06),
+            )
             self._live(moth, now, now + stay * random.lognormal(-0.32, 0.8))
             self.moths.append(moth)
 
@@ -124,7 +151,7 @@ class RestlessNight:
         for moth in self.moths:
             if pose := moth.pose(seconds):
                 lay(pixels, self._sheet, moth.specimen, moth.size, pose)
-                shown[moth.number] = (pose.x / WIDTH, pose.y / HEIGHT)
+                shown[moth.number] = (float(pose.x) / self._trap.width, float(pose.y) / self._trap.height)
         return pixels, shown
 
     def _live(self, moth: Moth, now: float, leaves: float) -> None:
@@ -156,8 +183,8 @@ class RestlessNight:
             now = min(until, now + random.exponential(_SECONDS_BETWEEN_STEPS))
             degrees = pose.degrees + random.normal(0, 40)
             length = moth.size * random.uniform(0.05, 0.6)
-            x = min(max(pose.x - length * math.sin(math.radians(degrees)), 20), WIDTH - 20)
-            y = min(max(pose.y - length * math.cos(math.radians(degrees)), 20), HEIGHT - 20)
+            x = min(max(pose.x - length * math.sin(math.radians(degrees)), 20), self._trap.width - 20)
+            y = min(max(pose.y - length * math.cos(math.radians(degrees)), 20), self._trap.height - 20)
             pose = replace(pose, x=x, y=y, degrees=degrees)
         return now
 
@@ -165,8 +192,8 @@ class RestlessNight:
         """Anywhere, so that the frame's edge cuts some."""
         random = self._random
         return Pose(
-            x=random.uniform(20, WIDTH - 20),
-            y=random.uniform(20, HEIGHT - 20),
+            x=random.uniform(20, self._trap.width - 20),
+            y=random.uniform(20, self._trap.height - 20),
             degrees=random.uniform(0, 360),
             spread=random.uniform(0.9, 1.2),
             tilt=random.uniform(0.88, 1),

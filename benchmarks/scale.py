@@ -42,7 +42,8 @@ def cost(line: str) -> str:
 
 
 def training(classes: int) -> Jobs:
-    random, names = np.random.default_rng(0), list(SPECIES)
+    random = np.random.default_rng(0)
+    names = list(SPECIES)
     for label in range(classes):
         (folder := Path("photos", str(label))).mkdir(parents=True)
         for number in range(10):

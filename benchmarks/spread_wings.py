@@ -30,7 +30,9 @@ from pstn.train.detector.evaluation import open_detector
 
 _LEAST_SPREAD = 1.5
 """Its span over its length."""
-_COLUMNS, _ROWS, _FRAMES = 4, 2, 3
+_COLUMNS = 4
+_ROWS = 2
+_FRAMES = 3
 _START = datetime(2025, 7, 1, 21, tzinfo=timezone.utc)
 
 

@@ -16,7 +16,8 @@ LEFT_OUT_SPECIES = 20
 
 
 def lay_out(collection: Collection, folder: Path) -> None:
-    split, species = make_split(collection, 0, 0.1, 0), sorted({photo.label for photo in collection.photos.values()})
+    split = make_split(collection, 0, 0.1, 0)
+    species = sorted({photo.label for photo in collection.photos.values()})
     left_out = set(np.random.default_rng(0).choice(species, LEFT_OUT_SPECIES, replace=False))
     for part, digests in {"train": split.train, "val": split.validation, "test": split.test}.items():
         for photo in (photo for photo in collection.select(digests) if photo.label not in left_out):
