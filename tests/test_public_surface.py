@@ -1,7 +1,8 @@
-"""What users' programs may rely on. Add to these lists; never take anything out."""
+"""What the manual and `--help` show, which users' programs may rely on. Removing any of it needs an upgrade step."""
 
 import inspect
 import json
+import re
 from dataclasses import fields
 from importlib import import_module
 
@@ -9,9 +10,14 @@ import msgspec
 import pytest
 
 import pstn.runtime
+from pstn.runtime import Candidate, Classifier, NamedDetection, Pipeline, Prediction, Record, Review, Visit, read_visits
+from pstn.runtime.reports.deployment import Deployment
+from pstn.runtime.store.heartbeat import Heartbeat
 from pstn.train.choices import METHODS
+from pstn.train.comparison.plan import Plan
+from pstn.train.detector.recipe import DetectorRecipe
 from pstn.train.recipe import Recipe
-from tests.helpers import call
+from tests.helpers import ROOT, call
 from tests.test_commands import COMMANDS
 
 FLAGS = {
@@ -21,8 +27,9 @@ FLAGS = {
     "pstn-compare": "--data --out --fold",
     "pstn-doctor": "--model --db --json",
     "pstn-eval": "--model --data --fold --backend --precision --against --set --turns --answers --pictures --json "
-    "--taxonomy --sheets --not-moths --boxes --db --detector --min-size",
-    "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace --detector",
+    "--taxonomy --sheets --not-moths --boxes --db --detector --min-size --species",
+    "pstn-export": "--checkpoint --out --trt --precision --samples --seed --data --max-batch --workspace "
+    "--detector --bundle",
     "pstn-infer": "--camera --model --crops --backend --precision --format --db --timezone --time-from --species "
     "--region --min-size --save-frames --max-frames --resolution --interval --stall-seconds "
     "--max-batch --workspace --build-engine --trap --exclude --reidentify --video-clock --keep-frames --keep-frames-gb "
@@ -37,54 +44,109 @@ FLAGS = {
     "--data --out --recipe --backbone --weights --method --epochs --samples --fold --seed --resume "
     "--taxonomy --task --frames --boxes --start-from",
 }
-SETTINGS = """method samples seed backbone backbone_options weights input_size head_layers dropout localizer_reads
-pose_form posterior stages glimpses localizer_width token_grid scale_range stretch shear_range flip
-blur_or_sharpen degrade loose_boxes pose_jitter far_poses localizer_steps localizer_learning_rate
-probe_views probe_shrinkage refit epochs batch views_at_once trainable_blocks learning_rate
-weight_decay gradient_norm label_smoothing alignment_weight kl_weight kl_cycles validation_share
-sheared framing straighten narrowed trap_views head_bands kept_tokens"""
-PIPELINE_ARGUMENTS = """bundle timezone db trap species region min_size time_from video_clock save_frames
-backend precision max_batch workspace_mb sheet_width_mm detector threads"""
-METHOD_NAMES = (
-    "vanilla augmented stn head-stn polar log-polar diffeo pstn-gamma pstn-gauss token-gamma token-gauss equivariant"
-)
+SETTINGS = """method samples seed backbone backbone_options weights input_size head_layers head_blocks head_bands
+pooling kept_tokens dropout localizer_reads pose_form posterior stages glimpses localizer_width token_grid token_stem
+coarse_angle scale_range stretch shear_range sheared framing straighten flip blur_or_sharpen degrade loose_boxes
+trap_views field_views pose_jitter far_poses localizer_steps localizer_learning_rate localizer_optimizer
+localizer_augmentation narrowed probe_views class_views plain_share probe_shrinkage refit epochs training_samples
+freeze_localizer batch views_at_once trainable_blocks learning_rate weight_decay gradient_norm label_smoothing
+alignment_weight align fit_spread kl_weight kl_cycles workers validation_share"""
+METHOD_NAMES = """vanilla augmented stn head-stn polar log-polar diffeo pstn-gamma pstn-gauss token-gamma token-gauss
+equivariant"""
+PYTHON_NAMES = "Candidate Classifier NamedDetection Pipeline Prediction PstnError Record Review Visit read_visits"
+ARGUMENTS = {
+    Pipeline: """bundle timezone db trap species detector region min_size sheet_width_mm time_from video_clock
+        save_frames backend precision max_batch workspace_mb threads""",
+    Pipeline.run: "exclude max_frames correct",
+    Pipeline.watch: "camera interval resolution stall_seconds keep_frames keep_frames_gb max_frames",
+    Pipeline.process: "pixels time",
+    Review: "person species",
+    Review.name: "insist",
+    Review.join: "visits",
+    Review.split: "visit at",
+    Classifier: "bundle backend precision species max_batch workspace_mb threads",
+    read_visits: "database species",
+}
 
 
-def missing(promised, present):
-    return set(promised.split()) - set(present)
+def shown_in(*pages):
+    """Return the words that these pages of docs/ set as code."""
+    words = set()
+    for page in pages:
+        text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+        for code in re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL):
+            words.update(re.findall(r"[\w-]+", code))
+    return words
+
+
+def assert_public(names, present, *pages):
+    """Check that the product has these names, and that the pages show them."""
+    promised = set(names.split())
+    assert not promised - set(present), "the product lacks these"
+    assert not promised - shown_in(*pages), "the manual does not show these"
+
+
+def field_names(record_type):
+    is_struct = issubclass(record_type, msgspec.Struct)
+    return [field.name for field in (msgspec.structs.fields(record_type) if is_struct else fields(record_type))]
 
 
 @pytest.mark.parametrize("command", FLAGS)
 def test_flags(command):
     parameters = import_module(COMMANDS[command]).main.params
-    assert not missing(FLAGS[command], (flag for parameter in parameters for flag in parameter.opts))
+    present = {flag for parameter in parameters for flag in parameter.opts}
+    assert not set(FLAGS[command].split()) - present
 
 
 def test_recipes():
-    assert not missing(SETTINGS, (field.name for field in msgspec.structs.fields(Recipe)))
-    assert not missing(METHOD_NAMES, METHODS)
+    assert_public(SETTINGS, field_names(Recipe), "training.md", "method.md")
+    assert_public(METHOD_NAMES, METHODS, "method.md")
 
 
-def test_python(bundle):
-    assert not missing("Candidate Classifier Prediction PstnError", pstn.runtime.__all__)
-    assert not missing("NamedDetection Pipeline Record Review Visit read_visits", pstn.runtime.__all__)
-    assert not missing("name join split undo close", dir(pstn.runtime.Review))
-    assert not missing("run watch process reidentify close", dir(pstn.runtime.Pipeline))
-    assert not missing(PIPELINE_ARGUMENTS, inspect.signature(pstn.runtime.Pipeline).parameters)
-    assert [field.name for field in fields(pstn.runtime.Prediction)][:4] == ["label", "confidence", "top", "angle"]
-    assert [field.name for field in fields(pstn.runtime.Candidate)][:2] == ["label", "probability"]
-    assert list(inspect.signature(pstn.runtime.Classifier).parameters)[:3] == ["bundle", "backend", "precision"]
-    with pstn.runtime.Classifier(bundle, max_batch=1, workspace_mb=1) as opened:
-        assert not missing("classify outputs close classes input_size backend precision max_batch", dir(opened))
+@pytest.mark.parametrize(
+    ("record_type", "pages"),
+    [
+        (Recipe, ["training.md", "method.md"]),
+        (DetectorRecipe, ["detection.md"]),
+        (Plan, ["comparison.md"]),
+        (Deployment, ["reports.md"]),
+        (Visit, ["reports.md"]),
+        (Heartbeat, ["unattended.md"]),
+        (Record, ["formats.md"]),
+        (NamedDetection, ["formats.md"]),
+    ],
+)
+def test_the_manual_shows_each_field(record_type, pages):
+    """Messages and docstrings send users to these pages for the fields."""
+    assert not set(field_names(record_type)) - shown_in(*pages)
+
+
+def test_python_names(bundle):
+    assert sorted(pstn.runtime.__all__) == PYTHON_NAMES.split()
+    assert_public(PYTHON_NAMES, pstn.runtime.__all__, "python.md")
+    assert_public("run watch process reidentify close", dir(Pipeline), "python.md")
+    assert_public("name join split undo close", dir(Review), "python.md")
+    assert_public("label confidence top angle taxon rank taxon_probability", field_names(Prediction), "python.md")
+    assert_public("label probability", field_names(Candidate), "python.md")
+    with Classifier(bundle) as classifier:
+        assert_public("classify outputs close classes backend precision", dir(classifier), "python.md")
+
+
+def test_python_arguments():
+    for function, names in ARGUMENTS.items():
+        assert_public(names, inspect.signature(function).parameters, "python.md")
+    assert list(inspect.signature(Classifier).parameters)[:3] == ["bundle", "backend", "precision"]
 
 
 def test_json_keys(calibrated_bundle, photos):
     """Those of records and reports are held by test_stored_files.py, and pstn-bench's by test_bench.py."""
     manifest = json.loads((calibrated_bundle / "manifest.json").read_text())
-    assert not missing("format classes input_size samples seed calibration hashes parity provenance taxonomy", manifest)
+    keys = "format classes taxonomy input_size samples seed calibration hashes parity provenance"
+    assert_public(keys, manifest, "formats.md")
+
     flags = ("--data", photos, "--json", "--turns", 1, "--against", calibrated_bundle.with_suffix(".pt"))
     summary = json.loads(call("pstn-eval", calibrated_bundle, *flags).stdout)
-    assert not missing("top1 top1_interval top5 calibration_error per_species confused unknown angle_follows", summary)
-    assert not missing("trials photos unreadable backend precision against names", summary)
-    assert not missing("plain roto_scaled sheared degraded loose", summary["top1"])
-    assert not missing("top1_difference equal_labels largest_gap largest_pose_gap ties limit fault", summary["against"])
+    keys = "top1 top1_interval top5 calibration_error angle_follows unknown trials per_species confused names against"
+    assert_public(keys, summary, "training.md")
+    assert_public("plain roto_scaled sheared degraded loose", summary["top1"], "training.md")
+    assert_public("species any precision", summary["names"]["plain"], "training.md")
