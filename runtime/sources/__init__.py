@@ -1,1 +1,1 @@
-"""Where frames come from: files, folders, videos and cameras."""
+"""Reads frames from files, folders, videos and cameras."""

@@ -1,4 +1,4 @@
-"""Starting each chapter of a recording where the last ended. Cameras stamp them all with the recording's start."""
+"""Starts each chapter of a recording where the last ended. Cameras stamp them all with the recording's start."""
 
 from __future__ import annotations
 
@@ -16,32 +16,45 @@ from pstn.runtime.sources.timestamps import around_time, later, without_digits
 
 logger = logging.getLogger(__name__)
 
-StoredVideos = Callable[[date], list[StoredFile]]
+StoredFilesOfNight = Callable[[date], list[StoredFile]]
+
+_LETTER = re.compile(r"[^\W\d_]")
+_CHAPTER_SLACK_SECONDS = 1
 
 
-def chain_chapters(folder: list[MediaFile], stored_videos: StoredVideos, *, is_one_trap: bool) -> None:
-    """Retime the later chapters among a folder's files, which come in the order of their names."""
-    by_start: dict[float | None, list[list[MediaFile]]] = defaultdict(list)
-    for file in folder:
-        if not (file.video and file.time):
-            continue
-        recordings = by_start[file.seconds]
-        own = next((one for one in recordings if _continues(one[-1], file, is_one_trap=is_one_trap)), None)
-        if own:
-            own.append(file)
-        else:
-            recordings.append([file])
-    contents = {file.content for file in folder}
-    for recordings in by_start.values():
+def chain_chapters(files: list[MediaFile], stored_files_of: StoredFilesOfNight, *, is_one_trap: bool) -> None:
+    """Retime the later chapters among one folder's files, which come in the order of their names."""
+    videos_by_start = defaultdict(list)
+    for file in files:
+        if file.video and file.time:
+            videos_by_start[file.seconds].append(file)
+    recordings = []
+    for videos in videos_by_start.values():
+        recordings += _split_into_recordings(videos, is_one_trap=is_one_trap)
+    contents_on_card = {file.content for file in files}
+    for chapters in recordings:
+        elapsed = _seconds_stored_before(chapters[0], stored_files_of, contents_on_card)
+        _retime(chapters, elapsed)
+
+
+def _split_into_recordings(videos: list[MediaFile], *, is_one_trap: bool) -> list[list[MediaFile]]:
+    """Sort videos that share a start into recordings. Each recording is a list of its chapters."""
+    recordings: list[list[MediaFile]] = []
+    for video in videos:
         for chapters in recordings:
-            _chain(chapters, _seconds_stored_before(chapters[0], stored_videos, contents))
+            if _is_next_chapter(chapters[-1], video, is_one_trap=is_one_trap):
+                chapters.append(video)
+                break
+        else:
+            recordings.append([video])
+    return recordings
 
 
-def _continues(last: MediaFile, file: MediaFile, *, is_one_trap: bool) -> bool:
-    """Whether a video is the next chapter after one with the same start, and not another camera's."""
+def _is_next_chapter(last: MediaFile, file: MediaFile, *, is_one_trap: bool) -> bool:
+    """True if a video carries on from one with the same start, and is not another camera's."""
     if file.size != last.size:
         return False
-    if not _differ_in_a_counter(last, file):
+    if not _names_differ_in_a_counter(last, file):
         return same_scene(last, file)
     if is_one_trap or not scene_changes(last, file):
         return True
@@ -53,42 +66,47 @@ def _continues(last: MediaFile, file: MediaFile, *, is_one_trap: bool) -> bool:
     )
 
 
-def _differ_in_a_counter(one: MediaFile, other: MediaFile) -> bool:
+def _names_differ_in_a_counter(one: MediaFile, other: MediaFile) -> bool:
     if not other.header.name_time:
         return without_digits(one.name) == without_digits(other.name)
-    before, after = around_time(one.stem)
-    other_before, other_after = around_time(other.stem)
-    has_letters = re.search(r"[^\W\d_]", after + other_after)
-    return before == other_before and not has_letters
+    prefix, suffix = around_time(one.stem)
+    other_prefix, other_suffix = around_time(other.stem)
+    return prefix == other_prefix and not _LETTER.search(suffix + other_suffix)
 
 
-def _seconds_stored_before(first: MediaFile, stored_videos: StoredVideos, contents: set[str]) -> float:
+def _seconds_stored_before(first: MediaFile, stored_files_of: StoredFilesOfNight, contents_on_card: set[str]) -> float:
     """Measure the earlier chapters that were read, and then taken off the card."""
     if first.time_source != "video" or first.night is None or first.seconds is None:
         return 0.0
     end = first.seconds
-    for old in stored_videos(first.night):
-        is_earlier = abs((old.start or 0) - end) < 1 and old.folder == first.folder and old.name < first.name
-        if is_earlier and old.content not in contents:
-            end = old.end or end
+    for stored in stored_files_of(first.night):
+        if not stored.is_video or stored.content in contents_on_card:
+            continue
+        is_named_before = stored.folder == first.folder and stored.name < first.name
+        starts_at_end = abs((stored.start or 0) - end) < _CHAPTER_SLACK_SECONDS
+        if is_named_before and starts_at_end and stored.end:
+            end = stored.end
     return end - first.seconds
 
 
-def _chain(chapters: list[MediaFile], elapsed: float) -> None:
+def _retime(chapters: list[MediaFile], elapsed: float) -> None:
+    """Start the first chapter `elapsed` seconds after its stamp, and each of the others where the last ended."""
     start = chapters[0].time
     assert start is not None
-    seen: dict[tuple[str, int], MediaFile] = {}
+    first_with_content: dict[tuple[str, int], MediaFile] = {}
     for file in chapters:
         assert file.video is not None
-        twin = seen.setdefault((file.content, file.video.promised_frames), file)
+        original = first_with_content.setdefault((file.content, file.video.promised_frames), file)
         # GoPro's GX010007 and GX020007 differ in their digits alone, and a copy's name in more.
-        if without_digits(twin.name) != without_digits(file.name):
-            file.time, file.time_reason = twin.time, twin.time_reason
+        is_copy = without_digits(original.name) != without_digits(file.name)
+        if is_copy:
+            file.time = original.time
+            file.time_reason = original.time_reason
             continue
         if elapsed:
             file.time = later(start, elapsed)
             file.time_reason = "a later chapter of one recording, which starts where the last ended"
         elapsed += file.video.seconds
     if len({file.time for file in chapters}) > 1:
-        count = len(chapters) - 1
-        logger.info("%s and the %d after it share a start. Taking them as chapters.", chapters[0].source, count)
+        later_count = len(chapters) - 1
+        logger.info("%s and the %d after it share a start. Taking them as chapters.", chapters[0].source, later_count)

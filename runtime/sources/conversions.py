@@ -1,13 +1,13 @@
-"""Leaving out a file that was converted from the one beside it, as X.jpg from X.heic, so that it counts once."""
+"""Finds files that were converted from the one beside them, as X.jpg from X.heic, so that each picture counts once."""
 
 from __future__ import annotations
 
 import logging
 import math
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
+from pstn.runtime.sources.grouping import group_by
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.sources.scenes import same_scene
@@ -15,18 +15,21 @@ from pstn.runtime.sources.scenes import same_scene
 logger = logging.getLogger(__name__)
 
 _ADDED_WORD = re.compile(r"(?<=\d)[-_ .]+(converted|copy|fixed|small|[hx]26[45])$", re.IGNORECASE)
+_DURATION_TOLERANCE = 0.1
 
 
 def find_conversions(files: Sequence[MediaFile], history: History) -> dict[MediaFile, str]:
-    """Return each conversion with its reason. Of a pair, the stored one stays, else the timed one, else the larger."""
-    namesakes = defaultdict(list)
-    for file in files:
-        if file.size:
-            namesakes[file.folder, _ADDED_WORD.sub("", file.stem), file.is_video].append(file)
-    conversions: dict[MediaFile, str] = {}
-    for group in (group for group in namesakes.values() if len(group) > 1):
-        kept, *others = sorted(group, key=lambda file: _preference(file, history))
-        conversions |= {file: f"a conversion of {kept.name}" for file in others if _is_conversion(file, kept)}
+    """Return each conversion, with the reason for leaving it out."""
+    readable = [file for file in files if file.size]
+    by_name = group_by(readable, lambda file: (file.folder, _ADDED_WORD.sub("", file.stem), file.is_video))
+    conversions = {}
+    for same_name in by_name.values():
+        if len(same_name) == 1:
+            continue
+        kept, *others = sorted(same_name, key=lambda file: _preference(file, history))
+        for file in others:
+            if _is_conversion(file, kept):
+                conversions[file] = f"a conversion of {kept.name}"
     if conversions:
         example = next(iter(conversions)).source
         logger.warning("Left out %d files that are conversions of others, such as %s.", len(conversions), example)
@@ -34,13 +37,17 @@ def find_conversions(files: Sequence[MediaFile], history: History) -> dict[Media
 
 
 def _preference(file: MediaFile, history: History) -> tuple[bool, bool, int, int, str]:
+    """Return a sort key that puts first the file to keep: the stored one, else the timed one, else the largest."""
     is_new = not history.files_with_content(file.content)
-    return is_new, not file.header.inner_time, -math.prod(file.size or ()), len(file.stem), file.name
+    lacks_time = not file.header.inner_time
+    area = math.prod(file.size or ())
+    return is_new, lacks_time, -area, len(file.stem), file.name
 
 
-def _is_conversion(file: MediaFile, of: MediaFile) -> bool:
-    if file.video and of.video:
-        return math.isclose(file.video.seconds, of.video.seconds, rel_tol=0.1) and same_scene(file, of)
-    if file.header.inner_time and of.header.inner_time:
-        return file.header.inner_time == of.header.inner_time
-    return bool(file.header.name_time) or same_scene(file, of)
+def _is_conversion(file: MediaFile, original: MediaFile) -> bool:
+    if file.video and original.video:
+        is_as_long = math.isclose(file.video.seconds, original.video.seconds, rel_tol=_DURATION_TOLERANCE)
+        return is_as_long and same_scene(file, original)
+    if file.header.inner_time and original.header.inner_time:
+        return file.header.inner_time == original.header.inner_time
+    return bool(file.header.name_time) or same_scene(file, original)

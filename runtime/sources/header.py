@@ -1,4 +1,4 @@
-"""What a camera wrote into a file's name and headers. Planning reads these facts, and never changes them."""
+"""Reads what a camera wrote into a file's name and headers. Planning reads these facts, and never changes them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PAGED_FORMATS = ("TIFF", "WEBP", "PNG")
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """Its times are as they were written: they have a zone only if the file gives one."""
+    """What a file says of itself. The times are as they were written, and have a zone only if the file gives one."""
 
     name_time: datetime | None = None
     inner_time: datetime | None = None
@@ -30,7 +30,7 @@ class Header:
     size: tuple[int, int] | None = None
     """Width and height. None if the file is unreadable."""
     camera: str = ""
-    """The make, model and serial number in its EXIF."""
+    """The make, model and serial number in the EXIF."""
     pages: int = 1
     video: Video | None = None
     error: str | None = None
@@ -52,9 +52,11 @@ def read_image_header(path: Path) -> Header:
 
 
 def _with_exif(header: Header, exif: Image.Exif) -> Header:
+    """Add the camera and the times that a photo's EXIF gives."""
     serial = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.BodySerialNumber)
-    parts = (exif.get(ExifTags.Base.Make), exif.get(ExifTags.Base.Model), serial)
-    camera = " ".join(str(part).strip("\0 ") for part in parts if part)
+    make = exif.get(ExifTags.Base.Make)
+    model = exif.get(ExifTags.Base.Model)
+    camera = " ".join(str(part).strip("\0 ") for part in (make, model, serial) if part)
     header = replace(header, camera=camera, inner_time=time_in_exif(exif))
     if header.inner_time or header.name_time:
         return header
@@ -68,7 +70,8 @@ def _count_pages(image: Image.Image) -> int:
     """Count an image's pages. A second page of another size is a thumbnail."""
     if image.format not in _PAGED_FORMATS:
         return 1
-    size, pages = image.size, int(getattr(image, "n_frames", 1))
+    first_size = image.size
+    pages = int(getattr(image, "n_frames", 1))
     if pages > 1 and image.format == "TIFF":
         image.seek(1)
-    return pages if image.size == size else 1
+    return pages if image.size == first_size else 1

@@ -1,4 +1,4 @@
-"""What planning a card needs to know of earlier runs. The store answers; without one there is no history."""
+"""Defines what planning a card asks about earlier runs. The store answers."""
 
 from __future__ import annotations
 
@@ -8,9 +8,14 @@ from pathlib import Path
 
 from pstn.runtime.sources.frame import FileKey
 
+CACHED_NIGHTS = 4
+"""How many nights of `History.files_of` a planning step keeps in memory."""
+
 
 @dataclass(frozen=True, slots=True)
 class StoredFile:
+    """A file, or a live frame, as an earlier run stored it."""
+
     key: FileKey | None
     """None for a live frame."""
     trap: str
@@ -21,20 +26,24 @@ class StoredFile:
     end: float | None
     """Seconds since 1970. A video ends one frame's time after its last stored frame."""
     frames: int
-    """0 if it was unreadable."""
+    """How many frames are stored. 0 if the file was unreadable."""
     is_video: bool
     is_blank: bool
-    """None of its frames is readable and sound."""
+    """True if none of its frames is readable and sound."""
     fingerprint: int | None
-    """Of a still's pixels."""
+    """A checksum of a photo's pixels."""
 
     @property
     def content(self) -> str:
         return self.key.content if self.key else ""
 
+    @property
+    def path(self) -> Path:
+        return Path(self.folder, self.name)
+
 
 class History:
-    """An empty one."""
+    """Answers questions about earlier runs. This base class knows of none, and serves where there is no database."""
 
     def traps(self) -> list[str]:
         return []
@@ -47,11 +56,13 @@ class History:
         return []
 
     def files_of(self, night: date) -> list[StoredFile]:
+        """Return all traps' stored files of a night."""
         return []
 
     def traps_of_folder(self, folder: str) -> list[str]:
+        """Return the traps that have stored files from an absolute folder."""
         return []
 
     def find_under_other_key(self, path: Path, time: datetime | None, *, is_video: bool) -> StoredFile | None:
-        """Return this file, if the database has it under a key that was made in another way."""
+        """Return this file, if the database has it under the key of an older format."""
         return None

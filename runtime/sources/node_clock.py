@@ -1,4 +1,4 @@
-"""The node's clock: what it says, whether it is known to be set, and how far it has been stepped.
+"""Reads the node's clock, and finds out whether it is known to be set.
 
 A date proves nothing. With a flat clock battery, systemd starts the node at the time of its last shutdown.
 """
@@ -21,39 +21,44 @@ REMEDY = (
     "If you know that its clock is right, set PSTN_TRUST_CLOCK=1."
 )
 LEAST_STEP_SECONDS = 2.0
+"""A smaller change of the clock against the uptime is no step."""
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _SYNCHRONIZED = Path("/run/systemd/timesync/synchronized")
 _BATTERY_CLOCKS = Path("/sys/class/rtc")
-_EARLIEST = 1_767_225_600
+_EARLIEST_SECONDS = 1_767_225_600
 """The start of 2026. A battery clock that has lost power starts again at a date from before it was made."""
 _UNSYNCHRONIZED_MICROSECONDS = 16_000_000
-_SLACK_SECONDS, _DRIFT = 10.0, 2e-4
+"""The kernel's bound on the error of a clock that no time server sets."""
+_SLACK_SECONDS = 10.0
+_DRIFT_PER_SECOND = 2e-4
 
 
 @dataclass(frozen=True)
 class ClockReading:
+    """What the node's clock said at one moment, and whether that can be believed."""
+
     seconds: float
     """Since 1970."""
     uptime: float
     boot: str
-    """Differs at each start of the node."""
+    """An identifier that differs at each start of the node."""
     evidence: Evidence | None
     """Why the clock is taken to be set. None if it is not known to be."""
 
     @property
     def booted(self) -> float:
-        """When the node started, by the clock as it now is. It changes only when the clock is stepped."""
+        """The time at which the node started, by the present clock. Only a step of the clock changes it."""
         return self.seconds - self.uptime
 
     @property
     def drift(self) -> float:
         """The seconds by which two sound clocks may have parted since the node started."""
-        return _SLACK_SECONDS + _DRIFT * self.uptime
+        return _SLACK_SECONDS + _DRIFT_PER_SECOND * self.uptime
 
 
 class NodeClock:
-    """Reads the clock. One that was seen to be set stays so until it is stepped, also when the network goes."""
+    """Reads the node's clock. A clock that was seen to be set stays so until it is stepped, also without a network."""
 
     def __init__(self) -> None:
         self._last: ClockReading | None = None
@@ -61,27 +66,31 @@ class NodeClock:
     def read(self) -> ClockReading:
         if sys.platform != "linux":  # A desktop's steps cannot be told from its sleep, so this uptime shows none.
             seconds = time.time()
-            return ClockReading(seconds, uptime=seconds, boot="", evidence="trust")
+            return ClockReading(seconds=seconds, uptime=seconds, boot="", evidence="trust")
         # Asked first, so that a time from just before the clock was set is not vouched for.
         is_synchronized = _is_synchronized()
-        now = ClockReading(*_seconds_and_uptime(), _BOOT_ID.read_text().strip(), None)
-        evidence = "time server" if is_synchronized else self._earlier_evidence(now) or _other_evidence(now)
-        self._last = replace(now, evidence=evidence)
+        seconds, uptime = _seconds_and_uptime()
+        now = ClockReading(seconds=seconds, uptime=uptime, boot=_BOOT_ID.read_text().strip(), evidence=None)
+        if is_synchronized:
+            self._last = replace(now, evidence="time server")
+        else:
+            self._last = replace(now, evidence=self._earlier_evidence(now) or _offline_evidence(now))
         return self._last
 
     def _earlier_evidence(self, now: ClockReading) -> Evidence | None:
+        """Return the last reading's evidence, unless the clock has been stepped since."""
         if self._last and abs(now.booted - self._last.booted) < LEAST_STEP_SECONDS:
             return self._last.evidence
         return None
 
 
 def _seconds_and_uptime() -> tuple[float, float]:
-    """Unlike the monotonic clock, this uptime counts sleep, which would otherwise pass for a step."""
+    """Return the time and the uptime. This uptime counts sleep, which on the monotonic clock would pass for a step."""
     return time.time(), time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _is_synchronized() -> bool:
-    """Whether a time server has set the clock. timesyncd leaves a file, and chrony and ntpd tell the kernel."""
+    """True if a time server has set the clock. timesyncd leaves a file, and chrony and ntpd tell the kernel."""
     return _SYNCHRONIZED.exists() or _greatest_error() < _UNSYNCHRONIZED_MICROSECONDS
 
 
@@ -105,14 +114,16 @@ def _greatest_error() -> int:
     return int(timex.maxerror)
 
 
-def _other_evidence(now: ClockReading) -> Evidence | None:
-    if now.seconds < _EARLIEST:
+def _offline_evidence(now: ClockReading) -> Evidence | None:
+    """Return what vouches for the clock without a time server: the user, or a battery clock that agrees."""
+    if now.seconds < _EARLIEST_SECONDS:
         return None
     if os.environ.get("PSTN_TRUST_CLOCK") == "1":
         return "trust"
     # systemd does not write the time that it restores to the battery clock, so one that went flat disagrees.
     for path in _BATTERY_CLOCKS.glob("rtc*/since_epoch"):
         with suppress(OSError, ValueError):  # Some refuse to be read once they have lost power.
-            if abs(int(path.read_text()) - now.seconds) < now.drift:
+            battery_seconds = int(path.read_text())
+            if abs(battery_seconds - now.seconds) < now.drift:
                 return "battery clock"
     return None

@@ -1,4 +1,4 @@
-"""Whether two runs of frames were taken at the same time, and so by different cameras."""
+"""Decides whether two runs of frames were taken at the same time, and so by different cameras."""
 
 from __future__ import annotations
 
@@ -7,47 +7,61 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-_HOLE_IN_INTERVALS = 1.5
-# One video may be stamped a little before the last one's end.
-_SLACK_SECONDS = 2.0
+_SHORTEST_HOLE_IN_INTERVALS = 1.5
+_VIDEO_SLACK_SECONDS = 2.0
+"""One video may be stamped a little before the last one's end."""
 
 
 @dataclass(frozen=True)
 class Span:
-    """The files of one folder or trap in one night, in seconds since 1970."""
+    """The times of one folder's or one trap's files in one night, in seconds since 1970."""
 
     starts: list[float]
-    """In order."""
+    """When each file starts, in order."""
     end: float
     has_video: bool
 
     @classmethod
-    def of(cls, files: Iterable[tuple[float, float]]) -> Span:
-        """From each file's start and end."""
-        pairs = sorted(files)
-        ends = [max(start, end - _SLACK_SECONDS) for start, end in pairs]
-        return cls([start for start, _ in pairs], max(ends), any(end > start for start, end in pairs))
+    def of(cls, starts_and_ends: Iterable[tuple[float, float]]) -> Span:
+        """Make the span of some files from the start and the end of each."""
+        times = sorted(starts_and_ends)
+        return cls(
+            starts=[start for start, _ in times],
+            end=max(max(start, end - _VIDEO_SLACK_SECONDS) for start, end in times),
+            has_video=any(end > start for start, end in times),
+        )
 
     @property
     def start(self) -> float:
         return self.starts[0]
 
     def overlaps(self, other: Span, slack: float = 0.0) -> bool:
-        """Whether they overlap, or are less than `slack` apart. One may end in the second in which the next begins."""
-        return self.start == other.start or (self.start < other.end + slack and other.start < self.end + slack)
+        """True if the spans overlap, or are less than `slack` apart. One may end just as the next begins."""
+        if self.start == other.start:
+            return True
+        return self.start < other.end + slack and other.start < self.end + slack
 
-    def interlocks(self, other: Span) -> bool:
-        """Whether they are parts of one series: each frame of one lies where the other misses a frame."""
-        host, guest = sorted((self, other), key=lambda span: -len(span.starts))
-        intervals = sorted(after - before for span in (host, guest) for before, after in pairwise(span.starts))
-        if host.has_video or guest.has_video or not intervals:
+    def interleaves(self, other: Span) -> bool:
+        """True if the spans are parts of one series: each frame of the smaller lies where the larger misses one."""
+        intervals = sorted(self._intervals() + other._intervals())
+        if self.has_video or other.has_video or not intervals:
             return False
-        usual = intervals[len(intervals) // 4]
-        for start in guest.starts:
-            place = bisect_left(host.starts, start)
-            beside = host.starts[max(0, place - 1) : place + 1]
-            if any(abs(start - time) <= usual / 2 for time in beside):
-                return False
-            if len(beside) == 2 and beside[1] - beside[0] < _HOLE_IN_INTERVALS * usual:
-                return False
-        return True
+        # The lower quartile, since the holes are among the intervals too.
+        usual_interval = intervals[len(intervals) // 4]
+        if len(self.starts) >= len(other.starts):
+            return all(self._has_hole_at(start, usual_interval) for start in other.starts)
+        return all(other._has_hole_at(start, usual_interval) for start in self.starts)
+
+    def _intervals(self) -> list[float]:
+        return [after - before for before, after in pairwise(self.starts)]
+
+    def _has_hole_at(self, seconds: float, usual_interval: float) -> bool:
+        """True if there is room for a frame at that time: between two frames, or beyond either end."""
+        position = bisect_left(self.starts, seconds)
+        neighbours = self.starts[max(0, position - 1) : position + 1]
+        if any(abs(seconds - neighbour) <= usual_interval / 2 for neighbour in neighbours):
+            return False
+        if len(neighbours) == 1:
+            return True
+        before, after = neighbours
+        return after - before >= _SHORTEST_HOLE_IN_INTERVALS * usual_interval

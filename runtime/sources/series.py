@@ -1,4 +1,4 @@
-"""Sorting files into series that are each of one camera, and finding those that ran at the same time."""
+"""Sorts files into series that are each of one camera, and finds the series that ran at the same time."""
 
 from __future__ import annotations
 
@@ -8,108 +8,142 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
 
+from pstn.runtime.sources.grouping import duration_seconds, group_by, start_seconds
 from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.sources.overlap import Span
 from pstn.runtime.sources.scenes import same_scene
 from pstn.runtime.sources.timestamps import around_time
 
-_FEWEST_IN_A_SERIES = 3
+_FEWEST_PHOTOS_IN_A_SERIES = 3
+
+_Marks = tuple[str, str, str]
+"""What may tell cameras in one folder apart: the text before the time in a name, that after it, and EXIF's camera."""
 
 
 @dataclass(eq=False)
 class Series:
     """Files that are known to be of one camera."""
 
-    place: tuple[str, ...]
-    """The parts of their folder's path, and what marks their names if the folder has several cameras'."""
+    path_parts: tuple[str, ...]
+    """The parts of their folder's path, and then the camera's mark if several cameras wrote to that folder."""
     files: list[MediaFile]
 
     def __str__(self) -> str:
-        return str(Path(*self.place))
+        return str(Path(*self.path_parts))
 
     @cached_property
     def nights(self) -> dict[date, list[MediaFile]]:
         """The readable files of each night, in the order of time."""
         by_night = defaultdict(list)
-        for file in sorted(self.files, key=lambda file: file.seconds or 0):
+        for file in sorted(self.files, key=start_seconds):
             if file.night and file.size:
                 by_night[file.night].append(file)
         return by_night
 
     @cached_property
     def spans(self) -> dict[date, Span]:
-        return {night: _span(files) for night, files in self.nights.items()}
+        """The times of those files, for each night."""
+        return {night: Span.of(map(_start_and_end, files)) for night, files in self.nights.items()}
 
-    def looks_like(self, other: Series, night: date) -> bool:
-        """Whether the two show one scene where they are nearest in time."""
-        first, second = sorted((self, other), key=lambda series: series.spans[night].start)
-        file = second.nights[night][0]
-        nearest = first.nights[night][max(0, bisect_left(first.spans[night].starts, file.seconds or 0) - 1)]
-        return same_scene(nearest, file)
+
+Conflict = tuple[Series, Series]
+"""Two series that cannot be one camera's, since they ran at the same time. The first began earlier."""
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Two series that ran at the same time in one night."""
+
+    earlier: Series
+    later: Series
+    night: date
+
+    def interleaves(self) -> bool:
+        """True if the frames of one series fill the holes of the other."""
+        return self.earlier.spans[self.night].interleaves(self.later.spans[self.night])
+
+    def shows_one_scene(self) -> bool:
+        """True if the later series' first file shows what the earlier series showed just before."""
+        first_of_later = self.later.nights[self.night][0]
+        position = bisect_left(self.earlier.spans[self.night].starts, start_seconds(first_of_later))
+        just_before = self.earlier.nights[self.night][max(0, position - 1)]
+        return same_scene(just_before, first_of_later)
 
 
 def find_series(files: Iterable[MediaFile]) -> list[Series]:
     """Make a series of each folder, or of each camera that wrote to it."""
-    folders = defaultdict(list)
-    for file in files:
-        folders[file.folder].append(file)
-    return [series for folder, own in folders.items() for series in _by_camera(Series(Path(folder).parts, own))]
+    all_series = []
+    for folder, folder_files in group_by(files, lambda file: file.folder).items():
+        all_series += _split_by_camera(Path(folder).parts, folder_files)
+    return all_series
 
 
-def overlapping(all_series: Sequence[Series], slack: float = 0.0) -> Iterator[tuple[Series, Series, date]]:
-    """Yield the pairs that overlap in a night, the earlier first. With `slack`, also those less than that apart."""
+def find_overlaps(all_series: Sequence[Series], slack: float = 0.0) -> Iterator[Overlap]:
+    """Yield each pair of series that overlap in a night, or that are less than `slack` seconds apart."""
     by_night = defaultdict(list)
     for series in all_series:
         for night in series.spans:
             by_night[night].append(series)
-    for night, active in sorted(by_night.items()):
+    for night in sorted(by_night):
         running: list[Series] = []
-        for series in sorted(active, key=lambda series: series.spans[night].start):
+        for series in sorted(by_night[night], key=lambda series: series.spans[night].start):
             span = series.spans[night]
-            running = [other for other in running if other.spans[night].overlaps(span, slack)]
-            yield from ((other, series, night) for other in running)
+            running = [earlier for earlier in running if earlier.spans[night].overlaps(span, slack)]
+            for earlier in running:
+                yield Overlap(earlier=earlier, later=series, night=night)
             running.append(series)
 
 
-def find_rivals(all_series: Sequence[Series]) -> list[tuple[Series, Series]]:
+def find_conflicts(all_series: Sequence[Series]) -> list[Conflict]:
     """Find the pairs that cannot be one camera's. Frames that fill another folder's holes, with its scene, can."""
-    rivals = {}
-    for first, second, night in overlapping(all_series):
-        if not (first.spans[night].interlocks(second.spans[night]) and first.looks_like(second, night)):
-            rivals[first, second] = night
-    return list(rivals)
+    conflicts = []
+    for overlap in find_overlaps(all_series):
+        is_one_camera = overlap.interleaves() and overlap.shows_one_scene()
+        if not is_one_camera:
+            conflicts.append((overlap.earlier, overlap.later))
+    return list(dict.fromkeys(conflicts))  # Once each, though a pair may overlap in many nights.
 
 
-def _span(files: Iterable[MediaFile]) -> Span:
-    return Span.of((file.seconds or 0, (file.seconds or 0) + _length(file)) for file in files)
+def _start_and_end(file: MediaFile) -> tuple[float, float]:
+    start = start_seconds(file)
+    return start, start + duration_seconds(file)
 
 
-def _length(file: MediaFile) -> float:
-    return file.video.seconds if file.video else 0.0
+def _split_by_camera(folder_parts: tuple[str, ...], files: list[MediaFile]) -> list[Series]:
+    """Split a folder's files where differently marked ones ran at the same time and show different scenes."""
+    candidates = _series_by_marks(folder_parts, files)
+    of_own_camera = set()
+    for overlap in find_overlaps(candidates):
+        if not overlap.shows_one_scene():
+            of_own_camera.update([overlap.earlier, overlap.later])
+    all_series = [series for series in candidates if series in of_own_camera]
+    split_off = set()
+    for series in all_series:
+        split_off.update(series.files)
+    rest = [file for file in files if file not in split_off]
+    if rest:
+        all_series.append(Series(folder_parts, rest))
+    return all_series
 
 
-def _by_camera(folder: Series) -> list[Series]:
-    """Split a folder that several cameras wrote to, by the names around the time or by the camera in the EXIF."""
-    by_marks = defaultdict(list)
-    for file in folder.files:
-        by_marks[(*around_time(file.stem), file.header.camera)].append(file)
-    marked = {
-        marks: files for marks, files in by_marks.items() if len(files) >= _FEWEST_IN_A_SERIES or files[0].is_video
-    }
-    is_telling = [len(set(column)) > 1 for column in zip(*marked, strict=True)]
-    candidates = []
-    for marks, files in marked.items():
-        mark = next(filter(None, compress(marks, is_telling)), folder.place[-1])
-        candidates.append(Series((*folder.place, mark), files))
-    apart: set[Series] = set()
-    for first, second, night in overlapping(candidates):
-        if not first.looks_like(second, night):
-            apart |= {first, second}
-    cameras = [series for series in candidates if series in apart]
-    taken = {file for series in cameras for file in series.files}
-    if rest := [file for file in folder.files if file not in taken]:
-        cameras.append(Series(folder.place, rest))
-    return cameras
+def _series_by_marks(folder_parts: tuple[str, ...], files: list[MediaFile]) -> list[Series]:
+    """Make a series of each group of a folder's files that share their marks, unless it is only a few photos."""
+    groups = {}
+    for marks, group in group_by(files, _marks_of).items():
+        if len(group) >= _FEWEST_PHOTOS_IN_A_SERIES or group[0].is_video:
+            groups[marks] = group
+    # For each kind of mark, the values that it has in this folder.
+    values_by_kind = [set(values) for values in zip(*groups, strict=True)]
+    all_series = []
+    for marks, group in groups.items():
+        distinctive = [mark for mark, values in zip(marks, values_by_kind, strict=True) if mark and len(values) > 1]
+        name = distinctive[0] if distinctive else folder_parts[-1]
+        all_series.append(Series((*folder_parts, name), group))
+    return all_series
+
+
+def _marks_of(file: MediaFile) -> _Marks:
+    prefix, suffix = around_time(file.stem)
+    return prefix, suffix, file.header.camera

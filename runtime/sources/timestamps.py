@@ -1,8 +1,9 @@
-"""Reading the time in a file's name or its EXIF, and the zones and nights that times lie in."""
+"""Reads the time in a file's name or its EXIF, and finds the zones and nights that times lie in."""
 
 from __future__ import annotations
 
 import re
+import string
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -13,14 +14,24 @@ from PIL import ExifTags, Image
 from pstn.runtime.errors import PstnError
 
 UNTIMED_INTERVAL = 10.0
-"""The seconds taken to lie between stills that have no time."""
+"""The seconds taken to lie between photos that have no time."""
 LONGEST_GUESS_SECONDS = 2 * 3600
 """The longest pause across which a frame's time is guessed from its neighbours'."""
-# Year first, which is the only order that cannot be misread, with or without separators.
-TIME_IN_NAME = re.compile(
-    r"(?<!\d)(?P<date>(?:19|20)\d\d(?P<separator>[-_.]?)\d\d(?P=separator)\d\d)(?P<between>[-_ T]{0,2}| at )"
-    r"(?P<clock>\d\d[-_.:h]?\d\d[-_.:m]?\d\d)(?:\.?(?P<fraction>\d{3}|\d{6}))?(?!\d)"
-    r"(?:(?P<utc>Z|_?UTC(?![-+]\d))(?![a-z])|(?:_?UTC)?(?P<sign>[-+])(?P<hours>0\d|1[0-4])[-_:]?(?P<minutes>00|30|45)(?!\d))?"
+_TIME_IN_NAME = re.compile(
+    r"""
+    (?<!\d)
+    # The year comes first, which is the only order that cannot be misread.
+    (?P<year>(?:19|20)\d\d) (?P<separator>[-_.]?) (?P<month>\d\d) (?P=separator) (?P<day>\d\d)
+    (?P<between>[-_ T]{0,2}|[ ]at[ ])
+    (?P<hour>\d\d) [-_.:h]? (?P<minute>\d\d) [-_.:m]? (?P<second>\d\d)
+    (?: \.? (?P<fraction>\d{3}|\d{6}) )?
+    (?!\d)
+    (?:
+        (?P<utc>Z|_?UTC(?![-+]\d)) (?![a-z])
+        | (?:_?UTC)? (?P<sign>[-+]) (?P<offset_hours>0\d|1[0-4]) [-_:]? (?P<offset_minutes>00|30|45) (?!\d)
+    )?
+    """,
+    re.VERBOSE,
 )
 EXIF_TIME_TAGS = {
     "DateTimeOriginal": ("SubsecTimeOriginal", "OffsetTimeOriginal"),
@@ -28,10 +39,17 @@ EXIF_TIME_TAGS = {
     "DateTime": ("SubsecTime", "OffsetTime"),
 }
 """The tags that hold a time, the most reliable first, each with those of its fraction and its offset."""
-_TWELVE_HOURS = re.compile(r"(?<= )(0?\d|1[0-2])([-.:]\d\d[-.:]\d\d)\s([AP])M(?![a-z])", re.IGNORECASE)
+_TWELVE_HOUR_TIME = re.compile(
+    r"(?<= )(?P<hour>0?\d|1[0-2])(?P<rest>[-.:]\d\d[-.:]\d\d)\s(?P<half>[AP]M)(?![a-z])", re.IGNORECASE
+)
+_SEPARATORS = "-_ ."
+_NOON = 12
+_PLAUSIBLE_YEARS = range(1970, 2200)
+_MICROSECOND_DIGITS = 6
 
 
 def named_zone(name: str | None) -> ZoneInfo:
+    """Return the time zone of that name. Without a name, return this machine's."""
     try:
         return ZoneInfo(name or tzlocal.get_localzone_name() or "UTC")
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -40,8 +58,10 @@ def named_zone(name: str | None) -> ZoneInfo:
 
 
 def night_of(time: datetime) -> date:
-    """The date of the evening. Nights run from noon to noon on the trap's wall clock."""
-    return time.date() - timedelta(days=time.hour < 12)
+    """Return the date of the evening that a time belongs to. Nights run from noon to noon on the trap's wall clock."""
+    if time.hour < _NOON:
+        return time.date() - timedelta(days=1)
+    return time.date()
 
 
 def later(time: datetime, seconds: float) -> datetime:
@@ -50,45 +70,75 @@ def later(time: datetime, seconds: float) -> datetime:
 
 
 def time_in_name(stem: str) -> datetime | None:
-    """It has a zone only if the name gives an offset."""
-    for match in TIME_IN_NAME.finditer(_in_24_hours(stem)):
-        offset = "+00:00" if match["utc"] else ""
-        # Trap software puts counters such as -01-00 after the time, so a minus needs ISO 8601's T or "UTC".
-        if match["sign"] == "+" or (match["sign"] and (match["between"] == "T" or "UTC" in match[0])):
-            offset = f"{match['sign']}{match['hours']}:{match['minutes']}"
-        digits = re.findall(r"\d\d", match["date"] + match["clock"])
+    """Read the time in a file's name. It has a zone only if the name gives an offset."""
+    for match in _TIME_IN_NAME.finditer(_with_24_hours(stem)):
+        day = f"{match['year']}-{match['month']}-{match['day']}"
+        clock = f"{match['hour']}:{match['minute']}:{match['second']}"
+        fraction = match["fraction"] or "000"
         with suppress(ValueError):
-            return datetime.fromisoformat(
-                "{}{}-{}-{}T{}:{}:{}.{}{}".format(*digits, match["fraction"] or "000", offset)
-            )
+            return datetime.fromisoformat(f"{day}T{clock}.{fraction}{_offset_in_name(match)}")
     return None
 
 
 def around_time(stem: str) -> tuple[str, str]:
-    """What a name has before its time and after it. Without a time, what it has before its last number."""
-    match = TIME_IN_NAME.search(stem := _in_24_hours(stem))
-    before, after = (stem[: match.start()], stem[match.end() :]) if match else (stem.rstrip("0123456789"), "")
-    return before.strip("-_ ."), after.strip("-_ .")
+    """Return the text before the time in a name, and that after it. Without a time, a final number takes its place."""
+    stem = _with_24_hours(stem)
+    match = _TIME_IN_NAME.search(stem)
+    if match:
+        prefix = stem[: match.start()]
+        suffix = stem[match.end() :]
+    else:
+        prefix = stem.rstrip(string.digits)
+        suffix = ""
+    return prefix.strip(_SEPARATORS), suffix.strip(_SEPARATORS)
 
 
 def without_digits(name: str) -> str:
-    """What the names of one numbered series have in common."""
+    """Remove a name's digits, which leaves what the names of one numbered series have in common."""
     return re.sub(r"\d", "", name)
 
 
-def _in_24_hours(stem: str) -> str:
-    """Convert the `9.30.15 PM` of WhatsApp and macOS."""
-    return _TWELVE_HOURS.sub(lambda time: f"{int(time[1]) % 12 + 12 * (time[3] in 'Pp'):02}{time[2]}", stem)
-
-
 def time_in_exif(exif: Image.Exif, tag: str = "DateTimeOriginal") -> datetime | None:
-    """Read one of `EXIF_TIME_TAGS`. None also where a camera whose clock was never set wrote zeros or blanks."""
-    numbers = [ExifTags.Base[name] for name in (tag, *EXIF_TIME_TAGS[tag])]
+    """Read one of `EXIF_TIME_TAGS`. Return None if it is missing, or holds the zeros or blanks of an unset clock."""
+    fraction_tag, offset_tag = EXIF_TIME_TAGS[tag]
     with suppress(ValueError):
-        details = exif.get_ifd(ExifTags.IFD.Exif)
-        # Cameras put any of these tags into either of the two directories.
-        values = [details.get(number) or exif.get(number, "") for number in numbers]
-        taken, fraction, offset = (str(value).strip("\0 :") for value in values)
-        time = datetime.strptime(f"{taken}.{fraction[:6] or 0}{offset}", "%Y:%m:%d %H:%M:%S.%f" + "%z" * bool(offset))
-        return time if 1969 < time.year < 2200 else None
+        taken = _exif_text(exif, tag)
+        fraction = _exif_text(exif, fraction_tag)[:_MICROSECOND_DIGITS] or "0"
+        offset = _exif_text(exif, offset_tag)
+        form = "%Y:%m:%d %H:%M:%S.%f"
+        if offset:
+            form += "%z"
+        time = datetime.strptime(f"{taken}.{fraction}{offset}", form)
+        if time.year in _PLAUSIBLE_YEARS:
+            return time
     return None
+
+
+def _exif_text(exif: Image.Exif, tag: str) -> str:
+    number = ExifTags.Base[tag]
+    # Cameras put any of these tags into either of the two directories.
+    value = exif.get_ifd(ExifTags.IFD.Exif).get(number) or exif.get(number, "")
+    return str(value).strip("\0 :")
+
+
+def _offset_in_name(match: re.Match[str]) -> str:
+    """Return the offset from UTC that follows a name's time, in ISO 8601. Return an empty string if none does."""
+    if match["utc"]:
+        return "+00:00"
+    # Trap software puts counters such as -01-00 after the time, so a minus needs ISO 8601's T or "UTC".
+    is_iso_or_utc = match["between"] == "T" or "UTC" in match.group()
+    if match["sign"] == "+" or (match["sign"] == "-" and is_iso_or_utc):
+        return f"{match['sign']}{match['offset_hours']}:{match['offset_minutes']}"
+    return ""
+
+
+def _with_24_hours(stem: str) -> str:
+    """Rewrite the `9.30.15 PM` of WhatsApp and macOS as `21.30.15`."""
+
+    def convert(time: re.Match[str]) -> str:
+        hour = int(time["hour"]) % 12
+        if time["half"].upper() == "PM":
+            hour += 12
+        return f"{hour:02}{time['rest']}"
+
+    return _TWELVE_HOUR_TIME.sub(convert, stem)

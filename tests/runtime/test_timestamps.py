@@ -18,7 +18,7 @@ ZONE = ZoneInfo("Europe/Copenhagen")
 
 
 def time_of(path, keeper=None):
-    (keeper or Timekeeper(ZONE)).stamp(file := inspect_file(Path(path)))
+    (keeper or Timekeeper(ZONE)).set_stated_time(file := inspect_file(Path(path)))
     return file.time and file.time.isoformat(), file.time_source
 
 

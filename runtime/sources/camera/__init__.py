@@ -1,1 +1,1 @@
-"""Frames from a live camera."""
+"""Reads frames from a live camera."""

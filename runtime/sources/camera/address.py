@@ -1,9 +1,8 @@
-"""The text of --camera: hiding its password, and escaping it for a URL."""
+"""Hides the password in the text of --camera, and escapes it for a URL."""
 
 from __future__ import annotations
 
 import re
-from itertools import groupby
 from urllib.parse import quote
 
 from pstn.runtime.errors import PstnError
@@ -15,11 +14,14 @@ _SECRETS = (
     re.compile(r"(?s)://(.*)@"),
     # A URL that was typed without its scheme, or with a mistake in it.
     re.compile(r"(?s)^(?!.*://.*@)([^\s/]*:.*)@"),
+    # The value of a parameter such as ?pwd=.
     re.compile(r"""(?i)(?:pass\w*|pwd?|token|secret|key|auth\w*|loginpas)\s*=\s*("[^"]*"|'[^']*'|[^\s&]*)"""),
 )
 _AUTHORITY = re.compile(r"(?:[^/?#]*@)?(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?(?=[/?#]|$)")
-# These may hold an @ of their own, as in ?user=anna@example.org.
+"""Matches a URL's `user:password@host:port`, of which only the host is required."""
 _PARAMETERS = re.compile(r"(?is)(?:\?\w+|user\w*)=.*")
+"""Matches a URL's parameters. They may hold an @ of their own, as in ?user=anna@example.org."""
+_UNESCAPED_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
 def is_url(address: str) -> bool:
@@ -31,27 +33,33 @@ def without_secrets(address: str) -> str:
     hidden: set[int] = set()
     for secret in _SECRETS:
         for match in secret.finditer(address):
-            hidden.update(range(*match.span(1)))
-    runs = groupby(enumerate(address), lambda entry: entry[0] in hidden)
-    return "".join("***" if secret else "".join(letter for _, letter in run) for secret, run in runs)
+            hidden.update(range(match.start(1), match.end(1)))
+    shown = ""
+    for position, character in enumerate(address):
+        if position not in hidden:
+            shown += character
+        elif position - 1 not in hidden:
+            shown += "***"
+    return shown
 
 
 def escaped_url(url: str) -> str:
-    """Escape a password that was typed as it is. What is already escaped stays so.
+    """Escape the password in a URL. Characters that are already escaped stay as they are.
 
     Raises if the URL can be read in two ways, since a wrong guess would send the password to another host.
     """
     scheme, _, rest = url.partition("://")
     authority = _AUTHORITY.match(rest)
     if authority is None:
-        login, at, place = rest.rpartition("@")
+        login, at_sign, host_and_path = rest.rpartition("@")
     else:
-        login, at, host = authority[0].rpartition("@")
         path = rest[authority.end() :]
-        if ":" in authority[0] and "@" in _PARAMETERS.sub("", path):
+        if ":" in authority.group() and "@" in _PARAMETERS.sub("", path):
             raise PstnError(f"It is unclear where the password in {without_secrets(url)} ends. {HOW_TO_ESCAPE}")
-        place = host + path
+        login, at_sign, host = authority.group().rpartition("@")
+        host_and_path = host + path
     if scheme.startswith("http"):
-        place = place.replace("#", "%23")  # It would cut a password in the query short.
-    login = quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", login), safe=":%", errors="surrogateescape")
-    return f"{scheme}://{login}{at}{place}"
+        host_and_path = host_and_path.replace("#", "%23")  # A # would cut a password in the query short.
+    login = _UNESCAPED_PERCENT.sub("%25", login)
+    login = quote(login, safe=":%", errors="surrogateescape")
+    return f"{scheme}://{login}{at_sign}{host_and_path}"

@@ -1,10 +1,11 @@
-"""Decoding a camera's frames with FFmpeg, through PyAV. OpenCV hides whether a frame was damaged or changed size."""
+"""Decodes a camera's frames with FFmpeg, through PyAV. OpenCV hides whether a frame was damaged or changed size."""
 
 from __future__ import annotations
 
 import logging
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import cast
 
 import av
@@ -13,10 +14,9 @@ import numpy as np
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.errors import UnreadableInputError
 from pstn.runtime.io.images import MAX_PIXELS
-from pstn.runtime.sources.camera.base import Picture
+from pstn.runtime.sources.camera.base import JPEG_END, JPEG_START_OF_SCAN, Picture
 
-_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
-_MOST_PENDING_BYTES = 256 << 20
+_MOST_PENDING_BYTES = 256 * 2**20
 
 # FFmpeg's log quotes addresses with their passwords.
 logging.getLogger("libav").addHandler(logging.NullHandler())
@@ -24,12 +24,22 @@ logging.getLogger("libav").propagate = False
 
 
 def decode_jpeg(jpeg: bytes) -> Picture:
-    """A JPEG is damaged if it has no end, holds an impossible code, or has too little data for its size."""
-    if jpeg.find(_END_OF_IMAGE, jpeg.find(_START_OF_SCAN)) > 0 and (frame := _jpeg_frame(jpeg, strict=True)):
-        return Picture(_rgb(frame), jpeg=jpeg)
-    if frame := _jpeg_frame(jpeg, strict=False):
+    """Decode a JPEG, and mark it damaged if it has no end, an impossible code, or too little data for its size."""
+    has_end = jpeg.find(JPEG_END, jpeg.find(JPEG_START_OF_SCAN)) > 0
+    if has_end:
+        frame = _jpeg_frame(jpeg, strict=True)
+        if frame:
+            return Picture(_rgb(frame), jpeg=jpeg)
+    frame = _jpeg_frame(jpeg, strict=False)
+    if frame:
         return Picture(_rgb(frame), damaged=True, jpeg=jpeg)
     raise UnreadableInputError("a frame is too damaged to decode")
+
+
+@dataclass(frozen=True)
+class _PendingPacket:
+    packet: av.Packet[av.VideoStream]
+    damaged: bool
 
 
 class VideoDecoder:
@@ -40,55 +50,83 @@ class VideoDecoder:
     One thread may call `add` while another calls `newest`.
     """
 
-    def __init__(self, codec: str, parameters: bytes | None) -> None:
-        self._context = _context(codec)
-        self._context.extradata = parameters
+    def __init__(self, codec: str, extradata: bytes | None) -> None:
+        self._context = _codec_context(codec)
+        self._context.extradata = extradata
         self._lock = threading.Lock()
-        self._pending: list[tuple[av.Packet[av.VideoStream], bool]] = []
+        self._pending: list[_PendingPacket] = []
         self._pending_bytes = 0
-        self._needs_keyframe = self._skipped = True
-        self._damaged = False
+        self._needs_keyframe = True
+        self._has_skipped_packets = True
+        self._is_damaged = False
 
     def add(self, packet: av.Packet[av.VideoStream], *, damaged: bool) -> None:
-        """`damaged` says that data was lost in or beside this packet."""
+        """Queue a packet. `damaged` says that data was lost in it or beside it."""
         with self._lock:
-            overflows = self._pending_bytes > _MOST_PENDING_BYTES
-            if packet.is_keyframe or overflows:
-                self._skipped |= bool(self._pending) or overflows
-                self._pending, self._pending_bytes, self._needs_keyframe = [], 0, not packet.is_keyframe
+            if packet.is_keyframe or self._pending_bytes > _MOST_PENDING_BYTES:
+                dropped = self._take_pending()
+                if dropped:
+                    self._has_skipped_packets = True
+                self._needs_keyframe = not packet.is_keyframe
             if not self._needs_keyframe:
-                self._pending.append((packet, damaged))
+                self._pending.append(_PendingPacket(packet, damaged))
                 self._pending_bytes += packet.size
 
     def newest(self) -> Picture | None:
-        """Damage lasts until the next keyframe, since each frame copies it from the one before."""
+        """Decode the queued packets, and return the last picture that they give.
+
+        Damage lasts until the next keyframe, since each frame copies it from the one before.
+        """
         with self._lock:
-            pending, skipped = self._pending, self._skipped
-            self._pending, self._pending_bytes, self._skipped = [], 0, skipped and not pending
-        frame = None
-        for packet, damaged in pending:
-            if packet.is_keyframe and (skipped or self._damaged):
+            pending = self._take_pending()
+            if not pending:
+                return None
+            has_skipped_packets = self._has_skipped_packets
+            self._has_skipped_packets = False
+        last_frame = None
+        for queued in pending:
+            if queued.packet.is_keyframe and (has_skipped_packets or self._is_damaged):
                 # The decoder may still hold frames from before, which are stale or damaged.
                 self._context.flush_buffers()
-                self._damaged = False
-            self._damaged |= damaged
-            try:
-                for frame in self._context.decode(packet):
-                    self._damaged |= frame.is_corrupt
-            except av.FFmpegError:
-                self._damaged = True
-        return Picture(_rgb(frame), self._damaged) if frame else None
+                self._is_damaged = False
+            frames = self._decode(queued)
+            if frames:
+                last_frame = frames[-1]
+        if last_frame is None:
+            return None
+        return Picture(_rgb(last_frame), damaged=self._is_damaged)
+
+    def _take_pending(self) -> list[_PendingPacket]:
+        """Empty the queue, and return what it held. The caller holds the lock."""
+        pending = self._pending
+        self._pending = []
+        self._pending_bytes = 0
+        return pending
+
+    def _decode(self, queued: _PendingPacket) -> list[av.VideoFrame]:
+        """Decode one packet, and remember any damage."""
+        try:
+            frames = self._context.decode(queued.packet)
+        except av.FFmpegError:
+            self._is_damaged = True
+            return []
+        if queued.damaged or any(frame.is_corrupt for frame in frames):
+            self._is_damaged = True
+        return frames
 
 
 def _jpeg_frame(jpeg: bytes, *, strict: bool) -> av.VideoFrame | None:
-    # A new decoder each time, since a used one fills what is missing with an older frame.
+    """Decode a JPEG, or return None. A `strict` decoder gives up at any error, and the other conceals it."""
     with suppress(av.FFmpegError):
-        for frame in _context("mjpeg", err_detect="explode" if strict else "0").decode(av.Packet(jpeg)):
-            return frame
+        # A new decoder each time, since a used one fills what is missing with an older frame.
+        context = _codec_context("mjpeg", err_detect="explode" if strict else "0")
+        frames = context.decode(av.Packet(jpeg))
+        if frames:
+            return frames[0]
     return None
 
 
-def _context(codec: str, **options: str) -> av.VideoCodecContext:
+def _codec_context(codec: str, **options: str) -> av.VideoCodecContext:
     context = cast(av.VideoCodecContext, av.CodecContext.create(codec, "r"))
     # With threads, FFmpeg either holds frames back or stops reporting damage.
     context.thread_count = 1

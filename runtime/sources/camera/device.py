@@ -1,4 +1,4 @@
-"""A V4L2 camera, such as one on USB, found again when it comes back under another number."""
+"""Opens a V4L2 camera, such as one on USB, and finds it again when it comes back under another number."""
 
 from __future__ import annotations
 
@@ -17,59 +17,69 @@ from pstn.runtime.sources.capture import silence_capture_logs
 logger = logging.getLogger(__name__)
 
 _DEVICES = Path("/dev")
-# A driver answers a request for too large a mode with the largest that it has.
 _BEYOND_ANY_CAMERA = (16384, 16384)
+"""A driver answers a request for too large a mode with the largest that it has."""
 
 
 class Device:
-    """The camera that is at `address` now, wherever it may be later. Raises if there is none."""
+    """Follows the camera that is at `address` now to wherever it is later. Raises if there is none."""
 
     def __init__(self, address: str, resolution: tuple[int, int] | None) -> None:
-        self._name, self._resolution = without_secrets(address), resolution
-        self._node = _usable_node(_DEVICES / f"video{address}" if address.isdecimal() else Path(address), self._name)
-        self._has_twin = False
+        self._name = without_secrets(address)
+        self._resolution = resolution
+        path = _DEVICES / f"video{address}" if address.isdecimal() else Path(address)
+        self._node = _usable_node(path, self._name)
+        self._has_seen_identical_camera = False
 
     def open(self) -> OpenCvCapture:
         silence_capture_logs()
-        capture = cv2.VideoCapture(str(self._find()), cv2.CAP_V4L2)
+        self._update_node()
+        capture = cv2.VideoCapture(str(self._node.path), cv2.CAP_V4L2)
         if not capture.isOpened():
             raise PstnError(f"Camera {self._name} does not open. Stop any program that uses it, or plug it in again.")
-        gives_jpeg = self._choose_mode(capture) in ("MJPG", "JPEG")
+        encoding = self._choose_mode(capture)
+        gives_jpeg = encoding in ("MJPG", "JPEG")
         if gives_jpeg:
             capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
         return OpenCvCapture(capture, gives_jpeg=gives_jpeg)
 
-    def _find(self) -> Path:
-        """Return this camera's node. Another camera that took its number would film another sheet."""
-        known = self._node
-        alike = [node for node in v4l2.read_nodes(_DEVICES, known.path) if node.identity == known.identity]
-        if found := [node for node in alike if node.port == known.port]:
-            self._has_twin |= len(alike) > len(found)
-        elif not alike:
+    def _update_node(self) -> None:
+        """Find this camera's present node. Another camera that took its number would film another sheet."""
+        previous = self._node
+        identical = [node for node in v4l2.read_nodes(_DEVICES, previous.path) if node.identity == previous.identity]
+        if not identical:
             raise PstnError(
-                f"Camera {self._name} ({known.name}) is unplugged. Plug it in again, or restart to use another."
+                f"Camera {self._name} ({previous.name}) is unplugged. Plug it in again, or restart to use another."
             )
-        elif self._has_twin or len(alike) > 1:
+        at_same_port = [node for node in identical if node.port == previous.port]
+        if at_same_port:
+            self._node = at_same_port[0]
+            if len(identical) > len(at_same_port):
+                self._has_seen_identical_camera = True
+        elif len(identical) == 1 and not self._has_seen_identical_camera:
+            self._node = identical[0]
+        else:
             raise PstnError(
-                f"Camera {self._name} ({known.name}) is not at {known.port}, and cannot be told from others of its "
-                "model. Plug it into that port again."
+                f"Camera {self._name} ({previous.name}) is not at {previous.port}, and cannot be told from others of "
+                "its model. Plug it into that port again."
             )
-        self._node = (found or alike)[0]
-        if self._node.path != known.path:
+        if self._node.path != previous.path:
             logger.warning("Camera %s is now %s.", self._name, self._node.path)
-        return self._node.path
 
     def _choose_mode(self, capture: cv2.VideoCapture) -> str:
         """Ask for the resolution in MJPG, and return the encoding that the driver settled on."""
         # Uncompressed modes exceed USB's bandwidth, and the default of 640×480 leaves a moth a few dozen pixels.
         capture.set(cv2.CAP_PROP_FOURCC, int.from_bytes(b"MJPG", "little"))
-        sides = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT)
-        for side, wanted in zip(sides, self._resolution or _BEYOND_ANY_CAMERA, strict=True):
-            capture.set(side, wanted)
-        given = tuple(int(capture.get(side)) for side in sides)
-        encoding = (int(capture.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little").decode("latin-1")
-        logger.info("Camera %s gives %dx%d in %s.", self._name, *given, encoding)
-        if self._resolution and given != self._resolution:
+        wanted_width, wanted_height = self._resolution or _BEYOND_ANY_CAMERA
+        capture.set(cv2.CAP_PROP_FRAME_WIDTH, wanted_width)
+        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, wanted_height)
+
+        width = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH))
+        height = int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+        fourcc = int(capture.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF
+        encoding = fourcc.to_bytes(4, "little").decode("latin-1")
+        logger.info("Camera %s gives %dx%d in %s.", self._name, width, height, encoding)
+        if self._resolution and (width, height) != self._resolution:
             logger.warning(
                 "Camera %s has no %dx%d mode. `v4l2-ctl --list-formats-ext` lists them.", self._name, *self._resolution
             )
@@ -77,10 +87,12 @@ class Device:
 
 
 def _usable_node(path: Path, name: str) -> v4l2.Node:
+    """Read the video node at a path, or raise with the reason why it cannot be used."""
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name, and quotes it)
-        present = ", ".join(str(node.path) for node in v4l2.read_nodes(_DEVICES) if node.is_camera) or "none"
+        cameras = [str(node.path) for node in v4l2.read_nodes(_DEVICES) if node.is_camera]
+        present = ", ".join(cameras) or "none"
         # A URL that was typed without its scheme ends up here, with its password.
-        shown = name.rpartition("@")[2]
+        _, _, shown = name.rpartition("@")
         raise PstnError(f"There is no camera at {shown} (cameras here: {present}). Plug it in, or name another.")
     if not path.is_char_device():
         raise PstnError(f"{name} is not a camera. To read a file or a folder, leave out --camera.")

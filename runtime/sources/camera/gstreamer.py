@@ -1,4 +1,4 @@
-"""A GStreamer pipeline, which is how a Jetson's CSI camera is read."""
+"""Opens a GStreamer pipeline, which is how a Jetson's CSI camera is read."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ from pstn.runtime.sources.capture import has_gstreamer, silence_capture_logs
 REMEDY = "Try the pipeline with gst-launch-1.0. It must end in `video/x-raw,format=BGR ! appsink`."
 
 
+def is_pipeline(address: str) -> bool:
+    return "!" in address
+
+
 def open_pipeline(pipeline: str) -> OpenCvCapture:
     if not has_gstreamer():
         raise PstnError("This OpenCV was built without GStreamer. Use JetPack's, or Debian's python3-opencv.")
@@ -23,6 +27,6 @@ def open_pipeline(pipeline: str) -> OpenCvCapture:
 
 
 def converts_every_frame(pipeline: str) -> bool:
-    """Whether it has a `videoconvert`, which runs on the CPU, and no `videorate` to drop frames before that."""
+    """True if the pipeline has a `videoconvert`, which runs on the CPU, and no `videorate` to drop frames first."""
     before, converter, _ = pipeline.partition("videoconvert")
     return bool(converter) and "videorate" not in before

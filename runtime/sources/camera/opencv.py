@@ -1,4 +1,4 @@
-"""OpenCV's capture as a `Capture`, for devices and GStreamer pipelines."""
+"""Adapts OpenCV's VideoCapture to `Capture`, for devices and GStreamer pipelines."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from pstn.runtime.sources.capture import retrieve_rgb
 
 
 class OpenCvCapture:
-    """With `gives_jpeg`, OpenCV has been told to hand over the camera's bytes undecoded."""
+    """A camera that OpenCV reads. With `gives_jpeg`, OpenCV has been told to hand over its bytes undecoded."""
 
     def __init__(self, capture: cv2.VideoCapture, *, gives_jpeg: bool = False) -> None:
-        self._capture, self._gives_jpeg = capture, gives_jpeg
+        self._capture = capture
+        self._gives_jpeg = gives_jpeg
 
     def grab(self) -> bool:
         return self._capture.grab()
@@ -23,9 +24,11 @@ class OpenCvCapture:
     def retrieve(self) -> Decode:
         if self._gives_jpeg:
             _, data = self._capture.retrieve()
-            return partial(decode_jpeg, b"" if data is None else data.tobytes())
+            jpeg = b"" if data is None else data.tobytes()
+            return partial(decode_jpeg, jpeg)
         pixels = retrieve_rgb(self._capture)
-        return lambda: None if pixels is None else Picture(pixels)
+        picture = None if pixels is None else Picture(pixels)
+        return lambda: picture
 
     def release(self) -> None:
         self._capture.release()

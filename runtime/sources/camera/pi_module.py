@@ -1,4 +1,4 @@
-"""A Raspberry Pi's camera module as a `Capture`."""
+"""Adapts a Raspberry Pi's camera module to `Capture`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pstn.runtime.sources.camera.rpicam import JpegPipe, command_for
 
 
 class PiModule:
-    """The module that a line of rpicam-vid names. Raises if there is none."""
+    """Opens the camera module that an rpicam-vid command line names. Raises if there is none."""
 
     def __init__(self, address: str, resolution: tuple[int, int] | None, timeout: float) -> None:
         self._command = command_for(address, resolution)
@@ -18,7 +18,7 @@ class PiModule:
         self._pipe: JpegPipe | None = None
 
     def open(self) -> PipeCapture:
-        # One that hangs still holds the camera.
+        # An earlier rpicam-vid that hangs still holds the camera.
         if self._pipe:
             self._pipe.stop()
         self._pipe = JpegPipe(self._command, self._timeout)
@@ -26,6 +26,8 @@ class PiModule:
 
 
 class PipeCapture:
+    """A camera whose frames are the JPEGs of a running rpicam-vid."""
+
     def __init__(self, pipe: JpegPipe) -> None:
         self._pipe = pipe
         self._jpeg: bytes | None = None

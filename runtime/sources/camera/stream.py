@@ -1,4 +1,4 @@
-"""A network camera, over RTSP or HTTP."""
+"""Reads a network camera, over RTSP or HTTP."""
 
 from __future__ import annotations
 
@@ -20,16 +20,20 @@ _OPTIONS = {
 }
 # FFmpeg would study several seconds of the stream, or many frames of a slow one, before it gives the first.
 _QUICK_START = {"probesize": "32", "analyzeduration": "1", "fpsprobesize": "0"}
-_LOST_PACKETS = ("RTP: missed", "bad cseq")
+_PACKET_LOSS_MESSAGES = ("RTP: missed", "bad cseq")
 
 
 class StreamCapture:
+    """A camera that PyAV reads from a URL. Raises if the URL does not open, or gives no video."""
+
     def __init__(self, url: str, timeout: float) -> None:
         self._name = without_secrets(url)
         # Only FFmpeg's log tells of lost packets.
         av.logging.set_level(av.logging.WARNING)
         av.logging.set_skip_repeated(False)
-        options = _OPTIONS | (_QUICK_START if url.startswith(("rtsp", "http")) else {})
+        options = dict(_OPTIONS)
+        if url.startswith(("rtsp", "http")):
+            options.update(_QUICK_START)
         try:
             with av.logging.Capture() as log:
                 self._container = av.open(
@@ -37,15 +41,17 @@ class StreamCapture:
                 )
         except av.FFmpegError as error:
             # Not chained: the error quotes the URL.
-            raise PstnError(f"Camera {self._name} does not open: {_explained(error)}") from None
-        self._lost = _tells_of_loss(log)
+            raise PstnError(f"Camera {self._name} does not open: {_cause_and_remedy(error)}") from None
+        self._lost_while_opening = _reports_packet_loss(log)
         videos = [stream for stream in self._container.streams.video if stream.codec_context]
         if not videos:
             self.release()
             raise PstnError(f"Camera {self._name} sends no video that can be decoded. Set it to H.264 or MJPEG.")
-        codec = videos[0].codec_context
+        video = videos[0]
+        codec = video.codec_context
+        # Each frame of MJPEG is decoded by itself.
         self._decoder = None if codec.name == "mjpeg" else VideoDecoder(codec.name, codec.extradata)
-        self._packets = (packet for packet in self._container.demux(videos[0]) if packet.size)
+        self._packets = (packet for packet in self._container.demux(video) if packet.size)
         self._decode_jpeg: Decode = lambda: None
 
     def grab(self) -> bool:
@@ -55,10 +61,11 @@ class StreamCapture:
         except (StopIteration, av.FFmpegError):
             return False
         if self._decoder:
-            self._decoder.add(packet, damaged=self._lost or _tells_of_loss(log) or packet.is_corrupt)
+            damaged = self._lost_while_opening or _reports_packet_loss(log) or packet.is_corrupt
+            self._decoder.add(packet, damaged=damaged)
         else:
             self._decode_jpeg = partial(decode_jpeg, bytes(packet))
-        self._lost = False
+        self._lost_while_opening = False
         return True
 
     def retrieve(self) -> Decode:
@@ -68,11 +75,12 @@ class StreamCapture:
         self._container.close()
 
 
-def _tells_of_loss(log: list[tuple[int, str, str]]) -> bool:
-    return any(sign in message for _, _, message in log for sign in _LOST_PACKETS)
+def _reports_packet_loss(log: list[tuple[int, str, str]]) -> bool:
+    text = "\n".join(message for _level, _component, message in log)
+    return any(message in text for message in _PACKET_LOSS_MESSAGES)
 
 
-def _explained(error: av.FFmpegError) -> str:
+def _cause_and_remedy(error: av.FFmpegError) -> str:
     if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
         return f"it refuses the user or the password. {HOW_TO_ESCAPE}"
     if isinstance(error, av.HTTPNotFoundError):
