@@ -135,9 +135,8 @@ def _explain_copies(files: Sequence[MediaFile], originals: Sequence[MediaFile]) 
     reasons = {}
     for file in files:
         if file not in kept:
-            original = by_content_and_time.get((file.content, file.seconds)) or by_content.get(file.content)
-            source = original.source if original else "another file"
-            reasons[file] = f"a copy of {source}"
+            original = by_content_and_time.get((file.content, file.seconds)) or by_content[file.content]
+            reasons[file] = f"a copy of {original.source}"
     return reasons
 
 

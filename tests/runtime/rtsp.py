@@ -5,6 +5,7 @@ import socket
 import subprocess
 import threading
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,6 @@ import pytest
 from tests.helpers import ROOT
 from tests.runtime.scenes import as_jpeg
 
-PACKAGES = "python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-good gstreamer1.0-plugins-ugly"
 _PYTHON = "/usr/bin/python3"
 _PROBE = "import gi; gi.require_version('GstRtspServer', '1.0')"
 NEVER = 100_000
@@ -26,12 +26,17 @@ def h264(keyframe_every, options="tune=zerolatency"):
     )
 
 
+@cache
+def _has_rtsp_server():
+    return Path(_PYTHON).exists() and subprocess.run([_PYTHON, "-c", _PROBE], capture_output=True).returncode == 0
+
+
 class RtspCamera:
     """Films `frame` with a sensor's noise. `url` leads through the relay, and `direct_url` past it."""
 
-    def __init__(self, folder, frame, encoder, *, rate=10, protocol="TCP", password=""):
-        if not Path(_PYTHON).exists() or subprocess.run([_PYTHON, "-c", _PROBE], capture_output=True).returncode:
-            pytest.skip(f"needs `apt install {PACKAGES}`")
+    def __init__(self, folder, frame, encoder, *, rate=20, protocol="TCP", password=""):
+        if not _has_rtsp_server():
+            pytest.skip("needs GStreamer's RTSP server")
         self._folder, self._lose = folder, None
         self.show(frame)
         line = [_PYTHON, Path(__file__).with_name("rtsp_server.py"), folder, str(rate), encoder, protocol, password]

@@ -8,6 +8,7 @@ import time
 import traceback
 from contextlib import closing
 from datetime import datetime, timezone
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,20 +19,24 @@ import pytest
 from pstn.runtime.errors import PstnError, UnreadableInputError
 from pstn.runtime.sources.camera import connection, live
 from pstn.runtime.sources.camera.address import escaped_url, without_secrets
+from pstn.runtime.sources.camera.base import Picture
 from pstn.runtime.sources.camera.decoding import decode_jpeg
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from pstn.runtime.sources.camera.seams import SeamFinder
 from pstn.runtime.sources.health import DAMAGED, RESIZED
-from tests.helpers import REAL_DATA, finish, needs_real_data, start
+from tests.helpers import REAL_DATA, call, finish, needs_real_data, start
 from tests.runtime.scenes import LoopbackCamera, as_jpeg, first, scene, with_a_hole
 
 RED_MOTH = scene(("narrow_red", 320, 240, 0))
+JPEG_WITHOUT_A_PICTURE = as_jpeg(RED_MOTH)[:100]
 
 
-def test_a_stream_is_classified_until_sigterm_and_its_password_is_kept(equivariant_bundle):
+def test_a_stream_is_classified_until_sigterm_and_its_password_is_kept(equivariant_bundle, tmp_path):
+    (tmp_path / "species.txt").write_text("narrow_red\nstreaked_green")  # Which even a tiny model tells apart.
+    flags = ("--model", equivariant_bundle, "--species", tmp_path / "species.txt", "--format", "jsonl")
     with LoopbackCamera(RED_MOTH) as camera:
         url = camera.url.replace("//", "//trap:hunter2@")
-        process = start("pstn-infer", "--model", equivariant_bundle, "--camera", url, "--format", "jsonl")
+        process = start("pstn-infer", "--camera", url, *flags)
         lines = [process.stdout.readline() for _ in range(3)]
         process.send_signal(signal.SIGTERM)
         out, err = finish(process)
@@ -43,15 +48,38 @@ def test_a_stream_is_classified_until_sigterm_and_its_password_is_kept(equivaria
     assert "hunter2" not in "".join([*lines, out, err])
 
 
-def test_a_slow_reader_gets_the_newest_frame():
-    with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url))) as camera:
-        frames = camera.frames()
-        assert next(frames).pixels.mean() > 150
-        sent = threading.Semaphore(0)
-        served.encode = lambda frame: sent.release() or as_jpeg(frame)
-        for served.frame in (RED_MOTH, RED_MOTH // 4):
-            assert all(sent.acquire(timeout=60) for _ in range(25))
-        assert next(frames).pixels.mean() < 100
+class ScriptedCapture:
+    """Gives one frame for each of the `decodes`, and then stops. Its clock is the connection's, and ticks per frame."""
+
+    def __init__(self, monkeypatch, decodes):
+        self._decodes = iter(decodes)
+        self.seconds = 0
+        self.released = threading.Event()
+        monkeypatch.setattr(connection, "time", SimpleNamespace(monotonic=lambda: self.seconds))
+
+    def connect(self):
+        return closing(connection.Connection(lambda: self, name="scripted", stall_seconds=10, remedy="Check it."))
+
+    def grab(self):
+        self._decode = next(self._decodes, None)
+        self.seconds += 1
+        return self._decode is not None
+
+    def retrieve(self):
+        return self._decode
+
+    def release(self):
+        self.released.set()
+
+
+def test_a_slow_reader_gets_the_newest_frame(monkeypatch):
+    capture = ScriptedCapture(monkeypatch, [partial(Picture, np.full((8, 8, 3), number)) for number in range(5)])
+    with capture.connect() as connected:
+        assert capture.released.wait(60)
+        picture, _ = connected.take(interval=0)
+        assert picture.pixels.mean() == 4
+        with pytest.raises(PstnError, match="stopped sending"):
+            connected.take(interval=0)
 
 
 def test_a_frame_has_the_bytes_that_were_sent_and_their_colours():
@@ -130,15 +158,28 @@ def test_real_frames_are_not_taken_for_damaged():
 
 
 def test_a_camera_whose_frames_cannot_be_decoded_is_an_outage(monkeypatch, caplog):
-    with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url, stall_seconds=2))) as camera:
-        monkeypatch.setattr(connection, "KEYFRAME_SECONDS", 0)
-        served.encode = lambda frame: as_jpeg(frame)[:100]
-        assert "no picture that can be decoded" in first(camera.frames(), lambda frame: frame.error).error
+    is_decoded = threading.Semaphore(0)
+
+    def decode():
+        is_decoded.release()
+        return decode_jpeg(JPEG_WITHOUT_A_PICTURE)
+
+    def one_at_a_time():
+        for _ in range(62):
+            yield decode
+            is_decoded.acquire(timeout=60)
+
+    with (
+        ScriptedCapture(monkeypatch, one_at_a_time()).connect() as connected,
+        pytest.raises(PstnError, match="sent data for 60 s, but no picture that can be decoded"),
+    ):
+        connected.take(interval=0)
     assert caplog.text.count("too damaged to decode") == 1
 
 
 @pytest.mark.parametrize("during_an_outage", [False, True])
-def test_a_new_resolution_is_kept_said_and_flagged_once(caplog, during_an_outage):
+def test_a_new_resolution_is_kept_said_and_flagged_once(caplog, monkeypatch, during_an_outage):
+    monkeypatch.setattr(live, "_FIRST_RETRY_SECONDS", 0.01)
     with LoopbackCamera(RED_MOTH) as served, closing(Camera(CameraSettings(served.url))) as camera:
         frames = camera.frames()
         if during_an_outage:
@@ -157,10 +198,16 @@ def test_each_cause_of_an_outage_is_logged_once(monkeypatch, caplog):
         served.state = "dropped"
         assert "stopped sending" in first(frames, lambda frame: frame.error).error
         served.state = "live"
-        clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: setattr(served, "status", next(statuses)))
-        monkeypatch.setattr(live, "time", clock)
+        pauses = []
+
+        def sleep(seconds):
+            pauses.append(seconds)
+            served.status = next(statuses)
+
+        monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=time.monotonic, sleep=sleep))
         assert next(frames).error is None
     assert [caplog.text.count(cause) for cause in ("no stream at that path", "refuses the user")] == [1, 1]
+    assert pauses == [0.5, 1, 2, 4, 8]
 
 
 def test_a_refused_connection_fails_at_the_first_try_and_shows_no_password(caplog):
@@ -174,20 +221,23 @@ def test_a_refused_connection_fails_at_the_first_try_and_shows_no_password(caplo
 
 
 @pytest.mark.skipif(Path("/dev/video0").exists(), reason="this machine has a camera")
-def test_a_missing_camera_is_one_message(calibrated_bundle):
-    out, err = finish(start("pstn-infer", "--camera", "/dev/video0", cwd=calibrated_bundle.parent), 1)
-    assert (out, len(err.splitlines())) == ("", 1)
-    assert "no camera at /dev/video0" in err
+def test_a_missing_camera_is_one_message(equivariant_bundle, monkeypatch, capfd):
+    monkeypatch.chdir(equivariant_bundle.parent)
+    result = call("pstn-infer", "--camera", "/dev/video0", status=1)
+    [message] = result.output.splitlines() + capfd.readouterr().err.splitlines()
+    assert "no camera at /dev/video0" in message
 
 
-def test_a_stream_that_never_opens_is_one_message_without_its_password(calibrated_bundle):
+def test_a_stream_that_never_opens_is_one_message_without_its_password(equivariant_bundle, capfd):
     with LoopbackCamera(RED_MOTH) as camera:
         camera.state = "dropped"
-        url = f"{camera.url}?password=hunter2"
-        _, err = finish(start("pstn-infer", "--model", calibrated_bundle, "--camera", url), 1)
-    assert len(err.splitlines()) == 1
-    assert "does not open" in err
-    assert "hunter2" not in err
+        result = call(
+            "pstn-infer", "--model", equivariant_bundle, "--camera", f"{camera.url}?password=hunter2", status=1
+        )
+    # FFmpeg would write past Python's stderr.
+    [message] = result.output.splitlines() + capfd.readouterr().err.splitlines()
+    assert "does not open" in message
+    assert "hunter2" not in message
 
 
 @pytest.mark.parametrize(

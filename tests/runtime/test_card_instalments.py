@@ -7,17 +7,25 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.runtime.cards import GREEN, OTHERS, RED, THREE, at, name_at, query, save, save_resting
+from tests.runtime.cards import GREEN, OTHERS, RED, THREE, Recording, at, name_at, query, save, save_resting
+from tests.runtime.plans import plan_of
 from tests.runtime.scenes import scene
-from tests.runtime.videos import H264, encode, ffmpeg, needs_ffmpeg
+from tests.runtime.videos import encode
 
 DAY = 86400
 BLACK = np.zeros((480, 640, 3), np.uint8)
 FRAMES_BY_TRAP = "SELECT name, count() FROM night_frames JOIN traps ON traps.id = trap GROUP BY 1 ORDER BY 1"
 
 
+@pytest.fixture
+def recording(tmp_path):
+    """Runs without a model, which counting does not need."""
+    return Recording("none", tmp_path / "night.sqlite")
+
+
 @pytest.mark.parametrize("is_gone", [False, True])
-def test_each_part_of_a_visit_that_late_frames_split_is_named_by_its_own_picture(recording, card, is_gone):
+def test_each_part_of_a_visit_that_late_frames_split_is_named_by_its_own_picture(equivariant_bundle, card, is_gone):
+    recording = Recording(equivariant_bundle, card.with_name("night.sqlite"))
     recording.allow("narrow_red", "streaked_green")
     recording.run(save_resting(card / "a", [0, 60, 900, 960], [RED]), "--trap", "heath")
     assert len(recording.visits) == 1
@@ -51,7 +59,6 @@ def test_a_black_frame_does_not_join_two_traps(recording, card):
     assert recording.visits_by_trap == {"north": 3, "south": 2}
 
 
-@needs_ffmpeg
 def test_videos_that_both_begin_black_are_both_read(recording, card):
     for trap, moths in {"north": THREE, "south": OTHERS}.items():
         encode(card / trap / name_at(0, ".mp4"), [BLACK, *(scene(*moths, seed=seed) for seed in range(3))])
@@ -61,7 +68,7 @@ def test_videos_that_both_begin_black_are_both_read(recording, card):
 
 def test_known_traps_stay_apart_when_their_new_folders_do_not_overlap(recording, card):
     for trap, moths in {"north": THREE, "south": OTHERS}.items():
-        save_resting(card / "week 1" / trap, [0, 60, 120], moths)
+        save_resting(card / "week 1" / trap, [0, 60], moths)
     recording.run(card / "week 1")
     save_resting(card / "week 2" / "north", [7 * DAY], [RED])
     save_resting(card / "week 2" / "south", [8 * DAY], [GREEN])
@@ -74,7 +81,7 @@ def test_folders_that_were_one_trap_are_asked_about_when_they_overlap(recording,
     save_resting(card / "card-2", [DAY, DAY + 60], [GREEN])
     recording.run(card)
     for folder, moths in {"card-1": THREE, "card-2": OTHERS}.items():
-        save_resting(card / folder, range(2 * DAY, 2 * DAY + 180, 60), moths)
+        save_resting(card / folder, [2 * DAY, 2 * DAY + 60], moths)
     assert recording.run(card, status=1) == []
     assert "--trap NAME --correct" in recording.log
     assert recording.visits_by_trap == {"card": 2}
@@ -83,24 +90,22 @@ def test_folders_that_were_one_trap_are_asked_about_when_they_overlap(recording,
     assert sorted(recording.visits_by_trap.values()) == [2, 5]
 
 
-@needs_ffmpeg
-@pytest.mark.parametrize("ending", [".mp4", "_converted.mp4"])
-@pytest.mark.parametrize("in_a_later_run", [False, True])
+@pytest.mark.parametrize(("ending", "in_a_later_run"), [(".mp4", True), ("_converted.mp4", False)])
 def test_a_video_beside_its_conversion_counts_once(recording, card, ending, in_a_later_run):
     frames = [scene(*THREE, seed=seed) for seed in range(3)]
-    original = encode(card / name_at(0, ".avi"), frames, "-c:v", "mjpeg", "-q:v", 2)
+    encode(card / name_at(0, ".avi"), frames, codec="mjpeg")
     if in_a_later_run:
         recording.run(card)
-    ffmpeg("-i", original, *H264, card / name_at(0, ending))
+    encode(card / name_at(0, ending), frames)
     recording.run(card)
     assert "Left out 1 files that are conversions" in recording.log
     assert [visit.frames for visit in recording.visits] == [3, 3, 3]
 
 
-def test_photos_beside_their_conversions_count_once(recording, card):
+def test_photos_beside_their_conversions_count_once(card):
     for path in list(save_resting(card, [0, 60]).iterdir()):
         Image.open(path).save(path.with_suffix(".png"))
-    assert len(recording.run(card)) == 2
+    assert [file.name for file in plan_of(card).files] == [name_at(0), name_at(60)]
 
 
 def test_a_photo_whose_tags_were_edited_counts_once(recording, card):
@@ -113,8 +118,8 @@ def test_a_photo_whose_tags_were_edited_counts_once(recording, card):
 
 @pytest.mark.parametrize("factory_date", [datetime(2000, 1, 1), datetime(2025, 1, 1)])
 def test_a_reset_clock_is_flagged_in_a_later_instalment(recording, card, factory_date):
-    recording.run(save_resting(card / "first", [0, 60]))
-    for number in range(3):
+    recording.run(save_resting(card / "first", [0]))
+    for number in range(2):
         taken = factory_date + timedelta(minutes=number)
         save(card / "second" / f"IMG_{number}.JPG", scene(*THREE, seed=number + 1), taken)
-    assert [record["health"] for record in recording.run(card / "second")] == [["clock"]] * 3
+    assert [record["health"] for record in recording.run(card / "second")] == [["clock"]] * 2

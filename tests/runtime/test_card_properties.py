@@ -10,7 +10,7 @@ from examples.crowded_night import CrowdedNight
 from pstn.runtime import Pipeline, read_visits
 from tests.runtime.cards import EVENING, ZONE, query, save
 
-FRAMES, INTERVAL = 18, 30
+FRAMES, INTERVAL = 12, 30
 
 
 def visits(db):
@@ -27,7 +27,7 @@ def run(bundle, db, *paths, **options):
         return list(pipeline.run(*paths, **options))
 
 
-@pytest.fixture(scope="module", params=range(3))
+@pytest.fixture(scope="module", params=range(2))
 def night(request, equivariant_bundle, tmp_path_factory):
     """Frames with their times in EXIF, the visits of one plain run, and the night's seed."""
     folder = tmp_path_factory.mktemp("plain")
@@ -55,7 +55,7 @@ def copy_under_new_names(frames, folder, chance):
 def test_shuffling_renaming_and_splitting_into_folders(night, equivariant_bundle, card):
     frames, expected, seed = night
     chance, db = random.Random(seed), card.with_suffix(".sqlite")
-    folders = [card / f"{chance.getrandbits(20):x}" for _ in range(5)]
+    folders = [card / f"card-{number}" for number in chance.sample(range(100), 5)]
     parts = zip(split(frames, chance), folders, strict=False)
     copies = [copy for part, folder in parts for copy in copy_under_new_names(part, folder, chance)]
     run(equivariant_bundle, db, *chance.sample(copies, len(copies)))

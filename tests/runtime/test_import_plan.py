@@ -3,21 +3,18 @@
 import shutil
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import cv2
 import numpy as np
 import pytest
 
 from pstn.runtime import PstnError
-from pstn.runtime.sources.clocks import Timekeeper
-from pstn.runtime.sources.history import History
 from pstn.runtime.sources.media import inspect_file
-from pstn.runtime.sources.plan import ImportPlan
 from tests.helpers import REAL_DATA, needs_real_data
-from tests.runtime.cards import OTHERS, THREE, ZONE, at, name_at, save, save_resting
+from tests.runtime.cards import OTHERS, THREE, Recording, at, name_at, save, save_resting
+from tests.runtime.plans import plan_of
 from tests.runtime.scenes import scene
-from tests.runtime.videos import encode, needs_ffmpeg
+from tests.runtime.videos import encode
 
 DAY = 86400
 ONE_TRAPS_FOLDERS = [
@@ -39,8 +36,10 @@ TWO_TRAPS_FOLDERS = [
 ]
 
 
-def plan_of(path, zone=ZONE, **options):
-    return ImportPlan.plan([path], Timekeeper(ZoneInfo(zone)), History(), **options)
+@pytest.fixture
+def recording(tmp_path):
+    """Runs without a model, which counting does not need."""
+    return Recording("none", tmp_path / "night.sqlite")
 
 
 def clocks(plan):
@@ -48,7 +47,7 @@ def clocks(plan):
 
 
 def save_four_nights_apart(card, first, second):
-    return save_resting(card / first, [0, 60]), save_resting(card / second, [4 * DAY, 4 * DAY + 60], OTHERS)
+    return save_resting(card / first, [0]), save_resting(card / second, [4 * DAY], OTHERS)
 
 
 @pytest.mark.parametrize(("first", "second"), TWO_TRAPS_FOLDERS)
@@ -106,11 +105,26 @@ def test_cards_that_overlap_in_time_are_two_traps(card):
     assert [file.trap for file in plan_of(card).files] == ["card-1"] * 3 + ["card-2"] * 3
 
 
+@pytest.mark.parametrize(
+    ("second_times", "second_moths", "traps"),
+    [
+        pytest.param([360, 420], THREE, 1, id="carries on its scene"),
+        pytest.param([360, 420], OTHERS, 2, id="follows with another scene"),
+        pytest.param([3600, 3660], THREE, 2, id="has its scene an hour later"),
+        pytest.param([120, 180], THREE, 1, id="fills its hole"),
+        pytest.param([120, 180], OTHERS, 2, id="fills its hole with another scene"),
+    ],
+)
+def test_a_folder_with_another_name_is_the_same_trap_only_if_it_continues_one(card, second_times, second_moths, traps):
+    save_resting(card / "dry", [0, 60, 240, 300])
+    save_resting(card / "wet", second_times, second_moths)
+    assert len(plan_of(card).trap_reasons) == traps
+
+
 def film(path, *scenes, created=None):
     return encode(path, [scene(*moths, seed=len(path.name) + n) for n, moths in enumerate(scenes)], created=created)
 
 
-@needs_ffmpeg
 def test_numbered_videos_of_different_scenes_are_two_traps(recording, card):
     film(card / "20240601220000_1.mp4", THREE, THREE, THREE)
     film(card / "20240601220000_2.mp4", OTHERS, OTHERS, OTHERS)
@@ -119,7 +133,6 @@ def test_numbered_videos_of_different_scenes_are_two_traps(recording, card):
     assert recording.visits_by_trap == {"1": 3, "2": 2}
 
 
-@needs_ffmpeg
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
 def test_a_chapter_begins_as_the_last_ended(card, suffix):
     film(card / f"20240601220000_1.{suffix}", THREE, THREE, OTHERS)
@@ -128,15 +141,13 @@ def test_a_chapter_begins_as_the_last_ended(card, suffix):
     assert (clocks(plan), list(plan.trap_reasons)) == (["22:00:00", "22:00:03"], ["card"])
 
 
-@needs_ffmpeg
 def test_chapters_that_show_nothing_stay_chapters(card):
     for number in (1, 2):
-        noise = np.random.default_rng(number).integers(0, 30, (3, 480, 640, 3), np.uint8)
+        noise = np.random.default_rng(number).integers(0, 30, (3, 240, 320, 3), np.uint8)
         encode(card / f"20240601220000_{number}.mp4", list(noise))
     assert clocks(plan_of(card)) == ["22:00:00", "22:00:03"]
 
 
-@needs_ffmpeg
 def test_numbered_videos_of_different_scenes_without_a_time_in_their_names_are_asked_about(card):
     film(card / "cam1.mp4", THREE, THREE, created="2025-07-01T20:00:00Z")
     film(card / "cam2.mp4", OTHERS, OTHERS, created="2025-07-01T20:00:00Z")
@@ -164,7 +175,7 @@ def test_a_photo_that_was_edited_later_stays_between_its_neighbours(card):
 
 def test_a_logo_with_the_time_of_its_editing_is_no_frame(card):
     save(save_resting(card, [0, 60, 120]) / "logo.jpg", cv2.resize(scene(), (900, 700)), DateTime="2020:01:05 12:00:00")
-    assert [Path(source).name for source, _ in plan_of(card).left_out] == ["logo.jpg"]
+    assert [Path(entry.source).name for entry in plan_of(card).left_out] == ["logo.jpg"]
 
 
 CROPS = {

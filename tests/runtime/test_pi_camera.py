@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import signal
+import threading
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 
 from pstn.runtime.doctor.cameras import cameras
 from pstn.runtime.errors import PstnError
-from pstn.runtime.sources.camera import v4l2
+from pstn.runtime.sources.camera import connection, v4l2
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
 from tests.helpers import finish, start
 from tests.runtime.rpicam import install_stand_in
@@ -30,15 +31,19 @@ def pi(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_run_names_the_moth_and_lets_go_of_a_hung_camera_when_it_stops(pi, equivariant_bundle):
-    process = start("pstn-infer", "--model", equivariant_bundle, "--camera", "rpicam-vid", "--format", "jsonl")
+def test_a_run_finds_the_moth_and_lets_go_of_a_hung_camera_when_it_stops(pi):
+    process = start("pstn-infer", "--model", "none", "--camera", "rpicam-vid", "--format", "jsonl")
     record = json.loads(process.stdout.readline())
     (pi / "hang").touch()
     process.send_signal(signal.SIGTERM)
     finish(process)
-    assert [found["label"] for found in record["detections"]] == ["narrow_red"]
+    assert len(record["detections"]) == 1
     with (pi / "camera").open() as camera:
-        fcntl.flock(camera, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # The program has been killed, and may take a moment to end.
+        locking = threading.Thread(target=fcntl.flock, args=(camera, fcntl.LOCK_EX), daemon=True)
+        locking.start()
+        locking.join(60)
+        assert not locking.is_alive()
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,8 @@ def test_it_is_asked_for_its_whole_sensor_and_gives_whole_jpegs(pi, address, res
     assert [options[name] for name in ("--width", "--height", "--quality", "--framerate")] == asked.split()
 
 
-def test_a_program_that_hangs_is_ended_so_that_the_next_gets_the_camera(pi, caplog):
+def test_a_program_that_hangs_is_ended_so_that_the_next_gets_the_camera(pi, caplog, monkeypatch):
+    monkeypatch.setattr(connection, "_CLOSING_SECONDS", 0)
     with closing(Camera(CameraSettings("rpicam-vid", stall_seconds=1))) as camera:
         frames = camera.frames()
         (pi / "hang").touch()

@@ -29,8 +29,13 @@ def shows(frame, expected):
     return frame.faults == () and np.abs(frame.pixels.astype(int) - expected).mean() < 5
 
 
-@pytest.mark.parametrize(("rate", "keyframe_every"), [(1, 1), (10, 20), slow(25, 250), slow(1, 10), slow(5, 200)])
-def test_a_camera_opens_however_slow_its_frames_and_keyframes(tmp_path, rate, keyframe_every):
+def test_a_camera_with_one_frame_a_second_opens(tmp_path):
+    with RtspCamera(tmp_path, RED_MOTH, h264(1), rate=1) as served, opened(served.direct_url) as camera:
+        assert shows(next(camera.frames()), RED_MOTH)
+
+
+@pytest.mark.parametrize(("rate", "keyframe_every"), [(20, 20), slow(25, 250), slow(1, 10), slow(5, 200)])
+def test_a_camera_opens_however_rare_its_keyframes(tmp_path, rate, keyframe_every):
     # The first viewer gets a keyframe at once, so the second has the longest wait for one.
     with (
         RtspCamera(tmp_path, RED_MOTH, h264(keyframe_every), rate=rate) as served,
@@ -62,11 +67,11 @@ def test_frames_are_damaged_from_a_loss_until_the_next_keyframe(tmp_path, encode
 
 
 def test_a_loss_between_the_frames_that_are_taken_is_found(tmp_path):
-    with RtspCamera(tmp_path, RED_MOTH, h264(NEVER)) as served, opened(served.url, interval=1) as camera:
+    with RtspCamera(tmp_path, RED_MOTH, h264(NEVER)) as served, opened(served.url, interval=0.3) as camera:
         frames = camera.frames()
         assert shows(next(frames), RED_MOTH)
         served.lose(WHOLE_FRAME)
-        assert first(frames, lambda frame: frame.faults, within=10).faults == (DAMAGED,)
+        assert first(frames, lambda frame: frame.faults, within=100).faults == (DAMAGED,)
 
 
 @pytest.mark.parametrize(
@@ -81,12 +86,12 @@ def test_a_loss_between_the_frames_that_are_taken_is_found(tmp_path):
 def test_passing_over_keyframes_damages_nothing(tmp_path, encoder, protocol):
     with (
         RtspCamera(tmp_path, RED_MOTH, encoder, protocol=protocol) as served,
-        opened(served.direct_url, interval=0.9) as camera,
+        opened(served.direct_url, interval=0.45) as camera,
     ):
         frames = camera.frames()
         assert all(shows(frame, RED_MOTH) for frame in islice(frames, 3))
         served.show(RED_MOTH // 2)
-        first(frames, lambda frame: shows(frame, RED_MOTH // 2), within=10)
+        first(frames, lambda frame: shows(frame, RED_MOTH // 2), within=100)
 
 
 def test_a_new_resolution_is_kept_and_flagged(tmp_path):

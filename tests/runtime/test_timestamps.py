@@ -12,13 +12,13 @@ from pstn.runtime.sources.plan import frames_as_given
 from pstn.runtime.sources.timestamps import named_zone, night_of
 from tests.runtime.cards import save
 from tests.runtime.scenes import scene, write_video
-from tests.runtime.videos import encode, needs_ffmpeg
+from tests.runtime.videos import encode
 
 ZONE = ZoneInfo("Europe/Copenhagen")
 
 
-def time_of(path, keeper=None):
-    (keeper or Timekeeper(ZONE)).set_stated_time(file := inspect_file(Path(path)))
+def time_of(path, resolver=None):
+    (resolver or Timekeeper(ZONE)).set_stated_time(file := inspect_file(Path(path)))
     return file.time and file.time.isoformat(), file.time_source
 
 
@@ -88,8 +88,11 @@ def test_a_name_overrules_the_time_at_which_a_photo_was_edited(tmp_path):
 
 
 def test_a_disagreement_is_told_once_and_the_user_may_choose(tmp_path, caplog):
-    path, keeper = with_exif(tmp_path / "20190901033210.jpg", DateTimeOriginal="2019:09:01 02:32:10"), Timekeeper(ZONE)
-    assert time_of(path, keeper) == time_of(path, keeper) == ("2019-09-01T02:32:10+02:00", "exif")
+    path, resolver = (
+        with_exif(tmp_path / "20190901033210.jpg", DateTimeOriginal="2019:09:01 02:32:10"),
+        Timekeeper(ZONE),
+    )
+    assert time_of(path, resolver) == time_of(path, resolver) == ("2019-09-01T02:32:10+02:00", "exif")
     assert caplog.text.count("its filename 2019-09-01 03:32:10") == 1
     assert time_of(path, Timekeeper(ZONE, "filename")) == ("2019-09-01T03:32:10+02:00", "filename")
 
@@ -100,8 +103,8 @@ def test_a_name_overrules_the_exif_of_a_clock_that_was_never_set(tmp_path):
 
 
 def test_the_repeated_hour_follows_the_order_of_the_files():
-    keeper, clocks = Timekeeper(ZONE), ["015000", "021000", "025000", "021000", "025000", "031000"]
-    times = [datetime.fromisoformat(time_of(f"20251026{clock}.jpg", keeper)[0]) for clock in clocks]
+    resolver, clocks = Timekeeper(ZONE), ["015000", "021000", "025000", "021000", "025000", "031000"]
+    times = [datetime.fromisoformat(time_of(f"20251026{clock}.jpg", resolver)[0]) for clock in clocks]
     assert [(time.timestamp() - times[0].timestamp()) / 60 for time in times] == [0, 20, 60, 80, 120, 140]
 
 
@@ -119,7 +122,6 @@ def test_a_videos_frames_count_elapsed_time_from_its_name(tmp_path):
     assert times == ["01:59:59+01:00", "03:00:00+02:00", "03:00:01+02:00"]
 
 
-@needs_ffmpeg
 @pytest.mark.parametrize("name", ["clip.mp4", "clip.mov", "clip.mkv"])
 def test_a_video_gives_its_creation_time(tmp_path, name):
     path = encode(tmp_path / name, [scene()], created="2025-07-01T20:00:00Z")

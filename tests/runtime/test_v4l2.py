@@ -13,7 +13,15 @@ from pstn.runtime.sources.camera import device, v4l2
 from pstn.runtime.sources.camera.device import Device
 
 # Any character device will do for the path that is typed.
-BRIO = v4l2.Node(Path("/dev/null"), "BRIO", "usb-1", "046d:085e:A1", "0", True, ("MJPG", "YUYV"))
+BRIO = v4l2.Node(
+    Path("/dev/null"),
+    name="BRIO",
+    port="usb-1",
+    serial="046d:085e:A1",
+    index="0",
+    captures=True,
+    formats=("MJPG", "YUYV"),
+)
 METADATA = replace(BRIO, path=Path("/dev/zero"), index="1", captures=False, formats=())
 VIDEO3, VIDEO5 = Path("/dev/video3"), Path("/dev/video5")
 MJPG = int.from_bytes(b"MJPG", "little")
