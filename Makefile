@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/installed
+COMPILE = $(BIN)/python -m compileall -qq -j 0
 
 .PHONY: demo test test-slow test-opencv test-node test-gpu lint install bindings
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo $(if $(SEED),--seed $(SEED))
 
+# Compiles first, since under PYTHONDONTWRITEBYTECODE every command that a test starts would compile pstn anew.
 test: $(INSTALLED)
+	$(COMPILE) runtime train calibration export || true
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Long trainings, a Ray cluster, and every command of the manual.
@@ -41,7 +44,9 @@ install: $(INSTALLED)
 bindings: $(INSTALLED)
 	tests/bindings/fetch.sh $(BIN)/python build/bindings
 
+# pip would compile on one core. A few of the packages' files are templates, which do not compile.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[train,export,cpu,dev]'
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[train,export,cpu,dev]'
+	$(COMPILE) $(VENV)/lib || true
 	touch $@

@@ -6,7 +6,6 @@ The environments are kept in build/opencv. `system` is Debian's python3-opencv, 
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,8 +21,16 @@ REQUIREMENTS = {
     "newest": ["opencv-python"],
     "system": ["numpy<2"],
 }
-TESTS = [f"tests/runtime/test_{name}.py" for name in ("video", "camera", "v4l2")]
-GSTREAMER_TESTS = ["-p", "tests.no_skips", "tests/runtime/test_gstreamer.py"]
+_OPENCV_TESTS = ["tests/runtime/test_video.py", "tests/runtime/test_v4l2.py"]
+# Streams are read by PyAV, whatever the OpenCV, so only the environment with the oldest PyAV repeats their tests.
+_STREAM_TESTS = ["tests/runtime/test_camera.py"]
+TESTS = {
+    "4.6": _OPENCV_TESTS,
+    "4.8": _OPENCV_TESTS + _STREAM_TESTS,
+    "4.11": _OPENCV_TESTS,
+    "newest": _OPENCV_TESTS,
+    "system": ["-p", "tests.no_skips", "tests/runtime/test_gstreamer.py"],
+}
 _RUNS_AT_ONCE = 2
 _VERSIONS = "import cv2, numpy; print('OpenCV', cv2.__version__, 'with numpy', numpy.__version__)"
 
@@ -47,22 +54,28 @@ def environment(version):
 def main(versions):
     if unknown := set(versions) - set(REQUIREMENTS):
         return f"No such version: {', '.join(unknown)}. Choose from {', '.join(REQUIREMENTS)}."
-    if not shutil.which("ffmpeg"):
-        return "The video tests need ffmpeg. Run: tests/system_packages.sh opencv"
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
         os.environ.setdefault("PSTN_TEST_MODELS", scratch)
-        # Only this environment can train. Setting the tests up, without running them, makes their models.
-        _run(sys.executable, "-m", "pytest", "-qq", "--setup-only", *TESTS, stdout=subprocess.DEVNULL)
-        runs = {version: pool.submit(_passes, version, environment(version)) for version in versions}
+        training = pool.submit(_make_models)
+        # One at a time, since each install writes pstn's metadata into this folder.
+        folders = {version: environment(version) for version in versions}
+        training.result()
+        runs = {version: pool.submit(_passes, version, folder) for version, folder in folders.items()}
         failed = [version for version, run in runs.items() if not run.result()]
     return f"Tests failed on OpenCV {', '.join(failed)}." if failed else None
 
 
+def _make_models():
+    """Set the tests up without running them, which makes their models. Only the main environment can train."""
+    tests = _OPENCV_TESTS + _STREAM_TESTS
+    _run(sys.executable, "-m", "pytest", "-qq", "--setup-only", *tests, stdout=subprocess.DEVNULL)
+
+
 def _passes(version, folder):
     """Run one version's tests, and print their output in one piece."""
-    python, tests = folder / "bin" / "python", GSTREAMER_TESTS if version == "system" else TESTS
+    python = folder / "bin" / "python"
     found = subprocess.check_output([python, "-c", _VERSIONS], text=True).strip()
-    command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
+    command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS[version]]
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(f"{version}: {found}\n{done.stdout}", flush=True)
     return done.returncode == 0
