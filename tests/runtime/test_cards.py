@@ -45,13 +45,16 @@ def test_names_that_begin_with_a_counter_are_taken_by_time(recording, card):
     assert list(Counter(visit.night.day for visit in recording.visits).items()) == [(1, 3), (2, 3), (3, 3)]
 
 
-@pytest.mark.parametrize("in_instalments", [False, True])
-def test_chapters_with_one_creation_time_follow_one_another(recording, card, in_instalments):
+@pytest.mark.parametrize("reading", ["at once", "as they come", "each taken off the card"])
+def test_chapters_with_one_creation_time_follow_one_another(recording, card, reading):
     found = []
     for chapter in range(3):
-        encode(card / f"GX0{chapter + 1}0007.MP4", resting(2, 2 * chapter), rate="1/45", created="2025-07-01T20:00:00Z")
-        if in_instalments or chapter == 2:
+        path = card / f"GX0{chapter + 1}0007.MP4"
+        encode(path, resting(2, 2 * chapter), rate="1/45", created="2025-07-01T20:00:00Z")
+        if reading != "at once" or chapter == 2:
             found += recording.run(card)
+        if reading == "each taken off the card":
+            path.unlink()
     assert clocks(record for record in found if record["frame"] == 0) == ["22:00:00", "22:01:30", "22:03:00"]
     assert len(recording.visits) == 3
 

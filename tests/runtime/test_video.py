@@ -99,6 +99,15 @@ def test_a_video_without_its_second_half_gives_the_first_and_an_error(tmp_path, 
     assert 5 <= len(frames) < 15
 
 
+@pytest.mark.parametrize("suffix", ["avi", "mp4", "mkv"])
+def test_a_video_that_lacks_only_its_last_frames_is_known_by_its_length(tmp_path, suffix):
+    path = encode(tmp_path / f"v.{suffix}", numbered(40), codec="mjpeg")
+    content = path.read_bytes()
+    path.write_bytes(content[: content.rindex(b"\xff\xd8") - 100])
+    with pytest.raises(UnreadableInputError, match=r"ends after 3\d of 40 frames"):
+        list(Video.open(path).frames())
+
+
 def test_a_damaged_frame_does_not_end_the_video(tmp_path):
     content = encode(tmp_path / "v.mov", numbered(10), codec="mjpeg").read_bytes()
     parts = content.split(b"\xff\xd8")
