@@ -177,6 +177,7 @@ class Pipeline:
                         found = [(one.box, str(one)) for one in record.detections]
                         self._store.show(frame, self._detector.region, found, record.health)
                     beat.frames_not_kept = keeper.not_kept if keeper else 0
+                    del frame  # Else two frames are in memory while the next is decoded.
                     yield self._counted(record)
 
     def process(self, pixels: Pixels, time: datetime | None = None) -> Record:

@@ -70,3 +70,4 @@ def at_most(frames: Iterable[Frame], limit: int | None) -> Iterator[Frame]:
             count += 1
         if count == limit:
             return
+        del frame  # Else two frames are in memory while the next is decoded.

@@ -135,4 +135,5 @@ def _codec_context(codec: str, **options: str) -> av.VideoCodecContext:
 
 
 def _rgb(frame: av.VideoFrame) -> Pixels:
-    return np.ascontiguousarray(frame.to_ndarray(format="rgb24"), np.uint8)
+    """Convert a frame to H×W×3. Its rows may be padded, and are left so, since a copy of 64 MP takes 190 MB."""
+    return np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)

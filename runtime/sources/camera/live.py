@@ -88,6 +88,7 @@ class Camera:
                 outage_causes.clear()
                 retry_seconds = _FIRST_RETRY_SECONDS
             yield self._dated(self._to_frame(picture, index), arrival)
+            del picture  # Else two pictures are in memory while the next is decoded.
             index += 1
 
     def close(self) -> None:
