@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -23,87 +23,113 @@ import torch
 from pstn.runtime import Pipeline, Review
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.io.images import fit_square
-from pstn.runtime.tracking.boxes import overlaps
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.layouts import Photo, find_photos
-from pstn.train.data.photos import load_photos
-from pstn.train.data.whole_way import detector_crops, laid_frames, read_sheets
+from pstn.train.data.photos import Photos, load_photos
+from pstn.train.data.whole_way import detector_crops, laid_frames, matching_box, read_sheets
 
-_PHOTOS, _SPECIES_IN_A_NIGHT = 5, 50
+_PHOTOS_PER_NEW_SPECIES = 5
+_SPECIES_IN_A_NIGHT = 50
+_TEST_FOLD = 0
+_BETWEEN_FRAMES = timedelta(hours=2.02)
+"""Over two hours, so that no visit is taken for an earlier one."""
 
 
-def teach(source: Path, folder: Path, *flags: object) -> Checkpoint:
-    command = [
-        Path(sys.executable).with_name("pstn-teach"),
-        "--checkpoint",
-        source,
-        "--out",
-        folder / "better.pt",
-        *flags,
-    ]
+def teach(source: Path, folder: Path, *flags: str | Path) -> Checkpoint:
+    """Run pstn-teach, print how long it took, and load the model that it wrote."""
+    out = folder / "better.pt"
+    command = Path(sys.executable).with_name("pstn-teach")
     began = time.perf_counter()
-    subprocess.run([*map(str, command), "--force"], check=True)
+    subprocess.run([command, "--checkpoint", source, "--out", out, *flags], check=True)
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"pstn-teach: {time.perf_counter() - began:.0f} s, {used.ru_utime + used.ru_stime:.0f} s of CPU time")
-    return Checkpoint.load(folder / "better.pt")
+    return Checkpoint.load(out)
 
 
-def are_right(models: tuple[Checkpoint, ...], images: Pixels, truths: list[str]) -> list[np.ndarray]:
-    """Teaching leaves the backbone as it is, so one pass serves all the models."""
-    features = torch.tensor(models[0].eager()(images)["features"])
-    return [np.array(one.classes)[one.model.head(features).argmax(1).numpy()] == truths for one in models]
+def are_right(old: Checkpoint, new: Checkpoint, images: Pixels, truths: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Say for each image whether the old model names it rightly, and whether the new one does."""
+    # Teaching leaves the backbone as it is, so one pass serves both.
+    features = torch.tensor(old.eager()(images)["features"])
+
+    def names(checkpoint: Checkpoint) -> np.ndarray:
+        labels = checkpoint.model.head(features).argmax(1).tolist()
+        return np.array([checkpoint.classes[label] for label in labels])
+
+    return names(old) == truths, names(new) == truths
 
 
 def new_species(source: Path, data: Path, folder: Path) -> None:
-    old, photos, counts = Checkpoint.load(source), find_photos(data), defaultdict[str, int](int)
+    """Teach the species that the model lacks from a few photos of each, and score the old ones and the new."""
+    old = Checkpoint.load(source)
+    photos = find_photos(data)
+    copied = Counter[str]()
     for photo in photos:
-        if photo.label not in old.classes and photo.fold != 0 and counts[photo.label] < _PHOTOS:
-            counts[photo.label] += 1
+        is_to_teach = photo.label not in old.classes and photo.fold != _TEST_FOLD
+        if is_to_teach and copied[photo.label] < _PHOTOS_PER_NEW_SPECIES:
+            copied[photo.label] += 1
             (folder / "new" / photo.label).mkdir(parents=True, exist_ok=True)
             shutil.copy(photo.path, folder / "new" / photo.label)
     new = teach(source, folder, "--data", folder / "new")
-    test = load_photos([photo for photo in photos if photo.fold == 0], new.classes, old.model.recipe.input_size)
-    before, after = are_right((old, new), test.pixels, [new.classes[label] for label in test.labels])
-    for what, rows in (("old", test.labels < len(old.classes)), ("new", test.labels >= len(old.classes))):
+    test_photos = [photo for photo in photos if photo.fold == _TEST_FOLD]
+    test = load_photos(test_photos, new.classes, old.model.recipe.input_size)
+    before, after = are_right(old, new, test.pixels, [new.classes[label] for label in test.labels])
+    is_old = test.labels < len(old.classes)
+    for what, rows in (("old", is_old), ("new", ~is_old)):
         print(f"{rows.sum()} photos of {what} species: top-1 {before[rows].mean():.1%}, then {after[rows].mean():.1%}")
 
 
 def two_nights(source: Path, data: Path, sheet: Path, folder: Path) -> None:
-    """The nights share their sheet and species, and no individual. The first has one test photo of each."""
-    old, by_species = Checkpoint.load(source), defaultdict[str, list[Photo]](list)
+    """Teach from one reviewed night, and score another, which shares its sheet and species but no individual."""
+    old = Checkpoint.load(source)
+    size = old.model.recipe.input_size
+    test_photos: dict[str, list[Photo]] = {}
     for photo in find_photos(data):
-        by_species[photo.label] += [photo] * (photo.fold == 0)
-    chosen = np.random.default_rng(0).choice(
-        [name for name, own in by_species.items() if len(own) > 2], _SPECIES_IN_A_NIGHT, replace=False
-    )
-    size, db, truths = old.model.recipe.input_size, folder / "night.sqlite", dict[int | None, int]()
-    first, second = (
-        load_photos([photo for name in chosen for photo in by_species[name][part]], old.classes, size)
-        for part in (slice(1), slice(1, None))
-    )
-    with Pipeline(source.with_suffix(".pstn"), db=db, timezone="UTC", detector="sheet") as pipeline:
-        for number, (frame, laid) in enumerate(laid_frames(first.pixels, read_sheets([sheet]), 2)):
-            # Over two hours apart, so that no visit is taken for an earlier one.
-            found = pipeline.process(frame, datetime(2025, 7, 1, 12) + number * timedelta(hours=2.02)).detections
-            shares, _ = overlaps([box for _, box in laid], [one.box for one in found])
-            pairs = zip(laid, shares, strict=True)
-            truths |= {
-                found[own.argmax()].visit: first.labels[index] for (index, _), own in pairs if own.max(initial=0) > 0.5
-            }
-    named = {visit: old.classes[truth] for visit, truth in truths.items() if visit}
+        own = test_photos.setdefault(photo.label, [])
+        if photo.fold == _TEST_FOLD:
+            own.append(photo)
+    candidates = [name for name, own in test_photos.items() if len(own) > 2]
+    chosen = np.random.default_rng(0).choice(candidates, _SPECIES_IN_A_NIGHT, replace=False).tolist()
+    first_night = [test_photos[name][0] for name in chosen]
+    second_night = [photo for name in chosen for photo in test_photos[name][1:]]
+    other_species = [photo for name in test_photos if name not in chosen for photo in test_photos[name]]
+
+    db = folder / "night.sqlite"
+    labels = record_night(source.with_suffix(".pstn"), load_photos(first_night, old.classes, size), sheet, db)
     with Review(db, person="benchmark") as review:
-        for visit, label in named.items():
-            review.name(visit, label)
+        for visit, label in labels.items():
+            review.name(visit, old.classes[label])
     new = teach(source, folder, "--db", db)
-    print(f"Taught {len(named)} visits.")
-    rest = [photo for name, own in by_species.items() if name not in chosen for photo in own]
-    others = load_photos(rest, old.classes, size)
-    for what, photos, turns in (("another night", second, 3), ("species that the first night lacked", others, 1)):
-        found_again = detector_crops(photos.pixels, read_sheets([sheet]), turns)
-        crops = [(index, fit_square(crop, size)) for index, crop in found_again if crop is not None]
-        images, names = np.stack([crop for _, crop in crops]), [old.classes[photos.labels[index]] for index, _ in crops]
-        before, after = (int((~right).sum()) for right in are_right((old, new), images, names))
-        print(f"Of {len(crops)} crops of {what}, {before} were wrong, and then {after}.")
+    print(f"Taught {len(labels)} visits.")
+    print_mistakes(old, new, second_night, sheet, turns=3, what="another night")
+    print_mistakes(old, new, other_species, sheet, turns=1, what="species that the first night lacked")
+
+
+def record_night(bundle: Path, photos: Photos, sheet: Path, db: Path) -> dict[int, int]:
+    """Lay each photo on the sheet twice, and run the frames. Return the true label of each visit."""
+    labels = {}
+    with Pipeline(bundle, db=db, timezone="UTC", detector="sheet") as pipeline:
+        for number, (frame, laid) in enumerate(laid_frames(photos.pixels, read_sheets([sheet]), 2)):
+            detections = pipeline.process(frame, datetime(2025, 7, 1, 12) + number * _BETWEEN_FRAMES).detections
+            for index, box in laid:
+                match = matching_box(box, [detection.box for detection in detections])
+                visit = None if match is None else detections[match].visit
+                if visit:
+                    labels[visit] = int(photos.labels[index])
+    return labels
+
+
+def print_mistakes(old: Checkpoint, new: Checkpoint, photos: list[Photo], sheet: Path, turns: int, what: str) -> None:
+    """Lay the photos on the sheet, and count the detector's crops that each model names wrongly."""
+    size = old.model.recipe.input_size
+    loaded = load_photos(photos, old.classes, size)
+    images = []
+    truths = []
+    for index, crop in detector_crops(loaded.pixels, read_sheets([sheet]), turns):
+        if crop is not None:
+            images.append(fit_square(crop, size))
+            truths.append(old.classes[loaded.labels[index]])
+    before, after = are_right(old, new, np.stack(images), truths)
+    print(f"Of {len(images)} crops of {what}, {(~before).sum()} were wrong, and then {(~after).sum()}.")
 
 
 def main() -> None:

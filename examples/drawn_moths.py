@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -16,33 +17,37 @@ Colour = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Species:
+    """How a drawn species looks."""
+
     wing: Colour
     mark: Colour
     span: float
     """Half the width across the wings, where the specimen's length is about 1.4."""
-    pattern: str
+    pattern: Literal["band", "spots", "streaks"]
 
 
 # Pairs share their colours, so that colour alone names only half of them.
 SPECIES = {
-    "banded_brown": Species((135, 95, 55), (45, 30, 20), 0.62, "band"),
-    "spotted_brown": Species((135, 95, 55), (45, 30, 20), 0.62, "spots"),
-    "streaked_green": Species((70, 125, 75), (215, 215, 150), 0.72, "streaks"),
-    "spotted_green": Species((70, 125, 75), (215, 215, 150), 0.72, "spots"),
-    "narrow_red": Species((165, 55, 50), (30, 25, 25), 0.42, "band"),
+    "banded_brown": Species(wing=(135, 95, 55), mark=(45, 30, 20), span=0.62, pattern="band"),
+    "spotted_brown": Species(wing=(135, 95, 55), mark=(45, 30, 20), span=0.62, pattern="spots"),
+    "streaked_green": Species(wing=(70, 125, 75), mark=(215, 215, 150), span=0.72, pattern="streaks"),
+    "spotted_green": Species(wing=(70, 125, 75), mark=(215, 215, 150), span=0.72, pattern="spots"),
+    "narrow_red": Species(wing=(165, 55, 50), mark=(30, 25, 25), span=0.42, pattern="band"),
 }
 NEWCOMERS = {
-    "caerulea_nova": Species((60, 90, 190), (240, 240, 240), 0.7, "spots"),
-    "flava_nova": Species((205, 170, 40), (90, 50, 20), 0.5, "streaks"),
+    "caerulea_nova": Species(wing=(60, 90, 190), mark=(240, 240, 240), span=0.7, pattern="spots"),
+    "flava_nova": Species(wing=(205, 170, 40), mark=(90, 50, 20), span=0.5, pattern="streaks"),
 }
 """Species of which there are no photos."""
 _CANVAS = 160
+_BODY = (60, 45, 35)
 
 
 def draw_specimen(species: Species, random: np.random.Generator) -> Floats:
-    """Head up, on a transparent square: H×W×4, with colour from 0 to 255 and alpha from 0 to 1."""
+    """Draw a specimen head up on a transparent square: H×W×4, with colour from 0 to 255 and alpha from 0 to 1."""
     canvas = np.zeros((_CANVAS, _CANVAS, 4), np.uint8)
-    span, tint = species.span * random.uniform(0.9, 1.1), random.uniform(0.85, 1.15, 3)
+    span = species.span * random.uniform(0.9, 1.1)
+    tint = random.uniform(0.85, 1.15, 3)
 
     def paint(colour: Colour) -> tuple[float, ...]:
         return (*np.minimum(255, colour * tint).tolist(), 255)
@@ -50,11 +55,14 @@ def draw_specimen(species: Species, random: np.random.Generator) -> Floats:
     def at(x: float, y: float) -> tuple[int, int]:
         return round((x + 1) * _CANVAS / 2), round((y + 1) * _CANVAS / 2)
 
-    wing, mark, body = paint(species.wing), paint(species.mark), paint((60, 45, 35))
+    wing = paint(species.wing)
+    mark = paint(species.mark)
+    body = paint(_BODY)
     for side in (-1, 1):
         reach = side * span
         cv2.fillPoly(canvas, [np.array([at(0, -0.55), at(0.6 * reach, -0.2), at(reach, 0.5), at(0, 0.62)])], wing)
-        cv2.line(canvas, at(0, -0.62), at(side * random.uniform(0.15, 0.35), -0.85), body, 2)
+        antenna_tip = at(side * random.uniform(0.15, 0.35), -0.85)
+        cv2.line(canvas, at(0, -0.62), antenna_tip, body, 2)
         if species.pattern == "band":
             cv2.line(canvas, at(0, 0.2), at(0.72 * reach, 0.15), mark, 13)
         elif species.pattern == "spots":
@@ -69,7 +77,7 @@ def draw_specimen(species: Species, random: np.random.Generator) -> Floats:
 
 
 def draw_sheet(height: int, width: int, random: np.random.Generator) -> Pixels:
-    """Unevenly lit cloth."""
+    """Draw unevenly lit cloth, H×W×3."""
     y, x = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]
     light = random.uniform(195, 230) + random.uniform(-10, 10) * x + random.uniform(-10, 10) * y
     cloth = light[..., None] + random.uniform(-6, 6, 3) + random.normal(0, 2, (height, width, 1))
@@ -84,18 +92,23 @@ def place(sheet: Pixels, specimen: Floats, centre: tuple[float, float], size: fl
     patch = sheet[top : top + 2 * side, left : left + 2 * side]
     matrix = cv2.getRotationMatrix2D(((side - 1) / 2, (side - 1) / 2), degrees, 1)
     matrix[:, 2] = matrix[:, 2] + np.subtract(centre, (left, top)) - side / 2
-    turned = cv2.warpAffine(small, matrix, patch.shape[1::-1])
-    patch[:] = (patch * (1 - turned[..., 3:]) + turned[..., :3]).clip(0, 255)
+    height, width = patch.shape[:2]
+    turned = cv2.warpAffine(small, matrix, (width, height))
+    colour = turned[..., :3]
+    alpha = turned[..., 3:]
+    patch[:] = (patch * (1 - alpha) + colour).clip(0, 255)
 
 
 def draw_photo(name: str, random: np.random.Generator, degrees: float = 0, size: int = 96) -> Pixels:
+    """Draw a photo of one of `SPECIES` or `NEWCOMERS`, size×size×3."""
+    species = (SPECIES | NEWCOMERS)[name]
     sheet = draw_sheet(size, size, random)
-    place(sheet, draw_specimen(SPECIES[name], random), (size / 2, size / 2), size, degrees)
+    place(sheet, draw_specimen(species, random), (size / 2, size / 2), size, degrees)
     return sheet
 
 
 def draw_folder(root: Path, per_species: int, seed: int, *, turned: bool = False) -> Path:
-    """A folder per species. Specimens are head-up unless `turned`."""
+    """Write a folder of photos for each species. Specimens are head-up unless `turned`."""
     random = np.random.default_rng(seed)
     for name in SPECIES:
         (root / name).mkdir(parents=True, exist_ok=True)

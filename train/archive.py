@@ -1,4 +1,4 @@
-"""Writing tensors and plain values to a file, and reading them back without running any code or missing damage."""
+"""Writes tensors and plain values to a file, and reads them back without running any code or missing damage."""
 
 from __future__ import annotations
 
@@ -19,12 +19,15 @@ _ZIP_FOLDER_BIT = 0x10
 
 
 def save_tensors(stored: object, path: Path) -> None:
+    """Write tensors and plain values. An interrupted write leaves the earlier file."""
     with replacing_file(path) as draft, draft.open("wb") as file:
         try:
             torch.save(stored, file)
         except RuntimeError as error:
             # torch buries a failed write, such as a full disk, under an error of its own.
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def load_tensors(path: Path, remedy: str) -> Any:
@@ -52,6 +55,7 @@ def read_archive(path: Path, remedy: str) -> bytes:
 
 
 def unpickle(content: bytes, path: Path, remedy: str) -> Any:
+    """Load what `read_archive` returned, onto the CPU. Anything but tensors and plain values is refused."""
     try:
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):

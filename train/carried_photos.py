@@ -28,7 +28,7 @@ class CarriedPhotos:
     @classmethod
     def of(cls, photos: Photos) -> CarriedPhotos:
         """Encode up to `MOST_CARRIED` of the photos, spread evenly over them."""
-        rows = np.linspace(0, len(photos) - 1, min(MOST_CARRIED, len(photos))).astype(int)
+        rows = photos.evenly_spaced(MOST_CARRIED)
         files = []
         for row in rows:
             file = io.BytesIO()

@@ -5,16 +5,18 @@ from typing import Literal
 
 Reads = Literal["pixels", "polar", "log-polar", "tokens"]
 Form = Literal["matrix", "exponential", "components"]
-Spread = Literal["point", "gauss", "gamma"]
+Posterior = Literal["point", "gauss", "gamma"]
 
 
 @dataclass(frozen=True)
 class Method:
+    """How a --method finds a specimen's pose, and how it trains by default."""
+
     localizer: Literal["none", "regression", "equivariant"]
     reads: Reads = "pixels"
     form: Form = "matrix"
-    posterior: Spread = "point"
-    """These three compose a localizer that regresses."""
+    posterior: Posterior = "point"
+    """With `reads` and `form`, this describes a localizer that regresses."""
 
     alignment_weight: float = 0.0
     random_poses: bool = True
@@ -35,20 +37,26 @@ class Method:
 METHODS = {
     "vanilla": Method("none", random_poses=False),
     "augmented": Method("none"),
-    "stn": Method("regression", "pixels", "matrix"),
-    "head-stn": Method("regression", "pixels", "components"),
-    "polar": Method("regression", "polar", "matrix"),
-    "log-polar": Method("regression", "log-polar", "matrix"),
-    "diffeo": Method("regression", "pixels", "exponential"),
-    "pstn-gamma": Method("regression", "pixels", "matrix", "gamma"),
-    "pstn-gauss": Method("regression", "pixels", "matrix", "gauss"),
-    "token-gamma": Method("regression", "tokens", "components", "gamma", alignment_weight=1.0, warm_up_steps=4000),
-    "token-gauss": Method("regression", "tokens", "components", "gauss", alignment_weight=1.0, warm_up_steps=4000),
+    "stn": Method("regression", reads="pixels", form="matrix"),
+    "head-stn": Method("regression", reads="pixels", form="components"),
+    "polar": Method("regression", reads="polar", form="matrix"),
+    "log-polar": Method("regression", reads="log-polar", form="matrix"),
+    "diffeo": Method("regression", reads="pixels", form="exponential"),
+    "pstn-gamma": Method("regression", reads="pixels", form="matrix", posterior="gamma"),
+    "pstn-gauss": Method("regression", reads="pixels", form="matrix", posterior="gauss"),
+    "token-gamma": Method(
+        "regression", reads="tokens", form="components", posterior="gamma", alignment_weight=1.0, warm_up_steps=4000
+    ),
+    "token-gauss": Method(
+        "regression", reads="tokens", form="components", posterior="gauss", alignment_weight=1.0, warm_up_steps=4000
+    ),
     "equivariant": Method("equivariant", warm_up_steps=1500),
 }
 
 TEST_SETS = ("plain", "roto_scaled", "sheared", "degraded", "loose")
+END_TO_END = "whole_way"
+"""The name of the end-to-end test set in pstn-eval's output."""
 ORBIT = 16
-"""Poses in which a turned test set shows each photo."""
+"""The number of poses in which a turned test set shows each photo."""
 
 WANTED_PRECISION = 0.97

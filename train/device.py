@@ -1,4 +1,4 @@
-"""Choosing the device that PyTorch runs on."""
+"""Chooses the device that PyTorch runs on."""
 
 import logging
 import os
@@ -10,7 +10,8 @@ logger = logging.getLogger(__name__)
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DEVICE_FILES = Path("/dev")
-_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+_NVIDIA_VENDOR = "0x10de"
+_DISPLAY_CLASS = "0x03"
 
 
 def best_device() -> torch.device:
@@ -30,14 +31,16 @@ def best_device() -> torch.device:
 
 
 def _has_nvidia_gpu() -> bool:
-    """Look for the driver's device files, and on the PCI bus, which shows a card that has no driver."""
+    """Look for the driver's device files, and on the PCI bus, which shows a GPU that has no driver."""
     if any(_DEVICE_FILES.glob("nvidia[0-9]*")):
         return True
     try:
-        return any(
-            (card / "vendor").read_text().strip() == _NVIDIA_VENDOR
-            and (card / "class").read_text().startswith(_DISPLAY_CLASS)
-            for card in _PCI_DEVICES.glob("*")
-        )
+        return any(_is_nvidia_display(device) for device in _PCI_DEVICES.glob("*"))
     except OSError:
         return False
+
+
+def _is_nvidia_display(pci_device: Path) -> bool:
+    if (pci_device / "vendor").read_text().strip() != _NVIDIA_VENDOR:
+        return False
+    return (pci_device / "class").read_text().startswith(_DISPLAY_CLASS)

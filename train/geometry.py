@@ -18,7 +18,7 @@ _SQUARINGS = 6
 
 @dataclass(frozen=True)
 class Pose:
-    """How specimens lie, for any leading shape."""
+    """The angle, scale, shear and centre of specimens. In shapes, … stands for any leading dimensions."""
 
     angle: Tensor
     """…, radians counter-clockwise."""
@@ -31,33 +31,39 @@ class Pose:
 
     @classmethod
     def unpack(cls, packed: Tensor) -> Pose:
-        """From …×7, in the order of the fields."""
-        return cls(packed[..., 0], packed[..., 1:3], packed[..., 3:5], packed[..., 5:7])
+        """Read poses from …×7, which has the fields in their order."""
+        return cls(angle=packed[..., 0], scale=packed[..., 1:3], shear=packed[..., 3:5], shift=packed[..., 5:7])
 
     @classmethod
     def similarity(cls, angle: Tensor, size: Tensor, shift: Tensor) -> Pose:
-        """A turn, one scale for both axes, and a centre: …, … and …×2."""
-        return cls(angle, torch.stack([size, size], -1), torch.zeros_like(shift), shift)
+        """Make poses without shear from an angle …, one scale for both axes …, and a centre …×2."""
+        return cls(angle=angle, scale=torch.stack([size, size], -1), shear=torch.zeros_like(shift), shift=shift)
 
     def matrix(self) -> Tensor:
-        """…×2×3: rotation · scale · shear, then the shift."""
-        cos, sin = self.angle.cos(), self.angle.sin()
-        scale_x, scale_y = self.scale[..., 0], self.scale[..., 1]
-        shear_x, shear_y = self.shear[..., 0], self.shear[..., 1]
-        a, b = scale_x, scale_x * shear_x
-        c, d = scale_y * shear_y, scale_y * (shear_x * shear_y + 1)
+        """Return the sampling matrices, …×2×3: rotation · scale · shear, then the shift."""
+        cos = self.angle.cos()
+        sin = self.angle.sin()
+        scale_x = self.scale[..., 0]
+        scale_y = self.scale[..., 1]
+        shear_x = self.shear[..., 0]
+        shear_y = self.shear[..., 1]
+        # scale · shear is [[a, b], [c, d]].
+        a = scale_x
+        b = scale_x * shear_x
+        c = scale_y * shear_y
+        d = scale_y * (shear_x * shear_y + 1)
         top = torch.stack([cos * a + sin * c, cos * b + sin * d, self.shift[..., 0]], -1)
         bottom = torch.stack([cos * c - sin * a, cos * d - sin * b, self.shift[..., 1]], -1)
         return torch.stack([top, bottom], -2)
 
 
 def matrix_angle(matrix: Tensor) -> Tensor:
-    """Radians of the rotation nearest to …×2×3. Shear turns an image too, so this is not `Pose.angle`."""
+    """Return the radians of the rotation nearest to …×2×3. Shear turns an image too, so this is not `Pose.angle`."""
     return torch.atan2(matrix[..., 0, 1] - matrix[..., 1, 0], matrix[..., 0, 0] + matrix[..., 1, 1])
 
 
 def rotation(angle: Tensor) -> Tensor:
-    """Radians … to …×2×3."""
+    """Return the matrices, …×2×3, that turn by these radians."""
     zero = torch.zeros_like(angle)
     return Pose.similarity(angle, zero + 1, torch.stack([zero, zero], -1)).matrix()
 
@@ -68,13 +74,13 @@ def quarter_turns() -> Tensor:
 
 
 def chain(outer: Tensor, inner: Tensor) -> Tensor:
-    """The …×2×3 that samples once what `outer` and then `inner` would sample in two steps."""
+    """Return the …×2×3 that samples once what `outer` and then `inner` would sample in two steps."""
     linear = outer[..., :2] @ inner
     return torch.cat([linear[..., :2], linear[..., 2:] + outer[..., 2:]], -1)
 
 
 def matrix_exponential(generator: Tensor) -> Tensor:
-    """The top rows of exp([generator; 0 0 0]), …×2×3, by scaling and squaring, since ONNX has no such op."""
+    """Return the top rows of exp([generator; 0 0 0]), …×2×3, by scaling and squaring, since ONNX has no such op."""
     small = generator / 2**_SQUARINGS
     # The identity is added last. Carried along, it would round away the small terms.
     excess: Tensor = small
@@ -86,25 +92,26 @@ def matrix_exponential(generator: Tensor) -> Tensor:
 
 
 def polar_grid(radii: Tensor, angles: int) -> Tensor:
-    """3×radii×angles, counter-clockwise from the top."""
+    """Return a grid on circles, 3×radii×angles: x, y and 1 at each point, counter-clockwise from the top."""
     turn = torch.arange(angles) * (2 * math.pi / angles)
     return torch.stack([-radii[:, None] * turn.sin(), -radii[:, None] * turn.cos(), torch.ones(len(radii), angles)])
 
 
 def square_grid(size: int) -> Tensor:
-    """3×size×size: x, y and 1 at each pixel's centre."""
+    """Return a grid 3×size×size: x, y and 1 at each pixel's centre."""
     axis = (torch.arange(size) * 2 + 1) / size - 1
     y, x = torch.meshgrid(axis, axis, indexing="ij")
     return torch.stack([x, y, torch.ones_like(x)])
 
 
 def sample(images: Tensor, matrices: Tensor, grid: Tensor) -> Tensor:
-    """Images N×C×H×W, matrices N×K×2×3 and a grid 3×h×w give views (N·K)×C×h×w.
+    """Sample images N×C×H×W with matrices N×K×2×3 on a grid 3×h×w, which gives views (N·K)×C×h×w.
 
     The grid is a constant because TensorRT has no AffineGrid. The K grids of an image are stacked into one
     tall grid, so that the image is never copied.
     """
-    channels, views = images.shape[1], matrices.shape[1]
+    channels = images.shape[1]
+    views = matrices.shape[1]
     _, height, width = grid.shape
     points = (matrices @ grid.flatten(1)).transpose(2, 3).reshape(-1, views * height, width, 2)
     tall = F.grid_sample(images, points, mode="bilinear", padding_mode="reflection", align_corners=False)

@@ -1,4 +1,4 @@
-"""What a checkpoint keeps of its photos, so that it can be taught without them. It is features, and no pixels."""
+"""The features that a checkpoint keeps of its photos, so that it can be taught without them."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ NOT_A_MOTH = -1
 
 @dataclass(frozen=True)
 class Memory:
+    """A summary of the training photos' features, with those of the validation photos and of taught examples."""
+
     counts: Tensor
-    """classes: the training photos' views."""
+    """classes: how many views the training photos of each count for."""
     means: Tensor
     """classes×D"""
     spread: Tensor
-    """D, within a class."""
+    """D: each feature's standard deviation within a class."""
     correlation: Tensor
     """The upper triangle of D×D, in FP16. It is most of the size."""
     views_per_photo: int
@@ -30,9 +32,9 @@ class Memory:
     """N×D, in FP16."""
     validation_labels: Tensor
     taught: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By a visit's uid or a photo's digest: its class or `NOT_A_MOTH`, and its features."""
+    """By a visit's uid or a photo's digest: its `label`, which may be `NOT_A_MOTH`, and its `features`, views×D."""
     photos: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By a training photo's digest: its class, its views' mean features, 1×D, and once calibrated its `unit`.
+    """By a training photo's digest: its `label`, its views' mean `features`, 1×D, and once calibrated its `unit`.
 
     Cross-validation subtracts them from the statistics. In FP16, that could leave a negative variance.
     """
@@ -41,21 +43,32 @@ class Memory:
 
     @classmethod
     def of(cls, statistics: ClassStatistics, views_per_photo: int, features: Tensor, labels: Tensor) -> Memory:
-        """From the training photos' statistics, and the validation photos' features N×D and labels N."""
+        """Summarize the training photos' statistics, and keep the validation photos' features N×D and labels N."""
         means, covariance = statistics.moments()
         spread = covariance.diagonal().clamp(min=1e-12).sqrt()
-        correlation = covariance.div_(spread).div_(spread[:, None]).half()[_upper(len(spread))]
-        return cls(statistics.counts.float(), means, spread, correlation, views_per_photo, features.half(), labels)
+        correlation = covariance.div_(spread).div_(spread[:, None])
+        return cls(
+            counts=statistics.counts.float(),
+            means=means,
+            spread=spread,
+            correlation=correlation.half()[_upper_triangle(len(spread))],
+            views_per_photo=views_per_photo,
+            validation_features=features.half(),
+            validation_labels=labels,
+        )
 
     def statistics(self, classes: int) -> ClassStatistics:
-        """Give the training photos' statistics, with room for more classes."""
-        statistics, known = ClassStatistics(classes, len(self.spread)), len(self.counts)
-        upper = torch.zeros(statistics.products.shape).masked_scatter_(
-            _upper(len(self.spread)), self.correlation.float()
-        )
+        """Rebuild the training photos' statistics, with room for more classes."""
+        width = len(self.spread)
+        known = len(self.counts)
+        statistics = ClassStatistics(classes, width)
+        statistics.counts[:known] = self.counts
+        statistics.sums[:known] = self.counts[:, None] * self.means.double()
+        upper = torch.zeros(width, width).masked_scatter_(_upper_triangle(width), self.correlation.float())
+        correlation = upper + upper.triu(1).T
+        # The products are the scatter within the classes, and that of their means.
         scale = self.spread * self.counts.sum().sqrt()
-        statistics.products.copy_((upper + upper.triu(1).T).mul_(scale).mul_(scale[:, None]))
-        statistics.counts[:known], statistics.sums[:known] = self.counts, self.counts[:, None] * self.means.double()
+        statistics.products.copy_(correlation.mul_(scale).mul_(scale[:, None]))
         statistics.products.addmm_(statistics.sums[:known].T, self.means.double())
         return statistics
 
@@ -66,12 +79,15 @@ class Memory:
         return statistics
 
     def add_taught(self, statistics: ClassStatistics, taught: Iterable[dict[str, Any]]) -> None:
-        """Add values of `taught`. An insect counts as a training photo does, however few views of it were read."""
-        if moths := [one for one in taught if one["label"] != NOT_A_MOTH]:
-            counts = torch.tensor([len(one["features"]) for one in moths])
-            labels = torch.tensor([one["label"] for one in moths]).repeat_interleave(counts)
-            weights = (self.views_per_photo / counts).repeat_interleave(counts)
-            statistics.add(torch.cat([one["features"] for one in moths]), labels, weights)
+        """Add taught examples to `statistics`. Each counts as a training photo does, however few views it has."""
+        moths = [example for example in taught if example["label"] != NOT_A_MOTH]
+        if not moths:
+            return
+        view_counts = torch.tensor([len(moth["features"]) for moth in moths])
+        features = torch.cat([moth["features"] for moth in moths])
+        labels = torch.tensor([moth["label"] for moth in moths]).repeat_interleave(view_counts)
+        weights = (self.views_per_photo / view_counts).repeat_interleave(view_counts)
+        statistics.add(features, labels, weights)
 
     def validation_rows(self) -> tuple[Tensor, Tensor, Tensor]:
         """Give the validation photos as a refit adds them to the statistics: features N×D, labels N and weights N."""
@@ -79,12 +95,12 @@ class Memory:
         return self.validation_features.float(), self.validation_labels, weights
 
     def taught_by_class(self) -> dict[int, Tensor]:
-        """Give the features N×D of each class's lessons, and under `NOT_A_MOTH` those of the rest."""
+        """Give the features N×D of each class's taught examples, and under `NOT_A_MOTH` those of the rest."""
         features = defaultdict(list)
         for one in self.taught.values():
             features[one["label"]].append(one["features"])
         return {label: torch.cat(own).float() for label, own in features.items()}
 
 
-def _upper(side: int) -> Tensor:
+def _upper_triangle(side: int) -> Tensor:
     return torch.ones(side, side, dtype=torch.bool).triu_()

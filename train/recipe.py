@@ -12,7 +12,7 @@ from msgspec import Meta
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.text import read_toml
 from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED
-from pstn.train.choices import METHODS, Form, Method, Reads, Spread
+from pstn.train.choices import METHODS, Form, Method, Posterior, Reads
 
 BUILT_IN = Path(__file__).parent / "recipes"
 _FORMAT_1: dict[str, Any] = {
@@ -30,7 +30,7 @@ Positive = Annotated[int, Meta(ge=1, le=4096)]
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """docs/training.md explains each setting."""
+    """The settings of a classifier's training. docs/training.md explains each."""
 
     method: str = "token-gauss"
     samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = 8
@@ -49,7 +49,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     localizer_reads: Reads | None = None
     pose_form: Form | None = None
-    posterior: Spread | None = None
+    posterior: Posterior | None = None
     stages: Annotated[int, Meta(ge=1, le=8)] = 1
     glimpses: Annotated[int, Meta(ge=1, le=8)] = 1
     localizer_width: Annotated[int, Meta(ge=8, le=1024, multiple_of=4)] = 128
@@ -109,7 +109,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError("head_layers and head_blocks both choose what the head reads; set one to [] or 0")
         if self.trap_views + self.field_views > 1:
             raise ValueError("trap_views and field_views are shares of all views; lower one until they add up to 1")
-        if self.kept_tokens and not (self.head_layers and sorted(self.kept_tokens)[::-1] == list(self.kept_tokens)):
+        counts_fall = list(self.kept_tokens) == sorted(self.kept_tokens, reverse=True)
+        if self.kept_tokens and not (self.head_layers and counts_fall):
             raise ValueError("kept_tokens needs head_layers, and counts that do not rise, such as [128, 96]")
         rearranged = self.localizer_reads or self.pose_form or self.posterior or self.stages * self.glimpses > 1
         if rearranged and METHODS[self.method].localizer != "regression":
@@ -125,23 +126,28 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     @property
     def parts(self) -> Method:
         """The method, with those of its parts that this recipe replaces."""
-        own = METHODS[self.method]
-        reads, form = self.localizer_reads or own.reads, self.pose_form or own.form
-        return replace(own, reads=reads, form=form, posterior=self.posterior or own.posterior)
+        method = METHODS[self.method]
+        return replace(
+            method,
+            reads=self.localizer_reads or method.reads,
+            form=self.pose_form or method.form,
+            posterior=self.posterior or method.posterior,
+        )
 
     @property
     def alignment(self) -> float:
+        """The weight of the alignment loss: the recipe's, or else the method's."""
         return self.parts.alignment_weight if self.alignment_weight is None else self.alignment_weight
 
     @property
     def has_coarse_angle(self) -> bool:
-        """Unless it is set, the methods that bring an alignment loss have one, as long as that loss is on."""
+        """Whether the localizer first finds a coarse angle. By default it does if its method's alignment loss is on."""
         by_default = bool(self.parts.alignment_weight and self.alignment)
         return by_default if self.coarse_angle is None else self.coarse_angle
 
     @property
     def trains_localizer_in_epochs(self) -> bool:
-        """The equivariant localizer learns in its warm-up alone."""
+        """Whether epochs change the localizer. The equivariant one learns in its warm-up alone."""
         return self.parts.localizer == "regression" and not self.freeze_localizer
 
     @property
@@ -150,7 +156,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @property
     def refits(self) -> bool:
-        """Epochs are chosen on the validation photos, so a model that has epochs may not train on them."""
+        """Whether the head also learns the validation photos. A model with epochs may not, as they choose its epoch."""
         return self.refit and self.has_closed_form_head
 
     @property
@@ -159,17 +165,19 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @property
     def draws(self) -> int:
-        """S, as far as the method has a use for it."""
+        """The number of poses per image at inference: S, or 1 for a method that draws none."""
         return self.samples if self.parts.takes_samples else 1
 
     @property
     def training_draws(self) -> int:
-        """S in the epochs, and on validation photos during training."""
-        return (self.training_samples or self.samples) if self.parts.takes_samples else 1
+        """The number of poses per image in the epochs, and on validation photos during training."""
+        if not self.parts.takes_samples:
+            return 1
+        return self.training_samples or self.samples
 
     @property
     def views(self) -> int:
-        """Backbone passes per image in the epochs."""
+        """The number of backbone passes per image in the epochs."""
         return self.training_draws * self.glimpses
 
 
@@ -189,13 +197,13 @@ def as_in_format_1(recipe: Recipe) -> Recipe:
 
 
 def load_recipe(source: str, **overrides: object) -> Recipe:
-    """A built-in recipe or a TOML file, under the overrides that are not None."""
+    """Load a built-in recipe or a TOML file, and apply the overrides that are not None."""
     given = {name: value for name, value in overrides.items() if value is not None}
     return make_recipe(source, _read_settings(source), given)
 
 
 def make_recipe(source: str, settings: dict[str, Any], overrides: dict[str, Any]) -> Recipe:
-    """`source` names the settings in a message."""
+    """Check settings and overrides, and return them as a recipe. `source` names them in a message."""
     try:
         return msgspec.convert(_overridden(_with_base(source, settings), overrides), Recipe)
     except msgspec.ValidationError as error:
@@ -207,19 +215,21 @@ def built_in_recipes() -> list[str]:
 
 
 def _with_base(source: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Add the settings of the built-in recipe that `base` names."""
     if "base" not in settings:
         return settings
     own = dict(settings)
-    if (base := own.pop("base")) not in built_in_recipes():
+    base = own.pop("base")
+    if base not in built_in_recipes():
         raise PstnError(f"Recipe {source}: `base` must be one of {', '.join(built_in_recipes())}.")
     return _overridden(_with_base(base, _read_settings(base)), own)
 
 
 def _overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """Settings that describe one backbone do not carry over to another."""
+    """Apply overrides. If they name another backbone, the settings that describe the first one are dropped."""
     if "backbone" in overrides and overrides["backbone"] != settings.get("backbone"):
-        bound = ("weights", "backbone_options", "head_layers", "kept_tokens")
-        settings = {name: value for name, value in settings.items() if name not in bound}
+        of_backbone = ("weights", "backbone_options", "head_layers", "kept_tokens")
+        settings = {name: value for name, value in settings.items() if name not in of_backbone}
     return settings | overrides
 
 

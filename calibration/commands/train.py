@@ -16,6 +16,8 @@ from pstn.train.choices import METHODS, WANTED_PRECISION
 
 logger = logging.getLogger(__name__)
 
+_CLASSIFIER_FLAGS = ("method", "samples", "taxonomy", "wanted_precision", "not_moths")
+
 
 @command
 @click.option("--task", type=click.Choice(["classifier", "detector"]), default="classifier")
@@ -53,9 +55,10 @@ def main(task: str, frames: tuple[Path, ...], boxes: tuple[Path, ...], **flags: 
             raise click.UsageError("Missing option '--data'.")
         _train_classifier(**flags)
     else:
-        for_classifier = ("method", "samples", "taxonomy", "wanted_precision", "not_moths")
-        if given := [name.replace("_", "-") for name in for_classifier if flags.pop(name)]:
-            raise click.UsageError(f"--{given[0]} is for a classifier. Leave it out with --task detector.")
+        for name in _CLASSIFIER_FLAGS:
+            if flags.pop(name):
+                flag = name.replace("_", "-")
+                raise click.UsageError(f"--{flag} is for a classifier. Leave it out with --task detector.")
         if not (flags["data"] or frames or boxes):
             raise click.UsageError("A detector learns from --data and --frames, or from --boxes. Give some of them.")
         _train_detector(frames, boxes, **flags)
@@ -75,6 +78,7 @@ def _train_classifier(
 ) -> None:
     from pstn.train.recipe import load_recipe
 
+    # A fault in the recipe is told at once, before torch is imported.
     chosen = load_recipe("paper" if recipe is None else recipe, **overrides)
     if overrides["samples"] and not chosen.parts.takes_samples:
         logger.warning("%s draws no poses, so --samples is ignored.", chosen.method)
@@ -94,7 +98,7 @@ def _train_classifier(
         collection = Collection.read(*data, table=table)
         earlier = Path(start_from) if start_from else None
         outcome = train(chosen, collection, out, processes, fold=fold, resume=resume, table=table, start_from=earlier)
-    if outcome is None:
+    if outcome is None:  # Only the main process goes on to calibrate.
         return
     best = outcome.best
     click.echo(f"{out}: epoch {best.epoch}, validation top-1 {best.validation_top1:.1%} over {outcome.scored_on}")
@@ -107,7 +111,10 @@ def _train_classifier(
         )
         save(calibrated, out)
     click.echo(f"{out} {calibrated.support.describe(as_typed(out, data))}")
-    if unreadable := outcome.unreadable + (others.unreadable if others else 0):
+    unreadable = outcome.unreadable
+    if others:
+        unreadable += others.unreadable
+    if unreadable:
         raise PstnError(f"{out} is usable, but {unreadable} photos, named above, could not be read.")
 
 

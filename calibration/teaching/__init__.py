@@ -1,1 +1,1 @@
-"""pstn-teach: a better head from what people have named, without the photos that the model was trained on."""
+"""pstn-teach: fits a new head to what people have named, without the photos that the model was trained on."""

@@ -37,14 +37,16 @@ def main(
     if insist and not db:
         raise click.UsageError("--insist is for the names in a --db. A folder's name is always learned.")
 
-    from pstn.calibration.teaching.teaching import check_out, teach, write
+    from pstn.calibration.teaching.teaching import check_out_path, teach, write
 
-    check_out(checkpoint, out)
+    check_out_path(checkpoint, out)
     taught = teach(checkpoint, db, data, taxonomy, wanted_precision, insist)
-    click.echo("\n".join(map(str, taught.checks)))
-    outcome = taught.support and taught.support.describe("teach again with")
+    for check in taught.checks:
+        click.echo(check)
+    outcome = taught.support.describe("teach again with") if taught.support else None
     refusals = []
-    if failed := [f'"{check.what}"' for check in taught.checks if check.has_failed]:
+    failed = [f'"{check.what}"' for check in taught.checks if check.has_failed]
+    if failed:
         refusals.append(
             f"The taught model is worse in {' and in '.join(failed)}, so {out} was not written. "
             "Look for wrong names among what you gave it, or pass --force."

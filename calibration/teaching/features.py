@@ -1,4 +1,4 @@
-"""Passing lessons through the backbone, which is nearly all the time that teaching takes."""
+"""Passes examples through the backbone, which is nearly all the time that teaching takes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from pstn.calibration.teaching.lessons import Lesson
+from pstn.calibration.teaching.examples import Example
 from pstn.calibration.views import Views
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.quality import picture_quality
@@ -18,51 +18,65 @@ from pstn.runtime.io.batching import batched
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.augmentation import TrainingViews
 from pstn.train.data.photos import Photos
+from pstn.train.recipe import Recipe
 
-_VIEWS_OF_A_PHOTO, _FEWEST_OF_A_VISIT = 3, 2
-_AT_ONCE = 4
+_VIEWS_OF_A_PHOTO = 3
+_FEWEST_VIEWS_OF_A_VISIT = 2
+_BATCH = 4
 
 
 @dataclass(frozen=True)
-class Learned:
-    lesson: Lesson
+class ExampleFeatures:
+    """An example with the backbone's features of its views."""
+
+    example: Example
     features: Tensor
-    """views×D. The lesson's own pictures come first."""
+    """views×D. The example's own pictures come first."""
 
     @property
-    def own(self) -> Tensor:
-        return self.features[: len(self.lesson.pictures)]
+    def of_pictures(self) -> Tensor:
+        """The features of the example's own pictures, without the augmented views."""
+        return self.features[: len(self.example.pictures)]
 
 
-def view_count(lesson: Lesson) -> int:
-    return max(len(lesson.pictures), _FEWEST_OF_A_VISIT if lesson.night else _VIEWS_OF_A_PHOTO)
+def extract_features(checkpoint: Checkpoint, examples: Sequence[Example]) -> list[ExampleFeatures]:
+    """Pass each example's pictures through the backbone, and some augmented views where it has few."""
+    recipe = checkpoint.model.recipe
+    eager = checkpoint.eager(recipe.training_draws)
+    counts = [_view_count(example) for example in examples]
+    views = (view for example in examples for view in _views(example, recipe))
+    progress = tqdm(views, "Reading views", sum(counts), disable=None)
+    features = np.concatenate([eager(np.stack(batch))["features"] for batch in batched(progress, _BATCH)])
+    by_example = torch.tensor(features).split(counts)
+    return [ExampleFeatures(example, own) for example, own in zip(examples, by_example, strict=True)]
 
 
-def read_features(checkpoint: Checkpoint, lessons: Sequence[Lesson]) -> list[Learned]:
-    """A visit's crop is also mirrored, and a photo shown as in training."""
-    eager, counts = checkpoint.eager(checkpoint.model.recipe.training_draws), list(map(view_count, lessons))
-
-    def views(lesson: Lesson) -> Iterator[Pixels]:
-        yield from lesson.pictures
-        photo = Photos(lesson.pictures[0][None], np.zeros(1, np.int64), findings=lesson.findings)
-        as_in_training = TrainingViews(photo, eager.model.recipe)
-        for extra in range(len(lesson.pictures), view_count(lesson)):
-            seed = int(lesson.id[:7], 16) + extra if lesson.night is None else None
-            yield lesson.pictures[0][:, ::-1] if seed is None else as_in_training[0, seed].pixels.numpy()
-
-    shown = tqdm((view for lesson in lessons for view in views(lesson)), "Reading views", sum(counts), disable=None)
-    features = np.concatenate([eager(np.stack(some))["features"] for some in batched(shown, _AT_ONCE)])
-    return list(map(Learned, lessons, torch.tensor(features).split(counts)))
-
-
-def as_calibration_views(learned: Sequence[Learned]) -> Views:
-    """Give the lessons' own pictures as views to calibrate or judge on. They count as poor ones."""
+def as_calibration_views(extracted: Sequence[ExampleFeatures]) -> Views:
+    """Return the examples' own pictures as views to calibrate or check on. Their kind is "poor"."""
     parts = []
-    for one in learned:
-        lesson, count = one.lesson, len(one.lesson.pictures)
-        views = Views.of_features(one.own, torch.full((count,), lesson.label), [lesson.id] * count, "poor")
-        quality = picture_quality(np.stack(lesson.pictures), lesson.sides)
-        parts.append(
-            replace(views, resolution=torch.tensor(quality["resolution"]), focus=torch.tensor(quality["focus"]))
-        )
+    for one in extracted:
+        example = one.example
+        count = len(example.pictures)
+        views = Views.of_features(one.of_pictures, torch.full((count,), example.label), [example.id] * count, "poor")
+        quality = picture_quality(np.stack(example.pictures), example.sides)
+        views = replace(views, resolution=torch.tensor(quality["resolution"]), focus=torch.tensor(quality["focus"]))
+        parts.append(views)
     return Views.join(parts)
+
+
+def _view_count(example: Example) -> int:
+    return max(len(example.pictures), _FEWEST_VIEWS_OF_A_VISIT if example.is_visit else _VIEWS_OF_A_PHOTO)
+
+
+def _views(example: Example, recipe: Recipe) -> Iterator[Pixels]:
+    """Yield an example's pictures. Then a visit's only crop is mirrored, and a photo is augmented as in training."""
+    yield from example.pictures
+    first = example.pictures[0]
+    photos = Photos(first[None], np.zeros(1, np.int64), findings=example.findings)
+    training_views = TrainingViews(photos, recipe)
+    for number in range(len(example.pictures), _view_count(example)):
+        if example.is_visit:
+            yield first[:, ::-1]
+        else:
+            seed = int(example.id[:7], 16) + number
+            yield training_views[0, seed].pixels.numpy()

@@ -1,1 +1,1 @@
-"""pstn-train and pstn-eval."""
+"""pstn-eval, pstn-compare, pstn-bench and pstn-photos."""

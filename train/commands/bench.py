@@ -29,10 +29,8 @@ def main(model: Path, backend: str, precision: str | None, repeats: int, max_bat
     if model.is_file():
         from pstn.train.evaluation.predictors import timed_checkpoint
 
-        results, skipped = (
-            [measure_in_new_process(partial(timed_checkpoint, model, max_batch), repeats)],
-            dict[str, str](),
-        )
+        results = [measure_in_new_process(partial(timed_checkpoint, model, max_batch), repeats)]
+        skipped: dict[str, str] = {}
     else:
         results, skipped = time_bundle(model, backend, precision, max_batch, repeats)
     summary = {"results": [asdict(result) for result in results], "skipped": skipped}

@@ -34,8 +34,10 @@ def main(plan_file: Path, data: tuple[Path, ...], out: Path, fold: int | None) -
     from pstn.train.comparison.runs import run_plan
     from pstn.train.comparison.tables import as_markdown, summarize, write_tables
 
-    lines = summarize(rows, run_plan(plan, rows, data, out, fold))
-    if sum(line.seeds for line in lines) < sum(len(row.recipes) for row in rows):
+    summaries = summarize(rows, run_plan(plan, rows, data, out, fold))
+    runs_done = sum(summary.seeds for summary in summaries)
+    runs_planned = sum(len(row.recipes) for row in rows)
+    if runs_done < runs_planned:
         logger.warning("Another process is still on some runs. The last one to end writes the whole table.")
-    write_tables(lines, out)
-    click.echo("\n".join(as_markdown(lines)))
+    write_tables(summaries, out)
+    click.echo("\n".join(as_markdown(summaries)))

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.replacing import replacing_file
-from pstn.train.choices import ORBIT, TEST_SETS
+from pstn.train.choices import END_TO_END, ORBIT, TEST_SETS
 
 
 @command
@@ -50,18 +51,32 @@ from pstn.train.choices import ORBIT, TEST_SETS
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def main(data: tuple[Path, ...], boxes: Path | None, db: Path | None, **flags: Any) -> None:
     """Score MODEL, a checkpoint or a bundle, on photos, boxes or reviewed visits."""
-    if [data or None, boxes, db].count(None) != 2:
+    if len([source for source in (data, boxes, db) if source]) != 1:
         raise click.UsageError("Give one of --data, --boxes and --db.")
     options.refuse_bundle_flags(
         flags["model"], against=flags["against"], backend=flags["backend"] != "auto", precision=flags["precision"]
     )
-    job, given = (_score_photos, "--data") if data else (_score_boxes, "--boxes") if boxes else (_score_visits, "--db")
-    context, taken = click.get_current_context(), inspect.signature(job).parameters
+    if data:
+        _run(_score_photos, "--data", flags, data=data)
+    elif boxes:
+        _run(_score_boxes, "--boxes", flags, boxes=boxes)
+    else:
+        _run(_score_visits, "--db", flags, db=db)
+
+
+def _run(job: Callable[..., None], source_flag: str, flags: dict[str, Any], **source: object) -> None:
+    """Call `job` with the flags that it has parameters for. Any other flag that the user gave is an error."""
+    context = click.get_current_context()
+    parameters = inspect.signature(job).parameters
+    unused = flags.keys() - parameters
     for option in context.command.params:
-        if option.name in flags.keys() - taken and context.get_parameter_source(option.name) != ParameterSource.DEFAULT:
-            raise click.UsageError(f"{option.opts[0]} is of no use with {given}. Leave it out.")
-    flags |= {"data": data, "boxes": boxes, "db": db}
-    job(**{name: value for name, value in flags.items() if name in taken})
+        if option.name in unused and context.get_parameter_source(option.name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[0]} is of no use with {source_flag}. Leave it out.")
+    job(**source, **{name: value for name, value in flags.items() if name in parameters})
+
+
+def _print(summary: dict[str, Any], as_lines: Callable[[dict[str, Any]], Iterable[str]], as_json: bool) -> None:
+    click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
 
 
 def _score_visits(
@@ -76,7 +91,7 @@ def _score_visits(
     from pstn.train.evaluation.reviewed import FEWEST_TO_PASS, as_lines, score_reviewed
 
     summary = score_reviewed(db, model, against, backend, precision, species)
-    click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
+    _print(summary, as_lines, as_json)
     if summary.get("worse"):
         raise PstnError(
             f"{model} is worse than {against} on these visits (p = {summary['p_value']:.2g}). "
@@ -134,35 +149,42 @@ def _score_photos(
     from pstn.train.data.taxonomy import read_taxonomy
     from pstn.train.data.whole_way import sheet_paths
     from pstn.train.detector.evaluation import open_detector
+    from pstn.train.evaluation.end_to_end import score_end_to_end
     from pstn.train.evaluation.names import score_not_moths, score_unlisted
-    from pstn.train.evaluation.parity import compare, eager_twin
+    from pstn.train.evaluation.parity import compare, load_exported_checkpoint
     from pstn.train.evaluation.predictors import open_predictor, precision_for_parity
     from pstn.train.evaluation.scoring import answer_test_set
     from pstn.train.evaluation.summary import as_csv, as_lines, summarize, unlisted_lines
-    from pstn.train.evaluation.whole_way import score_whole_way
 
-    test_sets, parity, frames = test_sets or TEST_SETS, None, sheet_paths(sheets)
+    test_sets = test_sets or TEST_SETS
+    frames = sheet_paths(sheets)
     if against and precision is None:
         precision = precision_for_parity(model, backend)
     with open_predictor(model, backend, precision) as predictor:
         collection = Collection.read(*data, classes=predictor.classes, split=predictor.split)
         others = load_not_moths(not_moths, predictor.input_size) if not_moths else None
-        more = {
-            "unlisted": score_unlisted(predictor, collection, read_taxonomy(taxonomy) if taxonomy else None),
-            "not_moths": score_not_moths(predictor, others) if others else None,
-        }
-        has_known = not set(predictor.classes).isdisjoint(photo.label for photo in collection.photos.values())
-        if more["unlisted"] and not (has_known or frames or against or pictures or answers_file):
-            found = {key: shares for key, shares in more.items() if shares}
-            click.echo(json.dumps(found) if as_json else "\n".join(unlisted_lines(found)))
+        table = read_taxonomy(taxonomy) if taxonomy else None
+        extra_scores = {}
+        if unlisted := score_unlisted(predictor, collection, table):
+            extra_scores["unlisted"] = unlisted
+        if others:
+            extra_scores["not_moths"] = score_not_moths(predictor, others)
+        has_listed = not set(predictor.classes).isdisjoint(photo.label for photo in collection.photos.values())
+        needs_listed = frames or against or pictures or answers_file
+        if unlisted and not has_listed and not needs_listed:
+            _print(extra_scores, unlisted_lines, as_json)
             return
         photos = predictor.test_photos(collection, fold)
         if frames:
-            is_classifier = model.is_file() and detector != "learned"
-            with nullcontext(SheetDetector()) if is_classifier else open_detector(model, detector) as finder:
-                more["whole_way"] = score_whole_way(predictor, photos, frames, turns, others, finder)
+            # A classifier's checkpoint brings no detector.
+            uses_sheet_detector = model.is_file() and detector != "learned"
+            with nullcontext(SheetDetector()) if uses_sheet_detector else open_detector(model, detector) as finder:
+                extra_scores[END_TO_END] = score_end_to_end(predictor, photos, frames, turns, others, finder)
+        parity = None
         if against:
-            answers, parity = compare(predictor, eager_twin(against, Bundle.open(model)), photos, test_sets, turns)
+            answers, parity = compare(
+                predictor, load_exported_checkpoint(against, Bundle.open(model)), photos, test_sets, turns
+            )
         else:
             answers = {name: answer_test_set(predictor.answer, photos, name, turns) for name in test_sets}
         if pictures:
@@ -171,8 +193,8 @@ def _score_photos(
             pictures.mkdir(parents=True, exist_ok=True)
             draw_poses(predictor, photos, pictures / "poses.png")
             draw_accuracy_by_angle(answers, pictures / "accuracy-by-angle.png")
-    summary = summarize(predictor, photos, answers, parity) | {key: found for key, found in more.items() if found}
-    click.echo(json.dumps(summary) if as_json else "\n".join(as_lines(summary)))
+    summary = summarize(predictor, photos, answers, parity) | extra_scores
+    _print(summary, as_lines, as_json)
     if answers_file:
         with replacing_file(answers_file) as draft:
             draft.write_bytes(as_csv(predictor.classes, answers).encode("utf-8-sig"))

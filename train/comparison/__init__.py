@@ -1,1 +1,1 @@
-"""Training and scoring many methods, ablations and values of S, for pstn-compare."""
+"""Trains and scores many methods, ablations and values of S, for pstn-compare."""

@@ -20,7 +20,7 @@ UNCHANGED = "unchanged"
 
 
 class Plan(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """docs/comparison.md explains each setting."""
+    """What a plan file says. docs/comparison.md explains each setting."""
 
     recipe: dict[str, Any] = {}
     methods: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class Row:
 
 
 def read_plan(path: Path) -> tuple[Plan, list[Row]]:
-    """Every recipe is checked now, and not days later when its turn comes."""
+    """Read a plan and list its rows. Every recipe is checked now, and not days later when its turn comes."""
     if not path.is_file():
         raise PstnError(f"There is no plan {path}. Start from examples/paper-comparison.toml.")
     try:
@@ -58,13 +58,13 @@ def read_plan(path: Path) -> tuple[Plan, list[Row]]:
     }
     if plan.baseline is not None and plan.baseline not in plan.methods:
         raise PstnError(f"Plan {path}: the baseline {plan.baseline} is not among its methods. Add it to them.")
+    seeds = list(dict.fromkeys(plan.seeds))
     rows = []
     for group, named in changes.items():
         baseline = plan.baseline if plan.baseline and group == "methods" else next(iter(named), None)
         for name, change in named.items():
-            seeded = (change | {"seed": seed} for seed in dict.fromkeys(plan.seeds))
-            recipes = tuple(make_recipe(f"{path}, {name}", plan.recipe, one) for one in seeded)
-            rows.append(Row(group, name, recipes, name == baseline))
+            recipes = tuple(make_recipe(f"{path}, {name}", plan.recipe, change | {"seed": seed}) for seed in seeds)
+            rows.append(Row(group, name, recipes, is_baseline=name == baseline))
     if not rows:
         raise PstnError(f"Plan {path} asks for no run. List methods, ablations or samples.")
     return plan, rows
@@ -72,7 +72,7 @@ def read_plan(path: Path) -> tuple[Plan, list[Row]]:
 
 def run_name(recipe: Recipe) -> str:
     """Name a run by its settings, so that equal rows share it and a changed recipe never meets an old result."""
-    # Against the first defaults, since a default that changes is a changed recipe too.
+    # The settings are compared with format 1's defaults, since a default that changes is a changed recipe too.
     defaults = msgspec.structs.asdict(as_in_format_1(Recipe())) | {"localizer_steps": None, "workers": recipe.workers}
     chosen = {name: value for name, value in msgspec.structs.asdict(recipe).items() if value != defaults[name]}
     digest = hashlib.sha256(msgspec.json.encode(chosen, order="sorted")).hexdigest()[:8]

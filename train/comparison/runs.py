@@ -1,4 +1,4 @@
-"""Doing those runs of a plan that are not yet done."""
+"""Trains and scores those runs of a plan that are not yet done."""
 
 from __future__ import annotations
 
@@ -30,10 +30,11 @@ logger = logging.getLogger(__name__)
 PAPERS_SETS = ("plain", "roto_scaled", "sheared")
 
 
-class Terms(msgspec.Struct, frozen=True):
+class Conditions(msgspec.Struct, frozen=True):
     """What all runs in a folder share, besides their recipes."""
 
     photos: str
+    """The digest of the photos."""
     fold: int
     turns: int
     labels: str = ""
@@ -41,24 +42,29 @@ class Terms(msgspec.Struct, frozen=True):
 
 
 class Result(msgspec.Struct, frozen=True):
-    terms: Terms
+    """One run's scores and cost, as its JSON file holds them."""
+
+    terms: Conditions
     correct: dict[str, list[float]]
     """By test set, each photo's share of right answers."""
     gigamacs: float
     milliseconds: float
-    """Both per insect."""
+    """Per insect, as `gigamacs` is."""
 
 
 def run_plan(plan: Plan, rows: list[Row], data: tuple[Path, ...], out: Path, fold: int | None) -> dict[str, Result]:
-    """The results so far, by run. Those that another process is working on are missing."""
+    """Do the plan's runs, and return their results by name. Those that another process is working on are missing."""
     collection = _first_species(Collection.read(*data), plan.species)
-    terms = Terms(collection.digest(), fold or 0, plan.turns, collection.digest(labelled=True))
+    terms = Conditions(
+        photos=collection.digest(), fold=fold or 0, turns=plan.turns, labels=collection.digest(labelled=True)
+    )
     # Seed by seed, so that a plan which is stopped early has a whole table.
-    by_seed = zip(*(row.recipes for row in rows), strict=True)
-    recipes = {run_name(recipe): recipe for same_seed in by_seed for recipe in same_seed}
+    recipes: dict[str, Recipe] = {}
+    for same_seed in zip(*(row.recipes for row in rows), strict=True):
+        recipes |= {run_name(recipe): recipe for recipe in same_seed}
     folder = out / "runs"
     folder.mkdir(parents=True, exist_ok=True)
-    _stored(folder, recipes, terms)
+    _read_results(folder, recipes, terms)  # Results from other conditions are refused before any training.
     for number, (name, recipe) in enumerate(recipes.items(), 1):
         model = folder / f"{run_name(trained_as(recipe))}.pt"
         try:
@@ -74,17 +80,20 @@ def run_plan(plan: Plan, rows: list[Row], data: tuple[Path, ...], out: Path, fol
                 result = _score(Checkpoint.load(model), recipe.samples, collection, terms)
                 with replacing_file(folder / f"{name}.json") as draft:
                     draft.write_bytes(msgspec.json.encode(result))
-    return _stored(folder, recipes, terms)
+    return _read_results(folder, recipes, terms)
 
 
-def _stored(folder: Path, recipes: dict[str, Recipe], terms: Terms) -> dict[str, Result]:
+def _read_results(folder: Path, recipes: dict[str, Recipe], terms: Conditions) -> dict[str, Result]:
     results = {}
-    for path in filter(Path.exists, (folder / f"{name}.json" for name in recipes)):
+    for name in recipes:
+        path = folder / f"{name}.json"
+        if not path.exists():
+            continue
         try:
-            results[path.stem] = msgspec.json.decode(path.read_bytes(), type=Result)
+            results[name] = msgspec.json.decode(path.read_bytes(), type=Result)
         except msgspec.DecodeError as error:
             raise PstnError(f"{path} is damaged ({error}). Delete it, and its run is scored again.") from None
-        if results[path.stem].terms != terms:
+        if results[name].terms != terms:
             raise PstnError(
                 f"{path} is from other photos, labels, species, fold or turns. Repeat those, or change --out."
             )
@@ -96,8 +105,9 @@ def _first_species(collection: Collection, count: int | None) -> Collection:
     return replace(collection, photos={key: photo for key, photo in collection.photos.items() if photo.label in kept})
 
 
-def _score(checkpoint: Checkpoint, samples: int, collection: Collection, terms: Terms) -> Result:
-    size = checkpoint.model.to(best_device()).recipe.input_size
+def _score(checkpoint: Checkpoint, samples: int, collection: Collection, terms: Conditions) -> Result:
+    checkpoint.model.to(best_device())
+    size = checkpoint.model.recipe.input_size
     photos = load_photos(held_out_photos(collection, checkpoint.split, "test"), checkpoint.classes, size)
     eager = checkpoint.eager(samples)
     # The counter does not see into the CPU's fused attention.
@@ -106,6 +116,7 @@ def _score(checkpoint: Checkpoint, samples: int, collection: Collection, terms: 
     began = time.perf_counter()
     answers = {"plain": answer_test_set(eager, photos, "plain", 1)}
     milliseconds = 1000 * (time.perf_counter() - began) / len(photos)
-    answers |= {name: answer_test_set(eager, photos, name, terms.turns) for name in PAPERS_SETS[1:]}
+    answers |= {name: answer_test_set(eager, photos, name, terms.turns) for name in PAPERS_SETS if name != "plain"}
     correct = {name: per_photo(found.photos, found.correct()).tolist() for name, found in answers.items()}
-    return Result(terms, correct, counter.get_total_flops() / 2e9, milliseconds)
+    gigamacs = counter.get_total_flops() / 2e9  # A multiply-accumulate is two operations.
+    return Result(terms=terms, correct=correct, gigamacs=gigamacs, milliseconds=milliseconds)

@@ -33,16 +33,20 @@ class View(NamedTuple):
     """H×W×3, uint8"""
     label: Tensor
     pose: Tensor
-    """7, packed: the pose that a localizer should find."""
+    """7, as `pack_pose` gives it: the pose that a localizer should find."""
     mirrored: Tensor
 
 
 class TrainingViews(Dataset[View]):
-    """Views by a photo's index and a seed, so that a view is the same in whichever process it is made."""
+    """Makes a view from a photo's index and a seed, so that the view is the same in whichever process it is made.
+
+    With `narrowed`, cut-out specimens get other builds, and that share of the tall ones is made slender.
+    """
 
     def __init__(self, photos: Photos, recipe: Recipe, size: int | None = None, narrowed: float = 0.0) -> None:
-        """With `narrowed`, cut-outs get other builds, and that share of the tall ones is made slender."""
-        self.photos, self.recipe, self._narrowed = photos, recipe, narrowed
+        self.photos = photos
+        self.recipe = recipe
+        self._narrowed = narrowed
         self._size = size or photos.pixels.shape[1]
         self._random = np.random.RandomState()
         self._outlines: dict[int, Outline | None] = {}
@@ -51,27 +55,41 @@ class TrainingViews(Dataset[View]):
         return len(self.photos)
 
     def __getitem__(self, key: tuple[int, int]) -> View:
-        (index, seed), random = key, self._random
-        recipe, pixels = self.recipe, fit_square(self.photos.pixels[index], self._size)
-        label = torch.tensor(self.photos.labels[index])
-        if seed == AS_IT_IS:
-            return View(torch.tensor(pixels), label, torch.from_numpy(pack_pose()), mirrored=torch.tensor(data=False))
-        random.seed(seed)
+        index, seed = key
+        pixels = fit_square(self.photos.pixels[index], self._size)
+        pose = pack_pose()
+        mirrored = False
+        if seed != AS_IT_IS:
+            self._random.seed(seed)
+            mirrored = self._random.random() < self.recipe.flip
+            pixels, pose = self._augment(index, pixels, mirrored=mirrored)
+        return View(
+            pixels=torch.tensor(pixels),
+            label=torch.tensor(self.photos.labels[index]),
+            pose=torch.from_numpy(pose),
+            mirrored=torch.tensor(mirrored),
+        )
+
+    def _augment(self, index: int, pixels: Pixels, *, mirrored: bool) -> tuple[Pixels, Floats]:
+        """Return a random view of a photo, and its packed pose."""
+        recipe = self.recipe
+        random = self._random
         # Mirror first: after the pose, it would change the sign of the angle.
-        mirrored = random.random() < recipe.flip
         if mirrored:
             pixels = np.ascontiguousarray(pixels[:, ::-1])
         if random.random() < recipe.blur_or_sharpen:
             pixels = _blur_or_sharpen(pixels, random)
-        ground = _choose_ground(recipe, random)
-        reframes = recipe.framing == "specimen" and recipe.parts.localizer == "equivariant"
-        outline = self._outline(index, mirrored=mirrored) if ground != "own" or reframes else None
-        if ground != "own" and outline:
+        background = _choose_background(recipe, random)
+        frames_specimen = recipe.framing == "specimen" and recipe.parts.localizer == "equivariant"
+        outline = None
+        if background != "own" or frames_specimen:
+            outline = self._outline(index, mirrored=mirrored)
+        if background != "own" and outline:
             specimen = Specimen(pixels, outline)
             if self._narrowed:
                 specimen = vary_build(specimen, self._narrowed, random)
             outline = specimen.outline
-            if ground == "trap":
+            if background == "trap":
                 pose = boxed_pose(outline, random)
                 pixels = show_at_trap(specimen, pose, random)
             else:
@@ -79,21 +97,21 @@ class TrainingViews(Dataset[View]):
                 pixels = field_views.show_in_field(specimen, pose, random)
         else:
             pixels, pose = _posed_photo(pixels, recipe, random)
-        if reframes and outline:
+        if frames_specimen and outline:
             pose = _pose_of_specimen(pose, outline)
-        return View(torch.tensor(pixels), label, torch.from_numpy(pose), torch.tensor(mirrored))
+        return pixels, pose
 
     def _outline(self, index: int, *, mirrored: bool) -> Outline | None:
         if self.photos.findings:
             outline = self.photos.outline(index)
-        else:  # Outlining by colour is slow.
+        else:  # Outlining by colour is slow, so its results are cached.
             if index not in self._outlines:
                 self._outlines[index] = self.photos.outline(index)
             outline = self._outlines[index]
         return outline.mirrored() if outline and mirrored else outline
 
 
-def _choose_ground(recipe: Recipe, random: np.random.RandomState) -> Literal["own", "trap", "field"]:
+def _choose_background(recipe: Recipe, random: np.random.RandomState) -> Literal["own", "trap", "field"]:
     if not (recipe.parts.random_poses and recipe.trap_views + recipe.field_views):
         return "own"
     drawn = random.random()
@@ -109,11 +127,13 @@ def _posed_photo(pixels: Pixels, recipe: Recipe, random: np.random.RandomState) 
         loose = random.random() < recipe.loose_boxes
         pose = _random_pose(recipe, random, loose=loose)
         pixels = show_in_pose(pixels, pose, on_sheet=loose)
-    return degrade(pixels, random) if random.random() < recipe.degrade else pixels, pose
+    if random.random() < recipe.degrade:
+        pixels = degrade(pixels, random)
+    return pixels, pose
 
 
 def _pose_of_specimen(pose: Floats, outline: Outline) -> Floats:
-    """From the packed pose of a photo to that of the square around its specimen, with its head up if that is known."""
+    """Turn a photo's packed pose into that of the square around its specimen, head up if the head is known."""
     centre, size = outline.frame()
     matrix = pose_matrix(pose)
     linear = size * matrix[:, :2] @ turn_matrix(outline.angle or 0.0)
@@ -131,9 +151,13 @@ def _random_pose(recipe: Recipe, random: np.random.RandomState, *, loose: bool) 
     shear_x, shear_y = recipe.shear_range * math.pi * random.uniform(-1, 1, 2)
     if recipe.sheared < 1 and random.random() >= recipe.sheared:
         shear_x = shear_y = 0.0
-    return pack_pose(random.uniform(-math.pi, math.pi), (scale_x, scale_y), (shear_x, shear_y), shift)
+    angle = random.uniform(-math.pi, math.pi)
+    return pack_pose(angle, scale=(scale_x, scale_y), shear=(shear_x, shear_y), shift=shift)
 
 
 def _blur_or_sharpen(pixels: Pixels, random: np.random.RandomState) -> Pixels:
     blurred = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.5, 1.5))
-    return np.asarray(blurred if random.random() < 0.5 else cv2.addWeighted(pixels, 2, blurred, -1, 0), np.uint8)
+    if random.random() < 0.5:
+        return np.asarray(blurred, np.uint8)
+    sharpened = cv2.addWeighted(pixels, 2, blurred, -1, 0)
+    return np.asarray(sharpened, np.uint8)

@@ -1,4 +1,4 @@
-"""Giving one class to a species whose name is written differently in several --data folders, or in a model."""
+"""Gives one class to a species whose name is written differently in several --data folders, or in a model."""
 
 from __future__ import annotations
 
@@ -18,16 +18,22 @@ def with_joined_classes(photos: list[Photo], checklists: Sequence[Checklist]) ->
     """Give one label to the folders' classes that are one taxon, by their spelling or by a checklist's synonyms."""
 
     def spelling_key(label: str) -> str:
-        aggregates = (checklist.hidden_aggregate(label) for checklist in checklists)
-        return next((name_key(one.finest.name) for one in aggregates if one), _spelling_key(label))
+        for checklist in checklists:
+            if aggregate := checklist.hidden_aggregate(label):
+                return name_key(aggregate.finest.name)
+        return _spelling_key(label)
 
     def accepted_key(label: str) -> str:
-        if spelling_key(label) != _spelling_key(label):
-            return spelling_key(label)
-        entries = (checklist.find(label) for checklist in checklists)
-        return next((name_key(entry.name) for entry in entries if entry), _spelling_key(label))
+        key = spelling_key(label)
+        if key != _spelling_key(label):  # An aggregate is not looked up as its first species.
+            return key
+        for checklist in checklists:
+            if entry := checklist.find(label):
+                return name_key(entry.name)
+        return key
 
-    return _joined(_joined(photos, spelling_key), accepted_key)
+    by_spelling = _joined(photos, spelling_key)
+    return _joined(by_spelling, accepted_key)
 
 
 def with_model_classes(photos: list[Photo], classes: Sequence[str], trained_as: Mapping[str, str]) -> list[Photo]:
@@ -47,10 +53,10 @@ def with_model_classes(photos: list[Photo], classes: Sequence[str], trained_as: 
     renamed = {}
     for label in sorted(folders.keys() - set(classes)):
         spelt_alike = by_spelling[_spelling_key(label)]
-        found = spelt_alike or in_training[label].intersection(classes, folders)
-        if len(found) != 1:
+        candidates = spelt_alike or in_training[label].intersection(classes, folders)
+        if len(candidates) != 1:
             continue
-        [name] = found
+        name = min(candidates)
         if not folders[label].isdisjoint(folders.get(name, ())):  # A folder that has both keeps them apart.
             continue
         renamed[label] = name
@@ -67,7 +73,9 @@ def _joined(photos: list[Photo], key_of: Callable[[str], str]) -> list[Photo]:
         by_key[key_of(label)].append(label)
     renamed = {}
     for key, labels in by_key.items():
-        labels_by_folder = Counter(folder for label in labels for folder in folders[label])
+        labels_by_folder = Counter[int]()
+        for label in labels:
+            labels_by_folder.update(folders[label])
         if len(labels) == 1 or len(labels_by_folder) == 1:
             continue
         if max(labels_by_folder.values()) > 1:
@@ -84,7 +92,9 @@ def _joined(photos: list[Photo], key_of: Callable[[str], str]) -> list[Photo]:
 def _spelling_key(label: str) -> str:
     """Give the same text for all ways of writing a taxon. `Noctua cf. comes` is not Noctua comes."""
     parsed = parse_name(label)
-    return f"{plain_text(label)}?" if parsed.is_doubtful else parsed.key or label
+    if parsed.is_doubtful:
+        return f"{plain_text(label)}?"
+    return parsed.key or label
 
 
 def _folders_by_label(photos: list[Photo]) -> dict[str, set[int]]:

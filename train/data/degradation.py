@@ -1,4 +1,4 @@
-"""Making a sharp, well-lit photo look like a crop from a trap."""
+"""Makes a sharp, well-lit photo look like a crop from a trap."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ import numpy as np
 from pstn.runtime.arrays import Pixels
 
 LOOSEST_SIZE = 1.4
+"""A loose box is up to so many times too large."""
 LOOSEST_OFFSET = 0.15
-"""Of the specimen's width."""
+"""A loose box is off centre by up to this share of the specimen's width."""
 
 
 def degrade(pixels: Pixels, random: np.random.RandomState) -> Pixels:
-    """A colour cast, fewer pixels, blur and JPEG, each of a random strength. Square H×W×3 to the same."""
+    """Give a square H×W×3 a colour cast, fewer pixels, blur and JPEG artefacts, each of a random strength."""
     size = len(pixels)
     side = max(16, round(size * random.uniform(0.35, 1)))
     small = cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
@@ -27,12 +28,14 @@ def degrade(pixels: Pixels, random: np.random.RandomState) -> Pixels:
 
 
 def through_jpeg(pixels: Pixels, quality: int) -> Pixels:
+    """Encode an image as JPEG, and decode it again."""
     _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
     return np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), np.uint8)
 
 
 def loose_box(offset: float, random: np.random.RandomState) -> tuple[float, tuple[float, float]]:
-    """The specimen's scale and centre in a box that is too large, and `offset` of its width off centre."""
-    scale, direction = 1 / random.uniform(1, LOOSEST_SIZE), random.uniform(-math.pi, math.pi)
+    """Draw a specimen's scale and centre in a box that is too large, and `offset` of its width off centre."""
+    scale = 1 / random.uniform(1, LOOSEST_SIZE)
+    direction = random.uniform(-math.pi, math.pi)
     distance = 2 * offset * scale
     return scale, (distance * math.cos(direction), distance * math.sin(direction))

@@ -1,4 +1,4 @@
-"""What was found in a photo: the part of it to crop to, and its specimen's outline. It takes about a kilobyte."""
+"""What the backbone found in a photo: the part of it to crop to, and its specimen's outline."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pstn.train.data.outlines import Outline
 
 
 class Window(NamedTuple):
-    """In a photo's pixels."""
+    """A rectangle in a photo, in pixels."""
 
     left: int
     top: int
@@ -22,6 +22,8 @@ class Window(NamedTuple):
 
 
 class Finding(msgspec.Struct, frozen=True, array_like=True):
+    """A photo's crop and outline, in about a kilobyte."""
+
     window: Window | None
     """None for the whole photo."""
     masks: bytes
@@ -31,9 +33,9 @@ class Finding(msgspec.Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, window: Window | None, outline: Outline | None) -> Finding:
         if outline is None:
-            return cls(window, b"", None)
+            return cls(window=window, masks=b"", angle=None)
         _, png = cv2.imencode(".png", np.vstack([outline.body, outline.with_limbs]), [cv2.IMWRITE_PNG_COMPRESSION, 6])
-        return cls(window, png.tobytes(), outline.angle)
+        return cls(window=window, masks=png.tobytes(), angle=outline.angle)
 
     def outline(self) -> Outline | None:
         """Return the outline within the window, once that is made square."""

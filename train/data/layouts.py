@@ -1,4 +1,4 @@
-"""Finding the labelled photos in a --data folder."""
+"""Finds the labelled photos in a --data folder."""
 
 from __future__ import annotations
 
@@ -20,9 +20,13 @@ logger = logging.getLogger(__name__)
 
 Part = Literal["train", "validation", "test"]
 PART_FOLDERS: dict[str, Part] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
 }
 _UNREAD_SUFFIXES = frozenset(
     {".avif", ".jxl", ".jp2", ".gif", ".psd", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef"}
@@ -31,13 +35,15 @@ _UNREAD_SUFFIXES = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Photo:
+    """A photo's file and class, and what else its folder says of it."""
+
     path: Path
     label: str
     part: Part | None = None
-    """Where its folder puts it."""
+    """The part of the split in which its folder puts it."""
     fold: int | None = None
     digest: str = ""
-    """Of its content. A `Collection` sets it, and those below."""
+    """A hash of its content. `Collection.read` sets this field and those below."""
     source: int = 0
     """Which of the --data folders it is in."""
     group: str = ""
@@ -52,6 +58,7 @@ class Photo:
 
 
 def find_photos(root: Path) -> list[Photo]:
+    """List the photos of a folder per class, with or without train/val/test folders, or of the EU-Moths layout."""
     if not root.is_dir():
         raise PstnError(f"{root} is not a folder. Pass --data a folder that holds one folder per class.")
     if (root / "images.txt").exists():
@@ -76,37 +83,51 @@ def _subfolders(root: Path) -> list[Path]:
 
 
 def _class_folders(root: Path, part: Part | None) -> list[Photo]:
-    photos = []
-    if loose := [
-        path for path in root.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and not is_clutter(path.name)
-    ]:
+    loose = [path for path in root.iterdir() if _is_image(path) and not is_clutter(path.name)]
+    if loose:
         logger.warning("%d photos, such as %s, are in no class folder, and are left out.", len(loose), min(loose))
+    photos = []
     for folder in _subfolders(root):
-        files = list(walk_files(folder, lambda error: logger.warning("Left out: %s", error)))
-        paths = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
-        if unread := [path for path in files if path.suffix.lower() in _UNREAD_SUFFIXES]:
+        files = _files_below(folder)
+        images = [path for path in files if _is_image(path)]
+        unread = [path for path in files if path.suffix.lower() in _UNREAD_SUFFIXES]
+        if unread:
             logger.warning(
                 "%d photos, such as %s, are in a format that is not read, and are left out. Save them as JPEG.",
-                *(len(unread), unread[0]),
+                len(unread),
+                unread[0],
             )
-        if not paths:
+        if not images:
             logger.warning("%s holds no photos, and is left out.", folder)
-        # macOS decomposes accents in names, and an archive may have left bytes that are not text.
-        photos += [
-            Photo(path, unicodedata.normalize("NFC", name).encode(errors="replace").decode(), part)
-            for path, name in _class_names(folder, paths).items()
-        ]
+        for path, name in _class_names(folder, images).items():
+            # macOS decomposes accents in names, and an archive may have left bytes that are not text.
+            label = unicodedata.normalize("NFC", name).encode(errors="replace").decode()
+            photos.append(Photo(path, label, part))
     return photos
+
+
+def _files_below(folder: Path) -> list[Path]:
+    return list(walk_files(folder, lambda error: logger.warning("Left out: %s", error)))
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def _class_names(folder: Path, paths: list[Path]) -> dict[Path, str]:
     """Name the photos below a top-level folder by that folder, or by their species if it is the top of a taxonomy."""
-    species = {path: name for path in paths if (name := _species_in(path.relative_to(folder.parent).parts[:-1]))}
+    species = {}
+    for path in paths:
+        if name := _species_in(path.parent.relative_to(folder.parent).parts):
+            species[path] = name
     if not species:
-        if len(inner := {path.parent for path in paths}) > 1 and folder not in inner:
+        inner = {path.parent for path in paths}
+        if len(inner) > 1 and folder not in inner:
             logger.warning(
                 "The %d folders in %s count as the one class %s. If each is a class, move them up beside it.",
-                *(len(inner), folder, folder.name),
+                len(inner),
+                folder,
+                folder.name,
             )
         return dict.fromkeys(paths, folder.name)
     names = sorted(set(species.values()))
@@ -114,7 +135,8 @@ def _class_names(folder: Path, paths: list[Path]) -> dict[Path, str]:
     if unnamed := [path for path in paths if path not in species]:
         logger.warning(
             "%d photos, such as %s, are in no species' folder, and are left out. Move them into one.",
-            *(len(unnamed), unnamed[0]),
+            len(unnamed),
+            unnamed[0],
         )
     return species
 
@@ -124,13 +146,14 @@ def _species_in(folders: tuple[str, ...]) -> str | None:
     for depth, name in enumerate(folders):
         above = [folder.lower() for folder in folders[:depth]]
         in_family = any(folder.endswith("idae") for folder in above)
-        is_spelt_so = name[0].isupper() or "_" in name
+        is_spelt_as_taxon = name[0].isupper() or "_" in name
         parsed = parse_name(name)
         is_last = depth == len(folders) - 1
         in_genus = (parsed.genus or "").lower() in above
         # A folder such as `Eupithecia sp.` stands beside the species of its genus, and is a class too.
-        is_class = parsed.rank in SPECIES_LEVEL or (parsed.rank == "genus" and name.lower() != parsed.key and is_last)
-        if is_class and ((in_family and is_spelt_so) or in_genus):
+        is_genus_sp = parsed.rank == "genus" and name.lower() != parsed.key and is_last
+        is_class = parsed.rank in SPECIES_LEVEL or is_genus_sp
+        if is_class and ((in_family and is_spelt_as_taxon) or in_genus):
             return name
         below_genus = in_family and folders[depth - 1].isalpha() and not above[-1].endswith(("idae", "inae"))
         if below_genus and re.fullmatch("[a-z][a-z-]+", name):
@@ -142,7 +165,8 @@ def _eu_moths(root: Path) -> list[Photo]:
     names = [text for _, text in _lines(root / "class_names.txt")]
     # Each line is a running number and a path.
     files = [re.sub(r"^\d+\s+", "", text).replace("\\", "/") for _, text in _lines(root / "images.txt")]
-    labels, folds = _integers(root / "labels.txt", len(files)), _integers(root / "tr_ID.txt", len(files))
+    labels = _integers(root / "labels.txt", len(files))
+    folds = _integers(root / "tr_ID.txt", len(files))
     if labels and max(labels) >= len(names):
         raise PstnError(
             f"{root / 'labels.txt'} has label {max(labels)}, but class_names.txt names only {len(names)} "
@@ -155,6 +179,7 @@ def _eu_moths(root: Path) -> list[Photo]:
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:
+    """Return the number and text of each line that is not blank."""
     if not path.is_file():
         raise PstnError(
             f"{path} is missing. The EU-Moths layout needs images.txt, labels.txt, tr_ID.txt and class_names.txt."
@@ -177,5 +202,4 @@ def images_in(path: Path) -> list[Path]:
     """List the images below a folder. A file stands for itself."""
     if not path.is_dir():
         return [path] if path.exists() else []
-    files = walk_files(path, lambda error: logger.warning("Left out: %s", error))
-    return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    return [file for file in _files_below(path) if _is_image(file)]

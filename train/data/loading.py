@@ -41,7 +41,7 @@ def seeded_batches(
 
 
 def worker_count(recipe: Recipe, device: torch.device) -> int:
-    """A GPU would wait for views from one process. On a CPU, workers would only take cores from the model."""
+    """Choose how many processes make views. A GPU would wait for one, and a CPU needs its cores for the model."""
     if recipe.workers is not None:
         return recipe.workers
     return min(_MOST_WORKERS, allowed_cores()) if device.type == "cuda" else 0

@@ -1,4 +1,4 @@
-"""Reading photos.csv, the table in a --data folder that says who took each photo, and when."""
+"""Reads photos.csv, the table in a --data folder that says who took each photo, and when."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ PHOTO_TABLE = "photos.csv"
 TAXONOMY_TABLE = "taxonomy.csv"
 """Training reads it unasked only beside a photo table."""
 _MOST_BYTES = 1 << 30
+_LONGEST_HEADING_LINE = 1 << 16
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 20
 _GROUPING_COLUMNS = {"file", "observer", "date"}
@@ -32,7 +33,7 @@ _TIME_OF_DAY = re.compile(r"[T ]\d\d?:\d\d.*")
 
 
 class Origin(NamedTuple):
-    """What a row says of a photo. Either may be empty."""
+    """Who took a photo, and its group: that observer's day. Either may be empty."""
 
     observer: str = ""
     group: str = ""
@@ -42,7 +43,7 @@ def read_rows(path: Path, columns: set[str]) -> Iterator[dict[str, str]] | None:
     """Read a table's rows by their lower-case headings, below any titles. Give None if it lacks one of the columns."""
     lines = io.StringIO(read_text(path, _MOST_BYTES))
     for number in range(1, _MOST_TITLE_LINES + 1):
-        line = lines.readline(1 << 16)
+        line = lines.readline(_LONGEST_HEADING_LINE)
         delimiter = max(_DELIMITERS, key=line.count)
         headings = [plain_text(cell).replace(" ", "_") for cell in line.split(delimiter)]
         if columns <= set(headings):
@@ -57,7 +58,9 @@ def _rows_below(
     line = heading_line + 1
     try:
         for cells in reader:
-            row = dict.fromkeys(headings, "") | dict(zip(headings, map(str.strip, cells), strict=False))
+            row = dict.fromkeys(headings, "")
+            for heading, cell in zip(headings, cells, strict=False):
+                row[heading] = cell.strip()
             if any("\n" in cell for heading, cell in row.items() if heading in _GROUPING_COLUMNS):
                 raise csv.Error("a cell runs over several lines")
             if any(row.values()):
@@ -95,7 +98,9 @@ def with_origins(photos: list[Photo], origins: dict[str, Origin], root: Path) ->
     if unlisted:
         logger.warning(
             "%d photos, such as %s, are not in %s, and are split one by one. Give each a row.",
-            *(len(unlisted), unlisted[0], root / PHOTO_TABLE),
+            len(unlisted),
+            unlisted[0],
+            root / PHOTO_TABLE,
         )
     return grouped
 

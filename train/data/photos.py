@@ -9,7 +9,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from multiprocessing import reduction
 from typing import Any, NamedTuple
@@ -29,6 +29,8 @@ from pstn.train.data.outlines import Outline, find_outline
 logger = logging.getLogger(__name__)
 
 _DECODING_THREADS = 4
+_MOST_NAMED = 5
+"""How many classes a warning names."""
 
 Find = Callable[[Sequence[str], Sequence[Pixels]], Sequence[Finding]]
 """Finds the specimens in whole photos, given their digests too."""
@@ -43,17 +45,19 @@ class _Decoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Photos:
+    """N decoded photos with their labels, which index a model's classes."""
+
     pixels: Pixels
     """N×size×size×3"""
     labels: NDArray[np.int64]
     unreadable: int = 0
     """How many files were left out."""
     descriptor: int | None = None
-    """Of the open file that `pixels` maps, if it maps one."""
+    """The file descriptor of the open file that `pixels` maps, if it maps one."""
     sides: tuple[int, ...] = ()
     """Each photo's longer side in its file, after any cropping."""
     digests: tuple[str, ...] = ()
-    """Of each photo's file."""
+    """The digest of each photo's file."""
     groups: tuple[str, ...] = ()
     """Each photo's group, or its digest if it has none."""
     findings: tuple[Finding, ...] = ()
@@ -61,6 +65,10 @@ class Photos:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def evenly_spaced(self, count: int) -> NDArray[np.int64]:
+        """Return the indices of up to `count` photos, spread evenly from the first to the last."""
+        return np.linspace(0, len(self) - 1, min(count, len(self))).astype(np.int64)
 
     def outline(self, index: int) -> Outline | None:
         """Return the outline of a photo's specimen: as a backbone found it, or else by its colour."""
@@ -71,39 +79,47 @@ def load_photos(
     photos: Sequence[Photo], classes: Sequence[str], size: int, find: Find | None = None, *, may_be_empty: bool = False
 ) -> Photos:
     """Decode into a mapped temporary file, so that a data set need not fit in memory. `find` crops each photo."""
-    index = {name: label for label, name in enumerate(classes)}
+    label_of = {name: label for label, name in enumerate(classes)}
     known = with_known_classes(photos, classes)
-    labels, sides, digests, groups, findings = [], [], [], [], []
+    readable = []
+    sides = []
+    findings = []
     with tempfile.TemporaryFile() as file:
-        decoded = _decode(known, size, find)
-        for photo, pixels, side, finding in tqdm(decoded, "Reading photos", len(known), leave=False, disable=None):
-            file.write(pixels.tobytes())
-            sides.append(side)
-            digests.append(photo.digest)
-            groups.append(photo.group or photo.digest)
-            labels.append(index[photo.label])
-            if finding:
-                findings.append(finding)
-        shape = (len(labels), size, size, 3)
-        if not labels and may_be_empty:
-            return Photos(np.zeros(shape, np.uint8), np.zeros(0, np.int64), len(known))
-        if not labels:
+        for decoded in tqdm(_decode(known, size, find), "Reading photos", len(known), leave=False, disable=None):
+            file.write(decoded.pixels.tobytes())
+            readable.append(decoded.photo)
+            sides.append(decoded.side)
+            if decoded.finding:
+                findings.append(decoded.finding)
+        shape = (len(readable), size, size, 3)
+        if not readable and may_be_empty:
+            return Photos(np.zeros(shape, np.uint8), np.zeros(0, np.int64), unreadable=len(known))
+        if not readable:
             raise PstnError("No photo is both readable and of a class that the model has. Check --data.")
         file.flush()
-        mapped = _mapped(os.dup(file.fileno()), shape, np.array(labels, np.int64), len(known) - len(labels))
-    return replace(mapped, sides=tuple(sides), digests=tuple(digests), groups=tuple(groups), findings=tuple(findings))
+        descriptor = os.dup(file.fileno())
+    return Photos(
+        pixels=_map_pixels(descriptor, shape),
+        labels=np.array([label_of[photo.label] for photo in readable], np.int64),
+        unreadable=len(known) - len(readable),
+        descriptor=descriptor,
+        sides=tuple(sides),
+        digests=tuple(photo.digest for photo in readable),
+        groups=tuple(photo.group or photo.digest for photo in readable),
+        findings=tuple(findings),
+    )
 
 
 def with_known_classes(photos: Sequence[Photo], classes: Sequence[str]) -> list[Photo]:
     """Leave out, with a warning, the photos of other classes."""
-    strangers = {photo.label for photo in photos}.difference(classes)
-    known = [photo for photo in photos if photo.label not in strangers]
-    if strangers:
-        logger.warning(
-            "%d photos of classes that the model lacks are left out: %s",
-            len(photos) - len(known),
-            ", ".join(sorted(strangers)[:5]) + (", …" if len(strangers) > 5 else ""),
-        )
+    unlisted = {photo.label for photo in photos}.difference(classes)
+    known = [photo for photo in photos if photo.label not in unlisted]
+    if unlisted:
+        names = sorted(unlisted)[:_MOST_NAMED]
+        if len(unlisted) > _MOST_NAMED:
+            names.append("…")
+        left_out = len(photos) - len(known)
+        logger.warning("%d photos of classes that the model lacks are left out: %s", left_out, ", ".join(names))
     return known
 
 
@@ -119,7 +135,7 @@ def _decode(photos: Sequence[Photo], size: int, find: Find | None) -> Iterator[_
 
     def crop(photo: Photo, whole: Pixels, finding: Finding | None) -> _Decoded:
         part = cut_window(whole, finding.window if finding else None)
-        return _Decoded(photo, fit_square(part, size), max(part.shape[:2]), finding)
+        return _Decoded(photo=photo, pixels=fit_square(part, size), side=max(part.shape[:2]), finding=finding)
 
     with ThreadPoolExecutor(_DECODING_THREADS) as pool:
         for some in batched(photos, 2 * _DECODING_THREADS):
@@ -130,31 +146,26 @@ def _decode(photos: Sequence[Photo], size: int, find: Find | None) -> Iterator[_
             yield from pool.map(crop, readable, wholes, findings)
 
 
-def _mapped(
-    descriptor: int,
-    shape: tuple[int, ...],
-    labels: NDArray[np.int64],
-    unreadable: int,
-    findings: tuple[Finding, ...] = (),
-) -> Photos:
+def _map_pixels(descriptor: int, shape: tuple[int, ...]) -> Pixels:
     """Map an open file, and close it once its pixels are no longer used."""
     with os.fdopen(descriptor, "rb", closefd=False) as file:
         pixels = np.memmap(file, np.uint8, "r", shape=shape)
     weakref.finalize(pixels, os.close, descriptor)
-    return Photos(pixels, labels, unreadable, descriptor, findings=findings)
+    return pixels
 
 
-def _send(photos: Photos) -> tuple[Any, ...]:
+def _pickle_for_worker(photos: Photos) -> tuple[Any, ...]:
     """Give a worker the open file, and not a copy of its pixels. Python 3.14 and macOS do not fork workers."""
     descriptor = photos.descriptor
+    fields: dict[str, Any] = {"labels": photos.labels, "unreadable": photos.unreadable, "findings": photos.findings}
     if sys.platform == "win32" or descriptor is None or os.fstat(descriptor).st_size != photos.pixels.nbytes:
-        return partial(Photos, findings=photos.findings), (photos.pixels, photos.labels, photos.unreadable)
-    described = (photos.pixels.shape, photos.labels, photos.unreadable, photos.findings)
-    return _receive, (reduction.DupFd(descriptor), *described)
+        return partial(Photos, **fields), (photos.pixels,)
+    return _unpickle_in_worker, (reduction.DupFd(descriptor), photos.pixels.shape, fields)
 
 
-def _receive(sent: Any, *rest: Any) -> Photos:
-    return _mapped(sent.detach(), *rest)
+def _unpickle_in_worker(shared_descriptor: Any, shape: tuple[int, ...], fields: dict[str, Any]) -> Photos:
+    descriptor = shared_descriptor.detach()
+    return Photos(pixels=_map_pixels(descriptor, shape), descriptor=descriptor, **fields)
 
 
-reduction.register(Photos, _send)
+reduction.register(Photos, _pickle_for_worker)

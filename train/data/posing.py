@@ -1,4 +1,4 @@
-"""Showing a photo in a known pose: the inverse of what a canonicalizer does."""
+"""Shows a photo in a known pose, which is the inverse of what a canonicalizer does."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def pack_pose(
     shear: tuple[float, float] = (0.0, 0.0),
     shift: tuple[float, float] = (0.0, 0.0),
 ) -> Floats:
-    """The seven numbers that `Pose.unpack` reads."""
+    """Pack a pose into the seven numbers that `Pose.unpack` reads."""
     return np.array([angle, *scale, *shear, *shift], np.float32)
 
 
@@ -32,13 +32,17 @@ def pose_matrix(pose: Floats) -> Floats:
 def pose_of_matrix(matrix: Floats) -> Floats:
     """Return the packed pose of a 2×3 that does not mirror."""
     angle = math.atan2(-matrix[1, 0], matrix[0, 0])
-    (scale_x, sheared), (_, scale_y) = turn_matrix(-angle) @ matrix[:, :2]
-    return pack_pose(angle, (scale_x, scale_y), (sheared / scale_x, 0.0), (matrix[0, 2], matrix[1, 2]))
+    stretch = turn_matrix(-angle) @ matrix[:, :2]
+    scale_x = stretch[0, 0]
+    scale_y = stretch[1, 1]
+    shear_x = stretch[0, 1] / scale_x
+    return pack_pose(angle, scale=(scale_x, scale_y), shear=(shear_x, 0.0), shift=(matrix[0, 2], matrix[1, 2]))
 
 
 def turn_matrix(angle: float) -> Floats:
     """Return the 2×2 that turns by so many radians counter-clockwise."""
-    cos, sin = math.cos(angle), math.sin(angle)
+    cos = math.cos(angle)
+    sin = math.sin(angle)
     return np.array([[cos, sin], [-sin, cos]], np.float32)
 
 
@@ -51,7 +55,7 @@ def pixel_matrix(pose: Floats, source: int, target: int) -> NDArray[np.float64]:
 
 
 def show_in_pose(photo: Pixels, pose: Floats, *, on_sheet: bool = False) -> Pixels:
-    """Square H×W×3 to the same, such that sampling with the pose's matrix gives the photo back.
+    """Warp a square H×W×3 into a packed pose, such that sampling with the pose's matrix gives the photo back.
 
     Beyond the photo lie its reflections, as in the paper, or with `on_sheet` the colour of its border.
     """

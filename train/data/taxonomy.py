@@ -1,10 +1,10 @@
-"""Finding each class's genus, family and order: in a checklist, in the photos' folders, or in its name."""
+"""Finds each class's genus, family and order: in a checklist, in the photos' folders, or in its name."""
 
 from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -53,9 +53,11 @@ def find_taxonomy(
             logger.warning("These keep their own names for now. %s", matches.question(table.origin))
         lineages = {label: _with_rows(own, matches, label) for label, own in lineages.items()}
     found = _with_relatives(list(lineages.values()), relatives, listed)
-    if table and (lacking := [label for label, one in zip(classes, found, strict=True) if _lacks_family(one)]):
+    lacking = [label for label, lineage in zip(classes, found, strict=True) if _lacks_family(lineage)]
+    if table and lacking:
         logger.warning("--taxonomy gives no family for %d classes, such as %s. Add them.", len(lacking), lacking[0])
-    if unclear := [label for label, one in zip(classes, found, strict=True) if _may_be_higher_taxon(one)]:
+    unclear = [label for label, lineage in zip(classes, found, strict=True) if _may_be_higher_taxon(lineage)]
+    if unclear:
         logger.warning(
             "%d classes, such as %s, count as species, though their names are one word. Name a genus's folder like "
             "`Eupithecia sp.`, or give the class a row in --taxonomy.",
@@ -108,7 +110,8 @@ def _taxa_in_folders(collection: Collection) -> dict[tuple[str, Rank], str]:
 
 def _with_own_row(own: Lineage, table: Checklist) -> Lineage:
     """Add what a folder's own table says of a class. The class keeps its name."""
-    if not (entry := table.find(own.finest.name)):
+    entry = table.find(own.finest.name)
+    if not entry:
         return own
     listed = entry.lineage
     if name_key(entry.name) == name_key(own.finest.name):
@@ -118,7 +121,8 @@ def _with_own_row(own: Lineage, table: Checklist) -> Lineage:
 
 def _with_rows(own: Lineage, matches: Matches, label: str) -> Lineage:
     """Take the checklist's names. Rows of other taxa, such as an aggregate's members, give only what is above them."""
-    if not (rows := matches.rows(label)):
+    rows = matches.rows(label)
+    if not rows:
         return own
     best = fullest_row(rows).lineage
     if label in matches.same and best_row(rows):
@@ -131,9 +135,11 @@ def _with_relatives(
 ) -> tuple[Lineage, ...]:
     """Fill in each class's aggregate, family and order from other taxa, where those agree. Classes come first."""
     of_model = [*relatives, *lineages]
-    aggregates = _agreed(_memberships(listed)) | _agreed(_memberships(of_model))
-    families = _agreed((one.genus, one.family) for one in listed) | _agreed((one.genus, one.family) for one in of_model)
-    orders = ORDER_BY_GROUP | _agreed((one.family, one.order) for one in (*listed, *of_model))
+    aggregates = _unambiguous_parents(_memberships(listed))
+    aggregates |= _unambiguous_parents(_memberships(of_model))
+    families = _unambiguous_parents((one.genus, one.family) for one in listed)
+    families |= _unambiguous_parents((one.genus, one.family) for one in of_model)
+    orders = ORDER_BY_GROUP | _unambiguous_parents((one.family, one.order) for one in listed + of_model)
     filled = []
     for one in lineages:
         family = one.family or families.get(one.genus or "")
@@ -142,12 +148,14 @@ def _with_relatives(
     return tuple(filled)
 
 
-def _memberships(lineages: Iterable[Lineage]) -> list[tuple[str, str]]:
-    aggregates = {one.aggregate for one in lineages if one.aggregate}
-    return [(member, aggregate) for aggregate in aggregates for member in parse_name(aggregate).members]
+def _memberships(lineages: Iterable[Lineage]) -> Iterator[tuple[str, str]]:
+    """Yield each species of the lineages' aggregates, with its aggregate."""
+    for aggregate in {one.aggregate for one in lineages if one.aggregate}:
+        for member in parse_name(aggregate).members:
+            yield member, aggregate
 
 
-def _agreed(pairs: Iterable[tuple[str | None, str | None]]) -> dict[str, str]:
+def _unambiguous_parents(pairs: Iterable[tuple[str | None, str | None]]) -> dict[str, str]:
     """Map each taxon to the one that holds it, unless it is given several."""
     parents = defaultdict(set)
     for child, parent in pairs:
@@ -157,8 +165,8 @@ def _agreed(pairs: Iterable[tuple[str | None, str | None]]) -> dict[str, str]:
 
 
 def _check_rows(matches: Matches, origin: str) -> None:
-    """Refuse a fault in the rows of the classes themselves."""
-    placed: dict[tuple[str, str | None], Entry] = {}
+    """Refuse a bad GBIF key in the classes' own rows, and a class or a genus that they put in two families."""
+    first_rows: dict[tuple[str, str], Entry] = {}
     for label, rows in matches.same.items():
         for row in rows:
             if row.bad_key:
@@ -166,7 +174,9 @@ def _check_rows(matches: Matches, origin: str) -> None:
                     f"{origin}, line {row.line}: {row.bad_key[:40]!r} is not a GBIF key. Write it as digits alone."
                 )
             for kind, name in (("class", label), ("genus", row.lineage.genus)):
-                first = placed.setdefault((kind, name), row) if name and row.lineage.family else row
+                if not (name and row.lineage.family):
+                    continue
+                first = first_rows.setdefault((kind, name), row)
                 if first.lineage.family != row.lineage.family:
                     raise PstnError(
                         f"{origin}: {name} is in {first.lineage.family} on line {first.line}, "

@@ -21,16 +21,19 @@ _SCALES = np.random.RandomState(0).permutation(np.linspace(_SMALLEST_SCALE, 1, O
 
 @dataclass(frozen=True)
 class FixedView:
+    """One trial of a test set: a photo in one pose."""
+
     photo: int
+    """The photo's index."""
     step: int
     """Its place in the orbit: it is turned by step/ORBIT of a circle."""
     pixels: Pixels
     side: int | None = None
-    """Of the crop that `pixels` was made from, if that is not the photo."""
+    """The side in pixels of the crop that `pixels` was made from, if that is not the photo."""
 
 
 def trials(photos: Pixels, test_set: str, turns: int = ORBIT) -> Iterator[FixedView]:
-    """Each of N×H×W×3 in `turns` evenly spaced poses of the orbit. Successive photos start at other steps."""
+    """Yield each of N×H×W×3 in `turns` evenly spaced poses of the orbit. Successive photos start at other steps."""
     for index, photo in enumerate(photos):
         for turn in range(1 if test_set == "plain" else turns):
             yield trial(photo, test_set, index, turn * ORBIT // turns)
@@ -39,19 +42,21 @@ def trials(photos: Pixels, test_set: str, turns: int = ORBIT) -> Iterator[FixedV
 def trial(photo: Pixels, test_set: str, index: int, steps: int = 0) -> FixedView:
     """Show the photo that has this index in a test set, that many steps further along its orbit."""
     if test_set == "plain":
-        return FixedView(index, 0, photo)
+        return FixedView(photo=index, step=0, pixels=photo)
     # 7 shares no factor with the orbit, so even a handful of photos spread around the circle.
     step = (7 * index + 3 + steps) % ORBIT
-    return FixedView(index, step, _view(photo, test_set, index, step))
+    return FixedView(photo=index, step=step, pixels=_view(photo, test_set, index, step))
 
 
 def upright_and_turned(photos: Pixels) -> Pixels:
-    """N photos as they are, then each in one pose of the orbit: 2N×H×W×3."""
-    return np.stack([*photos, *(view.pixels for view in trials(photos, "roto_scaled", 1))])
+    """Return N photos as they are, and then each in one pose of the orbit: 2N×H×W×3."""
+    turned = np.stack([view.pixels for view in trials(photos, "roto_scaled", 1)])
+    return np.concatenate([photos, turned])
 
 
 def _view(photo: Pixels, test_set: str, index: int, step: int) -> Pixels:
-    angle, scale = 2 * math.pi * step / ORBIT, _SCALES[step]
+    angle = 2 * math.pi * step / ORBIT
+    scale = _SCALES[step]
     random = np.random.RandomState(index * ORBIT + step)
     if test_set == "loose":
         scale, shift = loose_box(LOOSEST_OFFSET, random)

@@ -1,1 +1,1 @@
-"""Scoring checkpoints and bundles."""
+"""Scores checkpoints and bundles."""

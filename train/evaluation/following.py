@@ -1,4 +1,4 @@
-"""Checking that a localizer has learned: does its angle follow a turn? It costs no pass through the backbone."""
+"""Checks that a localizer has learned, by whether its angle follows a turn. That needs no backbone pass."""
 
 from __future__ import annotations
 
@@ -34,28 +34,27 @@ def reported_angles(model: Model, images: Pixels) -> Floats:
 def share_of_turns_followed(model: Model, photos: Photos) -> float:
     """Turn some of the photos by four angles each, and count how often the reported angle moves by as much."""
     errors = []
-    for photo in _turned_photos(photos):
-        found = reported_angles(model, np.stack([show_in_pose(photo, pack_pose(a)) for a in np.radians(_DEGREES)]))
+    for photo in _photos_to_turn(photos):
+        turned = [show_in_pose(photo, pack_pose(angle)) for angle in np.radians(_DEGREES)]
+        found = reported_angles(model, np.stack(turned))
         errors.append(degrees_apart(found[1:] - found[0], _DEGREES[1:]))
     return float((np.array(errors) <= FOLLOWING_DEGREES).mean())
 
 
-def _turned_photos(photos: Photos) -> Pixels:
+def _photos_to_turn(photos: Photos) -> Pixels:
     return photos.pixels[:: math.ceil(len(photos) / _PHOTOS)]
 
 
 def log_following(share: float, photos: Photos, recipe: Recipe) -> None:
     """Log the share, as a warning with a remedy where the localizer has not learned."""
-    count = len(_turned_photos(photos))
+    count = len(_photos_to_turn(photos))
     turns = count * (len(_DEGREES) - 1)
     figure = f"follows {share:.0%} of {turns} turns of {count} validation photos within {FOLLOWING_DEGREES}°"
     if share >= LEARNED_SHARE:
         logger.info("The localizer's angle %s.", figure)
         return
-    aligned = recipe.alignment or recipe.parts.localizer == "equivariant"
-    logger.warning(
-        "The localizer has not learned: its angle %s, so `angle` means little. %s in the recipe%s.",
-        figure,
-        "Raise localizer_steps" if aligned else "Set alignment_weight = 1 and localizer_steps",
-        ", and check that each photo is cropped to one specimen" if aligned else "",
-    )
+    if recipe.alignment or recipe.parts.localizer == "equivariant":
+        remedy = "Raise localizer_steps in the recipe, and check that each photo is cropped to one specimen"
+    else:
+        remedy = "Set alignment_weight = 1 and localizer_steps in the recipe"
+    logger.warning("The localizer has not learned: its angle %s, so `angle` means little. %s.", figure, remedy)

@@ -1,7 +1,8 @@
-"""Scoring the names that a user would be given, at whatever rank they are stated."""
+"""Scores the names that a user would be given, at whatever rank they are stated."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,23 +21,30 @@ from pstn.train.evaluation.scoring import Answers, answer_test_set
 class Tally(NamedTuple):
     """Counts of the names that were stated."""
 
-    stated: int
-    right: int
-    species: int
-    """Or aggregates."""
-    right_genus_or_family: int
+    stated: int = 0
+    right: int = 0
+    species: int = 0
+    """The stated species and aggregates, right or wrong."""
+    right_genus_or_family: int = 0
 
     @classmethod
     def of(cls, namer: Namer, answers: Answers, taxonomy: Sequence[Lineage], *, at_trap: bool) -> Tally:
-        """The answers' labels index `taxonomy`."""
-        names = map(namer.name if at_trap else namer.name_specimen, answers.readings(namer))
-        verdicts = [
-            (name.rank in SPECIES_LEVEL, name.taxon == taxonomy[label].at(name.rank))
-            for name, label in zip(names, answers.labels, strict=True)
-            if name.rank
-        ]
-        right, species = sum(is_right for _, is_right in verdicts), sum(is_species for is_species, _ in verdicts)
-        return cls(len(verdicts), right, species, verdicts.count((False, True)))
+        """Count the names that `namer` states for the answers, whose labels index `taxonomy`."""
+        name_of = namer.name if at_trap else namer.name_specimen
+        counts = Counter[str]()
+        for reading, label in zip(answers.readings(namer), answers.labels, strict=True):
+            name = name_of(reading)
+            if not name.rank:
+                continue
+            counts["stated"] += 1
+            is_right = name.taxon == taxonomy[label].at(name.rank)
+            if is_right:
+                counts["right"] += 1
+            if name.rank in SPECIES_LEVEL:
+                counts["species"] += 1
+            elif is_right:
+                counts["right_genus_or_family"] += 1
+        return cls(**counts)
 
     def shares(self, trials: int) -> dict[str, float | None]:
         """Give shares of the trials, and as `precision` the share of stated names that are right."""
@@ -49,6 +57,7 @@ class Tally(NamedTuple):
 
 
 def score_names(namer: Namer, answers: Answers, taxonomy: Sequence[Lineage]) -> dict[str, float | None]:
+    """Score the names that are stated for photos of single specimens, as `Tally.shares` gives them."""
     return Tally.of(namer, answers, taxonomy, at_trap=False).shares(len(answers.labels))
 
 
@@ -64,8 +73,9 @@ def score_unlisted(
     """Score all photos of classes that the model lacks, which should get no species. None if there are none."""
     known = set(predictor.classes)
     unlisted = [photo for photo in collection.photos.values() if photo.label not in known]
-    if not (classes := sorted({photo.label for photo in unlisted})):
+    if not unlisted:
         return None
+    classes = sorted({photo.label for photo in unlisted})
     taxonomy = find_taxonomy(classes, collection, table, relatives=predictor.taxonomy)
     try:
         photos = load_photos(unlisted, classes, predictor.input_size)

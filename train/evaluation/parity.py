@@ -1,4 +1,4 @@
-"""The parity gate's question, over whole test sets."""
+"""Compares a bundle's answers with its checkpoint's over whole test sets, by the parity gate's limits."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Parity:
+    """How a bundle's answers differ from PyTorch's. The fields are the JSON keys under `against`."""
+
     top1_difference: dict[str, float]
     """The bundle's top-1 less PyTorch's, by test set."""
     equal_labels: float
@@ -31,11 +33,12 @@ class Parity:
     largest_pose_gap: float
     ties: int
     limit: float | None
-    """Of the gap. INT8 has none, and is held to its top-1."""
+    """The limit on `largest_gap`. INT8 has none, and is held to its top-1."""
     fault: str | None
 
 
 def top1_fault(fall: float) -> str | None:
+    """Describe a fall in top-1 that is beyond INT8's limit. A smaller one gives None, and perhaps a warning."""
     if round(fall, 9) > INT8_TOP1_LIMIT:
         return f"top-1 falls by {100 * fall:.1f} points, where the limit is {100 * INT8_TOP1_LIMIT:g}"
     if round(fall, 9) > PROVEN_TOP1_LOSS:
@@ -43,11 +46,15 @@ def top1_fault(fall: float) -> str | None:
     return None
 
 
-def eager_twin(path: Path, bundle: Bundle) -> Eager:
-    """The checkpoint under the bundle's noise."""
-    checkpoint, manifest = Checkpoint.load(path), bundle.manifest
-    ours = (checkpoint.classes, checkpoint.model.recipe.input_size, checkpoint.calibration)
-    if ours != (manifest.classes, manifest.input_size, manifest.calibration):
+def load_exported_checkpoint(path: Path, bundle: Bundle) -> Eager:
+    """Load the checkpoint that a bundle was exported from, under the bundle's noise."""
+    checkpoint = Checkpoint.load(path)
+    manifest = bundle.manifest
+    if (
+        checkpoint.classes != manifest.classes
+        or checkpoint.model.recipe.input_size != manifest.input_size
+        or checkpoint.calibration != manifest.calibration
+    ):
         raise PstnError(
             f"{path} and {bundle.path} differ in classes, input size or calibration. "
             "Name the checkpoint that was exported, or export this one."
@@ -59,25 +66,47 @@ def eager_twin(path: Path, bundle: Bundle) -> Eager:
 def compare(
     predictor: Predictor, eager: Eager, photos: Photos, test_sets: Sequence[str], turns: int
 ) -> tuple[dict[str, Answers], Parity]:
-    """The bundle's answers by test set, and how they differ from PyTorch's."""
-    answers, differences, equal, gaps, ties = {}, {}, [], [], 0
+    """Return the bundle's answers by test set, and how they differ from PyTorch's."""
+    answers = {}
+    differences = {}
+    are_labels_equal = []
+    gaps = []
+    ties = 0
     for test_set in test_sets:
-        ours, theirs = [], []
+        bundle_parts = []
+        pytorch_parts = []
         for chunk, pixels in trial_chunks(photos, test_set, turns):
-            found, expected = predictor.answer(pixels), eager(pixels)
+            found = predictor.answer(pixels)
+            expected = eager(pixels)
             gap, tied = eager.gaps(pixels, expected, found)
             gaps.append(gap)
             ties += tied
-            ours.append(answers_of(chunk, photos, found))
-            theirs.append(answers_of(chunk, photos, expected))
-        answers[test_set], pytorch = Answers.join(ours), Answers.join(theirs)
-        differences[test_set] = answers[test_set].top1() - pytorch.top1()
-        equal.append(answers[test_set].named() == pytorch.named())
-    worst = Gaps(*np.max([(gap.pose, gap.features, gap.probabilities) for gap in gaps], axis=0).tolist())
-    limit, fault = None, worst.fault(LIMITS.get(predictor.precision, GEOMETRY_ONLY))
+            bundle_parts.append(answers_of(chunk, photos, found))
+            pytorch_parts.append(answers_of(chunk, photos, expected))
+        of_bundle = Answers.join(bundle_parts)
+        of_pytorch = Answers.join(pytorch_parts)
+        answers[test_set] = of_bundle
+        differences[test_set] = of_bundle.top1() - of_pytorch.top1()
+        are_labels_equal.append(of_bundle.named() == of_pytorch.named())
+    # np.max, unlike max, keeps a NaN.
+    worst = Gaps(
+        pose=float(np.max([gap.pose for gap in gaps])),
+        features=float(np.max([gap.features for gap in gaps])),
+        probabilities=float(np.max([gap.probabilities for gap in gaps])),
+    )
     if predictor.precision in LIMITS:
         limit = LIMITS[predictor.precision].probabilities
+        fault = worst.fault(LIMITS[predictor.precision])
     else:
-        fault = fault or top1_fault(-float(np.mean(list(differences.values()))))
-    share = float(np.concatenate(equal).mean())
-    return answers, Parity(differences, share, worst.probabilities, worst.pose, ties, limit, fault)
+        limit = None
+        fault = worst.fault(GEOMETRY_ONLY) or top1_fault(-float(np.mean(list(differences.values()))))
+    parity = Parity(
+        top1_difference=differences,
+        equal_labels=float(np.concatenate(are_labels_equal).mean()),
+        largest_gap=worst.probabilities,
+        largest_pose_gap=worst.pose,
+        ties=ties,
+        limit=limit,
+        fault=fault,
+    )
+    return answers, parity

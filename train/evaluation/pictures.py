@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from pstn.runtime.arrays import Outputs, pose_angle
+from pstn.runtime.arrays import Outputs, Pixels, pose_angle
 from pstn.train.choices import ORBIT
 from pstn.train.data.photos import Photos
 from pstn.train.data.test_views import trials
@@ -22,7 +22,8 @@ _SPECIMENS = 8
 
 
 def draw_poses(predictor: Predictor, photos: Photos, path: Path) -> None:
-    shown = np.linspace(0, len(photos) - 1, min(_SPECIMENS, len(photos))).astype(int)
+    """Draw some specimens as given and as canonicalized, each with the posterior over its angle."""
+    shown = photos.evenly_spaced(_SPECIMENS)
     before = np.stack([trial.pixels for trial in trials(photos.pixels[shown], "loose", 1)])
     outputs = predictor.answer(before)
     images = torch.tensor(before).permute(0, 3, 1, 2).float()
@@ -31,20 +32,24 @@ def draw_poses(predictor: Predictor, photos: Photos, path: Path) -> None:
     grid = figure.add_gridspec(3, len(shown))
     for column, photo in enumerate(shown):
         named = int(outputs["probabilities"][column].argmax())
-        titles = (predictor.classes[photos.labels[photo]], f"→ {predictor.classes[named]}")
-        for row, picture in enumerate((before[column], after[column].permute(1, 2, 0).byte().numpy())):
-            axes = figure.add_subplot(grid[row, column])
-            axes.imshow(picture)
-            wrong = row == 1 and named != photos.labels[photo]
-            axes.set_title(titles[row], fontsize=7, color="firebrick" if wrong else "black", parse_math=False)
-            axes.axis("off")
+        label = photos.labels[photo]
+        _draw_specimen(figure.add_subplot(grid[0, column]), before[column], predictor.classes[label], "black")
+        canonical = after[column].permute(1, 2, 0).byte().numpy()
+        colour = "black" if named == label else "firebrick"
+        _draw_specimen(figure.add_subplot(grid[1, column]), canonical, f"→ {predictor.classes[named]}", colour)
         _draw_posterior(figure.add_subplot(grid[2, column], projection="polar"), outputs, column)
     figure.suptitle("As given, as canonicalized, and the posterior over where the head points")
     figure.savefig(path, dpi=110)
 
 
+def _draw_specimen(axes: Any, pixels: Pixels, title: str, colour: str) -> None:
+    axes.imshow(pixels)
+    axes.set_title(title, fontsize=7, color=colour, parse_math=False)
+    axes.axis("off")
+
+
 def _draw_posterior(axes: Any, outputs: Outputs, row: int) -> None:
-    """A line per pose, over the whole posterior where the method has one."""
+    """Draw a line for each pose, over the whole posterior where the method has one."""
     axes.set_theta_zero_location("N")
     axes.set(xticks=np.arange(4) * np.pi / 2, xticklabels=[], yticks=[], ylim=(0, 1.05))
     if "posterior" in outputs:
@@ -56,14 +61,14 @@ def _draw_posterior(axes: Any, outputs: Outputs, row: int) -> None:
 
 
 def draw_reliability(answers: dict[str, Answers], path: Path) -> None:
-    """A band's mark has the area of its share of the trials, since most bands hold few."""
+    """Draw a reliability diagram. A bin's mark has the area of its share of the trials, since most bins hold few."""
     figure = Figure((5, 5), layout="constrained")
     axes = figure.add_subplot()
     axes.plot([0, 1], [0, 1], color="grey", linestyle="--", linewidth=1)
     for name, found in answers.items():
-        bands = Reliability.of(found)
-        areas = 8 + 600 * bands.trials / bands.trials.sum()
-        axes.scatter(bands.confidence, bands.accuracy, areas, alpha=0.6, label=f"{name}: error {bands.error():.3f}")
+        bins = Reliability.of(found)
+        areas = 8 + 600 * bins.trials / bins.trials.sum()
+        axes.scatter(bins.confidence, bins.accuracy, areas, alpha=0.6, label=f"{name}: error {bins.error():.3f}")
     axes.set(xlabel="Confidence", ylabel="Share named rightly", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
     axes.legend(loc="lower right", markerscale=0.5)
     figure.savefig(path, dpi=110)

@@ -1,4 +1,4 @@
-"""A checkpoint or a bundle, as one thing to be scored."""
+"""Opens a checkpoint or a bundle for scoring, behind one interface."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from pstn.train.evaluation.scoring import Answer, with_feature_scores
 
 @dataclass(frozen=True)
 class Predictor:
+    """A checkpoint or a bundle, with what scoring needs to know of it."""
+
     answer: Answer
     classes: tuple[str, ...]
     input_size: int
@@ -35,11 +37,16 @@ class Predictor:
     namer: Namer
 
     def test_photos(self, collection: Collection, fold: int | None) -> Photos:
-        """Of the classes that the model has."""
+        """Load the collection's test photos of the classes that the model has."""
         classes = set(self.classes)
         known = {digest: photo for digest, photo in collection.photos.items() if photo.label in classes}
         held_out = held_out_photos(replace(collection, photos=known), self.split, "test", fold)
         return load_photos(held_out, self.classes, self.input_size)
+
+
+def bundle_split(bundle: Bundle) -> Split:
+    """Read the split that a bundle's model was trained with."""
+    return msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split)
 
 
 def precision_for_parity(path: Path, backend: str) -> str:
@@ -52,9 +59,10 @@ def precision_for_parity(path: Path, backend: str) -> str:
 
 @contextmanager
 def open_predictor(path: Path, backend: str = "auto", precision: str | None = None) -> Iterator[Predictor]:
+    """Open a bundle, which is a folder, or a checkpoint, which runs in PyTorch whatever the backend."""
     if path.is_dir():
         bundle = Bundle.open(path)
-        split = msgspec.json.decode(bundle.verified(SPLIT).read_bytes(), type=Split)
+        split = bundle_split(bundle)
         calibration = bundle.manifest.calibration
         with Classifier(path, backend, precision) as opened:
             yield Predictor(
@@ -86,6 +94,7 @@ def open_predictor(path: Path, backend: str = "auto", precision: str | None = No
 
 @contextmanager
 def timed_checkpoint(path: Path, max_batch: int) -> Iterator[Timed]:
+    """Open a checkpoint for pstn-bench."""
     checkpoint = Checkpoint.load(path)
     checkpoint.model.to(best_device())
     yield Timed("pytorch", "fp32", checkpoint.eager(), checkpoint.images, max_batch)

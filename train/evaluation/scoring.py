@@ -1,4 +1,4 @@
-"""Putting test sets to a model, and what its answers add up to."""
+"""Puts test sets to a model, and collects its answers."""
 
 from __future__ import annotations
 
@@ -19,17 +19,19 @@ from pstn.train.data.photos import Photos
 from pstn.train.data.test_views import FixedView, trials
 
 Answer = Callable[[Pixels], Outputs]
-"""A checkpoint or a bundle: N×H×W×3 to its outputs."""
+"""Runs a checkpoint or a bundle on images N×H×W×3, and returns its outputs."""
 
 _CHUNK = 16
 
 
 @dataclass(frozen=True)
 class Answers:
-    """One row per trial."""
+    """A model's answers, with one row per trial."""
 
     photos: NDArray[np.int64]
+    """The index of the photo that the trial shows."""
     steps: NDArray[np.int64]
+    """The trial's place in the orbit."""
     labels: NDArray[np.int64]
     probabilities: Floats
     """trials×classes"""
@@ -45,12 +47,16 @@ class Answers:
 
     @classmethod
     def join(cls, parts: Sequence[Answers]) -> Answers:
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        columns = {}
+        for field in fields(cls):
+            columns[field.name] = np.concatenate([getattr(part, field.name) for part in parts])
+        return cls(**columns)
 
     def readings(self, namer: Namer) -> list[Reading]:
         return namer.readings(self.probabilities, self.angles, vars(self))
 
     def named(self) -> NDArray[np.intp]:
+        """Return each trial's likeliest class."""
         return np.asarray(self.probabilities.argmax(1))
 
     def correct(self) -> NDArray[np.bool_]:
@@ -65,6 +71,8 @@ class Answers:
 
 
 def with_feature_scores(answer: Answer, centres: Centres | None, outliers: OutlierModel | None = None) -> Answer:
+    """Wrap `answer` so that its outputs include the scores by which the runtime says "unknown"."""
+
     def extended(images: Pixels) -> Outputs:
         outputs = answer(images)
         return outputs | feature_scores(outputs["features"], centres, outliers)
@@ -73,32 +81,51 @@ def with_feature_scores(answer: Answer, centres: Centres | None, outliers: Outli
 
 
 def trial_chunks(photos: Photos, test_set: str, turns: int) -> Iterator[tuple[list[FixedView], Pixels]]:
-    """A few trials at a time with their pixels, N×H×W×3, under a progress bar."""
+    """Yield a few trials at a time with their pixels, N×H×W×3, under a progress bar."""
     total = len(photos) * (1 if test_set == "plain" else turns)
     for chunk in batched(tqdm(trials(photos.pixels, test_set, turns), test_set, total, disable=None), _CHUNK):
         yield chunk, np.stack([trial.pixels for trial in chunk])
 
 
 def answers_of(chunk: list[FixedView], photos: Photos, outputs: Outputs) -> Answers:
-    shown, steps = np.array([(trial.photo, trial.step) for trial in chunk]).T
+    """Collect a model's outputs for some trials, with each picture's quality."""
+    shown = np.array([trial.photo for trial in chunk])
     scores = {name: outputs.get(name, np.zeros(len(chunk), np.float32)) for name in FEATURE_SCORES}
     images = np.stack([trial.pixels for trial in chunk])
-    sides = [trial.side or (photos.sides[trial.photo] if photos.sides else len(trial.pixels)) for trial in chunk]
-    angles, quality = pose_angle(outputs["pose"][:, 0]), picture_quality(images, sides)
-    return Answers(shown, steps, photos.labels[shown], outputs["probabilities"], angles, **scores, **quality)
+    quality = picture_quality(images, [_original_side(trial, photos) for trial in chunk])
+    return Answers(
+        photos=shown,
+        steps=np.array([trial.step for trial in chunk]),
+        labels=photos.labels[shown],
+        probabilities=outputs["probabilities"],
+        angles=pose_angle(outputs["pose"][:, 0]),
+        **scores,
+        **quality,
+    )
+
+
+def _original_side(trial: FixedView, photos: Photos) -> int:
+    """Return the side in pixels that a trial's picture had before it was resized."""
+    if trial.side:
+        return trial.side
+    return photos.sides[trial.photo] if photos.sides else len(trial.pixels)
 
 
 def answer_views(answer: Answer, photos: Photos, views: Iterable[FixedView]) -> list[Answers]:
     """Answer any views of the photos, a few at a time."""
-    return [answers_of(some, photos, answer(np.stack([v.pixels for v in some]))) for some in batched(views, _CHUNK)]
+    parts = []
+    for chunk in batched(views, _CHUNK):
+        outputs = answer(np.stack([view.pixels for view in chunk]))
+        parts.append(answers_of(chunk, photos, outputs))
+    return parts
 
 
 def answer_test_set(answer: Answer, photos: Photos, test_set: str, turns: int) -> Answers:
-    work = trial_chunks(photos, test_set, turns)
-    return Answers.join([answers_of(chunk, photos, answer(pixels)) for chunk, pixels in work])
+    chunks = trial_chunks(photos, test_set, turns)
+    return Answers.join([answers_of(chunk, photos, answer(pixels)) for chunk, pixels in chunks])
 
 
 def answer_validation(answer: Answer, photos: Photos, *, turned: bool = True) -> Answers:
-    """Each photo as it is, and once more turned."""
+    """Answer each photo as it is, and with `turned` once more in a pose of the orbit."""
     names = ("plain", "roto_scaled") if turned else ("plain",)
     return Answers.join([answer_test_set(answer, photos, name, 1) for name in names])

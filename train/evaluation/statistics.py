@@ -1,4 +1,4 @@
-"""Figures that need more than a mean."""
+"""Statistics of a model's answers: intervals, significance, calibration error and confusions."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _CONFIDENCE_BINS = 15
 
 
 def per_photo(photos: NDArray[np.int64], values: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """The mean over each photo's trials."""
+    """Average the values of N trials by photo, given each trial's photo."""
     return np.asarray(np.bincount(photos, values) / np.bincount(photos), np.float64)
 
 
 def interval(by_photo: NDArray[np.float64]) -> tuple[float, float]:
-    """The 95% bootstrap interval of the mean. Photos are resampled, since trials of one photo are not independent."""
+    """Return the mean's 95% bootstrap interval. Photos are resampled, as trials of one photo are not independent."""
     random = np.random.default_rng(0)
     means = [random.choice(by_photo, len(by_photo)).mean() for _ in range(_RESAMPLINGS)]
     low, high = np.percentile(means, [2.5, 97.5]).tolist()
@@ -49,7 +49,7 @@ def fall_p_value(falls: ArrayLike, allowed: float = 0.0) -> float:
 
 
 class Reliability(NamedTuple):
-    """For each band of confidence that holds a trial."""
+    """The mean confidence, the accuracy and the number of trials in each bin of confidence that has any."""
 
     confidence: NDArray[np.float64]
     accuracy: NDArray[np.float64]
@@ -58,14 +58,17 @@ class Reliability(NamedTuple):
     @classmethod
     def of(cls, answers: Answers) -> Reliability:
         confidence = answers.probabilities.max(1)
-        _, bands = np.unique(
-            (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1), return_inverse=True
+        all_bins = (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
+        _, bins = np.unique(all_bins, return_inverse=True)
+        trials = np.bincount(bins)
+        return cls(
+            confidence=np.bincount(bins, confidence) / trials,
+            accuracy=np.bincount(bins, answers.correct()) / trials,
+            trials=trials,
         )
-        trials = np.bincount(bands)
-        return cls(np.bincount(bands, confidence) / trials, np.bincount(bands, answers.correct()) / trials, trials)
 
     def error(self) -> float:
-        """The expected calibration error."""
+        """Return the expected calibration error."""
         return float(np.average(np.abs(self.confidence - self.accuracy), weights=self.trials))
 
 
@@ -75,18 +78,20 @@ def top5(answers: Answers) -> float:
 
 
 def per_class(answers: Answers) -> dict[int, float]:
-    trials, right = np.bincount(answers.labels), np.bincount(answers.labels, answers.correct())
+    """Return the top-1 of each class that has a trial, by its label."""
+    trials = np.bincount(answers.labels)
+    right = np.bincount(answers.labels, answers.correct())
     return {label: float(right[label] / trials[label]) for label in np.flatnonzero(trials).tolist()}
 
 
 def confusions(answers: Answers) -> Counter[tuple[int, int]]:
-    """Wrong answers, by the true class and the one named."""
+    """Count the wrong answers, by the true class and the one that was named."""
     wrong = ~answers.correct()
     return Counter(zip(answers.labels[wrong].tolist(), answers.named()[wrong].tolist(), strict=True))
 
 
 def share_following(plain: Answers, turned: Answers) -> float:
-    """How often the reported angle moves from that of the plain photo by the turn that was applied."""
+    """Return how often the reported angle moves from that of the plain photo by the turn that was applied."""
     errors = degrees_apart(turned.angles - plain.angles[turned.photos], turned.steps * 360 / ORBIT)
     return float((errors <= FOLLOWING_DEGREES).mean())
 

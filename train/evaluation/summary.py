@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pstn.runtime.output.records import csv_text
-from pstn.train.choices import ORBIT
+from pstn.train.choices import END_TO_END, ORBIT
 from pstn.train.data.photos import Photos
 from pstn.train.evaluation.names import score_names
 from pstn.train.evaluation.parity import Parity
@@ -26,16 +26,21 @@ from pstn.train.evaluation.statistics import (
     top5,
 )
 
-_MOST_PAIRS, _MOST_PRINTED = 20, 5
+_MOST_PAIRS = 20
+"""How many pairs of confused classes the JSON has."""
+_MOST_PRINTED = 5
+_CSV_COLUMNS = ("set", "photo", "turn", "label", "named", "confidence", "angle")
 
 
 def summarize(
     predictor: Predictor, photos: Photos, answers: dict[str, Answers], parity: Parity | None
 ) -> dict[str, Any]:
-    classes, pooled = predictor.classes, Answers.join(list(answers.values()))
+    """Return the scores of the answers to each test set, as --json prints them."""
+    classes = predictor.classes
+    pooled = Answers.join(list(answers.values()))
     summary: dict[str, Any] = {
         "top1": {name: found.top1() for name, found in answers.items()},
-        "top1_interval": {name: interval(per_photo(a.photos, a.correct())) for name, a in answers.items()},
+        "top1_interval": {name: interval(per_photo(found.photos, found.correct())) for name, found in answers.items()},
         "top5": {name: top5(found) for name, found in answers.items()},
         "calibration_error": {name: _calibration_error(predictor, found) for name, found in answers.items()},
         "names": {name: score_names(predictor.namer, found, predictor.taxonomy) for name, found in answers.items()},
@@ -62,45 +67,61 @@ def summarize(
 
 
 def _calibration_error(predictor: Predictor, answers: Answers) -> float:
-    """Of the confidence that users are given."""
+    """Return the expected calibration error of the confidence that users are given."""
     stated = np.stack([reading.probabilities for reading in answers.readings(predictor.namer)])
     return Reliability.of(replace(answers, probabilities=stated)).error()
 
 
 def as_lines(summary: dict[str, Any]) -> Iterator[str]:
+    """Yield the summary as text."""
     yield f"{summary['photos']} photos, {summary['backend']} in {summary['precision']}"
-    against = summary.get("against")
-    for name, top1 in summary["top1"].items():
-        low, high = summary["top1_interval"][name]
-        line = f"{name:<12} top-1 {top1:6.1%} ({low:.1%} to {high:.1%}) of {summary['trials'][name]}"
-        line += f", top-5 {summary['top5'][name]:.1%}, calibration error {summary['calibration_error'][name]:.3f}"
-        if "unknown" in summary:
-            line += f", {summary['unknown'][name]:.1%} unknown"
-        if name in summary.get("angle_follows", ()):
-            line += f", angle within {FOLLOWING_DEGREES}° in {summary['angle_follows'][name]:.1%}"
-        yield line + (f", {100 * against['top1_difference'][name]:+.2f} points from PyTorch" if against else "")
-    for name, shares in summary["names"].items():
-        yield f"{name:<12} {_names_line(shares)}"
+    for test_set in summary["top1"]:
+        yield _accuracy_line(summary, test_set)
+    for test_set, shares in summary["names"].items():
+        yield f"{test_set:<12} {_names_line(shares)}"
     yield from unlisted_lines(summary)
-    if whole := summary.get("whole_way"):
-        yield "whole_way    top-1 {top1:6.1%} of {trials}; the detector found {found:.1%}".format_map(whole)
-        yield f"whole_way    {_names_line(whole)}"
-        if learned := whole.get("learned"):
-            yield f"whole_way    once the mixture is learned, {_names_line(learned)}"
-        if others := whole.get("not_moths"):
-            yield f"whole_way    of {others['trials']} that are no moths, {_false_names_line(others)}"
+    if END_TO_END in summary:
+        for line in _end_to_end_lines(summary[END_TO_END]):
+            yield f"{END_TO_END:<12} {line}"
     weakest = sorted((top1, name) for name, top1 in summary["per_species"].items() if top1 < 1)[:_MOST_PRINTED]
     if weakest:
         yield "Weakest species: " + ", ".join(f"{name} {top1:.0%}" for top1, name in weakest)
     for pair in summary["confused"][:_MOST_PRINTED]:
         yield "{label} was named {named} in {trials} trials".format_map(pair)
-    if against:
+    if against := summary.get("against"):
         yield f"Equal labels: {against['equal_labels']:.2%}, with {against['ties']} tied poses"
         limit = f" (limit {against['limit']:g})" if against["limit"] else ""
         yield f"Largest gap in probability: {against['largest_gap']:.1e}{limit}"
 
 
+def _accuracy_line(summary: dict[str, Any], test_set: str) -> str:
+    top1 = summary["top1"][test_set]
+    low, high = summary["top1_interval"][test_set]
+    parts = [
+        f"{test_set:<12} top-1 {top1:6.1%} ({low:.1%} to {high:.1%}) of {summary['trials'][test_set]}",
+        f"top-5 {summary['top5'][test_set]:.1%}",
+        f"calibration error {summary['calibration_error'][test_set]:.3f}",
+    ]
+    if "unknown" in summary:
+        parts.append(f"{summary['unknown'][test_set]:.1%} unknown")
+    if test_set in summary.get("angle_follows", ()):
+        parts.append(f"angle within {FOLLOWING_DEGREES}° in {summary['angle_follows'][test_set]:.1%}")
+    if "against" in summary:
+        parts.append(f"{100 * summary['against']['top1_difference'][test_set]:+.2f} points from PyTorch")
+    return ", ".join(parts)
+
+
+def _end_to_end_lines(scores: dict[str, Any]) -> Iterator[str]:
+    yield "top-1 {top1:6.1%} of {trials}; the detector found {found:.1%}".format_map(scores)
+    yield _names_line(scores)
+    if learned := scores.get("learned"):
+        yield f"once the mixture is learned, {_names_line(learned)}"
+    if others := scores.get("not_moths"):
+        yield f"of {others['trials']} that are no moths, {_false_names_line(others)}"
+
+
 def unlisted_lines(summary: dict[str, Any]) -> Iterator[str]:
+    """Yield the scores of unlisted species and of things that are no moths, as text."""
     if unlisted := summary.get("unlisted"):
         yield "{photos} photos of {classes} classes that the model lacks: ".format_map(unlisted) + _names_line(unlisted)
     if others := summary.get("not_moths"):
@@ -119,10 +140,18 @@ def _false_names_line(shares: dict[str, Any]) -> str:
 
 
 def as_csv(classes: tuple[str, ...], answers: dict[str, Answers]) -> str:
-    """A row per trial, from which two models can be compared photo by photo."""
-    rows: list[tuple[object, ...]] = [("set", "photo", "turn", "label", "named", "confidence", "angle")]
-    for name, found in answers.items():
-        columns = (found.photos, found.steps, found.labels, found.named(), found.probabilities.max(1), found.angles)
-        for photo, step, label, named, confidence, angle in zip(*(column.tolist() for column in columns), strict=True):
-            rows.append((name, photo, step * 360 / ORBIT, classes[label], classes[named], confidence, angle))
+    """Return a table with a row per trial, from which two models can be compared photo by photo."""
+    rows: list[list[object]] = [list(_CSV_COLUMNS)]
+    for test_set, found in answers.items():
+        for trial, probabilities in enumerate(found.probabilities):
+            row = {
+                "set": test_set,
+                "photo": int(found.photos[trial]),
+                "turn": int(found.steps[trial]) * 360 / ORBIT,
+                "label": classes[found.labels[trial]],
+                "named": classes[probabilities.argmax()],
+                "confidence": float(probabilities.max()),
+                "angle": float(found.angles[trial]),
+            }
+            rows.append([row[column] for column in _CSV_COLUMNS])
     return csv_text(rows)

@@ -1,1 +1,1 @@
-"""From a recipe and photos to a checkpoint."""
+"""Trains a checkpoint from a recipe and photos."""

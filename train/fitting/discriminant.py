@@ -1,4 +1,4 @@
-"""Fitting the head in closed form: shrinkage linear discriminant analysis."""
+"""Fits the head in closed form, by shrinkage linear discriminant analysis."""
 
 from __future__ import annotations
 
@@ -20,19 +20,26 @@ class ClassStatistics(nn.Module):
     """Running sums over labelled features, so that memory does not grow with the number of views."""
 
     counts: Tensor
+    """classes"""
     sums: Tensor
+    """classes×D"""
     products: Tensor
+    """D×D: the sum of each view's outer product with itself."""
 
     def __init__(self, classes: int, width: int) -> None:
         super().__init__()
-        for name, shape in {"counts": (classes,), "sums": (classes, width), "products": (width, width)}.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("counts", torch.zeros(classes, dtype=torch.float64))
+        self.register_buffer("sums", torch.zeros(classes, width, dtype=torch.float64))
+        self.register_buffer("products", torch.zeros(width, width, dtype=torch.float64))
 
     def add(self, features: Tensor, labels: Tensor, weights: Tensor | None = None) -> None:
-        """N×D and N, and for how many views each row counts."""
-        features, weights = features.double(), torch.ones(len(labels)) if weights is None else weights
+        """Add features N×D with labels N. `weights`, N, says for how many views each row counts."""
+        if weights is None:
+            weights = torch.ones(len(labels))
+        features = features.double()
+        weighted = features * weights[:, None]
         self.counts.index_add_(0, labels, weights.double())
-        self.sums.index_add_(0, labels, weighted := features * weights[:, None])
+        self.sums.index_add_(0, labels, weighted)
         self.products.addmm_(weighted.T, features)
 
     @contextmanager
@@ -45,15 +52,16 @@ class ClassStatistics(nn.Module):
             self.add(features, labels, -weights)
 
     def means(self) -> Tensor:
-        """classes×D"""
+        """Return each class's mean, classes×D."""
         return self.sums / self.counts.clamp(min=1e-6)[:, None]
 
     def moments(self) -> tuple[Tensor, Tensor]:
-        """The means, classes×D, and the covariance within a class, D×D, both in FP32.
+        """Return the means, classes×D, and the covariance within a class, D×D, both in FP32.
 
         The covariance is a small difference of large sums, so it is formed in FP64, a few rows at a time.
         """
-        means, covariance = self.means(), torch.empty(self.products.shape)
+        means = self.means()
+        covariance = torch.empty(self.products.shape)
         for start in range(0, len(covariance), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             scatter = torch.addmm(self.products[rows], self.sums[:, rows].T, means, alpha=-1)
@@ -61,7 +69,7 @@ class ClassStatistics(nn.Module):
         return means.float(), covariance
 
     def standardization(self, covariance: Tensor) -> tuple[Tensor, Tensor]:
-        """Each feature's mean and its spread within a class, both D, given the covariance from `moments`."""
+        """Return each feature's mean and its spread within a class, both D, given the covariance from `moments`."""
         # The floor keeps a dead feature from being magnified.
         spread = (covariance.diagonal() + 1e-3 * covariance.diagonal().mean() + 1e-12).sqrt()
         return (self.sums.sum(0) / self.counts.sum()).float(), spread
@@ -74,7 +82,8 @@ class ClassStatistics(nn.Module):
         """
         means, covariance = self.moments()
         centre, spread = self.standardization(covariance)
-        means = (means - centre) / spread * (self.counts > 0)[:, None]
+        has_views = self.counts[:, None] > 0
+        means = torch.where(has_views, (means - centre) / spread, 0)
         covariance.mul_((1 - shrinkage) / spread).div_(spread[:, None])
         covariance.diagonal().add_(max(shrinkage, _LEAST_SHRINKAGE))
         weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
@@ -93,7 +102,7 @@ def set_weight(head: Head, weight: Tensor) -> None:
 
 
 def best_scale(logits: Tensor, labels: Tensor, smoothing: float) -> float:
-    """The factor that suits a discriminant's logits to photos that it has not seen."""
+    """Find the factor on logits N×classes that gives the least loss. They should be of photos that were held out."""
     # Without some smoothing, photos that are all named rightly would ask for certainty.
     smoothing = max(smoothing, 1 / len(labels))
     scales: list[float] = torch.logspace(-3, 1, 81).tolist()

@@ -21,8 +21,8 @@ from pstn.runtime.errors import PstnError
 from pstn.train.device import best_device
 from pstn.train.evaluation.scoring import Answer
 
-_PATIENCE = timedelta(hours=24)
-"""The others wait while the first does the warm-up."""
+_TIMEOUT = timedelta(hours=24)
+"""It is long, since the other processes wait while the main one does the warm-up."""
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -44,7 +44,9 @@ class Processes:
 
     def broadcast_weights(self, model: nn.Module) -> None:
         """Wait for the main process, and take its weights and batch statistics."""
-        for tensor in model.state_dict().values() if self.size > 1 else ():
+        if self.size == 1:
+            return
+        for tensor in model.state_dict().values():
             distributed.broadcast(tensor, 0)
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
@@ -53,7 +55,9 @@ class Processes:
 
     def add_up(self, sums: nn.Module) -> None:
         """Replace each of a module's tensors by its sum over all processes."""
-        for tensor in sums.state_dict().values() if self.size > 1 else ():
+        if self.size == 1:
+            return
+        for tensor in sums.state_dict().values():
             total = tensor.to(self.device)
             distributed.all_reduce(total)
             tensor.copy_(total)
@@ -64,7 +68,10 @@ class Processes:
             return own
         parts: list[dict[K, T]] = [{}] * self.size
         distributed.all_gather_object(parts, own)
-        return {key: value for part in parts for key, value in part.items()}
+        entries: dict[K, T] = {}
+        for part in parts:
+            entries |= part
+        return entries
 
     def from_main(self, value: T) -> T:
         """Wait for the main process, and return its value."""
@@ -88,11 +95,13 @@ class Processes:
 @contextmanager
 def join_processes() -> Iterator[Processes]:
     """Join the launcher's process group, if there is one, and leave it afterwards."""
-    device, cluster = best_device(), _cluster()
+    device = best_device()
+    cluster = _cluster()
     if cluster is None or cluster.world_size() == 1:
         yield Processes(device)
         return
-    rank, size = cluster.global_rank(), cluster.world_size()
+    rank = cluster.global_rank()
+    size = cluster.world_size()
     if device.type == "cuda":
         if cluster.local_rank() >= torch.cuda.device_count():
             raise PstnError(
@@ -101,20 +110,21 @@ def join_processes() -> Iterator[Processes]:
             )
         device = torch.device("cuda", cluster.local_rank())
         torch.cuda.set_device(device)
-    if rank:
+    if rank > 0:
         logging.getLogger("pstn").setLevel(logging.ERROR)
     os.environ.update(MASTER_ADDR=cluster.main_address, MASTER_PORT=str(cluster.main_port))
     backend = "nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, rank=rank, world_size=size, timeout=_PATIENCE)
-    nodes = "GROUP_WORLD_SIZE" if isinstance(cluster, TorchElasticEnvironment) else "SLURM_NNODES"
+    distributed.init_process_group(backend, rank=rank, world_size=size, timeout=_TIMEOUT)
+    nodes_variable = "GROUP_WORLD_SIZE" if isinstance(cluster, TorchElasticEnvironment) else "SLURM_NNODES"
     try:
-        yield Processes(device, rank, size, int(os.environ.get(nodes, 1)))
+        yield Processes(device, rank=rank, size=size, nodes=int(os.environ.get(nodes_variable, 1)))
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
 
 
 def _cluster() -> TorchElasticEnvironment | SLURMEnvironment | None:
+    """Detect the launcher that started this process, if any. A SLURM job that would hang is refused."""
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment()
     tasks = int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() else 1

@@ -1,4 +1,4 @@
-"""Listing the photos that a person should look at: those without a specimen, and those unlike their class."""
+"""Lists the photos that a person should look at: those without a specimen, and those unlike their class."""
 
 from __future__ import annotations
 
@@ -23,70 +23,89 @@ from pstn.train.fitting.view_plan import view_share
 
 logger = logging.getLogger(__name__)
 
-_LEAST_LIKENESS = 0.35
-"""As a share of the median photo's."""
+_LEAST_SIMILARITY = 0.35
+"""A photo is doubted below this share of the median photo's similarity to its class."""
 _FEWEST_OTHERS = 2
+"""How many other photos a class needs, for one to be compared with it."""
 _IGNORED_DIRECTIONS = 16
 """Those in which the photos of a class differ most. They tell of light, focus and background."""
 
 
-class Likeness(NamedTuple):
+class Similarity(NamedTuple):
+    """How like the classes one photo is."""
+
     to_own_class: float
-    """The cosine between a photo and the other photos of its class."""
+    """The cosine between the photo and the other photos of its class."""
     likeliest: str
     """The class that it is most like."""
 
 
+class _Doubt(NamedTuple):
+    photo: Photo
+    reason: str
+    more_like: str = ""
+
+
 @torch.no_grad()
-def measure_likeness(
+def measure_similarity(
     probe: Probe, cache: FeatureCache, collection: Collection, classes: Sequence[str], plain_share: float
-) -> dict[str, Likeness]:
+) -> dict[str, Similarity]:
     """Compare this process's photos with their classes, by digest. A class needs a few photos for that."""
-    space, indices = _Space(probe.statistics), {name: label for label, name in enumerate(classes)}
-    means = space.place(probe.statistics.means().float())
-    directions = F.normalize(means)
+    projection = _Projection(probe.statistics)
+    label_of = {name: label for label, name in enumerate(classes)}
+    class_means = projection.apply(probe.statistics.means().float())
+    class_directions = F.normalize(class_means)
     photo_counts = (probe.statistics.counts / probe.views_per_photo).round().float()
-    found = {}
-    for plan, is_in_mean in ((probe.own_training, True), (probe.own_validation, False)):
+    similarities = {}
+    for plan, is_in_class_mean in ((probe.own_training, True), (probe.own_validation, False)):
         for digests, features in _photo_means(cache, plan, plain_share):
-            labels = torch.tensor([indices[collection.photos[digest].label] for digest in digests])
-            places, counts = space.place(features), photo_counts[labels]
-            others = means[labels] * counts[:, None]
-            if is_in_mean:
-                others, counts = others - places, counts - 1
-            own = F.cosine_similarity(places, others)
-            cosines = (F.normalize(places) @ directions.T).scatter_(1, labels[:, None], own[:, None])
-            for row in (counts >= _FEWEST_OTHERS).nonzero()[:, 0].tolist():
-                found[digests[row]] = Likeness(float(own[row]), classes[int(cosines[row].argmax())])
-    return found
+            labels = torch.tensor([label_of[collection.photos[digest].label] for digest in digests])
+            projected = projection.apply(features)
+            others = photo_counts[labels]
+            sum_of_others = class_means[labels] * others[:, None]
+            if is_in_class_mean:
+                sum_of_others = sum_of_others - projected
+                others = others - 1
+            to_own_class = F.cosine_similarity(projected, sum_of_others)
+            cosines = F.normalize(projected) @ class_directions.T
+            cosines.scatter_(1, labels[:, None], to_own_class[:, None])
+            for row, digest in enumerate(digests):
+                if others[row] >= _FEWEST_OTHERS:
+                    likeliest = classes[int(cosines[row].argmax())]
+                    similarities[digest] = Similarity(float(to_own_class[row]), likeliest)
+    return similarities
 
 
 def report_doubts(
-    likeness: Mapping[str, Likeness], without_specimen: Sequence[Photo], collection: Collection, path: Path
+    similarities: Mapping[str, Similarity], without_specimen: Sequence[Photo], collection: Collection, path: Path
 ) -> None:
     """Write the doubted photos as a table, the most doubted first, and say how many there are."""
-    usual = statistics.median(one.to_own_class for one in likeness.values()) if likeness else 0.0
-    rows = {photo.digest: (photo.path, photo.label, "no specimen", "") for photo in without_specimen}
-    for digest in sorted(likeness, key=likeness.__getitem__):
-        photo, (own, likeliest) = collection.photos[digest], likeness[digest]
-        if own < _LEAST_LIKENESS * usual:
-            instead = "" if likeliest == photo.label else likeliest
-            rows.setdefault(digest, (photo.path, photo.label, "unlike its class", instead))
-    table = [("file", "class", "doubt", "more_like"), *([str(cell) for cell in row] for row in rows.values())]
+    median = statistics.median(one.to_own_class for one in similarities.values()) if similarities else 0.0
+    doubts = {photo.digest: _Doubt(photo, "no specimen") for photo in without_specimen}
+    for digest in sorted(similarities, key=lambda digest: similarities[digest]):
+        similarity = similarities[digest]
+        if similarity.to_own_class < _LEAST_SIMILARITY * median:
+            photo = collection.photos[digest]
+            more_like = "" if similarity.likeliest == photo.label else similarity.likeliest
+            doubts.setdefault(digest, _Doubt(photo, "unlike its class", more_like))
+    table = [["file", "class", "doubt", "more_like"]]
+    table += [[str(doubt.photo.path), doubt.photo.label, doubt.reason, doubt.more_like] for doubt in doubts.values()]
     with replacing_file(path) as draft:
         draft.write_text(csv_text(table), encoding="utf-8", errors="backslashreplace", newline="")
-    if rows:
+    if doubts:
         logger.info(
             "%s lists %d photos with no specimen and %d that are unlike their class. All are still used.",
-            *(path, len(without_specimen), len(rows) - len(without_specimen)),
+            path,
+            len(without_specimen),
+            len(doubts) - len(without_specimen),
         )
 
 
-class _Space:
-    """Standardized features, less the directions in which the photos of one class differ most."""
+class _Projection:
+    """Standardizes features, and removes the directions in which the photos of one class differ most."""
 
     def __init__(self, sums: ClassStatistics) -> None:
-        covariance = sums.moments()[1]
+        _, covariance = sums.moments()
         self._centre, self._spread = sums.standardization(covariance)
         correlation = covariance.div_(self._spread).div_(self._spread[:, None])
         count = min(_IGNORED_DIRECTIONS, 1 + len(correlation) // 100)
@@ -94,11 +113,11 @@ class _Space:
             torch.default_generator.manual_seed(0)
             self._ignored = torch.svd_lowrank(correlation, count, niter=4)[0]
 
-    def place(self, features: Tensor) -> Tensor:
-        """N×D to N×D."""
+    def apply(self, features: Tensor) -> Tensor:
+        """Project features N×D, which keeps their shape."""
         standard = (features - self._centre) / self._spread
-        places: Tensor = standard - standard @ self._ignored @ self._ignored.T
-        return places
+        projected: Tensor = standard - standard @ self._ignored @ self._ignored.T
+        return projected
 
 
 def _photo_means(
@@ -109,5 +128,7 @@ def _photo_means(
     for keys, features in cache.read(plan):
         for (digest, number), row in zip(keys, features, strict=True):
             views.setdefault(digest, []).append(row * view_share(number, plan[digest], plain_share))
-        if whole := [digest for digest, rows in views.items() if len(rows) == plan[digest]]:
-            yield whole, torch.stack([torch.stack(views.pop(digest)).sum(0) for digest in whole])
+        complete = [digest for digest, rows in views.items() if len(rows) == plan[digest]]
+        if complete:
+            means = [torch.stack(views.pop(digest)).sum(0) for digest in complete]
+            yield complete, torch.stack(means)

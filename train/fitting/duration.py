@@ -1,4 +1,4 @@
-"""Estimating how long a run will take on this machine, before it has downloaded or decoded anything."""
+"""Estimates how long a run will take on this machine, before it has downloaded or decoded anything."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pstn.train.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
-_DAY = 86400
+_SECONDS_IN_A_DAY = 86400
 _FEWEST_PASSES = 20_000
 """A shorter run is not timed: it would take a day only at over four seconds a pass."""
 
@@ -26,12 +26,14 @@ def warn_if_it_takes_days(recipe: Recipe, photos: int, processes: Processes) -> 
     if passes < _FEWEST_PASSES:
         return
     seconds = passes * _seconds_a_pass(recipe, processes.device) / processes.size
-    if seconds > _DAY:
+    if seconds > _SECONDS_IN_A_DAY:
         logger.warning(
             "On this machine, %d epochs over %d photos will take about %.1f days. "
             "`--recipe fast` has no epochs, and trains on a laptop in about an hour for every 1,500 photos. "
             "To use it, press Ctrl-C and run again with it.",
-            *(recipe.epochs, photos, seconds / _DAY),
+            recipe.epochs,
+            photos,
+            seconds / _SECONDS_IN_A_DAY,
         )
 
 

@@ -1,4 +1,4 @@
-"""Training localizer, backbone and head together, with Lightning."""
+"""Trains localizer, backbone and head together, with Lightning."""
 
 from __future__ import annotations
 
@@ -37,12 +37,17 @@ def train_epochs(
     model: Model, photos: Photos, state: Path, processes: Processes, after_epoch: Callable[[int, float], None]
 ) -> None:
     """Train to the recipe's last epoch, from `state` if it exists. `after_epoch` gets its number and loss."""
-    recipe, device, batch = model.recipe, processes.device, model.recipe.batch // processes.size
-    # The largest part of the batch that fits, and that adds up to the whole of it.
-    fitting = max(1, recipe.views_at_once // recipe.views)
-    part = max(size for size in range(1, fitting + 1) if batch % size == 0)
+    recipe = model.recipe
+    device = processes.device
+    batch = recipe.batch // processes.size
+    # Gradients are accumulated over micro-batches: the largest that fit, and that add up to the batch.
+    most_at_once = max(1, recipe.views_at_once // recipe.views)
+    micro_batch = max(size for size in range(1, most_at_once + 1) if batch % size == 0)
     training = _Training(model, after_epoch)
-    batches = _EpochBatches(TrainingViews(photos, recipe), part, processes, lambda: training.current_epoch)
+    batches = _EpochBatches(TrainingViews(photos, recipe), micro_batch, processes, lambda: training.current_epoch)
+    plugins: list[Any] = [_AtomicCheckpoints()]
+    if processes.size == 1:  # Lightning would otherwise take a lone process in a SLURM job for one of its tasks.
+        plugins.append(LightningEnvironment())
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     with warnings.catch_warnings():
         # Advice on workers, frozen modules and deprecations is for us, and not for the user.
@@ -55,13 +60,12 @@ def train_epochs(
             strategy="ddp_find_unused_parameters_true" if processes.size > 1 else "auto",
             precision=training_precision(device),
             max_epochs=recipe.epochs,
-            accumulate_grad_batches=batch // part,
+            accumulate_grad_batches=batch // micro_batch,
             gradient_clip_val=recipe.gradient_norm,
             logger=False,
             enable_model_summary=False,
             use_distributed_sampler=False,
-            # Lightning would otherwise take a lone process in a SLURM job for one of its tasks.
-            plugins=[_AtomicCheckpoints()] if processes.size > 1 else [_AtomicCheckpoints(), LightningEnvironment()],
+            plugins=plugins,
             callbacks=[_Progress(), ModelCheckpoint(state.parent, state.stem, enable_version_counter=False)],
         )
         trainer.fit(training, batches, ckpt_path=state if state.exists() else None)
@@ -72,10 +76,14 @@ class _EpochBatches:
     """This process's batches, which depend on the seed and the epoch alone, so that a resumed run meets the same."""
 
     def __init__(self, views: TrainingViews, batch: int, processes: Processes, epoch: Callable[[], int]) -> None:
-        self.views, self.batch, self.processes, self.epoch = views, batch, processes, epoch
+        self.views = views
+        self.batch = batch
+        self.processes = processes
+        self.epoch = epoch
         self.order = DistributedSampler[int](views, processes.size, processes.rank, seed=views.recipe.seed)
-        # Batch normalization cannot train on a last batch of one.
-        self.count = len(self.order) - (len(self.order) % batch == 1)
+        self.count = len(self.order)
+        if self.count % batch == 1:  # Batch normalization cannot train on a last batch of one.
+            self.count -= 1
 
     def __len__(self) -> int:
         return math.ceil(self.count / self.batch)
@@ -85,13 +93,18 @@ class _EpochBatches:
         epoch = self.epoch()
         self.order.set_epoch(epoch)
         random = torch.Generator().manual_seed(hash((self.views.recipe.seed, epoch, self.processes.rank, 1)))
-        yield from view_batches(self.views, list(self.order)[: self.count], self.batch, self.processes.device, random)
+        indices = list(self.order)[: self.count]
+        yield from view_batches(self.views, indices, self.batch, self.processes.device, random)
 
 
 class _Training(lightning.LightningModule):
+    """The loss, the optimizer and the end of each epoch, as Lightning calls them."""
+
     def __init__(self, model: Model, after_epoch: Callable[[int, float], None]) -> None:
         super().__init__()
-        self.model, self.recipe, self.after_epoch = model, model.recipe, after_epoch
+        self.model = model
+        self.recipe = model.recipe
+        self.after_epoch = after_epoch
 
     def on_train_epoch_start(self) -> None:
         # An epoch draws the same noise, whether or not the run was resumed.
@@ -122,9 +135,11 @@ class _Training(lightning.LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        matrices = [parameter for parameter in trainable if parameter.ndim > 1]
+        biases_and_norms = [parameter for parameter in trainable if parameter.ndim <= 1]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in trainable if p.ndim > 1], "weight_decay": self.recipe.weight_decay},
-            {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": matrices, "weight_decay": self.recipe.weight_decay},
+            {"params": biases_and_norms, "weight_decay": 0.0},
         ]
         optimizer = torch.optim.AdamW(groups, self.recipe.learning_rate)
         steps = self.trainer.estimated_stepping_batches
@@ -133,7 +148,7 @@ class _Training(lightning.LightningModule):
 
 
 class _AtomicCheckpoints(TorchCheckpointIO):
-    """Draft a checkpoint beside its place. Lightning's move from the temporary folder is not atomic."""
+    """Writes Lightning's checkpoints atomically. Its own move from the temporary folder is not atomic."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         save_tensors(checkpoint, Path(path))
@@ -144,7 +159,7 @@ class _AtomicCheckpoints(TorchCheckpointIO):
 
 class _Progress(TQDMProgressBar):
     def init_train_tqdm(self) -> Any:
-        """On stderr, since stdout is for results."""
+        """Put the bar on stderr, since stdout is for results."""
         return tqdm(file=sys.stderr, mininterval=1, dynamic_ncols=True)
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, *_: Any) -> None:

@@ -22,14 +22,38 @@ from pstn.train.model.network import Model
 ViewKey = tuple[str, int]
 """A photo's digest, and the view's number from 0."""
 
-_OF_THE_HEAD = "probe_views class_views probe_shrinkage refit label_smoothing dropout validation_share"
-_OF_THE_WARM_UP = "localizer_steps localizer_learning_rate localizer_optimizer localizer_augmentation narrowed"
-_OF_THE_EPOCHS = "epochs batch learning_rate weight_decay gradient_norm trainable_blocks freeze_localizer"
-_SETTINGS_OF_NO_EFFECT = frozenset(f"{_OF_THE_HEAD} {_OF_THE_WARM_UP} {_OF_THE_EPOCHS} workers views_at_once".split())
-"""On the features that given weights give. A setting that is not listed is taken to have one."""
+_SETTINGS_OF_NO_EFFECT = {
+    # Those of the head.
+    "probe_views",
+    "class_views",
+    "probe_shrinkage",
+    "refit",
+    "label_smoothing",
+    "dropout",
+    "validation_share",
+    # Those of the warm-up and the epochs, which act through the weights.
+    "localizer_steps",
+    "localizer_learning_rate",
+    "localizer_optimizer",
+    "localizer_augmentation",
+    "narrowed",
+    "epochs",
+    "batch",
+    "learning_rate",
+    "weight_decay",
+    "gradient_norm",
+    "trainable_blocks",
+    "freeze_localizer",
+    # Those of speed.
+    "workers",
+    "views_at_once",
+}
+"""The settings that do not change the features that given weights give. Any other is taken to change them."""
 
 
 class FeatureCache:
+    """A folder of safetensors files, each with the features and keys of some views."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._files = {path: _keys_in(path) for path in sorted(folder.glob("[0-9a-f]*.safetensors"))}
@@ -41,9 +65,15 @@ class FeatureCache:
 
     def missing(self, plan: Mapping[str, int]) -> dict[str, list[int]]:
         """Give the numbers of the views that are still to be computed, by digest, for a count of views by digest."""
-        present = {key for keys in self._files.values() for key in keys}
-        lacking = {digest: [n for n in range(count) if (digest, n) not in present] for digest, count in plan.items()}
-        return {digest: numbers for digest, numbers in lacking.items() if numbers}
+        present: set[ViewKey] = set()
+        for keys in self._files.values():
+            present.update(keys)
+        missing = {}
+        for digest, count in plan.items():
+            numbers = [number for number in range(count) if (digest, number) not in present]
+            if numbers:
+                missing[digest] = numbers
+        return missing
 
     def add(self, keys: Sequence[ViewKey], features: Tensor) -> None:
         """Keep N×D features, in FP16."""
@@ -59,7 +89,10 @@ class FeatureCache:
         """Yield, a file at a time, the keys and the N×D features of the planned views that are here, each once."""
         seen: set[ViewKey] = set()
         for path, keys in sorted(self._files.items()):
-            rows = [row for row, key in enumerate(keys) if key[1] < plan.get(key[0], 0) and key not in seen]
+            rows = []
+            for row, (digest, number) in enumerate(keys):
+                if number < plan.get(digest, 0) and (digest, number) not in seen:
+                    rows.append(row)
             if rows:
                 wanted = [keys[row] for row in rows]
                 seen.update(wanted)
@@ -71,7 +104,8 @@ class FeatureCache:
 def fingerprint(model: Model) -> str:
     """Hash all that a view's features depend on, apart from its photo."""
     settings = msgspec.structs.asdict(model.recipe)
-    digest = hashlib.sha256(msgspec.json.encode({k: v for k, v in settings.items() if k not in _SETTINGS_OF_NO_EFFECT}))
+    of_effect = {name: value for name, value in settings.items() if name not in _SETTINGS_OF_NO_EFFECT}
+    digest = hashlib.sha256(msgspec.json.encode(of_effect))
     for part in (model.backbone, model.localizer):
         for tensor in part.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())

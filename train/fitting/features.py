@@ -1,4 +1,4 @@
-"""Passing training views through the backbone, a few photos at a time. That is nearly all the time of a probe."""
+"""Passes training views through the backbone, a few photos at a time. That is nearly all the time of a probe."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from pstn.runtime.io.batching import batched
 from pstn.train.data.augmentation import AS_IT_IS, TrainingViews
 from pstn.train.data.layouts import Photo
 from pstn.train.data.loading import seeded_batches
@@ -29,11 +30,13 @@ def fill_cache(
     """Compute the views that the cache lacks. `plan` has the number of views for each photo's digest."""
     model = reader.model
     missing = cache.missing(plan)
-    total = sum(map(len, missing.values()))
+    total = sum(len(numbers) for numbers in missing.values())
     with tqdm(desc="Views", total=total, mininterval=1, smoothing=0.02, disable=quiet or not total) as progress:
-        for some in _chunks([photo for photo in photos if photo.digest in missing], missing):
-            loaded = reader.load(some, may_be_empty=True)
-            views = [(index, number) for index, digest in enumerate(loaded.digests) for number in missing[digest]]
+        for chunk in _chunks([photo for photo in photos if photo.digest in missing], missing):
+            loaded = reader.load(chunk, may_be_empty=True)
+            views = []
+            for index, digest in enumerate(loaded.digests):
+                views += [(index, number) for number in missing[digest]]
             parts = []
             for trace, _ in traces(model, loaded, views):
                 parts.append(trace.view_features.cpu())
@@ -48,11 +51,12 @@ def traces(model: Model, photos: Photos, views: Sequence[tuple[int, int]]) -> It
 
     A view depends on its photo's content, its number and the seed. So it is the same in any run, batch or process.
     """
-    recipe, device = model.recipe, model.grid.device
+    recipe = model.recipe
+    device = model.grid.device
     keys = [(index, _seed(recipe, photos.digests[index], number)) for index, number in views]
     batches = seeded_batches(TrainingViews(photos, recipe), keys, recipe.views_at_once, device)
-    for start, batch in zip(range(0, len(keys), recipe.views_at_once), batches, strict=True):
-        draws = seeded_draws(model, [seed for _, seed in keys[start : start + recipe.views_at_once]])
+    for batch_keys, batch in zip(batched(keys, recipe.views_at_once), batches, strict=True):
+        draws = seeded_draws(model, [seed for _, seed in batch_keys])
         with mixed_precision(device):
             trace = training_pass(model, batch.pixels.to(device), 1, draws)
         yield trace, batch.label
@@ -65,6 +69,7 @@ def _seed(recipe: Recipe, digest: str, number: int) -> int:
 
 
 def _chunks(photos: Sequence[Photo], missing: Mapping[str, list[int]]) -> Iterator[list[Photo]]:
+    """Group the photos so that each group's missing views fill about one file of the cache."""
     chunk: list[Photo] = []
     views = 0
     for photo in photos:
@@ -72,6 +77,7 @@ def _chunks(photos: Sequence[Photo], missing: Mapping[str, list[int]]) -> Iterat
         views += len(missing[photo.digest])
         if views >= _VIEWS_IN_A_FILE:
             yield chunk
-            chunk, views = [], 0
+            chunk = []
+            views = 0
     if chunk:
         yield chunk

@@ -17,7 +17,7 @@ from pstn.train.recipe import Recipe
 
 
 class Draws(NamedTuple):
-    """All that is random in a pass over N images."""
+    """The random numbers of a training pass over N images."""
 
     noise: Tensor
     """N×S×P"""
@@ -26,7 +26,7 @@ class Draws(NamedTuple):
 
 
 def training_pass(model: Model, pixels: Tensor, samples: int, draws: Draws | None = None) -> Trace:
-    """N×H×W×3, each under noise of its own."""
+    """Pass images N×H×W×3 through the model, each under noise and pose errors of its own."""
     images = model.normalize(pixels)
     noise, errors = draws or _draw(model, len(pixels), samples)
     estimate = model.localize(images, noise)
@@ -38,28 +38,33 @@ def training_pass(model: Model, pixels: Tensor, samples: int, draws: Draws | Non
 
 def seeded_draws(model: Model, seeds: Sequence[int]) -> Draws:
     """Draw one sample for each image from its own seed, and leave torch's generator as it was."""
-    each = []
+    noise = []
+    errors = []
     with torch.random.fork_rng(devices=[]):
         for seed in seeds:
             torch.default_generator.manual_seed(seed)
-            each.append(_draw(model, 1, 1))
-            if seed == AS_IT_IS and (own_errors := each[-1].pose_errors) is not None:
-                own_errors[:] = torch.eye(2, 3)
-    errors = [one.pose_errors for one in each if one.pose_errors is not None]
-    return Draws(torch.cat([one.noise for one in each]), torch.cat(errors) if errors else None)
+            draws = _draw(model, count=1, samples=1)
+            noise.append(draws.noise)
+            if draws.pose_errors is not None:
+                if seed == AS_IT_IS:
+                    draws.pose_errors[:] = torch.eye(2, 3)
+                errors.append(draws.pose_errors)
+    return Draws(torch.cat(noise), torch.cat(errors) if errors else None)
 
 
 def _draw(model: Model, count: int, samples: int) -> Draws:
-    recipe, noise = model.recipe, model.localizer.draw_noise(count, samples)
+    recipe = model.recipe
+    noise = model.localizer.draw_noise(count, samples)
     if not (recipe.pose_jitter or recipe.far_poses):
         return Draws(noise, None)
     return Draws(noise, _pose_errors(recipe, torch.Size([count, samples * recipe.glimpses])))
 
 
 def _pose_errors(recipe: Recipe, shape: torch.Size) -> Tensor:
-    """shape×2×3. A backbone that has met wrong poses loses little when the localizer gives one."""
+    """Draw errors, shape×2×3. A backbone that has met wrong poses loses little when the localizer gives one."""
     spread = math.radians(recipe.pose_jitter)
     far = torch.rand(shape) < recipe.far_poses
     angle = torch.where(far, 2 * math.pi * torch.rand(shape), spread * torch.randn(shape))
-    size, shift = (spread / 2 * torch.randn(shape)).exp(), spread / 3 * torch.randn(*shape, 2)
+    size = (spread / 2 * torch.randn(shape)).exp()
+    shift = spread / 3 * torch.randn(*shape, 2)
     return Pose.similarity(angle, size, shift).matrix()

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 
 _MOMENTUM = 0.95
-_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+"""The coefficients of the iteration's odd polynomial."""
+_ITERATIONS = 5
 
 
 class Muon(torch.optim.Optimizer):
@@ -24,9 +26,12 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in (weight for weight in group["params"] if weight.grad is not None):
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                update = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
+                momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+                update = weight.grad.lerp(momentum, _MOMENTUM).flatten(1)
                 rate = group["lr"] * max(1, update.shape[0] / update.shape[1]) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(orthogonalized(update).reshape(weight.shape), alpha=rate)

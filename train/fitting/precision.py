@@ -10,6 +10,7 @@ Precision = Literal["bf16-mixed", "16-mixed", "32-true"]
 
 
 def training_precision(device: torch.device) -> Precision:
+    """Choose the fastest precision that the device has, by Lightning's name for it."""
     if device.type == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     # Emulated bf16 is several times slower than FP32, so ask for the instructions themselves.
@@ -17,6 +18,7 @@ def training_precision(device: torch.device) -> Precision:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
+    """Return the autocast context for the device's training precision."""
     precision = training_precision(device)
     dtype = torch.float16 if precision == "16-mixed" else torch.bfloat16
     return torch.autocast(device.type, dtype, enabled=precision != "32-true")

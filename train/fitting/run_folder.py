@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import shutil
 from collections.abc import Iterator
@@ -19,12 +18,17 @@ from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.io.text import read_text
 from pstn.runtime.output.records import csv_text
 from pstn.train.data.split import Collection, Split
-from pstn.train.recipe import Recipe, as_in_format_1, stored_recipe
+from pstn.train.recipe import Recipe, stored_recipe
 
 logger = logging.getLogger(__name__)
 
+_RECORD = "run.json"
+_MAY_CHANGE_ON_RESUMING = ("epochs", "workers")
 
-class Score(msgspec.Struct, frozen=True):
+
+class EpochScore(msgspec.Struct, frozen=True):
+    """One row of metrics.csv."""
+
     epoch: int
     """0 is the model before its first epoch."""
     training_loss: float | None
@@ -35,26 +39,33 @@ class Score(msgspec.Struct, frozen=True):
     """The share of turns that the localizer follows, if there is a localizer."""
 
 
-class _Record(msgspec.Struct):
+class _RunRecord(msgspec.Struct):
+    """What run.json holds."""
+
     recipe: Recipe
     split: Split
-    scores: list[Score] = []
+    scores: list[EpochScore] = []
     finished: bool = False
 
 
+def run_path(out: Path) -> Path:
+    """Return the run folder of a checkpoint."""
+    return out.with_suffix(".run")
+
+
 def last_epoch_path(out: Path) -> Path:
-    return out.with_suffix(".run") / "last.ckpt"
+    """Return where a run keeps its state after each epoch."""
+    return run_path(out) / "last.ckpt"
 
 
 def started_path(out: Path) -> Path:
     """Return where a run keeps its model as it is after the warm-up."""
-    return last_epoch_path(out).with_name("started.pt")
+    return run_path(out) / "started.pt"
 
 
 def kept_folders(out: Path) -> tuple[Path, Path]:
     """Return where the run of a checkpoint keeps what it found in photos, and its views' features."""
-    folder = last_epoch_path(out).parent
-    return folder / "specimens", folder / "features"
+    return run_path(out) / "specimens", run_path(out) / "features"
 
 
 def refuse_changed_run(changed: list[str]) -> None:
@@ -67,6 +78,7 @@ def refuse_changed_run(changed: list[str]) -> None:
 
 
 def refuse_as_checkpoint(out: Path) -> None:
+    """Raise if `out` cannot be the path of a checkpoint."""
     if out.is_dir() or out.suffix == ".run":
         raise PstnError(f"{out} cannot be a checkpoint. Give --out a file name such as ours.pt.")
 
@@ -74,29 +86,22 @@ def refuse_as_checkpoint(out: Path) -> None:
 @contextmanager
 def locked_run(out: Path) -> Iterator[None]:
     """Hold the run folder of `out` for this process. The system lets go of it if the process dies."""
-    folder = last_epoch_path(out).parent
+    folder = run_path(out)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(folder / "lock").acquire(timeout=0)
     except Timeout:
         raise PstnError(f"Another run is training in {folder}. Wait for it to end, or choose another --out.") from None
     with held:
-        # An earlier release kept the last model here, where deleting the folder would lose it.
-        if (folder / "previous.pt").exists():
-            keep_beside(folder / "previous.pt", out)
         yield
 
 
-def as_begun(out: Path, collection: Collection, recipe: Recipe, split: Split) -> tuple[Recipe, Split]:
-    """Return the recipe and split to resume with. A run that format 1 began keeps that format's defaults and split."""
-    earlier = _read(last_epoch_path(out).with_name("run.json"))
-    if earlier and (moved := collection.describe_moved(earlier.split)):
+def refuse_relabelled_photos(out: Path, collection: Collection) -> None:
+    """Raise if a photo is in another class than when the run to resume began."""
+    earlier = _read(run_path(out) / _RECORD)
+    moved = collection.describe_moved(earlier.split) if earlier else None
+    if moved:
         raise PstnError(f"Since the run to resume began, {moved}. Move them back, or choose another --out.")
-    if earlier is None or earlier.split.labels:
-        return recipe, split
-    drawn = earlier.split
-    same = {*drawn.train, *drawn.validation, *drawn.test} == collection.photos.keys() and drawn.fold == split.fold
-    return as_in_format_1(recipe), drawn if same else split
 
 
 class RunFolder:
@@ -105,47 +110,49 @@ class RunFolder:
     def __init__(self, out: Path, recipe: Recipe, split: Split, *, resume: bool, start_from: Path | None) -> None:
         self._out = out
         self.last_epoch = last_epoch_path(out)
-        self.path = self.last_epoch.parent
+        self.path = run_path(out)
         self.started = started_path(out)
         self.specimens, self.features = kept_folders(out)
-        self.sheet, self.doubted = self.path / "photos.jpg", self.path / "doubted.csv"
-        self._file = self.path / "run.json"
+        self.sheet = self.path / "photos.jpg"
+        self.doubted = self.path / "doubted.csv"
+        self._file = self.path / _RECORD
         earlier = _read(self._file)
-        self._record = _Record(recipe, split)
+        self._record = _RunRecord(recipe, split)
         if resume and earlier:
             _refuse_changes(earlier, recipe, split)
             self._record.scores = earlier.scores
         else:
             if resume:
                 logger.info("There is no run in %s to resume, so this one starts afresh.", self.path)
-            self._make_way(earlier)
+            self._clear_for_new_run(earlier)
         self._write()
         if not self.started.exists():
-            self._take_kept(start_from)
+            self._copy_kept_folders(start_from)
 
     @property
-    def scores(self) -> list[Score]:
+    def scores(self) -> list[EpochScore]:
         return self._record.scores
 
-    def best(self) -> Score:
+    def best(self) -> EpochScore:
         return _best(self.scores)
 
-    def would_be_best(self, score: Score) -> bool:
-        return _best(self._with(score)) is score
+    def would_be_best(self, score: EpochScore) -> bool:
+        return _best(self._scores_with(score)) is score
 
-    def add(self, score: Score) -> None:
-        self._record.scores = self._with(score)
+    def add(self, score: EpochScore) -> None:
+        self._record.scores = self._scores_with(score)
         self._write()
 
     def finish(self) -> None:
         self._record.finished = True
         self._write()
 
-    def _with(self, score: Score) -> list[Score]:
-        """An epoch is run again if a kill came before its state was saved."""
-        return [*(earlier for earlier in self.scores if earlier.epoch < score.epoch), score]
+    def _scores_with(self, score: EpochScore) -> list[EpochScore]:
+        """Return the scores up to this one. It replaces that of an epoch which a kill has made run again."""
+        earlier = [other for other in self.scores if other.epoch < score.epoch]
+        return [*earlier, score]
 
-    def _make_way(self, earlier: _Record | None) -> None:
+    def _clear_for_new_run(self, earlier: _RunRecord | None) -> None:
         if earlier and not earlier.finished and (earlier.scores or self.started.exists()):
             raise PstnError(f"{self.path} holds an unfinished run. Pass --resume, or delete it to start again.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -163,8 +170,8 @@ class RunFolder:
             if folder.name != fingerprint:
                 shutil.rmtree(folder)
 
-    def _take_kept(self, start_from: Path | None) -> None:
-        """Add what the run of that model kept. Without one, specimens are found afresh."""
+    def _copy_kept_folders(self, start_from: Path | None) -> None:
+        """Copy the specimens and features that the run of `start_from` kept. Without it, specimens are found afresh."""
         if start_from is None:
             shutil.rmtree(self.specimens, ignore_errors=True)
             return
@@ -172,44 +179,47 @@ class RunFolder:
             if source.exists() and real_path(source) != real_path(own):
                 shutil.copytree(source, own, dirs_exist_ok=True)
         if not self.features.exists():
-            logger.info("No features are kept in %s, so all are computed.", last_epoch_path(start_from).parent)
+            logger.info("No features are kept in %s, so all are computed.", run_path(start_from))
 
     def _write(self) -> None:
-        table = csv_text([Score.__struct_fields__, *map(msgspec.structs.astuple, self.scores)])
-        contents = {
-            self._file: msgspec.json.encode(self._record),
-            self.path / "metrics.csv": table.encode(),
-        }
-        for path, content in contents.items():
-            with replacing_file(path) as draft:
-                draft.write_bytes(content)
+        with replacing_file(self._file) as draft:
+            draft.write_bytes(msgspec.json.encode(self._record))
+        headings = tuple(field.name for field in msgspec.structs.fields(EpochScore))
+        rows = [msgspec.structs.astuple(score) for score in self.scores]
+        with replacing_file(self.path / "metrics.csv") as draft:
+            draft.write_bytes(csv_text([headings, *rows]).encode())
 
 
 def keep_beside(model: Path, out: Path) -> None:
     """Move an earlier model to a new name beside `out`: ours.previous.pt, ours.previous-2.pt and so on."""
-    names = (f"{out.stem}.previous{f'-{number}' * (number > 1)}{out.suffix}" for number in itertools.count(1))
-    kept = next(path for path in map(out.with_name, names) if not path.exists())
-    logger.warning("%s exists. It is kept as %s.", model, model.rename(kept))
+    kept = out.with_name(f"{out.stem}.previous{out.suffix}")
+    number = 1
+    while kept.exists():
+        number += 1
+        kept = out.with_name(f"{out.stem}.previous-{number}{out.suffix}")
+    model.rename(kept)
+    logger.warning("%s exists. It is kept as %s.", model, kept)
 
 
-def _read(path: Path) -> _Record | None:
+def _read(path: Path) -> _RunRecord | None:
     if not path.exists():
         return None
     try:
         stored = msgspec.json.decode(read_text(path), type=dict[str, Any])
         recipe = msgspec.to_builtins(stored_recipe(stored["recipe"]))
-        return msgspec.convert(stored | {"recipe": recipe}, _Record)
+        return msgspec.convert(stored | {"recipe": recipe}, _RunRecord)
     except (msgspec.DecodeError, KeyError, TypeError) as error:
         raise PstnError(f"{path} is damaged ({error}). Delete {path.parent} to start again.") from None
 
 
-def _best(scores: list[Score]) -> Score:
+def _best(scores: list[EpochScore]) -> EpochScore:
     return max(scores, key=lambda score: (score.validation_top1, -score.validation_loss))
 
 
-def _refuse_changes(earlier: _Record, recipe: Recipe, split: Split) -> None:
-    before, now = msgspec.structs.asdict(earlier.recipe), msgspec.structs.asdict(recipe)
-    fixed = (name for name in now if name not in ("epochs", "workers"))
+def _refuse_changes(earlier: _RunRecord, recipe: Recipe, split: Split) -> None:
+    before = msgspec.structs.asdict(earlier.recipe)
+    now = msgspec.structs.asdict(recipe)
+    fixed = [name for name in now if name not in _MAY_CHANGE_ON_RESUMING]
     changed = [f"{name} = {before[name]!r}" for name in fixed if now[name] != before[name]]
     if earlier.scores and recipe.epochs < earlier.scores[-1].epoch:
         changed.append(f"{earlier.scores[-1].epoch} epochs done")

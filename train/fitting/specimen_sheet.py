@@ -19,7 +19,10 @@ from pstn.train.data.photos import Photos
 from pstn.train.data.posing import pack_pose, pixel_matrix
 from pstn.train.recipe import Recipe
 
-_SIDE, _CAPTION = 112, 14
+_SIDE = 112
+_CAPTION_HEIGHT = 14
+_GAP = 14
+_PICTURES_PER_PHOTO = 4
 _COLUMNS = 4
 PHOTOS_ON_A_SHEET = 40
 _BLUE = (200, 210, 255)
@@ -28,20 +31,26 @@ _BLUE = (200, 210, 255)
 
 def draw_specimen_sheet(photos: Photos, classes: Sequence[str], recipe: Recipe, path: Path) -> None:
     """Show the photos, each with its cut-out, head-up where the head was found, and with two training views."""
-    count, views = len(photos), TrainingViews(photos, recipe)
+    views = TrainingViews(photos, recipe)
     has_cut_outs = bool(photos.findings or recipe.trap_views or recipe.field_views or recipe.framing == "specimen")
-    width, height = 4 * _SIDE + _CAPTION, _SIDE + _CAPTION
-    sheet = Image.new("RGB", (_COLUMNS * width, math.ceil(count / _COLUMNS) * height), "white")
-    for index in range(count):
-        pictures, caption = [fit_square(photos.pixels[index], _SIDE)], classes[photos.labels[index]]
+    width = _PICTURES_PER_PHOTO * _SIDE + _GAP
+    height = _SIDE + _CAPTION_HEIGHT
+    sheet = Image.new("RGB", (_COLUMNS * width, math.ceil(len(photos) / _COLUMNS) * height), "white")
+    for index in range(len(photos)):
+        photo = fit_square(photos.pixels[index], _SIDE)
+        pictures = [photo]
+        caption = classes[photos.labels[index]]
         if has_cut_outs:
             outline = photos.outline(index)
-            pictures.append(cut_out(pictures[0], outline))
+            pictures.append(cut_out(photo, outline))
             if outline is None:
                 caption += ": no specimen"
-        pictures += [fit_square(views[index, 2 * index + number].pixels.numpy(), _SIDE) for number in range(2)]
-        left, top = index % _COLUMNS * width, index // _COLUMNS * height
-        sheet.paste(Image.fromarray(np.hstack(pictures)), (left, top + _CAPTION))
+        for seed in (2 * index, 2 * index + 1):
+            pictures.append(fit_square(views[index, seed].pixels.numpy(), _SIDE))
+        row, column = divmod(index, _COLUMNS)
+        left = column * width
+        top = row * height
+        sheet.paste(Image.fromarray(np.hstack(pictures)), (left, top + _CAPTION_HEIGHT))
         ImageDraw.Draw(sheet).text((left, top + 1), caption, "black")
     with replacing_file(path) as draft:
         sheet.save(draft, "JPEG", quality=90)
@@ -49,7 +58,8 @@ def draw_specimen_sheet(photos: Photos, classes: Sequence[str], recipe: Recipe, 
 
 def cut_out(photo: Pixels, outline: Outline | None) -> Pixels:
     """Lay the specimen of a square H×W×3 on blue, with its head up."""
-    side, blue = len(photo), np.full_like(photo, _BLUE)
+    side = len(photo)
+    blue = np.full_like(photo, _BLUE)
     if outline is None:
         return blue
     alpha = cv2.resize(outline.with_limbs, (side, side)) / np.float32(255)

@@ -33,13 +33,24 @@ logger = logging.getLogger(__name__)
 _PHOTOS_TO_WARM_UP = 4000
 _VIEWS_FOR_MASK = 96
 _LOCALIZER_SETTINGS = (
-    *("method", "input_size", "localizer_reads", "pose_form", "posterior", "stages", "glimpses", "localizer_width"),
-    *("token_grid", "token_stem", "has_coarse_angle", "scale_range", "shear_range", "framing", "straighten"),
+    "method",
+    "input_size",
+    "localizer_reads",
+    "pose_form",
+    "posterior",
+    "stages",
+    "glimpses",
+    "localizer_width",
+    "token_grid",
+    "token_stem",
+    "has_coarse_angle",
+    "scale_range",
+    "shear_range",
+    "framing",
+    "straighten",
 )
-_BACKBONE_SETTINGS = (
-    *("backbone", "backbone_options", "weights"),
-    *("head_layers", "head_blocks", "head_bands", "pooling", "kept_tokens"),
-)
+_NETWORK_SETTINGS = ("backbone", "backbone_options", "weights")
+_BACKBONE_SETTINGS = (*_NETWORK_SETTINGS, "head_layers", "head_blocks", "head_bands", "pooling", "kept_tokens")
 
 
 def load_earlier(path: Path, recipe: Recipe, split: Split) -> Checkpoint:
@@ -48,19 +59,20 @@ def load_earlier(path: Path, recipe: Recipe, split: Split) -> Checkpoint:
     before = earlier.model.recipe
     if before.epochs:
         raise PstnError(f"{path} was trained with epochs, which changed its backbone. Leave out --start-from.")
-    # A token localizer shares its backbone's patch embedding.
-    bound = ("backbone", "backbone_options", "weights") if recipe.parts.reads == "tokens" else ()
-    if changed := _differences(before, recipe, (*_LOCALIZER_SETTINGS, *bound)):
+    changed = _differences(before, recipe, _LOCALIZER_SETTINGS)
+    if recipe.parts.reads == "tokens":  # A token localizer shares its backbone's patch embedding.
+        changed += _differences(before, recipe, _NETWORK_SETTINGS)
+    if changed:
         raise PstnError(f"{path} has {', '.join(changed)}. Give this run the same, or leave out --start-from.")
     if seen := set(earlier.split.train).intersection(split.test):
         logger.warning("The localizer of %s has seen %d of this run's test photos, without names.", path, len(seen))
     return earlier
 
 
-def start(
+def run_first_stage(
     model: Model, classes: Sequence[str], photos: Sequence[Photo], run: RunFolder, earlier: Checkpoint | None
 ) -> SpecimenReader:
-    """Do the stage, or take it up from the run's folder. Return a reader with the lines that it found."""
+    """Run the first stage, or load its result from the run's folder. Return the reader for the model's photos."""
     if run.started.exists():
         stored = load_tensors(run.started, f"Delete {run.path}, and train again.")
         model.load_state_dict(stored["model"])
@@ -76,23 +88,26 @@ def start(
 
     warms_up = earlier is None and model.localizer.learns_alone and model.recipe.warm_up_steps > 0
     chosen = spread_over_classes(photos, _PHOTOS_TO_WARM_UP if warms_up else _VIEWS_FOR_MASK)
-    if first := reader.load(chosen[:PHOTOS_ON_A_SHEET], may_be_empty=True):
+    first = reader.load(chosen[:PHOTOS_ON_A_SHEET], may_be_empty=True)
+    if first:
         draw_specimen_sheet(first, classes, model.recipe, run.sheet)
         logger.info("%s shows some of the photos, and what is made of them.", run.sheet)
     if reader.lines:
         logger.info("Finding the specimens in the first %d photos.", len(chosen))
-    some = reader.load(chosen)
+    loaded = reader.load(chosen)
     torch.manual_seed(hash((model.recipe.seed, -2)))
     if warms_up:
-        warm_up_localizer(model, some)
+        warm_up_localizer(model, loaded)
     if not has_same_backbone:
-        _fit_mask(model, some)
+        _fit_mask(model, loaded)
     run.set_earlier_model_aside()
-    save_tensors({"model": model.state_dict(), "lines": reader.lines and vars(reader.lines)}, run.started)
+    stored_lines = vars(reader.lines) if reader.lines else None
+    save_tensors({"model": model.state_dict(), "lines": stored_lines}, run.started)
     return reader
 
 
 def _differences(before: Recipe, now: Recipe, settings: Sequence[str]) -> list[str]:
+    """Describe, as `name = value`, each of the settings that was different before."""
     return [f"{name} = {getattr(before, name)!r}" for name in settings if getattr(before, name) != getattr(now, name)]
 
 
@@ -110,4 +125,5 @@ def _fit_mask(model: Model, photos: Photos) -> None:
     maps = torch.cat(parts)
     backbone.readout.fit_mask(maps)
     if backbone.kept is not None:
-        backbone.kept.choose(backbone.readout.mask(maps).sigmoid().mean((0, 1)) * backbone.readout.prior.sqrt())
+        specimen_share = backbone.readout.mask(maps).sigmoid().mean((0, 1))
+        backbone.kept.choose(specimen_share * backbone.readout.prior.sqrt())

@@ -1,15 +1,16 @@
-"""Choosing how many views of each photo the head learns from, so that rare classes get many and common ones few."""
+"""Chooses how many views of each photo the head learns from, so that rare classes get many and common ones few."""
 
 from __future__ import annotations
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from pstn.train.data.layouts import Photo
 
 MOST_VALIDATION_VIEWS = 2000
-"""Each adds D numbers to a checkpoint."""
+"""They are limited, since each adds D numbers to a checkpoint."""
 MOST_CROSS_VALIDATED = 2000
 """Training photos. More would hardly narrow the bound on the precision, and each adds D numbers to a checkpoint."""
 _LARGEST_UNIT = 100
@@ -26,7 +27,9 @@ def plan_views(photos: Sequence[Photo], photo_views: int, class_views: int | Non
     """
     plan = {}
     for own in _by_class(photos):
-        budget = min(class_views or photo_views * len(own), photo_views * len(own))
+        budget = photo_views * len(own)
+        if class_views:
+            budget = min(budget, class_views)
         each, spare = divmod(budget, len(own))
         for place, photo in enumerate(own[:budget]):
             plan[photo.digest] = each + 1 if place < spare else each
@@ -62,12 +65,15 @@ def held_out_units(photos: Sequence[Photo]) -> dict[str, str]:
     of_class = Counter(photo.label for photo in photos)
     units: dict[str, str] = {}
     for key, own in members.items():
-        has_most = any(2 * count > of_class[label] for label, count in Counter(one.label for one in own).items())
-        has_days = not own[0].observer and any(photo.group for photo in own)
-        if has_most or has_days or len(own) > _LARGEST_UNIT:
+        own_of_class = Counter(photo.label for photo in own)
+        has_most_of_a_class = any(2 * count > of_class[label] for label, count in own_of_class.items())
+        has_groups_without_observer = not own[0].observer and any(photo.group for photo in own)
+        if has_most_of_a_class or has_groups_without_observer or len(own) > _LARGEST_UNIT:
             units |= {photo.digest: photo.group or photo.digest for photo in own}
-        else:  # The name goes into the checkpoint, where an observer's should not.
-            units |= dict.fromkeys((photo.digest for photo in own), hashlib.sha256(key.encode()).hexdigest()[:16])
+        else:
+            # The unit's name goes into the checkpoint, where an observer's should not.
+            unit = hashlib.sha256(key.encode()).hexdigest()[:16]
+            units |= {photo.digest: unit for photo in own}
     return units
 
 
@@ -103,5 +109,7 @@ def _by_group(photos: Sequence[Photo]) -> list[list[Photo]]:
 
 def _in_turn(lists: list[list[Photo]]) -> list[Photo]:
     """Take the first of each list, then the second of each, and so on."""
-    placed = [(place, photo) for own in lists for place, photo in enumerate(own)]
-    return [photo for _, photo in sorted(placed, key=lambda pair: pair[0])]
+    photos = []
+    for turn in zip_longest(*lists):
+        photos += [photo for photo in turn if photo is not None]
+    return photos

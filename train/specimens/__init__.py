@@ -1,1 +1,1 @@
-"""Finding the specimen in any photo, and where its head points, from a pretrained backbone's tokens."""
+"""Finds the specimen in any photo, and where its head points, from a pretrained backbone's tokens."""

@@ -1,4 +1,4 @@
-"""From the scores of a photo's tokens to an outline that follows the wings' edges."""
+"""Turns the scores of a photo's tokens into an outline that follows the wings' edges."""
 
 from __future__ import annotations
 
@@ -13,10 +13,15 @@ from pstn.runtime.detection.silhouette import grab_cut
 from pstn.runtime.io.images import fit_square
 from pstn.train.data.outlines import SIDE, Outline
 
-_EDGE_SCORE, _LEAST_PEAK = 0.05, 0.15
+_EDGE_SCORE = 0.05
+"""The score at which the tokens' outline is drawn."""
+_LEAST_PEAK = 0.15
+"""A photo with no higher score has no specimen."""
 _LARGEST_SHARE = 0.9
-_LIKELY_DEPTH, _SURE_DEPTH = 2.5, 7.0
-"""In pixels of an outline, within the tokens' own edge. A token is 7 of them wide."""
+"""What covers more of a photo is no specimen."""
+_LIKELY_DEPTH = 2.5
+_SURE_DEPTH = 7.0
+"""How far within the tokens' outline a pixel is likely, and sure, to be specimen. A token is 7 pixels wide."""
 
 
 def trace_outline(photo: Pixels, scores: Floats, angle: float | None) -> Outline | None:
@@ -45,7 +50,8 @@ def _main_part(mask: NDArray[np.bool_], scores: Floats) -> Pixels:
     filled = np.zeros(mask.shape, np.uint8)
     if count > 1:
         totals = np.bincount(parts.ravel(), scores.clip(0).ravel())
-        best = (parts == 1 + totals[1:].argmax()).astype(np.uint8)
+        best_part = 1 + totals[1:].argmax()  # Part 0 is the background.
+        best = (parts == best_part).astype(np.uint8)
         contours, _ = cv2.findContours(best, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(filled, contours, -1, (1,), cv2.FILLED)
     return filled

@@ -1,4 +1,4 @@
-"""Finding the specimen in each photo with a pretrained backbone, and cropping the photo where it is small."""
+"""Finds the specimen in each photo with a pretrained backbone, and crops the photo where it is small."""
 
 from __future__ import annotations
 
@@ -27,12 +27,15 @@ PHOTOS_TO_FIT = 128
 _AT_ONCE = 8
 _SMALL_SPECIMEN = 0.4
 """A specimen whose box is under this share of the photo's longer side is cropped, and looked for again."""
-_MARGIN, _SMALLEST_CROP = 1.7, 0.15
+_MARGIN = 1.7
+"""The crop's side over its specimen's box."""
+_SMALLEST_CROP = 0.15
+"""As a share of the photo's longer side."""
 
 
 @dataclass(frozen=True)
 class TokenLines:
-    """What a specimen's tokens look like to one backbone."""
+    """Two linear classifiers, or lines, on one backbone's tokens: for the specimen, and for its head."""
 
     specimen: Tensor
     """C weights and a bias: high for the specimen, and low for its background."""
@@ -53,9 +56,10 @@ def can_find_specimens(model: Model) -> bool:
 @torch.no_grad()
 def fit_lines(model: Model, photos: Pixels) -> TokenLines:
     """Fit both lines on up to `PHOTOS_TO_FIT` square photos, N×H×W×3."""
-    tokens = _tokens(model, np.concatenate([photos, photos[:, ::-1, ::-1]]))
+    upside_down = photos[:, ::-1, ::-1]
+    tokens = _tokens(model, np.concatenate([photos, upside_down]))
     specimen = fit_specimen_line(tokens)
-    head = fit_head_line(tokens, _body(_scores(tokens, specimen)))
+    head = fit_head_line(tokens, _body_weights(_scores(tokens, specimen)))
     if head is None:
         logger.info("%s does not tell head from tail in these photos.", model.recipe.backbone)
     return TokenLines(specimen, head)
@@ -67,11 +71,11 @@ def find_specimens(model: Model, lines: TokenLines, photos: Sequence[Pixels]) ->
     size = model.recipe.input_size
     outlines = _outlines(model, lines, [fit_square(photo, size) for photo in photos])
     findings = [Finding.of(None, outline) for outline in outlines]
-    windows = {
-        index: window
-        for index, outline in enumerate(outlines)
-        if outline and (window := _window_around(outline, photos[index].shape))
-    }
+    windows = {}
+    for index, outline in enumerate(outlines):
+        window = _window_around(outline, photos[index].shape) if outline else None
+        if window:
+            windows[index] = window
     crops = [fit_square(cut_window(photos[index], window), size) for index, window in windows.items()]
     for (index, window), outline in zip(windows.items(), _outlines(model, lines, crops), strict=True):
         if outline:
@@ -85,15 +89,20 @@ def _outlines(model: Model, lines: TokenLines, photos: list[Pixels]) -> list[Out
     tokens = _tokens(model, np.stack(photos))
     scores = _scores(tokens, lines.specimen)
     side = round(scores.shape[1] ** 0.5)
-    angles = [None] * len(photos) if lines.head is None else head_angles(tokens, _body(scores), lines.head).tolist()
+    angles = (
+        [None] * len(photos) if lines.head is None else head_angles(tokens, _body_weights(scores), lines.head).tolist()
+    )
     maps = scores.reshape(-1, side, side).numpy()
-    return [trace_outline(*own) for own in zip(photos, maps, angles, strict=True)]
+    return [
+        trace_outline(photo, score_map, angle) for photo, score_map, angle in zip(photos, maps, angles, strict=True)
+    ]
 
 
 def _window_around(outline: Outline, shape: tuple[int, ...]) -> Window | None:
     """Choose the pixels of a photo of that shape to crop to, or None if its specimen is large enough as it is."""
     height, width = shape[:2]
-    points, longer = outline.points(), max(height, width)
+    points = outline.points()
+    longer = max(height, width)
     extent = float(np.ptp(points, axis=0).max()) / 2
     if extent >= _SMALL_SPECIMEN:
         return None
@@ -110,8 +119,9 @@ def _window_around(outline: Outline, shape: tuple[int, ...]) -> Window | None:
 
 
 def _tokens(model: Model, photos: Pixels) -> Tensor:
-    """N×H×W×3 to N×K×C, on the CPU."""
-    device, parts = model.grid.device, []
+    """Return the tokens N×K×C of photos N×H×W×3, on the CPU."""
+    device = model.grid.device
+    parts = []
     for batch in torch.tensor(photos).split(_AT_ONCE):
         with mixed_precision(device):
             parts.append(model.backbone.tokens(model.normalize(batch.to(device))).float().cpu())
@@ -119,8 +129,9 @@ def _tokens(model: Model, photos: Pixels) -> Tensor:
 
 
 def _scores(tokens: Tensor, line: Tensor) -> Tensor:
+    """Score tokens N×K×C with a line's weights and bias, which gives N×K."""
     return tokens @ line[:-1] + line[-1]
 
 
-def _body(scores: Tensor) -> Tensor:
+def _body_weights(scores: Tensor) -> Tensor:
     return body_weights(scores, neighbourhood(token_places(scores.shape[1])))

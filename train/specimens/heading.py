@@ -1,4 +1,4 @@
-"""Finding where a specimen's head points, from its tokens and without labels.
+"""Finds where a specimen's head points, from its tokens and without labels.
 
 A moth's left and right are alike, so the one thing in its tokens that changes from one side of it to the other is
 what tells head from tail. Photos are shown both ways up, since tokens also say where in the picture they lie.
@@ -23,8 +23,11 @@ _SYMMETRY_WEIGHT = 2.0
 _SYMMETRY_COMPONENTS = 16
 _AT_ONCE = 8
 """Symmetry takes K×K numbers for each photo."""
-_SHRINKAGE, _ROUNDS = 10.0, 4
-_AGREEING_DEGREES, _LEAST_AGREEING = 30, 0.75
+_SHRINKAGE = 10.0
+_ROUNDS = 4
+_AGREEING_DEGREES = 30
+_LEAST_AGREEING = 0.75
+"""The share of photos whose head must be found in the same place both ways up."""
 
 
 class _Bodies(NamedTuple):
@@ -48,8 +51,11 @@ class _Bodies(NamedTuple):
         radii = (weights * offsets.square().sum(2)).sum(1).sqrt() + 1e-6
         deviations = tokens - weights[:, None] @ tokens
         slopes = torch.einsum("nk,nkc,nkx->ncx", weights, deviations, offsets / radii[:, None, None])
-        parts = zip(deviations.split(_AT_ONCE), weights.split(_AT_ONCE), centres.split(_AT_ONCE), strict=True)
-        return cls(weights, deviations, slopes, torch.cat([_symmetry(*part) for part in parts]))
+        symmetry = []
+        for start in range(0, len(tokens), _AT_ONCE):
+            rows = slice(start, start + _AT_ONCE)
+            symmetry.append(_symmetry(deviations[rows], weights[rows], centres[rows]))
+        return cls(weights=weights, deviations=deviations, slopes=slopes, symmetry=torch.cat(symmetry))
 
 
 def fit_head_line(tokens: Tensor, mask: Tensor) -> Tensor | None:
@@ -59,15 +65,19 @@ def fit_head_line(tokens: Tensor, mask: Tensor) -> Tensor | None:
     that knows no heads.
     """
     bodies = _Bodies.of(tokens, mask)
-    slopes = (bodies.slopes.chunk(2)[0] - bodies.slopes.chunk(2)[1]) / 2
+    # A half turn reverses what belongs to the moth, and leaves what belongs to the place in the picture.
+    upright_slopes, upside_down_slopes = bodies.slopes.chunk(2)
+    slopes = (upright_slopes - upside_down_slopes) / 2
     symmetry = bodies.symmetry.unflatten(0, (2, -1)).mean(0)
     rows = (bodies.deviations * bodies.weights[..., None].sqrt()).flatten(0, 1)
     covariance = rows.T @ rows / len(tokens)
     covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-8)
+    # From the channels that change most across a specimen, the line and the angles are fitted in turn.
     line = torch.linalg.svd(slopes.mT.flatten(0, 1), full_matrices=False).Vh[0]
     for _ in range(_ROUNDS):
         toward_head = _DIRECTIONS[_best_angles(slopes, symmetry, line)]
-        line = F.normalize(torch.linalg.solve(covariance, torch.einsum("ncx,nx->c", slopes, toward_head)), dim=0)
+        slope_toward_head = torch.einsum("ncx,nx->c", slopes, toward_head)
+        line = F.normalize(torch.linalg.solve(covariance, slope_toward_head), dim=0)
     # The line may point either way so far. The head is the end that is least like the rest.
     unlikeness = bodies.deviations.square().sum(2)
     votes = (bodies.weights * (bodies.deviations @ line) * unlikeness).sum(1).sign()
@@ -92,16 +102,19 @@ def _best_angles(slopes: Tensor, symmetry: Tensor, line: Tensor) -> Tensor:
 
 def _symmetry(deviations: Tensor, weights: Tensor, centres: Tensor) -> Tensor:
     """Correlate each specimen's shape and main token components with their mirror images: N×A."""
-    count, side = len(weights), math.isqrt(weights.shape[1])
+    count = len(weights)
+    side = math.isqrt(weights.shape[1])
     weighted = deviations * weights[..., None].sqrt()
     axes = torch.linalg.eigh(weighted @ weighted.mT).eigenvectors[..., -_SYMMETRY_COMPONENTS:]
     components = deviations @ F.normalize(weighted.mT @ axes, dim=1)
     components = components / ((weights[..., None] * components.square()).sum((1, 2), keepdim=True).sqrt() + 1e-6)
-    pictures = (F.pad(components, (0, 1), value=1) * weights[..., None]).mT.reshape(count, -1, side, side)
+    with_shape = F.pad(components, (0, 1), value=1)
+    pictures = (with_shape * weights[..., None]).mT.reshape(count, -1, side, side)
     offsets = token_places(side * side) - centres[:, None]
-    likeness = []
-    for direction in _DIRECTIONS.chunk(2)[0]:
+    correlations = []
+    # Opposite directions share an axis, so half of them are computed.
+    for direction in _DIRECTIONS[: len(_DIRECTIONS) // 2]:
         places = centres[:, None] + 2 * (offsets @ direction)[..., None] * direction - offsets
         mirrored = F.grid_sample(pictures, places.reshape(count, side, side, 2), "bicubic", align_corners=False)
-        likeness.append((mirrored * pictures).sum((1, 2, 3)) / pictures.square().sum((1, 2, 3)))
-    return torch.stack(likeness, 1).repeat(1, 2)
+        correlations.append((mirrored * pictures).sum((1, 2, 3)) / pictures.square().sum((1, 2, 3)))
+    return torch.stack(correlations, 1).repeat(1, 2)

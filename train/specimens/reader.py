@@ -1,4 +1,4 @@
-"""Loading photos cropped to their specimens, with their outlines. What was found in a photo is kept in a folder."""
+"""Loads photos cropped to their specimens, with their outlines. What was found in a photo is kept in a folder."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ class SpecimenReader:
     """Loads photos as a model learns from them. Without `lines` it loads them whole, to be outlined by colour."""
 
     def __init__(self, model: Model, classes: Sequence[str], lines: TokenLines | None, folder: Path | None) -> None:
-        self.model, self.classes, self.lines = model, classes, lines
+        self.model = model
+        self.classes = classes
+        self.lines = lines
         self.unreadable: set[str] = set()
         """The digests of the photos that could not be decoded."""
         self._folder = folder
