@@ -7,13 +7,14 @@ import logging
 import os
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 from examples.drawn_moths import draw_folder
-from tests.helpers import SMALL_CONVNET, SMALL_SWIN, call, train_to_name_anything
+from tests.helpers import SMALL_CONVNET, TRAINED_SWIN, call, train_to_name_anything
 
 IS_ONE_OF_SEVERAL = "PYTEST_XDIST_WORKER" in os.environ
 if IS_ONE_OF_SEVERAL:  # There is a process for each core already.
@@ -26,7 +27,8 @@ def _own_surroundings(tmp_path, monkeypatch):
     monkeypatch.delenv("PSTN_MODEL", raising=False)
     # A command that ran in this process has pointed the log at a stream that is now closed.
     logger = logging.getLogger("pstn")
-    logger.handlers, logger.propagate = [], True
+    logger.handlers = []
+    logger.propagate = True
 
 
 @pytest.fixture(scope="session")
@@ -45,21 +47,33 @@ def _is_to_be_made(path):
         yield not path.exists()
 
 
+def _drawn(folder, per_species, seed):
+    with _is_to_be_made(folder) as is_missing:
+        if is_missing:
+            draw_folder(folder, per_species, seed)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def photos(models):
-    with _is_to_be_made(folder := models / "photos") as is_missing:
-        return draw_folder(folder, 20, seed=0) if is_missing else folder
+    return _drawn(models / "photos", 20, seed=0)
 
 
 @pytest.fixture(scope="session")
 def more_photos(models):
     """Enough other photos for a calibration to support the default precision."""
-    with _is_to_be_made(folder := models / "more-photos") as is_missing:
-        return draw_folder(folder, 40, seed=1) if is_missing else folder
+    return _drawn(models / "more-photos", 40, seed=1)
+
+
+@pytest.fixture(scope="session")
+def few_photos(models):
+    """For a training whose model need not be good."""
+    return _drawn(models / "few-photos", 8, seed=2)
 
 
 def _trained(folder, photos, settings):
-    with _is_to_be_made(path := folder / "ours.pt") as is_missing:
+    path = folder / "ours.pt"
+    with _is_to_be_made(path) as is_missing:
         if is_missing:
             train_to_name_anything(photos, path, settings)
     return path
@@ -72,11 +86,31 @@ def _exported(checkpoint):
     return checkpoint.with_suffix(".pstn")
 
 
+def _train_on_even_split(photos, path, settings):
+    """Train with every species in each part and among the carried images, which a drawn split leaves to chance."""
+    from pstn.train.checkpoint import Checkpoint
+    from pstn.train.data.photos import load_photos
+    from pstn.train.data.split import Collection
+    from pstn.train.fitting.view_plan import spread_over_classes
+
+    parts = ("validation", "test", "train", "train", "train")
+    collection = Collection.read(photos)
+    for digest, photo in collection.photos.items():
+        collection.photos[digest] = replace(photo, part=parts[int(photo.path.stem) % len(parts)])
+    train_to_name_anything(collection, path, settings)
+    trained = Checkpoint.load(path)
+    carried = spread_over_classes(collection.select(trained.split.validation), len(trained.images))
+    replace(trained, images=load_photos(carried, trained.classes, settings["input_size"]).pixels).save(path)
+
+
 @pytest.fixture(scope="session")
 def checkpoint(models, photos):
-    """The paper's method on a small Swin. Its answers are close calls that vary with the CPU: expect no given label."""
-    # The backbone stays near its random start, and this seed's start tells the drawn species apart.
-    return _trained(models / "swin", photos, SMALL_SWIN | {"seed": 3})
+    """The paper's method on a small Swin. Between species of one colour it makes close calls: expect no given label."""
+    path = models / "swin" / "ours.pt"
+    with _is_to_be_made(path) as is_missing:
+        if is_missing:
+            _train_on_even_split(photos, path, TRAINED_SWIN)
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,11 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 import pytest
@@ -36,6 +38,17 @@ SMALL_SWIN = {
     "views_at_once": 96,
     "validation_share": 0.18,
 }
+TRAINED_SWIN = SMALL_SWIN | {
+    "probe_views": 0,
+    "epochs": 20,
+    "batch": 16,
+    "learning_rate": 2e-3,
+    "training_samples": 1,
+    "freeze_localizer": True,
+    "label_smoothing": 0.0,
+    "dropout": 0.0,
+}
+"""Its backbone learns the drawn species' colours from any random start, and its localizer's samples stay far apart."""
 SMALL_CONVNET = {
     "method": "equivariant",
     "backbone": "test_resnet",
@@ -65,7 +78,7 @@ SMALL_DETECTOR = {
 
 
 def write_recipe(path, settings):
-    """Flat TOML, for which JSON's values will do."""
+    """Write settings as flat TOML, for which JSON's values will do."""
     flat = {name: value for name, value in settings.items() if not isinstance(value, dict)}
     flat |= {f"backbone_options.{name}": value for name, value in settings.get("backbone_options", {}).items()}
     path.write_text("".join(f"{name} = {msgspec.json.encode(value).decode()}\n" for name, value in flat.items()))
@@ -73,7 +86,7 @@ def write_recipe(path, settings):
 
 
 def stating(*ranks, least=None):
-    """A calibration that states a name at these ranks: whenever there is one, or from the `least` summed probability.
+    """Make a calibration that states a name at these ranks: always, or from the `least` summed probability.
 
     Like a fitted one, it names no speck, and no moth where `otherness` is high.
     """
@@ -93,6 +106,7 @@ def train_to_name_anything(photos, out, settings):
     """Train as pstn-train does. In place of a calibration, let the model always state its likeliest species.
 
     So few photos would support no name, and many tests need one to follow through the later stages.
+    `photos` is a folder, or a `Collection`.
     """
     import torch
 
@@ -102,13 +116,28 @@ def train_to_name_anything(photos, out, settings):
     from pstn.train.fitting.training import train
     from pstn.train.recipe import make_recipe
 
-    train(make_recipe("of a test", settings, {}), Collection.read(photos), out, Processes(torch.device("cpu")))
+    collection = photos if isinstance(photos, Collection) else Collection.read(photos)
+    train(make_recipe("of a test", settings, {}), collection, out, Processes(torch.device("cpu")))
     replace(Checkpoint.load(out), calibration=stating("species")).save(out)
+
+
+def train_uncalibrated(*arguments, status=0):
+    """Call pstn-train without its last stage, the calibration, which is most of a small run's time."""
+    from pstn.calibration import calibrating
+
+    with mock.patch.object(calibrating, "calibrate"), mock.patch.object(calibrating, "save"):
+        return call("pstn-train", *arguments, status=status)
+
+
+@cache
+def _commands():
+    """Look the installed commands up once, since that reads every package's metadata."""
+    return entry_points(group="console_scripts")
 
 
 def call(command, *arguments, status=0):
     """Run a command in this process, which spares importing torch again. A traceback fails the test."""
-    [entry] = entry_points(group="console_scripts", name=command)
+    entry = _commands()[command]
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         main = getattr(import_module(entry.module), entry.attr)
@@ -128,6 +157,7 @@ def start(command, *arguments, env=None, **options):
 
 
 def finish(process, status=0):
+    """Wait for a process from `start`, check its exit status, and return its stdout and stderr."""
     try:
         out, err = process.communicate(timeout=240)
     finally:

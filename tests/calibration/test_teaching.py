@@ -14,17 +14,18 @@ import torch
 from PIL import Image
 from scipy import stats
 
-from examples.drawn_moths import SPECIES, Species, draw_folder, draw_photo, draw_sheet, draw_specimen, place
+from examples.drawn_moths import NEWCOMERS, SPECIES, draw_folder, draw_photo, draw_sheet, draw_specimen, place
 from pstn.calibration.teaching import teaching
-from pstn.calibration.teaching.features import read_features
-from pstn.calibration.teaching.judging import Check, check_held_out
-from pstn.calibration.teaching.lessons import Classes, Lesson, visit_lessons, with_some_held_out
+from pstn.calibration.teaching.checks import Check, check_held_out
+from pstn.calibration.teaching.classes import Classes
+from pstn.calibration.teaching.examples import Example, ExampleCollector, with_some_held_out
+from pstn.calibration.teaching.features import extract_features
 from pstn.runtime import Pipeline, Review, read_visits
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.io.images import fit_square
 from pstn.runtime.names.checklist import Checklist
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.evaluation.reviewed import _Truths
+from pstn.train.evaluation import reviewed as reviewed_scoring
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.memory import NOT_A_MOTH, Memory
 from tests.calibration.test_calibrated_names import beetle
@@ -33,7 +34,7 @@ from tests.runtime.cards import ZONE, at
 from tests.runtime.checklisted import CHECKLIST
 from tests.runtime.reviewers import reviewing
 
-BLUE = Species((60, 90, 190), (240, 240, 240), 0.7, "spots")
+BLUE = NEWCOMERS["caerulea_nova"]
 NEW = "Caerulea nova"
 COLUMNS = ("narrow_red", "streaked_green", NEW, "Not a moth")
 
@@ -149,12 +150,16 @@ def test_the_whole_loop_from_review_to_a_better_model(fine_tuned, equivariant_bu
     assert "is worse than" in back.stderr
 
 
-def test_visits_that_were_taught_by_way_of_their_crops_count_as_taught(fine_tuned, reviewed, tmp_path):
-    call("pstn-report", reviewed, "--format", "crops", "--verified-only", "--out", crops := tmp_path / "crops")
-    call("pstn-teach", "--checkpoint", fine_tuned, "--data", crops, "--out", better := tmp_path / "b.pt")
-    call("pstn-export", "--checkpoint", better, "--precision", "fp32")
-    (listed := tmp_path / "list.txt").write_text("narrow_red")
-    result = call("pstn-eval", better.with_suffix(".pstn"), "--db", reviewed, "--species", listed, "--json")
+def test_visits_that_were_taught_by_way_of_their_crops_count_as_taught(
+    fine_tuned, equivariant_bundle, reviewed, tmp_path, monkeypatch
+):
+    crops = tmp_path / "crops"
+    call("pstn-report", reviewed, "--format", "crops", "--verified-only", "--out", crops)
+    call("pstn-teach", "--checkpoint", fine_tuned, "--data", crops, "--out", tmp_path / "better.pt")
+    # In place of an export, which copies the split as the whole loop shows.
+    monkeypatch.setattr(reviewed_scoring, "bundle_split", lambda _: Checkpoint.load(tmp_path / "better.pt").split)
+    (tmp_path / "list.txt").write_text("narrow_red")
+    result = call("pstn-eval", equivariant_bundle, "--db", reviewed, "--species", tmp_path / "list.txt", "--json")
     summary = json.loads(result.stdout)
     assert (summary["taught"], summary["visits"]) == (27, 9)  # What is no moth has no folder of crops.
 
@@ -162,7 +167,7 @@ def test_visits_that_were_taught_by_way_of_their_crops_count_as_taught(fine_tune
 def test_a_calibration_that_takes_the_names_away_is_worse_though_the_head_is_the_same(closed_form):
     old, random = Checkpoint.load(closed_form), np.random.default_rng(0)
     pictures = [fit_square(draw_photo(name, random), 56) for name in old.classes * 4]
-    held = read_features(old, [Lesson(str(n), n % 5, [one], [96], "night") for n, one in enumerate(pictures)])
+    held = extract_features(old, [Example(str(n), n % 5, [one], [96], "night") for n, one in enumerate(pictures)])
     mute = replace(old, calibration=stating())
     assert failed(check_held_out(old, old, old.model.head, held)) == []
     assert failed(check_held_out(old, mute, old.model.head, held)) == ["Names stated for held-out pictures"]
@@ -190,7 +195,7 @@ def test_a_fall_that_is_allowed_fails_no_check_however_sure_it_is():
     assert [check.has_failed for check in checks] == [False, True]
 
 
-def test_the_lessons_that_the_checks_score_fit_none_of_the_thresholds_that_are_checked(
+def test_the_examples_that_the_checks_score_fit_none_of_the_thresholds_that_are_checked(
     closed_form, reviewed, monkeypatch
 ):
     fit, check, fitted_on, checked = teaching.fit_calibration, teaching.check_held_out, {}, []
@@ -201,7 +206,7 @@ def test_the_lessons_that_the_checks_score_fit_none_of_the_thresholds_that_are_c
         return calibrated
 
     def watched_check(old, new, trial, held):
-        checked.append((new.calibration, {one.lesson.id for one in held}))
+        checked.append((new.calibration, {one.example.id for one in held}))
         return check(old, new, trial, held)
 
     monkeypatch.setattr(teaching, "fit_calibration", watched_fit)
@@ -227,7 +232,7 @@ def test_a_full_disk_leaves_the_earlier_taught_model_in_its_place(closed_form, b
 
     (folder := tmp_path / "models").mkdir()
     (out := folder / "better.pt").write_bytes(b"earlier")
-    flags = ("--checkpoint", closed_form, "--data", blue, "--out", out, "--force")
+    flags = ("--checkpoint", closed_form, "--data", blue, "--out", out)
     with monkeypatch.context() as patched:
         patched.setattr(torch, "save", full_disk)
         assert "No space left" in call("pstn-teach", *flags, status=1).stderr
@@ -237,11 +242,9 @@ def test_a_full_disk_leaves_the_earlier_taught_model_in_its_place(closed_form, b
     assert Checkpoint.load(out).classes[-1] == NEW
 
 
-def test_teaching_favours_no_species_however_common_it_was(closed_form, equivariant_bundle, tmp_path):
-    db, better = tmp_path / "night.sqlite", tmp_path / "better.pt"
-    review_nights(db, equivariant_bundle, 6, seed=0)
-    call("pstn-teach", "--checkpoint", closed_form, "--db", db, "--out", better, "--force")
-    assert not Checkpoint.load(better).model.head.linear.bias.any()
+def test_teaching_favours_no_species_however_common_it_was(closed_form, reviewed, tmp_path):
+    call("pstn-teach", "--checkpoint", closed_form, "--db", reviewed, "--out", tmp_path / "better.pt")
+    assert not Checkpoint.load(tmp_path / "better.pt").model.head.linear.bias.any()
 
 
 def test_a_member_of_a_joined_class_teaches_that_class():
@@ -273,7 +276,9 @@ def test_a_databases_checklist_pairs_names_with_classes_and_places_new_ones(equi
         for visit, name in enumerate(["Sallow", "Diptera", "Mesapamea secalis agg.", "Tipula paludosa"], 1):
             review.name(visit, name)
     classes = Classes(old, None)
-    labels = {lesson.id: lesson.label for lesson in visit_lessons(db, classes, old, set())}
+    collector = ExampleCollector(old, classes)
+    collector.add_visits(db)
+    labels = {example.id: example.label for example in collector.examples}
     assert labels[read_visits(db)[0].uid] == 0
     assert classes.taxonomy[5:] == [
         Lineage("Tipula paludosa", "Tipula", "Tipulidae", order="Diptera"),
@@ -288,7 +293,7 @@ def test_a_name_on_no_checklist_becomes_a_class_only_if_insisted_on(closed_form,
         review.name(flies, "Diptera")
         review.name(flies, "Noctua pronubba", insist=True)
         review.undo()
-    flags = ("--checkpoint", closed_form, "--db", db, "--out", out, "--force")
+    flags = ("--checkpoint", closed_form, "--db", db, "--out", out)
     said = call("pstn-teach", *flags).stderr
     assert f"are not taught: {NEW} (9). " in said
     assert f"--insist '{NEW}'" in said
@@ -301,21 +306,16 @@ def test_without_a_checklist_a_common_name_becomes_no_class(equivariant_checkpoi
     db, old = shutil.copy(reviewed, tmp_path / "own.sqlite"), Checkpoint.load(equivariant_checkpoint)
     with Review(db, person="Anna") as review:
         review.name(1, "Buff ermine", insist=True)
-    list(visit_lessons(db, classes := Classes(old, None), old, set()))
+    classes = Classes(old, None)
+    ExampleCollector(old, classes).add_visits(db)
     assert classes.names[5:] == [NEW]
 
 
-@pytest.mark.parametrize(("is_moth", "verdict"), [(False, "coarser"), (None, "unnamed")])
-def test_not_a_moth_is_better_than_unknown_for_a_fly(is_moth, verdict):
-    name = SimpleNamespace(taxon=None, rank=None, is_moth=is_moth)
-    assert _Truths.of([]).judge(name, SimpleNamespace(taxon="Diptera", rank="order", is_moth=False)) == verdict
-
-
-def test_a_model_that_was_taught_before_it_was_calibrated_keeps_its_lessons(
+def test_a_model_that_was_taught_before_it_was_calibrated_keeps_its_examples(
     equivariant_checkpoint, photos, reviewed, tmp_path
 ):
     better = tmp_path / "b.pt"
-    call("pstn-teach", "--checkpoint", equivariant_checkpoint, "--db", reviewed, "--out", better, "--force")
+    call("pstn-teach", "--checkpoint", equivariant_checkpoint, "--db", reviewed, "--out", better)
     call("pstn-calibrate", "--checkpoint", better, "--data", photos, "--wanted-precision", 0.6)
     taught = Checkpoint.load(better)
     assert len(taught.centres.centres) == 6
@@ -359,7 +359,8 @@ def test_wrong_names_make_a_worse_model_which_is_written_only_if_forced(closed_f
     flags = ("--checkpoint", closed_form, "--data", folder.parent, "--out", out)
     assert 'is worse in "Views of its own photos"' in call("pstn-teach", *flags, status=1).stderr
     assert not out.exists()
-    call("pstn-teach", *flags, "--force")
+    assert "FAILED" in call("pstn-teach", *flags, "--force").stdout
+    assert Checkpoint.load(out).classes[-1] == "Viridia falsa"
     assert "Choose another name" in call("pstn-teach", *flags[:-1], closed_form, status=1).stderr
 
 
@@ -375,7 +376,7 @@ def test_what_is_added_later_is_what_training_would_have_kept(equivariant_checkp
     torch.testing.assert_close(Checkpoint.load(path).memory.means, trained.memory.means, atol=1e-3, rtol=1e-2)
 
 
-def test_a_memory_gives_its_statistics_back():
+def test_stored_features_give_their_statistics_back():
     torch.manual_seed(0)
     statistics, labels = ClassStatistics(3, 20), torch.arange(90) % 3
     statistics.add(features := 5 + torch.randn(90, 20) @ torch.randn(20, 20) + labels[:, None], labels)
@@ -387,9 +388,9 @@ def test_a_memory_gives_its_statistics_back():
 def test_a_night_is_never_on_both_sides_and_something_is_on_each(seed):
     random = np.random.default_rng(seed)
     nights = np.repeat(np.arange(count := random.integers(2, 9)), random.integers(1, 60, count))
-    lessons = with_some_held_out([Lesson(f"{n}", n % 5, [], [], f"night {night}") for n, night in enumerate(nights)])
-    held, taught = ({one.night for one in lessons if one.is_held_out == side} for side in (True, False))
+    examples = with_some_held_out([Example(f"{n}", n % 5, [], [], f"night {night}") for n, night in enumerate(nights)])
+    held, taught = ({one.night for one in examples if one.is_held_out == side} for side in (True, False))
     assert held
     assert taught
     assert not held & taught
-    assert sum(one.is_held_out for one in lessons) <= len(lessons) / 2
+    assert sum(one.is_held_out for one in examples) <= len(examples) / 2

@@ -4,8 +4,8 @@ import logging
 import re
 import shlex
 import shutil
-from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -14,6 +14,7 @@ from examples.drawn_moths import SPECIES
 from pstn.calibration.views import Views
 from pstn.runtime import Classifier, read_visits
 from pstn.runtime.bundle.calibration import Calibration
+from pstn.runtime.bundle.manifest import read_manifest, write_manifest
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.fitting import duration
 from pstn.train.fitting.distributed import Processes
@@ -83,11 +84,10 @@ def test_a_missing_folder_of_other_things_is_found_before_the_training(photos, t
 
 
 @pytest.fixture(scope="module")
-def never_calibrated(equivariant_checkpoint, tmp_path_factory):
-    path = tmp_path_factory.mktemp("never") / "ours.pt"
-    replace(Checkpoint.load(equivariant_checkpoint), calibration=Calibration()).save(path)
-    assert "never calibrated" in call("pstn-export", "--checkpoint", path, "--precision", "fp32").stderr
-    return path.with_suffix(".pstn")
+def never_calibrated(equivariant_bundle, tmp_path_factory):
+    path = shutil.copytree(equivariant_bundle, tmp_path_factory.mktemp("never") / "ours.pstn")
+    write_manifest(path, msgspec.structs.replace(read_manifest(path), calibration=Calibration()))
+    return path
 
 
 def test_a_bundle_that_was_never_calibrated_gives_candidates_and_no_name_at_a_trap(never_calibrated, tmp_path):

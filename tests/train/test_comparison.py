@@ -8,7 +8,7 @@ from PIL import Image
 from pstn.runtime import PstnError
 from pstn.train.choices import METHODS
 from pstn.train.comparison.plan import Row, read_plan, run_name, trained_as
-from pstn.train.comparison.runs import PAPERS_SETS, Result, Terms
+from pstn.train.comparison.runs import PAPERS_SETS, Conditions, Result
 from pstn.train.comparison.tables import as_markdown, over_seeds, summarize
 from pstn.train.recipe import Recipe
 from tests.helpers import ROOT, call
@@ -68,7 +68,7 @@ def test_a_paired_interval_leaves_out_what_both_rows_get_wrong():
     rows = [Row("methods", name, (Recipe(method=name),), name == "vanilla") for name in ("vanilla", "augmented")]
     correct = ([0, 0.5] * 50, [0.25, 0.75] * 50)
     results = {
-        run_name(row.recipes[0]): Result(Terms("", 0, 4), dict.fromkeys(PAPERS_SETS, shares), 1, 1)
+        run_name(row.recipes[0]): Result(Conditions("", 0, 4), dict.fromkeys(PAPERS_SETS, shares), 1, 1)
         for row, shares in zip(rows, correct, strict=True)
     }
     assert "| augmented | +25.0 (+25.0 to +25.0) |" in "".join(as_markdown(summarize(rows, results)))

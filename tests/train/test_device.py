@@ -15,10 +15,10 @@ def machine(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_training_names_a_gpu_that_torch_cannot_use(machine, photos):
+def test_training_names_a_gpu_that_torch_cannot_use(machine, few_photos):
     (machine / "nvidia0").touch()
     recipe = write_recipe(machine / "r.toml", SMALL_SWIN | {"localizer_steps": 0, "probe_views": 0, "epochs": 0})
-    told = call("pstn-train", "--data", photos, "--out", machine / "ours.pt", "--recipe", recipe).stderr
+    told = call("pstn-train", "--data", few_photos, "--out", machine / "ours.pt", "--recipe", recipe).stderr
     assert told.count("has an NVIDIA GPU") == 1
     assert "docs/deployment.md" in told
 
@@ -32,11 +32,11 @@ def test_training_names_a_gpu_that_torch_cannot_use(machine, photos):
         ("0x8086", "0x030000", "0", False),
     ],
 )
-def test_a_card_without_a_driver_is_found_on_the_bus(machine, monkeypatch, caplog, vendor, kind, visible, warns):
-    card = machine / "pci" / "0000:01:00.0"
-    card.mkdir(parents=True)
-    (card / "vendor").write_text(f"{vendor}\n")
-    (card / "class").write_text(f"{kind}\n")
+def test_a_gpu_without_a_driver_is_found_on_the_bus(machine, monkeypatch, caplog, vendor, kind, visible, warns):
+    gpu = machine / "pci" / "0000:01:00.0"
+    gpu.mkdir(parents=True)
+    (gpu / "vendor").write_text(f"{vendor}\n")
+    (gpu / "class").write_text(f"{kind}\n")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert device.best_device().type == "cpu"
     assert ("has an NVIDIA GPU" in caplog.text) == warns

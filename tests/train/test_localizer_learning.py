@@ -17,7 +17,7 @@ from pstn.train.geometry import Pose, matrix_angle, rotation
 from pstn.train.model.localizers.forms import residual_distance, residuals
 from pstn.train.model.network import Model
 from pstn.train.recipe import Recipe, load_recipe
-from tests.helpers import SMALL_SWIN, call, write_recipe
+from tests.helpers import SMALL_SWIN, call, train_uncalibrated, write_recipe
 from tests.train.specimens import turned_on_a_still_background
 
 LOCALIZER_ALONE = SMALL_SWIN | {"localizer_steps": 500, "shear_range": 0.15, "probe_views": 0, "epochs": 0}
@@ -26,7 +26,7 @@ del LOCALIZER_ALONE["coarse_angle"]
 
 def train(photos, folder, **settings):
     recipe = write_recipe(folder / "r.toml", LOCALIZER_ALONE | settings)
-    told = call("pstn-train", "--data", photos, "--out", folder / "ours.pt", "--recipe", recipe).stderr
+    told = train_uncalibrated("--data", photos, "--out", folder / "ours.pt", "--recipe", recipe).stderr
     return Checkpoint.load(folder / "ours.pt"), told
 
 
@@ -90,8 +90,8 @@ def test_other_localizers_learn_from_an_alignment_loss(photos, tmp_path, method,
         ({"method": "stn", "epochs": 1}, "Set alignment_weight = 1"),
     ],
 )
-def test_a_run_warns_of_a_localizer_that_has_not_learned(photos, tmp_path, settings, remedy):
-    _, told = train(photos, tmp_path, **settings)
+def test_a_run_warns_of_a_localizer_that_has_not_learned(few_photos, tmp_path, settings, remedy):
+    _, told = train(few_photos, tmp_path, **settings)
     assert told.count("Warning: The localizer has not learned") == 1
     assert remedy in told
 
@@ -121,11 +121,11 @@ def test_paper_cpu_reads_twelve_blocks_of_either_swin(backbone, blocks):
     assert (len(model.frozen_noise()), recipe.views) == (8, 1)
 
 
-def test_paper_cpu_trains_the_last_blocks_alone_and_exports_a_head_that_reads_inside_a_stage(photos, tmp_path):
+def test_paper_cpu_trains_the_last_blocks_alone_and_exports_a_head_that_reads_inside_a_stage(few_photos, tmp_path):
     small = {name: value for name, value in SMALL_SWIN.items() if name in ("backbone", "backbone_options", "weights")}
     settings = small | {"base": "paper-cpu", "input_size": 32, "localizer_steps": 5, "probe_views": 1, "head_blocks": 3}
     recipe = write_recipe(tmp_path / "r.toml", settings | {"trainable_blocks": 1})
-    call("pstn-train", "--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe, "--epochs", 1)
+    train_uncalibrated("--data", few_photos, "--out", tmp_path / "ours.pt", "--recipe", recipe, "--epochs", 1)
     before = torch.load(tmp_path / "ours.run" / "started.pt")["model"]
     after = torch.load(tmp_path / "ours.run" / "last.ckpt")["state_dict"]
     changed = {name for name in before if not torch.equal(before[name], after[f"model.{name}"])}

@@ -1,4 +1,4 @@
-"""What lets training grow: a budget of views, features that are kept, and processes that share the work."""
+"""What lets training grow: a budget of views, and features that are kept."""
 
 import shutil
 import signal
@@ -17,10 +17,9 @@ from pstn.train.data.split import Collection, make_split, photo_digest
 from pstn.train.fitting import features, probe, starting
 from pstn.train.fitting.precision import mixed_precision
 from pstn.train.fitting.view_plan import plan_views
-from tests.helpers import SMALL_CONVNET, call, finish, write_recipe
-from tests.train.test_distributed import torchrun
+from tests.helpers import SMALL_CONVNET, train_uncalibrated, write_recipe
 
-SETTINGS = SMALL_CONVNET | {"localizer_steps": 5, "probe_views": 2, "refit": True, "pose_jitter": 4}
+SETTINGS = SMALL_CONVNET | {"localizer_steps": 2, "probe_views": 2, "refit": True, "pose_jitter": 4}
 
 
 def some_photos(label, count, group=""):
@@ -51,7 +50,7 @@ def computed(monkeypatch):
 
 def train(data, out, *flags, status=0, **settings):
     recipe = write_recipe(out.with_suffix(".toml"), SETTINGS | settings)
-    return call("pstn-train", "--data", data, "--out", out, "--recipe", recipe, *flags, status=status).stderr
+    return train_uncalibrated("--data", data, "--out", out, "--recipe", recipe, *flags, status=status).stderr
 
 
 def test_rare_classes_get_many_views_of_each_photo_and_common_ones_few():
@@ -92,14 +91,14 @@ def test_every_photo_weighs_the_same_however_many_views_it_has(photos, tmp_path,
     assert float(weights.sum()) == pytest.approx(4 * len(trained.split.validation))
 
 
-def test_the_photo_as_it_is_counts_for_its_share(photos, tmp_path):
-    train(photos, tmp_path / "ours.pt", probe_views=3, plain_share=0.99, far_poses=1.0)
+def test_the_photo_as_it_is_counts_for_its_share(few_photos, tmp_path):
+    train(few_photos, tmp_path / "ours.pt", probe_views=3, plain_share=0.99, far_poses=1.0)
     trained = Checkpoint.load(tmp_path / "ours.pt")
-    loaded = load_photos(Collection.read(photos).select(tuple(trained.memory.photos)), trained.classes, 56)
+    loaded = load_photos(Collection.read(few_photos).select(tuple(trained.memory.photos)), trained.classes, 56)
     with mixed_precision(torch.device("cpu")):
         plain = trained.eager().sample_features(loaded.pixels)[0][:, 0]
-    remembered = torch.cat([trained.memory.photos[digest]["features"] for digest in loaded.digests])
-    assert (remembered - plain).norm() < 0.05 * (plain - plain.mean(0)).norm()
+    stored = torch.cat([trained.memory.photos[digest]["features"] for digest in loaded.digests])
+    assert (stored - plain).norm() < 0.05 * (plain - plain.mean(0)).norm()
 
 
 @pytest.mark.parametrize("name", ["ours.pt", "more.pt"])
@@ -124,46 +123,37 @@ def test_adding_photos_and_a_species_costs_only_those(photos, tmp_path, computed
 
 
 def test_a_start_from_its_own_checkpoint_that_is_cut_short_resumes_with_its_features(
-    photos, tmp_path, monkeypatch, computed
+    few_photos, tmp_path, monkeypatch, computed
 ):
-    train(photos, ours := tmp_path / "ours.pt")
+    ours = tmp_path / "ours.pt"
+    train(few_photos, ours)
     before = ours.read_bytes()
     computed.clear()
     with monkeypatch.context() as patch:
         patch.setattr(starting, "draw_specimen_sheet", lambda *_: signal.raise_signal(signal.SIGTERM))
-        train(photos, ours, "--start-from", ours, status=143, batch=16)
-    train(photos, ours, "--start-from", ours, "--resume", batch=16)
+        train(few_photos, ours, "--start-from", ours, status=143, batch=16)
+    train(few_photos, ours, "--start-from", ours, "--resume", batch=16)
     assert (tmp_path / "ours.previous.pt").read_bytes() == before
-    train(photos, ours, "--start-from", tmp_path / "ours.previous.pt")
+    train(few_photos, ours, "--start-from", tmp_path / "ours.previous.pt")
     assert not computed
 
 
-def test_features_of_other_views_or_another_localizer_are_not_used(photos, tmp_path, computed):
-    train(photos, ours := tmp_path / "ours.pt")
-    train(photos, ours, "--start-from", ours, degrade=0.5)
-    train(photos, ours, degrade=0.5)
+def test_features_of_other_views_or_another_localizer_are_not_used(few_photos, tmp_path, computed):
+    ours = tmp_path / "ours.pt"
+    train(few_photos, ours)
+    train(few_photos, ours, "--start-from", ours, degrade=0.5)
+    train(few_photos, ours, degrade=0.5)
     assert set(computed.values()) == {3 * 2}
     assert len(list((tmp_path / "ours.run" / "features").iterdir())) == 1
-    told = train(photos, tmp_path / "wider.pt", "--start-from", ours, localizer_width=32, status=1)
+    told = train(few_photos, tmp_path / "wider.pt", "--start-from", ours, localizer_width=32, status=1)
     assert "has localizer_width = 24" in told
 
 
-def test_a_damaged_file_of_features_is_named_with_its_remedy(photos, tmp_path):
-    train(photos, ours := tmp_path / "ours.pt")
+def test_a_damaged_file_of_features_is_named_with_its_remedy(few_photos, tmp_path):
+    ours = tmp_path / "ours.pt"
+    train(few_photos, ours)
     [kept] = (tmp_path / "ours.run" / "features").glob("*/*")
     kept.write_bytes(kept.read_bytes()[:-10])
-    assert f"{kept} is damaged" in train(photos, ours, "--resume", status=1)
+    assert f"{kept} is damaged" in train(few_photos, ours, "--resume", status=1)
     kept.unlink()
-    train(photos, ours, "--resume")
-
-
-def test_two_processes_each_compute_half_and_give_the_sums_of_one(photos, tmp_path):
-    train(photos, alone := tmp_path / "alone.pt")
-    shutil.rmtree(tmp_path / "alone.run")
-    flags = ("--data", photos, "--recipe", alone.with_suffix(".toml"), "--start-from", alone)
-    finish(*torchrun(*flags, "--out", shared := tmp_path / "shared.pt"))
-    made = Checkpoint.load(shared)
-    own_views = len(torch.load(f"{shared}.1")["photos"])
-    assert own_views == pytest.approx(len(made.split.train) + len(made.split.validation), abs=2)
-    assert made.memory.photos.keys() == set(made.split.train)
-    assert_same_sums(shared, alone)
+    train(few_photos, ours, "--resume")

@@ -6,7 +6,7 @@ import pytest
 
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.parsing import parse_name
-from pstn.train.evaluation.reviewed import _Truths
+from pstn.train.evaluation.verdicts import NameJudge
 
 TAXONOMY = [
     Lineage("Noctua comes", "Noctua", "Noctuidae"),
@@ -31,4 +31,10 @@ TAXONOMY = [
 )
 def test_a_verdict(said, truth, verdict):
     name, visit = (SimpleNamespace(taxon=taxon, rank=parse_name(taxon).rank) for taxon in (said, truth))
-    assert _Truths.of(TAXONOMY).judge(name, visit) == verdict
+    assert NameJudge(TAXONOMY).judge(name, visit) == verdict
+
+
+@pytest.mark.parametrize(("is_moth", "verdict"), [(False, "coarser"), (None, "unnamed")])
+def test_not_a_moth_is_better_than_unknown_for_a_fly(is_moth, verdict):
+    name = SimpleNamespace(taxon=None, rank=None, is_moth=is_moth)
+    assert NameJudge([]).judge(name, SimpleNamespace(taxon="Diptera", rank="order", is_moth=False)) == verdict

@@ -32,7 +32,7 @@ from pstn.train.specimens.edges import trace_outline
 from pstn.train.specimens.finder import can_find_specimens, find_specimens
 from pstn.train.specimens.heading import fit_head_line, head_angles
 from pstn.train.specimens.reader import SpecimenReader, lines_for
-from tests.helpers import REAL_DATA, SMALL_CONVNET, call, needs_real_data, write_recipe
+from tests.helpers import REAL_DATA, SMALL_CONVNET, needs_real_data, train_uncalibrated, write_recipe
 
 PLACES = token_places(256)
 
@@ -167,9 +167,9 @@ def far_moth(name, random):
     return photo
 
 
-def test_a_small_specimen_in_a_corner_is_cropped_to_from_the_whole_photo(token_settings, photos, tmp_path):
+def test_a_small_specimen_in_a_corner_is_cropped_to_from_the_whole_photo(token_settings, few_photos, tmp_path):
     model = Model(make_recipe("of a test", token_settings, {}), 5, load_weights=True)
-    lines = lines_for(model, list(Collection.read(photos).photos.values()))
+    lines = lines_for(model, list(Collection.read(few_photos).photos.values()))
     (tmp_path / "a").mkdir()
     Image.fromarray(far_moth("banded_brown", np.random.default_rng(0))).save(tmp_path / "a" / "far.png")
     [photo] = Collection.read(tmp_path).photos.values()
@@ -193,7 +193,7 @@ def test_training_shows_its_photos_and_lists_the_empty_and_the_misnamed(token_se
     Image.fromarray(draw_sheet(96, 96, random)).save(data / "train" / "narrow_red" / "empty.png")
     Image.fromarray(draw_photo("spotted_green", random)).save(data / "train" / "narrow_red" / "=green.png")
     recipe = write_recipe(tmp_path / "r.toml", token_settings | {"localizer_steps": 20, "refit": True})
-    told = call("pstn-train", "--data", data, "--out", tmp_path / "ours.pt", "--recipe", recipe).stderr
+    told = train_uncalibrated("--data", data, "--out", tmp_path / "ours.pt", "--recipe", recipe).stderr
     assert "doubted.csv lists 1 photos with no specimen" in told
     rows = list(csv.DictReader((tmp_path / "ours.run" / "doubted.csv").read_text().splitlines()))
     doubts = {row["file"].rpartition("/")[2]: (row["doubt"], row["more_like"]) for row in rows}

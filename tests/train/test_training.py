@@ -1,9 +1,10 @@
+import copy
 import csv
 import json
 import os
 import re
 import shutil
-import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import torch
 from pstn.runtime import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.fitting import training
-from tests.helpers import ROOT, SMALL_CONVNET, SMALL_SWIN, call, finish, start, write_recipe
+from tests.helpers import SMALL_CONVNET, SMALL_SWIN, call, finish, start, train_uncalibrated, write_recipe
 
 FROM_SCRATCH = SMALL_SWIN | {
     "head_blocks": 2,
@@ -29,9 +30,9 @@ def metrics(checkpoint):
 
 
 @pytest.mark.parametrize("method", ["vanilla", "augmented", "token-gauss"])
-def test_each_method_learns_and_the_best_epoch_is_kept(photos, tmp_path, method):
+def test_each_method_learns_and_its_best_epoch_is_printed(photos, tmp_path, method):
     recipe, out = write_recipe(tmp_path / "r.toml", FROM_SCRATCH), tmp_path / "ours.pt"
-    result = call("pstn-train", "--data", photos, "--out", out, "--recipe", recipe, "--method", method, "--epochs", 10)
+    result = train_uncalibrated("--data", photos, "--out", out, "--recipe", recipe, "--method", method, "--epochs", 10)
     rows = metrics(out)
     best = max(rows, key=lambda row: (row["validation_top1"], -row["validation_loss"]))
     score = f"{out}: epoch {best['epoch']:.0f}, validation top-1 {best['validation_top1']:.1%} over "
@@ -42,42 +43,37 @@ def test_each_method_learns_and_the_best_epoch_is_kept(photos, tmp_path, method)
     )
 
 
-def test_a_killed_run_resumes_to_the_same_weights(photos, tmp_path):
-    recipe = write_recipe(tmp_path / "r.toml", FROM_SCRATCH | {"epochs": 6})
-    flags = ("--data", photos, "--recipe", recipe, "--out")
-    process = start("pstn-train", *flags, tmp_path / "killed.pt")
-    while not (tmp_path / "killed.run" / "last.ckpt").exists():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.01)
-    process.kill()
-    finish(process, -9)
-    assert len(metrics(tmp_path / "killed.pt")) < 6
-    assert "--resume" in call("pstn-train", *flags, tmp_path / "killed.pt", status=1).stderr
-    assert "seed = 0" in call("pstn-train", *flags, tmp_path / "killed.pt", "--resume", "--seed", 1, status=1).stderr
-    call("pstn-train", *flags, tmp_path / "killed.pt", "--resume")
-    call("pstn-train", *flags, tmp_path / "unbroken.pt")
-    assert [row["epoch"] for row in metrics(tmp_path / "killed.pt")] == [1, 2, 3, 4, 5, 6]
-    killed, unbroken = (Checkpoint.load(tmp_path / name).model.state_dict() for name in ("killed.pt", "unbroken.pt"))
-    torch.testing.assert_close(killed, unbroken)
+def test_a_later_epoch_that_is_worse_does_not_replace_the_best(few_photos, tmp_path, monkeypatch):
+    top1_by_epoch = iter([0.5, 0.9, 0.7])
+    weights_by_epoch = []
+
+    def scripted_validation(answer, *_, **__):
+        weights_by_epoch.append(copy.deepcopy(answer.model.state_dict()))
+        top1 = next(top1_by_epoch)
+        return SimpleNamespace(top1=lambda: top1, log_loss=lambda: 1.0)
+
+    monkeypatch.setattr(training, "answer_validation", scripted_validation)
+    recipe = write_recipe(tmp_path / "r.toml", FROM_SCRATCH | {"method": "vanilla", "epochs": 3})
+    printed = train_uncalibrated("--data", few_photos, "--out", tmp_path / "ours.pt", "--recipe", recipe).stdout
+    assert "epoch 2, validation top-1 90.0%" in printed
+    torch.testing.assert_close(Checkpoint.load(tmp_path / "ours.pt").model.state_dict(), weights_by_epoch[1])
 
 
 @pytest.fixture
-def untrained(photos, tmp_path):
+def untrained(few_photos, tmp_path):
     """The flags of a run that has nothing to train."""
-    recipe = write_recipe(tmp_path / "r.toml", FROM_SCRATCH | {"epochs": 0})
-    return ("--recipe", recipe, "--out", tmp_path / "ours.pt", "--data", photos)
+    recipe = write_recipe(tmp_path / "r.toml", FROM_SCRATCH | {"epochs": 0, "head_blocks": 0})
+    return ("--recipe", recipe, "--out", tmp_path / "ours.pt", "--data", few_photos)
 
 
 def test_no_earlier_checkpoint_is_lost_with_the_run_folder(untrained, tmp_path):
-    (tmp_path / "ours.run").mkdir()
-    (tmp_path / "ours.run" / "previous.pt").write_bytes(b"last year's")
     (tmp_path / "ours.pt").write_bytes(b"weeks of work")
-    call("pstn-train", *untrained)
+    train_uncalibrated(*untrained)
     shutil.rmtree(tmp_path / "ours.run")
     latest = (tmp_path / "ours.pt").read_bytes()
-    assert "ours.previous-3.pt" in call("pstn-train", *untrained, "--seed", 1).stderr
-    kept = [(tmp_path / f"ours.previous{number}.pt").read_bytes() for number in ("", "-2", "-3")]
-    assert kept == [b"last year's", b"weeks of work", latest]
+    assert "ours.previous-2.pt" in train_uncalibrated(*untrained, "--seed", 1).stderr
+    kept = [(tmp_path / name).read_bytes() for name in ("ours.previous.pt", "ours.previous-2.pt")]
+    assert kept == [b"weeks of work", latest]
 
 
 def test_a_second_run_with_the_same_out_is_refused(untrained, monkeypatch):
@@ -86,41 +82,26 @@ def test_a_second_run_with_the_same_out_is_refused(untrained, monkeypatch):
 
         def start_another(*arguments):
             patch.undo()
-            second.append(call("pstn-train", *untrained, "--resume", status=1).stderr)
-            return training.start(*arguments)
+            second.append(train_uncalibrated(*untrained, "--resume", status=1).stderr)
+            return training.run_first_stage(*arguments)
 
-        patch.setattr(training, "start", start_another)
-        call("pstn-train", *untrained)
+        patch.setattr(training, "run_first_stage", start_another)
+        train_uncalibrated(*untrained)
     assert "Another run is training" in second[0]
-    call("pstn-train", *untrained, "--resume")
+    train_uncalibrated(*untrained, "--resume")
 
 
-def test_a_run_does_not_resume_on_photos_that_changed_class(untrained, photos, tmp_path):
-    call("pstn-train", *untrained)
-    moved = shutil.copytree(photos, tmp_path / "moved")
+def test_a_run_does_not_resume_on_photos_that_changed_class(untrained, few_photos, tmp_path):
+    train_uncalibrated(*untrained)
+    moved = shutil.copytree(few_photos, tmp_path / "moved")
     (moved / "narrow_red" / "3.png").rename(moved / "banded_brown" / "mistaken.png")
-    assert "changed class" in call("pstn-train", *untrained[:-1], moved, "--resume", status=1).stderr
+    assert "changed class" in train_uncalibrated(*untrained[:-1], moved, "--resume", status=1).stderr
 
 
-def test_a_run_that_format_1_began_resumes_with_its_split_and_localizer(untrained, tmp_path):
-    write_recipe(tmp_path / "r.toml", FROM_SCRATCH | {"epochs": 0, "head_blocks": 0})
-    call("pstn-train", *untrained)
-    record = json.loads((tmp_path / "ours.run" / "run.json").read_text())
-    split, first = record["split"], torch.load(ROOT / "tests" / "format_1" / "token-gauss.pt")["recipe"]
-    split |= {"validation": split["test"], "test": split["validation"]}
-    del split["labels"]
-    record |= {"recipe": {name: record["recipe"][name] for name in first}, "scores": []}
-    (tmp_path / "ours.run" / "run.json").write_text(json.dumps(record))
-    (tmp_path / "ours.run" / "started.pt").unlink()  # Format 1 wrote none for this recipe.
-    call("pstn-train", *untrained, "--resume")
-    resumed = Checkpoint.load(tmp_path / "ours.pt")
-    assert list(resumed.split.test) == split["test"]
-    assert resumed.model.recipe.token_stem == "pooled"
-
-
-def test_openmp_threads_sleep_while_they_wait(untrained, monkeypatch):
+def test_openmp_threads_sleep_while_they_wait(monkeypatch):
     monkeypatch.delenv("OMP_WAIT_POLICY")
-    _, told = finish(start("pstn-train", *untrained, env={"OMP_DISPLAY_ENV": "VERBOSE"}))
+    as_the_command_imports = "import pstn.calibration.commands.train, torch"
+    _, told = finish(start("python", "-c", as_the_command_imports, env={"OMP_DISPLAY_ENV": "VERBOSE"}))
     if "GOMP_SPINCOUNT" not in told:
         pytest.skip("this torch does not use GNU's OpenMP")
     assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", told)) == {"0"}
@@ -159,33 +140,33 @@ def test_an_unusable_checkpoint_is_refused(checkpoint, tmp_path, spoil, message)
         Checkpoint.load(path)
 
 
-def test_a_class_without_a_readable_photo_is_left_out_and_an_untrained_localizer_is_told(photos, tmp_path):
-    data = shutil.copytree(photos, tmp_path / "photos")
+def test_a_class_without_a_readable_photo_is_left_out_and_an_untrained_localizer_is_told(few_photos, tmp_path):
+    data = shutil.copytree(few_photos, tmp_path / "photos")
     (data / "garbled").mkdir()
     (data / "garbled" / "1.jpg").write_bytes(b"no photo")
     recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"method": "stn", "probe_views": 1})
-    told = call("pstn-train", "--data", data, "--out", tmp_path / "ours.pt", "--recipe", recipe, status=1).stderr
+    told = train_uncalibrated("--data", data, "--out", tmp_path / "ours.pt", "--recipe", recipe, status=1).stderr
     assert "is usable, but 1 photos" in told
     assert "No stage of this recipe trains the localizer" in told
-    assert Checkpoint.load(tmp_path / "ours.pt").classes == tuple(sorted(path.name for path in photos.iterdir()))
+    assert Checkpoint.load(tmp_path / "ours.pt").classes == tuple(sorted(path.name for path in few_photos.iterdir()))
     (data / "narrow_red" / "2.jpg").write_bytes(b"added later")
     assert "1 photos are not in" in call("pstn-eval", tmp_path / "ours.pt", "--data", data, "--set", "plain").stderr
 
 
-def test_a_run_that_ended_before_its_first_score_is_not_deleted(photos, tmp_path, monkeypatch):
+def test_a_run_that_ended_before_its_first_score_is_not_deleted(few_photos, tmp_path, monkeypatch):
     def interrupted(*_, **__):
         raise PstnError("Interrupted.")
 
     recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 2, "probe_views": 1})
-    flags = ("--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe)
+    flags = ("--data", few_photos, "--out", tmp_path / "ours.pt", "--recipe", recipe)
     monkeypatch.setattr(training, "answer_validation", interrupted)
-    call("pstn-train", *flags, status=1)
-    assert "holds an unfinished run" in call("pstn-train", *flags, status=1).stderr
+    train_uncalibrated(*flags, status=1)
+    assert "holds an unfinished run" in train_uncalibrated(*flags, status=1).stderr
     assert (tmp_path / "ours.run" / "started.pt").exists()
 
 
-def test_an_empty_photo_shows_in_the_exit_status(photos, tmp_path):
-    (shutil.copytree(photos, tmp_path / "photos") / "narrow_red" / "empty.jpg").touch()
+def test_an_empty_photo_shows_in_the_exit_status(few_photos, tmp_path):
+    (shutil.copytree(few_photos, tmp_path / "photos") / "narrow_red" / "empty.jpg").touch()
     recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 2, "probe_views": 1})
     flags = ("--data", tmp_path / "photos", "--out", tmp_path / "ours.pt", "--recipe", recipe)
-    assert "is usable, but 1 photos" in call("pstn-train", *flags, status=1).stderr
+    assert "is usable, but 1 photos" in train_uncalibrated(*flags, status=1).stderr

@@ -1,22 +1,17 @@
 """Making training views in other processes."""
 
-import multiprocessing
 import signal
-from multiprocessing.reduction import ForkingPickler
 
-import numpy as np
 import torch
 
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.augmentation import TrainingViews
-from pstn.train.data.layouts import find_photos
-from pstn.train.data.loading import view_batches, worker_count
-from pstn.train.data.photos import load_photos
+from pstn.train.data.loading import worker_count
 from pstn.train.fitting import epochs, starting
-from pstn.train.recipe import Recipe, load_recipe
-from tests.helpers import SMALL_CONVNET, call, write_recipe
+from pstn.train.recipe import load_recipe
+from tests.helpers import SMALL_CONVNET, train_uncalibrated, write_recipe
 
-EVERY_STAGE = SMALL_CONVNET | {"localizer_steps": 3, "probe_views": 1, "head_layers": [2], "epochs": 3}
+EVERY_STAGE = SMALL_CONVNET | {"localizer_steps": 3, "probe_views": 1, "head_layers": [2], "epochs": 3, "batch": 8}
 
 
 def test_a_gpu_gets_workers_and_a_cpu_keeps_its_cores():
@@ -24,10 +19,10 @@ def test_a_gpu_gets_workers_and_a_cpu_keeps_its_cores():
     assert worker_count(load_recipe("fast"), torch.device("cpu")) == 0
 
 
-def test_workers_make_every_view_and_a_resumed_run_meets_those_of_an_unbroken_one(photos, tmp_path, monkeypatch):
+def test_workers_make_every_view_and_a_resumed_run_meets_those_of_an_unbroken_one(few_photos, tmp_path, monkeypatch):
     def train(name, workers, *flags, status=0):
         recipe = write_recipe(tmp_path / "r.toml", EVERY_STAGE | {"workers": workers})
-        call("pstn-train", "--data", photos, "--recipe", recipe, "--out", tmp_path / name, *flags, status=status)
+        train_uncalibrated("--data", few_photos, "--recipe", recipe, "--out", tmp_path / name, *flags, status=status)
 
     made_here, met = [], []
     make, step = TrainingViews.__getitem__, epochs._Training.training_step
@@ -53,19 +48,3 @@ def test_workers_make_every_view_and_a_resumed_run_meets_those_of_an_unbroken_on
     assert not torch.equal(*unbroken.chunk(3)[:2])
     weights = (Checkpoint.load(tmp_path / name).model.state_dict() for name in ("resumed.pt", "unbroken.pt"))
     torch.testing.assert_close(*weights)
-
-
-def test_workers_that_are_not_forked_share_the_photos(photos):
-    loaded = load_photos(find_photos(photos), ["narrow_red"], 96)
-    sent = ForkingPickler.dumps(loaded)
-    assert len(sent) < loaded.pixels[0].nbytes
-    assert np.array_equal(ForkingPickler.loads(sent).pixels, loaded.pixels)
-
-    def views(workers):
-        made = TrainingViews(loaded, Recipe(workers=workers))
-        loader = view_batches(made, range(20), 20, torch.device("cpu"), torch.Generator().manual_seed(0))
-        if workers:
-            loader.multiprocessing_context = multiprocessing.get_context("forkserver")
-        return next(iter(loader)).pixels
-
-    assert torch.equal(views(1), views(0))

@@ -1,4 +1,4 @@
-"""The test set in which specimens are laid on sheets, and found by the detector."""
+"""The end-to-end test set, in which specimens are laid on sheets and found by the detector."""
 
 import json
 
@@ -9,6 +9,7 @@ from PIL import Image
 
 from examples.drawn_moths import SPECIES, draw_photo, draw_sheet, draw_specimen, place
 from pstn.train.data.whole_way import MOTH_LENGTHS, detector_crops, read_sheets
+from pstn.train.evaluation.summary import as_lines
 from tests.helpers import call
 
 WIDTH = 1600
@@ -63,7 +64,7 @@ def test_evaluation_scores_moths_and_counts_names_for_other_things_as_wrong(equi
     assert whole["species"] == whole["found"] > 0.9
     assert whole["not_moths"]["species"] > 0.5
     assert whole["precision"] == pytest.approx(whole["top1"] / (whole["found"] + 8 * whole["not_moths"]["any"] / moths))
-    assert "the detector found" in call("pstn-eval", equivariant_bundle, *flags).stdout
+    assert f"the detector found {whole['found']:.1%}" in "\n".join(as_lines(summary))
 
 
 def test_sheets_without_room_are_refused(equivariant_bundle, photos, tmp_path):
