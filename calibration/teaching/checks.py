@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ from pstn.train.model.network import Head
 logger = logging.getLogger(__name__)
 
 _LARGEST_FALL = 0.02
-"""In top-1 on the model's own photos. New classes are new ways to be wrong, so some fall is fair."""
+"""In top-1 on the model's own photos, beyond what `allowed_fall_in_top1` grants for new classes."""
 _LARGEST_FALL_IN_NAMES = 0.1
 """Calibrating again moves the thresholds, and with them a few names that lie close by."""
 
@@ -87,13 +88,20 @@ def check_held_out(
 
 def check_own_photos(before: Scores, after: Scores) -> Check:
     """Compare on the same views of the photos that the model was trained with."""
-    return Check.of(
-        "Views of its own photos",
-        before=before.answers().correct(),
-        after=after.answers().correct(),
-        insects=before.views.insects,
-        allowed_fall=_LARGEST_FALL,
-    )
+    old = before.answers()
+    new = after.answers()
+    allowed_fall = allowed_fall_in_top1(old.top1(), old.probabilities.shape[1], new.probabilities.shape[1])
+    return Check.of("Views of its own photos", old.correct(), new.correct(), before.views.insects, allowed_fall)
+
+
+def allowed_fall_in_top1(top1: float, old_classes: int, classes: int) -> float:
+    """Return by how much top-1 on the old classes may fall.
+
+    New classes are new ways to be wrong, even where every name is right. So the error may grow with the square root
+    of the number of classes.
+    """
+    growth = math.sqrt(classes / old_classes) - 1
+    return _LARGEST_FALL + (1 - top1) * growth
 
 
 def _is_top1_right(head: Head, one: ExampleFeatures) -> bool:

@@ -16,7 +16,7 @@ from scipy import stats
 
 from examples.drawn_moths import NEWCOMERS, SPECIES, draw_folder, draw_photo, draw_sheet, draw_specimen, place
 from pstn.calibration.teaching import teaching
-from pstn.calibration.teaching.checks import Check, check_held_out
+from pstn.calibration.teaching.checks import Check, allowed_fall_in_top1, check_held_out
 from pstn.calibration.teaching.classes import Classes
 from pstn.calibration.teaching.examples import Example, ExampleCollector, with_some_held_out
 from pstn.calibration.teaching.features import extract_features
@@ -193,6 +193,32 @@ def test_a_fall_that_is_allowed_fails_no_check_however_sure_it_is():
     photos = np.arange(2000)
     checks = [Check.of("Photos", photos >= 0, photos >= lost, photos, allowed_fall=0.02) for lost in (30, 80)]
     assert [check.has_failed for check in checks] == [False, True]
+
+
+def test_new_classes_allow_a_fall_in_proportion_to_the_errors_that_the_model_made():
+    assert allowed_fall_in_top1(0.6, old_classes=5, classes=5) == pytest.approx(0.02)
+    assert allowed_fall_in_top1(1.0, old_classes=5, classes=20) == pytest.approx(0.02)
+    assert allowed_fall_in_top1(0.9, old_classes=5, classes=20) == pytest.approx(0.12)
+
+
+def test_two_new_species_with_right_names_pass_though_a_weak_model_loses_some_views_to_them(closed_form, tmp_path):
+    random = np.random.default_rng(0)
+    for name in NEWCOMERS:
+        (tmp_path / "new" / name).mkdir(parents=True)
+        for number in range(12):
+            photo = draw_photo(name, random, random.uniform(0, 360))
+            Image.fromarray(photo).save(tmp_path / "new" / name / f"{number}.png")
+    result = call("pstn-teach", "--checkpoint", closed_form, "--data", tmp_path / "new", "--out", tmp_path / "b.pt")
+    assert "7 classes" in result.stdout
+
+
+def test_a_photo_that_was_taught_under_another_name_is_put_right(closed_form, blue, tmp_path):
+    first = tmp_path / "first.pt"
+    call("pstn-teach", "--checkpoint", closed_form, "--data", blue, "--out", first)
+    shutil.copytree(blue / NEW, tmp_path / "renamed" / "Not a moth", ignore=shutil.ignore_patterns("[1-4].png"))
+    call("pstn-teach", "--checkpoint", first, "--data", tmp_path / "renamed", "--out", tmp_path / "second.pt")
+    taught = Checkpoint.load(tmp_path / "second.pt").memory.taught
+    assert Counter(example["label"] for example in taught.values()) == {5: 4, NOT_A_MOTH: 1}
 
 
 def test_the_examples_that_the_checks_score_fit_none_of_the_thresholds_that_are_checked(

@@ -86,7 +86,9 @@ def test_a_missing_folder_of_other_things_is_found_before_the_training(photos, t
 @pytest.fixture(scope="module")
 def never_calibrated(equivariant_bundle, tmp_path_factory):
     path = shutil.copytree(equivariant_bundle, tmp_path_factory.mktemp("never") / "ours.pstn")
-    write_manifest(path, msgspec.structs.replace(read_manifest(path), calibration=Calibration()))
+    manifest = read_manifest(path)
+    provenance = manifest.provenance | {"checkpoint_sha256": "0" * 64}  # A database knows a model by this.
+    write_manifest(path, msgspec.structs.replace(manifest, calibration=Calibration(), provenance=provenance))
     return path
 
 
