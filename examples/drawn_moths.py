@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -107,10 +108,12 @@ def draw_photo(name: str, random: np.random.Generator, degrees: float = 0, size:
     return sheet
 
 
-def draw_folder(root: Path, per_species: int, seed: int, *, turned: bool = False) -> Path:
+def draw_folder(
+    root: Path, per_species: int, seed: int, *, turned: bool = False, names: Iterable[str] = SPECIES
+) -> Path:
     """Write a folder of photos for each species. Specimens are head-up unless `turned`."""
     random = np.random.default_rng(seed)
-    for name in SPECIES:
+    for name in names:
         (root / name).mkdir(parents=True, exist_ok=True)
         for number in range(per_species):
             degrees = random.uniform(-180, 180) if turned else 0

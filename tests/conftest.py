@@ -93,7 +93,7 @@ def _train_on_even_split(photos, path, settings):
     from pstn.train.data.split import Collection
     from pstn.train.fitting.view_plan import spread_over_classes
 
-    parts = ("validation", "test", "train", "train", "train")
+    parts = ["validation"] + 2 * ["test"] + 7 * ["train"]
     collection = Collection.read(photos)
     for digest, photo in collection.photos.items():
         collection.photos[digest] = replace(photo, part=parts[int(photo.path.stem) % len(parts)])

@@ -202,12 +202,7 @@ def test_new_classes_allow_a_fall_in_proportion_to_the_errors_that_the_model_mad
 
 
 def test_two_new_species_with_right_names_pass_though_a_weak_model_loses_some_views_to_them(closed_form, tmp_path):
-    random = np.random.default_rng(0)
-    for name in NEWCOMERS:
-        (tmp_path / "new" / name).mkdir(parents=True)
-        for number in range(12):
-            photo = draw_photo(name, random, random.uniform(0, 360))
-            Image.fromarray(photo).save(tmp_path / "new" / name / f"{number}.png")
+    draw_folder(tmp_path / "new", 12, seed=0, turned=True, names=NEWCOMERS)
     result = call("pstn-teach", "--checkpoint", closed_form, "--data", tmp_path / "new", "--out", tmp_path / "b.pt")
     assert "7 classes" in result.stdout
 
