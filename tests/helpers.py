@@ -40,9 +40,9 @@ SMALL_SWIN = {
 }
 TRAINED_SWIN = SMALL_SWIN | {
     "probe_views": 0,
-    "epochs": 20,
+    "epochs": 40,
     "batch": 16,
-    "learning_rate": 2e-3,
+    "learning_rate": 1e-3,
     "training_samples": 1,
     "freeze_localizer": True,
     "label_smoothing": 0.0,
