@@ -1,6 +1,7 @@
 """The end-to-end test set, in which specimens are laid on sheets and found by the detector."""
 
 import json
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -8,7 +9,11 @@ import pytest
 from PIL import Image
 
 from examples.drawn_moths import SPECIES, draw_photo, draw_sheet, draw_specimen, place
+from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.train.data.split import Collection
 from pstn.train.data.whole_way import MOTH_LENGTHS, detector_crops, read_sheets
+from pstn.train.evaluation.end_to_end import score_end_to_end
+from pstn.train.evaluation.predictors import open_predictor
 from pstn.train.evaluation.summary import as_lines
 from tests.helpers import call
 
@@ -65,6 +70,18 @@ def test_evaluation_scores_moths_and_counts_names_for_other_things_as_wrong(equi
     assert whole["not_moths"]["species"] > 0.5
     assert whole["precision"] == pytest.approx(whole["top1"] / (whole["found"] + 8 * whole["not_moths"]["any"] / moths))
     assert f"the detector found {whole['found']:.1%}" in "\n".join(as_lines(summary))
+
+
+def test_a_specimen_that_the_detector_misses_counts_as_wrong(equivariant_checkpoint, photos, sheet):
+    def detect_on_the_left(frame):
+        return [detection for detection in SheetDetector().detect(frame) if detection.box.x < 0.5]
+
+    with open_predictor(equivariant_checkpoint) as predictor:
+        test = predictor.test_photos(Collection.read(photos), None)
+        scores = score_end_to_end(predictor, test, [sheet], 2, None, SimpleNamespace(detect=detect_on_the_left))
+    assert 0.2 < scores["found"] < 0.8
+    assert scores["species"] == scores["found"]
+    assert 0 < scores["top1"] == pytest.approx(scores["top1_of_found"] * scores["found"])
 
 
 def test_sheets_without_room_are_refused(equivariant_bundle, photos, tmp_path):
