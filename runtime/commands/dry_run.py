@@ -1,4 +1,4 @@
-"""pstn-infer --dry-run: print the plan for a card. It stores nothing, and opens no model."""
+"""pstn-infer --dry-run: prints the import plan of a card. It stores nothing, and opens no model."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import printable
-from pstn.runtime.output.lines import print_at_once
 from pstn.runtime.output.plan import describe_plan, unreadable_inputs
+from pstn.runtime.output.printing import print_and_flush
 from pstn.runtime.settings import TrapSettings
 from pstn.runtime.sources.clocks import Timekeeper
 from pstn.runtime.sources.history import History
@@ -24,16 +24,16 @@ logger = logging.getLogger(__name__)
 
 
 def print_plan(paths: Sequence[Path], settings: TrapSettings, db: Path | None, trap: str | None) -> None:
-    """Plan as a run with these flags would, and print that. Unreadable inputs fail it, as they would the run."""
+    """Print the plan that a run with these flags would follow. Unreadable inputs fail it, as they would the run."""
     if trap is not None:
         trap = printable(trap.strip())
         if not trap:
             raise PstnError("--trap is empty. Give the trap's name, or leave the flag out.")
     with _open_history(db) as history:
         zone = named_zone(settings.timezone or history.timezone(trap))
-        keeper = Timekeeper(zone, settings.time_from, settings.video_clock)
-        plan = ImportPlan.plan(paths, keeper, history, trap=trap, exclude=settings.exclude)
-        print_at_once(f"Time zone: {zone.key}\n{describe_plan(plan)}")
+        timekeeper = Timekeeper(zone, settings.time_from, settings.video_clock)
+        plan = ImportPlan.plan(paths, timekeeper, history, trap=trap, exclude=settings.exclude)
+        print_and_flush(f"Time zone: {zone.key}\n{describe_plan(plan)}")
         warn_of_other_times(plan.files)
         if isinstance(history, StoredHistory):
             try:
@@ -46,7 +46,7 @@ def print_plan(paths: Sequence[Path], settings: TrapSettings, db: Path | None, t
 
 @contextmanager
 def _open_history(db: Path | None) -> Iterator[History]:
-    """Give what the database knows of earlier runs. It is only read."""
+    """Open what the database knows of earlier runs, for reading only."""
     if db is None or not db.exists() or db.stat().st_size == 0:
         yield History()
         return

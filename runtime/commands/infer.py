@@ -1,4 +1,4 @@
-"""pstn-infer"""
+"""pstn-infer: declares its flags, and starts the work that they ask for."""
 
 import re
 from contextlib import suppress
@@ -8,22 +8,27 @@ from typing import Any
 import click
 
 from pstn.runtime.commands import options
+from pstn.runtime.commands.infer_flags import InferFlags
 from pstn.runtime.commands.shell import command
-from pstn.runtime.io.files import real_path
 from pstn.runtime.settings import MAX_THREADS, SHEET_WIDTHS_MM, TIME_SOURCES, VIDEO_CLOCKS, TrapSettings, is_region
 
+_RESOLUTION = re.compile(r"\s*(?P<width>[1-9]\d{0,4})\s*[xX×]\s*(?P<height>[1-9]\d{0,4})\s*")
+_SECONDS_PER_DAY = 86400
 
-def _resolution(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+
+def _parse_resolution(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×]\s*([1-9]\d{0,4})\s*", text)):
+    match = _RESOLUTION.fullmatch(text)
+    if match is None:
         raise click.BadParameter("give width and height, as in 3840x2160.")
-    return int(match[1]), int(match[2])
+    return int(match["width"]), int(match["height"])
 
 
-def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ...]:
+def _parse_region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ...]:
     with suppress(ValueError):
-        if is_region(sides := tuple(map(float, text.split(",")))):
+        sides = tuple(float(side) for side in text.split(","))
+        if is_region(sides):
             return sides
     raise click.BadParameter("give four fractions of the frame that lie within it, as in 0.1,0,0.8,0.9.")
 
@@ -39,7 +44,7 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
 @click.option("--crops", is_flag=True, help="Each image is one specimen, not a trap frame.")
 @options.backend
 @options.precision
-@click.option("--format", "form", type=click.Choice(["text", "jsonl", "csv"]), default="text")
+@click.option("--format", "output_format", type=click.Choice(["text", "jsonl", "csv"]), default="text")
 @click.option("--db", type=options.PATH, help="Keep the night in this SQLite file. The same command continues it.")
 @click.option("--dry-run", is_flag=True, help="Print the traps, nights and left-out files of PATH, and store nothing.")
 @click.option("--reidentify", is_flag=True, help="Name the visits in --db again, with this model.")
@@ -57,13 +62,13 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
     help="What the time inside a video is. auto is UTC, unless photos beside it show otherwise.",
 )
 @click.option("--species", type=options.PATH, help="A list of the species in the region. Others are never named.")
-@click.option("--region", callback=_region, default="0,0,1,1", metavar="X,Y,W,H", help="The sheet, in fractions.")
+@click.option("--region", callback=_parse_region, default="0,0,1,1", metavar="X,Y,W,H", help="The sheet, in fractions.")
 @options.detector
 @options.min_size
 @click.option(
     "--sheet-width-mm",
     type=click.FloatRange(*SHEET_WIDTHS_MM),
-    callback=options.number,
+    callback=options.reject_nan,
     help="The real width of what the frame, or --region, shows. Visits then get their length.",
 )
 @click.option("--save-frames", type=options.PATH, metavar="DIR", help="Save frames with boxes and names drawn.")
@@ -76,25 +81,25 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
 @click.option(
     "--keep-frames-gb",
     type=click.FloatRange(0, 10**6, min_open=True),
-    callback=options.number,
+    callback=options.reject_nan,
     default=10.0,
     help="The most that --keep-frames may hold.",
 )
 @click.option("--max-frames", type=click.IntRange(1, 10**12), help="Stop after this many frames.")
 @click.option(
-    "--resolution", callback=_resolution, metavar="WxH", help="Of a USB or Pi camera.  [default: its largest]"
+    "--resolution", callback=_parse_resolution, metavar="WxH", help="Of a USB or Pi camera.  [default: its largest]"
 )
 @click.option(
     "--interval",
-    type=click.FloatRange(0, 86400),
-    callback=options.number,
+    type=click.FloatRange(0, _SECONDS_PER_DAY),
+    callback=options.reject_nan,
     default=0.0,
     help="Seconds between a camera's frames. 0 takes them as fast as they are named.",
 )
 @click.option(
     "--stall-seconds",
-    type=click.FloatRange(0.1, 86400),
-    callback=options.number,
+    type=click.FloatRange(0.1, _SECONDS_PER_DAY),
+    callback=options.reject_nan,
     default=10.0,
     help="Reconnect a camera that is silent this long.",
 )
@@ -104,45 +109,24 @@ def _region(_: click.Context, __: click.Parameter, text: str) -> tuple[float, ..
     "--threads", type=click.IntRange(1, MAX_THREADS), help="The most that work at once.  [default: all cores]"
 )
 @click.option("--build-engine", is_flag=True, help="Build and check this node's engine, and exit.")
-def main(paths: tuple[Path, ...], camera: str | None, build_engine: bool, reidentify: bool, **flags: Any) -> None:
+def main(species: Path | None, **values: Any) -> None:
     """Name the moths in images, folders, videos or a camera's frames."""
-    if [bool(paths), camera is not None, build_engine, reidentify].count(True) != 1:
-        raise click.UsageError("Give exactly one of PATH..., --camera, --reidentify and --build-engine.")
-    if reidentify and not flags["db"]:
-        raise click.UsageError("--reidentify needs --db: the database whose visits are to be named again.")
-    if flags["crops"] and (flags["trap"] or flags["keep_frames"] or flags["sheet_width_mm"]):
-        raise click.UsageError(
-            "--trap, --keep-frames and --sheet-width-mm are for a trap's frames. Leave them out with --crops."
-        )
-    if flags["crops"] and flags["detector"] != "auto":
-        raise click.UsageError("With --crops nothing is detected. Leave out --detector.")
-    if flags["correct"] and not (paths and flags["db"]):
-        raise click.UsageError("--correct needs PATH and --db: the files, and the database that has them.")
-    if not paths and flags["exclude"]:
-        raise click.UsageError("--exclude is for PATH.")
-    if flags["crops"] and flags["db"]:
-        raise click.UsageError("--db keeps visits, and --crops has none. Leave one out; --format csv lists crops.")
-    if camera is None and (flags["interval"] or flags["resolution"] or flags["keep_frames"]):
-        raise click.UsageError("--interval, --resolution and --keep-frames are for --camera.")
-    if (drawn := flags["save_frames"]) and any(real_path(drawn).is_relative_to(real_path(path)) for path in paths):
-        raise click.UsageError("--save-frames is inside the input, and its pictures would be counted. Name another.")
+    values["species"] = str(species) if species else None
+    settings = TrapSettings(**{name: values.pop(name) for name in TrapSettings.__struct_fields__})
+    flags = InferFlags(settings=settings, **values)
+    flags.refuse_wrong_usage()
 
-    if flags["dry_run"] and (not paths or flags["crops"]):
-        raise click.UsageError("--dry-run is for a trap's frames in PATH. Give PATH, and leave out --crops.")
-    flags["species"] = flags["species"] and str(flags["species"])
-    settings = TrapSettings(**{name: flags.pop(name) for name in TrapSettings.__struct_fields__})
-    if flags.pop("dry_run"):
+    if flags.dry_run:
         from pstn.runtime.commands.dry_run import print_plan
 
-        print_plan(paths, settings, flags["db"], flags["trap"])
+        print_plan(flags.paths, settings, flags.db, flags.trap)
         return
 
     from pstn.runtime.commands import inference
 
-    job = inference.Job(paths, camera, settings, **flags)
-    if build_engine:
-        click.echo(inference.provision(job))
-    elif reidentify:
-        click.echo(inference.reidentify(job))
+    if flags.build_engine:
+        click.echo(inference.build_engine(flags))
+    elif flags.reidentify:
+        click.echo(inference.reidentify(flags))
     else:
-        inference.run(job)
+        inference.run(flags)

@@ -5,9 +5,9 @@ from importlib.metadata import entry_points
 import click
 from click.shell_completion import get_completion_class
 
-from pstn.runtime.commands.shell import SETTINGS
+from pstn.runtime.commands.shell import CLICK_SETTINGS
 
-_FLOW = {
+_SECTIONS = {
     "From photos to a model": {
         "photos": "Fetch labelled photos for training from a GBIF download.",
         "train": "Train and calibrate a classifier on photos, or train a detector.",
@@ -28,35 +28,42 @@ _FLOW = {
         "compare": "Rerun the paper's comparison of methods.",
     },
 }
-_NAMES = [name for commands in _FLOW.values() for name in commands]
+_NAMES = [name for commands in _SECTIONS.values() for name in commands]
 
 
-class _Commands(click.Group):
-    """Each is the script pstn-NAME, and is imported only when it is used."""
+class _LazyGroup(click.Group):
+    """A group whose command NAME is the script pstn-NAME, which is imported only when it is used."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _NAMES
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        scripts = entry_points(group="console_scripts", name=f"pstn-{cmd_name}") if cmd_name in _NAMES else ()
+        if cmd_name not in _NAMES:
+            return None
+        scripts = entry_points(group="console_scripts", name=f"pstn-{cmd_name}")
         return next((script.load() for script in scripts), None)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in _FLOW.items():
+        width = max(len(name) for name in _NAMES)
+        for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(max(map(len, _NAMES))), text) for name, text in commands.items()])
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
 
 
 def _print_completion(context: click.Context, _: click.Parameter, shell: str | None) -> None:
-    if completion := get_completion_class(shell or ""):
-        for program in ("pstn", *(f"pstn-{name}" for name in _NAMES)):
-            click.echo(
-                completion(context.command, {}, program, f"_{program.replace('-', '_').upper()}_COMPLETE").source()
-            )
-        context.exit()
+    """Print a shell's completion script for `pstn` and for each pstn-NAME, and exit."""
+    completion_class = get_completion_class(shell) if shell else None
+    if completion_class is None:
+        return
+    programs = ["pstn"] + [f"pstn-{name}" for name in _NAMES]
+    for program in programs:
+        variable = f"_{program.replace('-', '_').upper()}_COMPLETE"
+        completion = completion_class(context.command, ctx_args={}, prog_name=program, complete_var=variable)
+        click.echo(completion.source())
+    context.exit()
 
 
-@click.group(cls=_Commands, context_settings=SETTINGS)
+@click.group(cls=_LazyGroup, context_settings=CLICK_SETTINGS)
 @click.version_option(package_name="pstn")
 @click.option(
     "--completion",

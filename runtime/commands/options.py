@@ -43,11 +43,14 @@ workspace = click.option(
 )
 
 
-def number(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
-    if value is not None and math.isnan(value):  # No range excludes it.
+def reject_nan(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    """Refuse `nan`, which passes every `click.FloatRange`. Use it as an option's callback."""
+    if value is not None and math.isnan(value):
         raise click.BadParameter("give a number.")
     return value
 
+
+number = reject_nan  # RENAMED
 
 detector = click.option(
     "--detector", type=click.Choice(DETECTORS), default="auto", help="auto takes the bundle's learned one, if any."
@@ -55,33 +58,55 @@ detector = click.option(
 min_size = click.option(
     "--min-size",
     type=click.FloatRange(0.001, 1),
-    callback=number,
+    callback=reject_nan,
     default=MIN_SIZE,
     help="The shortest insect, as a fraction of the frame's width.",
 )
 
 
 def argument_or_flag(name: str, flag: str, *, several: bool = False) -> Callable[[Callable[..., None]], Any]:
-    """Take a path as an argument, or behind the flag that it has in the other commands."""
-    shown = name.upper().removesuffix("S") + "..." * several
+    """Make a decorator that takes a path as an argument, or behind the flag that it has in the other commands.
 
-    def keep(context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
+    The command gets it as its parameter `name`: one path, or with `several` a tuple of them.
+    """
+    metavar = name.upper().removesuffix("S")
+
+    def remember_flag(context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
         context.meta[flag] = paths
 
-    def gather(context: click.Context, _: click.Parameter, given: Any) -> object:
-        paths = (*(given if several else [given] if given else []), *context.meta.get(flag, ()))
-        if not paths or (len(paths) > 1 and not several):
-            raise click.UsageError(f"Give {shown.rstrip('.')}{' once' * bool(paths)}, as an argument or with {flag}.")
-        return paths if several else paths[0]
+    def all_paths(context: click.Context, _: click.Parameter, arguments: tuple[Path, ...]) -> tuple[Path, ...]:
+        paths: tuple[Path, ...] = arguments + context.meta.get(flag, ())
+        if not paths:
+            raise click.UsageError(f"Give {metavar}, as an argument or with {flag}.")
+        return paths
 
-    as_argument = click.argument(
-        name, type=PATH, nargs=-1 if several else 1, required=False, callback=gather, metavar=shown
+    def only_path(context: click.Context, parameter: click.Parameter, argument: Path | None) -> Path:
+        paths = all_paths(context, parameter, (argument,) if argument else ())
+        if len(paths) > 1:
+            raise click.UsageError(f"Give {metavar} once, as an argument or with {flag}.")
+        return paths[0]
+
+    if several:
+        add_argument = click.argument(name, type=PATH, nargs=-1, callback=all_paths, metavar=f"{metavar}...")
+    else:
+        add_argument = click.argument(name, type=PATH, required=False, callback=only_path, metavar=metavar)
+    add_flag = click.option(
+        flag,
+        f"{name}_flag",
+        type=PATH,
+        multiple=True,
+        is_eager=True,  # So that it is read before the argument.
+        expose_value=False,
+        callback=remember_flag,
+        help=f"The same as {metavar}.",
     )
-    settings: dict[str, Any] = {"multiple": True, "is_eager": True, "expose_value": False, "callback": keep}
-    as_flag = click.option(flag, f"{name}_flag", type=PATH, help=f"The same as {shown.rstrip('.')}.", **settings)
-    return lambda function: as_argument(as_flag(function))
+    return lambda function: add_argument(add_flag(function))
 
 
 def refuse_bundle_flags(model: Path, **given: object) -> None:
-    if model.is_file() and (flags := [f"--{name}" for name, value in given.items() if value]):
-        raise click.UsageError(f"{flags[0]} needs MODEL to be a bundle. Leave it out, or run pstn-export first.")
+    """Raise a usage error if MODEL is a checkpoint, and one of these flags, which need a bundle, is set."""
+    if not model.is_file():
+        return
+    for name, value in given.items():
+        if value:
+            raise click.UsageError(f"--{name} needs MODEL to be a bundle. Leave it out, or run pstn-export first.")

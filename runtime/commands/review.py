@@ -1,4 +1,4 @@
-"""pstn-review"""
+"""pstn-review: serves the review app, writes a copy for an expert, or imports a copy's decisions."""
 
 from datetime import datetime
 from pathlib import Path
@@ -28,7 +28,9 @@ from pstn.runtime.commands.shell import command
     help="With --copy-to: write a small parcel of the nights from this one on, for pstn-season --merge.",
 )
 @click.option("--with-positions", is_flag=True, help="With --copy-to: keep the traps' exact positions.")
-@click.option("--import", "copy", type=options.PATH, metavar="FILE", help="Bring in a copy's decisions, and exit.")
+@click.option(
+    "--import", "import_from", type=options.PATH, metavar="FILE", help="Bring in a copy's decisions, and exit."
+)
 def main(
     database: Path,
     host: str,
@@ -38,32 +40,38 @@ def main(
     copy_to: Path | None,
     since: datetime | None,
     with_positions: bool,
-    copy: Path | None,
+    import_from: Path | None,
 ) -> None:
     """Confirm and correct the names in the DATABASE that pstn-infer --db wrote, or is still writing."""
-    if copy_to and copy:
+    if copy_to and import_from:
         raise click.UsageError("Give one of --copy-to and --import.")
     if (since or with_positions) and not copy_to:
         raise click.UsageError("--since and --with-positions are for --copy-to.")
-    if species and (copy_to or copy):
-        from pstn.runtime.review.checklists import keep_checklist
-        from pstn.runtime.store.review_store import open_review
-
-        with open_review(database) as store:
-            keep_checklist(store, species)
     if copy_to:
         from pstn.runtime.store.exchanging import write_copy
 
+        _store_checklist(database, species)
         write_copy(database, copy_to, since.date() if since else None, with_positions=with_positions)
         click.echo(copy_to)
-    elif copy:
+    elif import_from:
         from pstn.runtime.store.exchanging import bring_in
 
-        outcome = bring_in(database, copy)
+        _store_checklist(database, species)
+        outcome = bring_in(database, import_from)
         click.echo(f"Brought in {outcome.decisions} decisions. {outcome.known_decisions} were here already.")
         for disagreement in outcome.disagreements:
             click.echo(disagreement)
     else:
         from pstn.runtime.review.server import serve
 
-        serve(database, host, port, person, click.echo, species)
+        serve(database, host, port, person=person, species=species, announce=click.echo)
+
+
+def _store_checklist(database: Path, species: Path | None) -> None:
+    if species is None:
+        return
+    from pstn.runtime.review.checklists import store_checklist
+    from pstn.runtime.store.review_store import open_review
+
+    with open_review(database) as store:
+        store_checklist(store, species)

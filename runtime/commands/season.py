@@ -1,4 +1,4 @@
-"""pstn-season"""
+"""pstn-season: declares its flags, merges what nodes recorded, and runs the cards on a pool of workers."""
 
 import logging
 from pathlib import Path
@@ -41,21 +41,14 @@ def main(
     workspace_mb: int,
 ) -> None:
     """Run the cards of many traps into one database, and merge in what nodes recorded."""
-    # A shell gives `--merge parcels/*` as one value and many arguments.
-    merge += tuple(path for path in paths if merge and path.suffix.lower() != ".toml")
-    seasons = [path for path in paths if path not in merge]
-    season = seasons[0] if seasons else None
-    if len(seasons) > 1:
-        raise click.UsageError("Give one SEASON.toml. Databases and parcels follow --merge.")
-    if season is None and not merge:
-        raise click.UsageError("Give SEASON.toml, as in examples/season.toml, or --merge.")
+    season_file, merge = _sort_paths(paths, merge)
     if workers and ray:
         raise click.UsageError("--workers is for this machine, and --ray for a cluster. Leave one out.")
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 
     from pstn.runtime.assembly import open_bundle, warn_if_it_states_no_name
-    from pstn.runtime.bundle.bundle import default_bundle_path
+    from pstn.runtime.bundle.model_flag import optional_bundle_path
     from pstn.runtime.season.cluster import ray_workers
     from pstn.runtime.season.gathering import merge_databases
     from pstn.runtime.season.running import Season, checked_against
@@ -64,32 +57,52 @@ def main(
     from pstn.runtime.season.workers import local_workers
     from pstn.runtime.store.season_store import open_season
 
-    traps = read_season(season) if season else []
+    traps = read_season(season_file) if season_file else []
     has_cards = any(trap.frames for trap in traps)
     bundle = None
     if has_cards:
-        bundle = open_bundle(model or default_bundle_path())
+        bundle = open_bundle(optional_bundle_path(model))
         checked_against(bundle, traps)
-    nights = unreadable = 0
-    with open_season(db, runs_without_model=has_cards and bundle is None) as store:
+    runs_without_model = has_cards and bundle is None
+    nights = 0
+    unreadable = 0
+    with open_season(db, runs_without_model=runs_without_model) as store:
         merge_databases(store, db, traps, merge)
         if has_cards:
             warn_if_it_states_no_name(bundle)
-            engine = Engine.of(bundle, backend, precision, Capacity(max_batch, workspace_mb, threads=1))
-            if bundle is None:
-                backend = "cpu"  # So that workers are counted by cores, and hold no GPU.
-            pool = ray_workers(ray, backend) if ray else local_workers(workers, backend)
-            with pool as opened, logging_redirect_tqdm([logging.getLogger("pstn")]):
-                run = Season(store, opened, engine)
-                run.run(traps)
-            nights, unreadable = run.nights, run.unreadable
+            capacity = Capacity(max_batch=max_batch, workspace_mb=workspace_mb, threads=1)
+            engine = Engine.of(bundle, backend, precision, capacity)
+            # Without a model, workers are counted by cores, and hold no GPU.
+            pool_backend = "cpu" if runs_without_model else backend
+            pool = ray_workers(ray, pool_backend) if ray else local_workers(workers, pool_backend)
+            with pool as opened_pool, logging_redirect_tqdm([logging.getLogger("pstn")]):
+                season = Season(store, opened_pool, engine)
+                season.run(traps)
+            nights = season.nights
+            unreadable = season.unreadable
         outcome = store.outcome
         for disagreement in store.disagreements():
             click.echo(disagreement)
     click.echo(f"{db}: ran {nights} nights, and added {outcome.frames} frames and {outcome.visits} visits.")
     if outcome.failures:
-        raise PstnError(
-            "\n".join(["These were left out, and the rest is done. Run again to retry.", *outcome.failures])
-        )
+        failures = "\n".join(outcome.failures)
+        raise PstnError(f"These were left out, and the rest is done. Run again to retry.\n{failures}")
     if unreadable:
         raise PstnError(f"{unreadable} of the inputs could not be read; each is named above. The rest are done.")
+
+
+def _sort_paths(arguments: tuple[Path, ...], merge: tuple[Path, ...]) -> tuple[Path | None, tuple[Path, ...]]:
+    """Return the season's file, if any, and all that is to be merged.
+
+    A shell gives `--merge parcels/*` as one value of the flag and many arguments.
+    """
+    if merge:
+        merge += tuple(path for path in arguments if path.suffix.lower() != ".toml")
+    season_files = [path for path in arguments if path not in merge]
+    if len(season_files) > 1:
+        raise click.UsageError("Give one SEASON.toml. Databases and parcels follow --merge.")
+    if season_files:
+        return season_files[0], merge
+    if not merge:
+        raise click.UsageError("Give SEASON.toml, as in examples/season.toml, or --merge.")
+    return None, merge

@@ -1,1 +1,1 @@
-"""What pstn-doctor examines. All but `recording` works without OpenCV, which may be the fault."""
+"""The checks of pstn-doctor. Those of `node` run without OpenCV, since it may be the fault."""

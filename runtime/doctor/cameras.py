@@ -1,4 +1,4 @@
-"""The doctor's findings about V4L2 cameras, and a Raspberry Pi's modules."""
+"""Checks V4L2 cameras, and a Raspberry Pi's camera modules."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.sources.camera import rpicam
 from pstn.runtime.sources.camera.v4l2 import Node, node_paths, read_node, why_unusable
 
+_MOST_FORMATS_LISTED = 8
+
 
 def cameras(folder: Path) -> Iterator[Finding]:
-    """One finding for each video node in `folder`. A node that cannot capture names the one that can."""
+    """Yield a finding for each video node in `folder`. That of a node which cannot capture names one that can."""
     paths = node_paths(folder)
     nodes: list[Node] = []
     for path in paths:
@@ -35,13 +37,14 @@ def cameras(folder: Path) -> Iterator[Finding]:
         if reason := why_unusable(node, nodes):
             yield Finding("Camera", "note", reason)
         else:
-            yield Finding("Camera", "ok", f"{node.path}: {node.name} on {node.port}, {' '.join(node.formats[:8])}")
+            formats = " ".join(node.formats[:_MOST_FORMATS_LISTED])
+            yield Finding("Camera", "ok", f"{node.path}: {node.name} on {node.port}, {formats}")
     if not paths:
         yield Finding("Camera", "note", "No V4L2 device. Plug one in, or give --camera a URL or a pipeline.")
 
 
 def _pi_modules() -> Iterator[Finding]:
-    """Only notes where there is none, since the Pi may have a USB camera or read cards."""
+    """Yield a finding for each module. Having none is no fault, since the Pi may have a USB camera or read cards."""
     try:
         modules = rpicam.list_modules()
     except PstnError as error:
@@ -50,8 +53,7 @@ def _pi_modules() -> Iterator[Finding]:
     for module in modules:
         address = rpicam.PROGRAM if module.index == "0" else f"'{rpicam.PROGRAM} --camera {module.index}'"
         width, height = module.size
-        yield Finding(
-            "Camera", "ok", f"Module {module.index}: {module.sensor}, {width}x{height}. Use --camera {address}."
-        )
+        text = f"Module {module.index}: {module.sensor}, {width}x{height}. Use --camera {address}."
+        yield Finding("Camera", "ok", text)
     if not modules:
         yield Finding("Camera", "note", "No camera module. If there is one, check its ribbon cable.")

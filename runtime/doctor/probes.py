@@ -6,16 +6,17 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import astuple
+from dataclasses import asdict
 
 from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.errors import NotInstalledError, PstnError
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
+_BYTES_PER_MB = 1 << 20
 _NUMPY_REMEDY = "On JetPack 6, run `pip install 'numpy<2'`. Elsewhere, reinstall opencv-python."
 
 
-def _opencv() -> Iterator[Finding]:
+def _probe_opencv() -> Iterator[Finding]:
     import numpy as np
 
     try:
@@ -31,7 +32,7 @@ def _opencv() -> Iterator[Finding]:
         return
     from pstn.runtime.sources.capture import has_gstreamer
 
-    cv2.resize(np.zeros((4, 4, 3), np.uint8), (2, 2))
+    cv2.resize(np.zeros((4, 4, 3), np.uint8), (2, 2))  # An OpenCV that was built for another numpy may crash here.
     yield Finding("OpenCV", "ok", f"{cv2.__version__}, with numpy {np.__version__}")
     if has_gstreamer():
         yield Finding("GStreamer", "ok", "OpenCV has it")
@@ -39,7 +40,7 @@ def _opencv() -> Iterator[Finding]:
         yield Finding("GStreamer", "note", "OpenCV lacks it. A CSI camera needs JetPack's OpenCV or python3-opencv.")
 
 
-def _tensorrt() -> Iterator[Finding]:
+def _probe_tensorrt() -> Iterator[Finding]:
     from pstn.runtime.backends.trt.gpu import Gpu
     from pstn.runtime.backends.trt.library import load_tensorrt, start
 
@@ -49,20 +50,19 @@ def _tensorrt() -> Iterator[Finding]:
     yield Finding("TensorRT", "ok", trt.__version__)
 
 
-def _pycuda() -> Iterator[Finding]:
+def _probe_pycuda() -> Iterator[Finding]:
     from pstn.runtime.backends.trt.gpu import Gpu
 
     gpu = Gpu()
     with gpu.current():
         free, total = gpu.cuda.mem_get_info()
     yield Finding("pycuda", "ok", f"driver for CUDA {gpu.cuda.get_driver_version() // 1000}")
-    capability = "{}.{}".format(*gpu.capability)
-    yield Finding(
-        "GPU", "ok", f"{gpu.name}, SM {capability}, {gpu.multiprocessors} SMs, {free >> 20} of {total >> 20} MB free"
-    )
+    major, minor = gpu.capability
+    memory = f"{free // _BYTES_PER_MB} of {total // _BYTES_PER_MB} MB free"
+    yield Finding("GPU", "ok", f"{gpu.name}, SM {major}.{minor}, {gpu.multiprocessors} SMs, {memory}")
 
 
-def _provider(backend: str) -> Iterator[Finding]:
+def _probe_onnx_runtime(backend: str) -> Iterator[Finding]:
     from pstn.runtime.backends.onnx_runtime import load_onnx_runtime, try_provider
 
     library = load_onnx_runtime(backend)
@@ -70,42 +70,46 @@ def _provider(backend: str) -> Iterator[Finding]:
     yield Finding(f"ONNX Runtime {backend}", "ok", library.__version__)
 
 
-def _openvino() -> Iterator[Finding]:
+def _probe_openvino() -> Iterator[Finding]:
     from pstn.runtime.backends.open_vino import load_openvino
 
     yield Finding("OpenVINO", "ok", load_openvino().Core().get_property("CPU", "FULL_DEVICE_NAME"))
 
 
 PROBES: dict[str, Callable[[], Iterator[Finding]]] = {
-    "OpenCV": _opencv,
-    "TensorRT": _tensorrt,
-    "pycuda": _pycuda,
-    "ONNX Runtime cpu": lambda: _provider("cpu"),
-    "ONNX Runtime cuda": lambda: _provider("cuda"),
-    "OpenVINO": _openvino,
+    "OpenCV": _probe_opencv,
+    "TensorRT": _probe_tensorrt,
+    "pycuda": _probe_pycuda,
+    "ONNX Runtime cpu": lambda: _probe_onnx_runtime("cpu"),
+    "ONNX Runtime cuda": lambda: _probe_onnx_runtime("cuda"),
+    "OpenVINO": _probe_openvino,
 }
 
 
-def probe(subject: str) -> list[Finding]:
-    remedy = _NUMPY_REMEDY if subject == "OpenCV" else "Reinstall it, and check that it suits this driver."
+def run_probe(subject: str) -> list[Finding]:
+    """Run one of `PROBES` in a child process, and return its findings. A crash or a hang is a fault."""
     command = [sys.executable, "-m", __name__, subject]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE_SECONDS)
+        child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        return [Finding(subject, "fault", f"No answer within {_PATIENCE_SECONDS} s. Restart the node.")]
-    if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        return [Finding(subject, "fault", f"No answer within {_TIMEOUT_SECONDS} s. Restart the node.")]
+    if child.returncode:
+        last_error_line = child.stderr.strip().rpartition("\n")[2]
+        cause = last_error_line or f"exit status {child.returncode}"
+        remedy = _NUMPY_REMEDY if subject == "OpenCV" else "Reinstall it, and check that it suits this driver."
         return [Finding(subject, "fault", f"Crashes ({cause}). {remedy}")]
-    return [Finding(*row) for row in json.loads(done.stdout.splitlines()[-1])]
+    last_line = child.stdout.splitlines()[-1]  # The library may have printed before it.
+    return [Finding(**fields) for fields in json.loads(last_line)]
 
 
-def _answer(subject: str) -> list[Finding]:
+def _probe_in_this_process(subject: str) -> list[Finding]:
     try:
         return list(PROBES[subject]())
     except PstnError as error:
+        # Elsewhere these messages send the user to the doctor.
         text = str(error).replace("Run pstn-doctor.", "Reinstall it.").replace(" with pstn-doctor", "")
         return [Finding(subject, "note" if isinstance(error, NotInstalledError) else "fault", text)]
 
 
 if __name__ == "__main__":
-    print(json.dumps([astuple(finding) for finding in _answer(sys.argv[1])]))
+    print(json.dumps([asdict(finding) for finding in _probe_in_this_process(sys.argv[1])]))

@@ -1,4 +1,4 @@
-"""Saving frames with their boxes and names drawn on them."""
+"""Saves frames with their boxes and names drawn on them, for `--save-frames`."""
 
 from __future__ import annotations
 
@@ -12,32 +12,47 @@ from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.output.records import NamedDetection
 from pstn.runtime.sources.frame import Frame
 
-_WIDEST = 1920
+_LONGEST_SIDE = 1920
 _COLOUR = (0, 70, 200)
+_LINE_WIDTH = 2
+_SMALLEST_FONT = 11
+_WIDTH_IN_FONT_SIZES = 110
+_JPEG_QUALITY = 88
+_LONGEST_STEM = 50
 
 
 def save_drawn(frame: Frame, detections: Sequence[NamedDetection], folder: Path) -> None:
+    """Save a JPEG of the frame with each detection's box and caption. An unreadable frame is skipped."""
     if frame.pixels is None:
         return
     image = Image.fromarray(frame.pixels)
-    image.thumbnail((_WIDEST, _WIDEST))
-    draw, font = ImageDraw.Draw(image), ImageFont.load_default(max(11, image.width // 110))
-    for found in detections:
-        box = found.box
-        left, top = box.x * image.width, box.y * image.height
-        draw.rectangle((left, top, left + box.width * image.width, top + box.height * image.height), None, _COLOUR, 2)
-        text = f"{found.visit or ''} {found}".strip()
-        _, _, width, height = draw.textbbox((0, 0), text, font)
-        corner = (max(0, min(left, image.width - width)), max(0, top - height - 2))
-        draw.rectangle((*corner, corner[0] + width, corner[1] + height + 2), _COLOUR)
-        draw.text(corner, text, "white", font)
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    draw = ImageDraw.Draw(image)
+    font = ImageFont.load_default(max(_SMALLEST_FONT, image.width // _WIDTH_IN_FONT_SIZES))
+    for detection in detections:
+        left = detection.box.x * image.width
+        top = detection.box.y * image.height
+        right = left + detection.box.width * image.width
+        bottom = top + detection.box.height * image.height
+        draw.rectangle((left, top, right, bottom), outline=_COLOUR, width=_LINE_WIDTH)
+
+        # The caption stands above the box, and within the picture.
+        caption = f"{detection.visit or ''} {detection}".strip()
+        _, _, text_width, text_height = draw.textbbox((0, 0), caption, font)
+        x = max(0, min(left, image.width - text_width))
+        y = max(0, top - text_height - _LINE_WIDTH)
+        draw.rectangle((x, y, x + text_width, y + text_height + _LINE_WIDTH), fill=_COLOUR)
+        draw.text((x, y), caption, fill="white", font=font)
     with replacing_file(folder / _file_name(frame)) as draft:
-        image.save(draft, "JPEG", quality=88)
+        image.save(draft, "JPEG", quality=_JPEG_QUALITY)
 
 
 def _file_name(frame: Frame) -> str:
-    """Add a part of the key, which tells apart files of one name from different folders."""
+    """Name a drawn frame. A part of its content's digest tells apart files of one name from different folders."""
     if frame.key is None:
         return f"camera-{frame.time:%Y%m%dT%H%M%S.%f%z}.jpg"
-    stem = re.sub(r"[^\w.-]", "_", Path(frame.source).stem)[:50]
-    return f"{stem}-{frame.key.content[1:7]}" + (f"-{frame.index:06d}" if frame.kind == "video" else "") + ".jpg"
+    stem = re.sub(r"[^\w.-]", "_", Path(frame.source).stem)[:_LONGEST_STEM]
+    digest = frame.key.content[1:7]
+    if frame.kind == "video":
+        return f"{stem}-{digest}-{frame.index:06d}.jpg"
+    return f"{stem}-{digest}.jpg"

@@ -1,4 +1,4 @@
-"""Keeping a camera's untouched frames, within a budget of disk space."""
+"""Saves a camera's untouched frames within a budget of disk space, for `--keep-frames`."""
 
 from __future__ import annotations
 
@@ -19,42 +19,60 @@ _LEAST_FREE_BYTES = 10**9
 
 
 class FrameKeeper:
-    """Nothing is deleted to make room. Once the budget is spent, frames are counted and not kept."""
+    """Saves frames until its budget is spent, and then counts them in `not_kept`. It never deletes to make room."""
 
     def __init__(self, folder: Path, gigabytes: float) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._budget = folder, gigabytes * 1e9
-        self._used = self._measure()
-        self._is_full = False
+        self._folder = folder
+        self._budget_bytes = gigabytes * 1e9
+        self._used_bytes = self._measure_folder()
+        self._is_skipping = False
         self.not_kept = 0
 
     def keep(self, frame: Frame) -> Path | None:
-        """Save the camera's own JPEG, else a lossless PNG, under a name that `pstn-infer` reads the time from."""
-        assert frame.pixels is not None
-        content = frame.jpeg or cv2.imencode(".png", cv2.cvtColor(frame.pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
-        trap = re.sub(r"[^\w-]", "_", frame.trap or "")
-        path = (
-            self._folder / trap / str(frame.night) / f"{frame.time:%Y%m%dT%H%M%S.%f%z}.{'jpg' if frame.jpeg else 'png'}"
-        )
+        """Save the camera's own JPEG, or else a lossless PNG. Return its path, or None if it was not kept."""
+        content = frame.jpeg or _as_png(frame)
+        path = self._path_of(frame)
         try:
-            if self._is_full:  # Someone may have taken frames away.
-                self._used = self._measure()
-            if self._used + len(content) > self._budget:
-                return self._pass_over("its budget is spent. Move frames away, or raise --keep-frames-gb")
-            if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
-                return self._pass_over("its disk has under 1 GB free. Free some space")
-            with replacing_file(path) as draft:
-                draft.write_bytes(content)
+            obstacle = self._why_no_room(len(content))
+            if obstacle is None:
+                with replacing_file(path) as draft:
+                    draft.write_bytes(content)
         except OSError as error:
-            return self._pass_over(f"{error.strerror}. Check its disk and its permissions")
-        self._used, self._is_full = self._used + len(content), False
+            obstacle = f"{error.strerror}. Check its disk and its permissions"
+        if obstacle:
+            self._skip(obstacle)
+            return None
+        self._used_bytes += len(content)
+        self._is_skipping = False
         return path
 
-    def _pass_over(self, cause: str) -> Path | None:
-        if not self._is_full:
-            logger.warning("Frames are no longer kept in %s: %s. Recording goes on.", self._folder, cause)
-        self._is_full, self.not_kept = True, self.not_kept + 1
+    def _path_of(self, frame: Frame) -> Path:
+        """Return TRAP/NIGHT/TIME.jpg or .png, a name from which pstn-infer reads the time."""
+        trap = re.sub(r"[^\w-]", "_", frame.trap or "")
+        suffix = "jpg" if frame.jpeg else "png"
+        return self._folder / trap / str(frame.night) / f"{frame.time:%Y%m%dT%H%M%S.%f%z}.{suffix}"
+
+    def _why_no_room(self, size: int) -> str | None:
+        if self._is_skipping:  # Someone may have taken frames away.
+            self._used_bytes = self._measure_folder()
+        if self._used_bytes + size > self._budget_bytes:
+            return "its budget is spent. Move frames away, or raise --keep-frames-gb"
+        if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
+            return "its disk has under 1 GB free. Free some space"
         return None
 
-    def _measure(self) -> int:
+    def _skip(self, cause: str) -> None:
+        if not self._is_skipping:
+            logger.warning("Frames are no longer kept in %s: %s. Recording goes on.", self._folder, cause)
+        self._is_skipping = True
+        self.not_kept += 1
+
+    def _measure_folder(self) -> int:
         return sum(path.stat().st_size for path in self._folder.glob("*/*/*") if path.is_file())
+
+
+def _as_png(frame: Frame) -> bytes:
+    assert frame.pixels is not None
+    _, png = cv2.imencode(".png", cv2.cvtColor(frame.pixels, cv2.COLOR_RGB2BGR))
+    return png.tobytes()

@@ -1,4 +1,4 @@
-"""An import plan as text, for `pstn-infer --dry-run`."""
+"""Describes an import plan in text, for `pstn-infer --dry-run`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ def describe_plan(plan: ImportPlan) -> str:
 def unreadable_inputs(plan: ImportPlan) -> list[tuple[str, str]]:
     """List the folders and files that the headers already show to be unreadable, each with its error."""
     folders = [(failure.source, failure.error or "") for failure in plan.failures]
-    return folders + [(file.source, file.header.error) for file in plan.files if file.header.error]
+    files = [(file.source, file.header.error) for file in plan.files if file.header.error]
+    return folders + files
 
 
 def _night_lines(files: Sequence[MediaFile]) -> Iterator[str]:
@@ -40,23 +41,28 @@ def _night_lines(files: Sequence[MediaFile]) -> Iterator[str]:
         time = file.time or file.near
         by_night[night_of(time) if time else None].append(file)
     for night in sorted(by_night, key=lambda night: night or date.max):
-        own = by_night[night]
+        night_files = by_night[night]
         heading = f"Night of {night}" if night else "No night"
-        yield f"  {heading}: {_count(own)}{_hours(own)}{_already_stored(own)}"
-        by_reason = defaultdict(list)
-        for file in own:
-            by_reason[file.path.parent, file.time_reason].append(file)
-        for (_, reason), alike in by_reason.items():
-            yield f"    {_count(alike)} from {alike[0].source}: {reason}"
+        yield f"  {heading}: {_count_files(night_files)}{_time_range(night_files)}{_already_stored(night_files)}"
+        by_folder_and_reason = defaultdict(list)
+        for file in night_files:
+            by_folder_and_reason[file.path.parent, file.time_reason].append(file)
+        for group in by_folder_and_reason.values():
+            yield f"    {_count_files(group)} from {group[0].source}: {group[0].time_reason}"
 
 
-def _count(files: Sequence[MediaFile]) -> str:
+def _count_files(files: Sequence[MediaFile]) -> str:
     return "1 file" if len(files) == 1 else f"{len(files)} files"
 
 
-def _hours(files: Sequence[MediaFile]) -> str:
-    starts = [file.time for file in files if file.time]
-    ends = [later(file.time, file.video.seconds if file.video else 0) for file in files if file.time]
+def _time_range(files: Sequence[MediaFile]) -> str:
+    starts = []
+    ends = []
+    for file in files:
+        if file.time:
+            duration = file.video.seconds if file.video else 0
+            starts.append(file.time)
+            ends.append(later(file.time, duration))
     if not starts:
         return ""
     end = max(ends, key=lambda time: time.timestamp())
@@ -76,4 +82,4 @@ def _already_stored(files: Sequence[MediaFile]) -> str:
 def _section(heading: str, entries: Sequence[tuple[str, str]]) -> list[str]:
     if not entries:
         return []
-    return [f"{heading}: {len(entries)}", *(f"  {source}: {reason}" for source, reason in entries)]
+    return [f"{heading}: {len(entries)}"] + [f"  {source}: {reason}" for source, reason in entries]

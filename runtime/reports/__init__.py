@@ -1,1 +1,1 @@
-"""Turning night.sqlite into something that can be handed on."""
+"""The reports of pstn-report: a page, tables, and archives for GBIF, each made from a database."""

@@ -1,4 +1,4 @@
-"""Positions as reports write them."""
+"""Formats positions for reports, and finds the box around them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _FINEST_DEGREES = 1e-6
 
 
 class BoundingBox(NamedTuple):
-    """West is greater than east where it spans the 180th meridian."""
+    """A box in degrees. West is greater than east where it spans the 180th meridian."""
 
     west: Decimal
     east: Decimal
@@ -20,18 +20,22 @@ class BoundingBox(NamedTuple):
 
 
 def degrees(value: float) -> Decimal:
-    """Give a number that prints without an exponent. EML's schema refuses `-5e-05`."""
+    """Return degrees as a number that prints without an exponent. EML's schema refuses `-5e-05`."""
     return Decimal(repr(value if abs(value) >= _FINEST_DEGREES else 0.0))
 
 
 def bounding_box(positions: Sequence[tuple[float, float]]) -> BoundingBox:
-    """Give the smallest box around latitudes and longitudes. It leaves out the widest gap between two longitudes."""
+    """Return the smallest box around (latitude, longitude) pairs: the one without the widest gap in longitude."""
     latitudes = [latitude for latitude, _ in positions]
     longitudes = sorted(longitude for _, longitude in positions)
-    west, east = longitudes[0], longitudes[-1]
+    west = longitudes[0]
+    east = longitudes[-1]
     widest_gap = 360 - (east - west)
     for before, after in pairwise(longitudes):
         if after - before > widest_gap:
             widest_gap = after - before
-            west, east = after, before
-    return BoundingBox(degrees(west), degrees(east), degrees(max(latitudes)), degrees(min(latitudes)))
+            west = after
+            east = before
+    return BoundingBox(
+        west=degrees(west), east=degrees(east), north=degrees(max(latitudes)), south=degrees(min(latitudes))
+    )

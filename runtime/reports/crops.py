@@ -1,4 +1,4 @@
-"""Named crops as a folder per name, which pstn-train and pstn-teach read."""
+"""Writes named crops into a folder per name, which pstn-train and pstn-teach read."""
 
 from __future__ import annotations
 
@@ -10,24 +10,27 @@ from pathlib import Path
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.folders import contents, is_clutter
 from pstn.runtime.names.ranks import Taxon
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.tables import csv_line
 from pstn.runtime.store.report_reader import ReportReader
 from pstn.runtime.store.report_rows import StoredVisit
 
 logger = logging.getLogger(__name__)
 
 _LISTING = "crops.csv"
-_HEADER = csv_text([("file", "name", "named_by", "verified", "trap", "night")])
+_HEADER = csv_line(["file", "name", "named_by", "verified", "trap", "night"])
 _LONGEST_NAME = 60
 
 
 def write_crops(reader: ReportReader, folder: Path, *, with_unverified: bool) -> None:
-    """Write each visit's best crop alone. Several of one insect would end up on both sides of a split."""
-    verified = unverified = left_out = 0
+    """Write each visit's best crop. Several of one insect would end up in both the training and the test photos."""
+    verified = 0
+    unverified = 0
+    left_out = 0
     with (folder / _LISTING).open("w", encoding="utf-8-sig", newline="") as listing:
         listing.write(_HEADER)
         for visit in reader.visits():
-            if (label := _class_label(reader, visit)) is None:
+            label = _class_label(reader, visit)
+            if label is None:
                 continue
             if not (visit.by_person or with_unverified):
                 left_out += 1
@@ -35,14 +38,19 @@ def write_crops(reader: ReportReader, folder: Path, *, with_unverified: bool) ->
             crops = reader.crops(visit)
             if not (crops and crops[0].worth):
                 continue
-            file = f"{_folder_name(label)}/{_folder_name(visit.uid)}.jpg"
+            file = f"{_safe_file_name(label)}/{_safe_file_name(visit.uid)}.jpg"
             (folder / file).parent.mkdir(exist_ok=True)
             (folder / file).write_bytes(crops[0].jpeg)
-            listing.write(csv_text([(file, visit.taxon, visit.named_by, visit.by_person, visit.trap, visit.night)]))
+            listing.write(csv_line([file, visit.taxon, visit.named_by, visit.by_person, visit.trap, visit.night]))
             if visit.by_person:
                 verified += 1
             else:
                 unverified += 1
+    _report_counts(verified=verified, unverified=unverified, left_out=left_out)
+
+
+def _report_counts(*, verified: int, unverified: int, left_out: int) -> None:
+    """Log how many crops were written, or raise an error if there are none."""
     if left_out and not verified:
         raise PstnError(
             f"No crop has a name that a person gave, and {left_out} have only the model's. "
@@ -58,7 +66,7 @@ def write_crops(reader: ReportReader, folder: Path, *, with_unverified: bool) ->
 
 
 def _class_label(reader: ReportReader, visit: StoredVisit) -> str | None:
-    """Give the class that a visit's crop would teach: a model's own label, so that it gains no second class.
+    """Return the class that a visit's crop would teach: a model's own label, so that it gains no second class.
 
     A moth's genus, family or order is no class unless a model has it, since it would compete with its own species.
     """
@@ -68,28 +76,30 @@ def _class_label(reader: ReportReader, visit: StoredVisit) -> str | None:
     if label is None and not (visit.species_or_aggregate or visit.is_moth is False):
         return None
     label = label or visit.heading
-    if visit.rank in ("aggregate", "genus"):  # As a folder can be called, and be read the same.
+    if visit.rank in ("aggregate", "genus"):  # A spelling that suits a folder, and is read as the same taxon.
         return label.removesuffix(".").replace("/", " - ")
     return label
 
 
-def refuse_to_replace(out: Path) -> None:
-    """Refuse a folder that holds any file which its listing lacks. People add photos to these, and move them about."""
+def is_replaceable(out: Path) -> bool:
+    """Say whether `out` holds only what its listing has. People add photos to these folders, and move them about."""
     if not out.exists() or (out.is_dir() and not contents(out)):
-        return
+        return True
     listing = out / _LISTING
-    text = listing.read_text("utf-8-sig", "replace") if listing.is_file() else ""
-    listed = {line.partition(".jpg")[0].lstrip("\"'") + ".jpg" for line in text.splitlines()[1:]}
-    present = {
-        path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file() and not is_clutter(path.name)
-    }
-    if not text.startswith(_HEADER.strip()) or present - listed != {_LISTING} or out.samefile("."):
-        raise PstnError(
-            f"{out} holds more than pstn-report wrote, and would be replaced whole. Give --out a new folder."
-        )
+    if not listing.is_file() or out.samefile("."):
+        return False
+    text = listing.read_text("utf-8-sig", "replace")
+    if not text.startswith(_HEADER.strip()):
+        return False
+    expected = {_LISTING}
+    for line in text.splitlines()[1:]:
+        stem = line.partition(".jpg")[0].lstrip("\"'")  # The cell may be quoted, or escaped as a formula.
+        expected.add(f"{stem}.jpg")
+    files = (path for path in out.rglob("*") if path.is_file() and not is_clutter(path.name))
+    return all(path.relative_to(out).as_posix() in expected for path in files)
 
 
-def _folder_name(name: str) -> str:
-    """A name that no system could hold as it is gets a mark, so that two of them stay apart."""
+def _safe_file_name(name: str) -> str:
+    """Make a name that every file system takes. One that had to change gets a checksum, so that two stay apart."""
     safe = re.sub(r"[^\w ()&+-]", "_", name)[:_LONGEST_NAME].strip()
     return safe if safe == name else f"{safe}-{zlib.crc32(name.encode()):08x}"

@@ -1,4 +1,4 @@
-"""Where traps stood and who ran them: what a database cannot know."""
+"""Reads a deployment file, which says what a database cannot know: where the traps stood, and who ran them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -19,12 +19,12 @@ from pstn.runtime.trap_file import PLACE_FIELDS, Stay, Table, read_trap_file
 
 _DESIGNS = ("opportunistic", "targeted", "experimental", "simpleRandom", "systematicRandom", "clusteredRandom")
 _READ_AS_MISSING = ("", "NA", "NaN", "nan")
-"""By Camtrap DP's tables."""
+"""Camtrap DP's tables take these values for missing."""
 _METRES_PER_DEGREE = 111_700
 
 
 class Deployment(msgspec.Struct, frozen=True, kw_only=True):
-    """docs/reports.md explains each field."""
+    """A trap at one position for a run of nights, with its project's details. docs/reports.md explains each field."""
 
     id: str
     latitude: Annotated[float, Meta(ge=-90, le=90)]
@@ -64,24 +64,36 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def holder(self) -> str:
+        """The rights holder, or whoever stands in for one."""
         return self.rights_holder or self.organization or self.contact
 
     def as_published(self) -> Deployment:
         """Round the position to `coarsen_degrees`, and leave out the words that could give it away."""
-        if not (step := self.coarsen_degrees):
+        step = self.coarsen_degrees
+        if not step:
             return self
-        latitude, longitude = (
-            max(-limit, min(limit, round(round(degrees / step) * step, 6)))
-            for degrees, limit in ((self.latitude, 90.0), (self.longitude, 180.0))
+        latitude = _round_to_step(self.latitude, step, limit=90.0)
+        longitude = _round_to_step(self.longitude, step, limit=180.0)
+        # The true position lies within half of the diagonal of its grid cell, which is widest toward the equator.
+        width_to_height = math.cos(math.radians(max(0, abs(latitude) - step / 2)))
+        half_diagonal = math.ceil(_METRES_PER_DEGREE * step / 2 * math.hypot(1, width_to_height))
+        return msgspec.structs.replace(
+            self,
+            latitude=latitude,
+            longitude=longitude,
+            coordinate_uncertainty=half_diagonal + (self.coordinate_uncertainty or 0),
+            location="",
+            comments="",
         )
-        widest = math.cos(math.radians(max(0, abs(latitude) - step / 2)))
-        metres = math.ceil(_METRES_PER_DEGREE * step / 2 * math.hypot(1, widest)) + (self.coordinate_uncertainty or 0)
-        coarse = {"latitude": latitude, "longitude": longitude, "coordinate_uncertainty": metres}
-        return msgspec.structs.replace(self, **coarse, location="", comments="")
+
+
+def _round_to_step(degrees: float, step: float, limit: float) -> float:
+    on_grid = round(round(degrees / step) * step, 6)
+    return max(-limit, min(limit, on_grid))
 
 
 Sites = Mapping[date | None, Site]
-"""A trap's, by night and in that order."""
+"""One trap's stored position and time zone for each night, in the order of the nights."""
 
 
 @dataclass(frozen=True)
@@ -91,18 +103,26 @@ class Deployments:
     _by_night: dict[tuple[str, date | None], Deployment] = field(default_factory=dict)
 
     def at(self, trap: str, night: date | None) -> Deployment:
-        """A night without frames goes with the one before it, or else with the first."""
-        if (trap, night) not in self._by_night:
-            known = [day for name, day in self._by_night if name == trap]
-            earlier = [day for day in known if day and night and day < night]
-            return self._by_night[trap, earlier[-1] if earlier else known[0]]
-        return self._by_night[trap, night]
+        """Return a night's deployment. A night without frames goes with the one before it, or else with the first."""
+        if (trap, night) in self._by_night:
+            return self._by_night[trap, night]
+        recorded = [day for name, day in self._by_night if name == trap]
+        earlier = [day for day in recorded if day and night and day < night]
+        nearest = earlier[-1] if earlier else recorded[0]
+        return self._by_night[trap, nearest]
 
     def __iter__(self) -> Iterator[Deployment]:
         return iter(dict.fromkeys(self._by_night.values()))
 
     def __bool__(self) -> bool:
         return bool(self._by_night)
+
+
+class _TrapTable(NamedTuple):
+    """A `[[trap]]` table with the fields that it inherits, and the nights that it is for."""
+
+    stay: Stay
+    table: Table
 
 
 def read_deployments(path: Path, sites: Mapping[str, Sites]) -> Deployments:
@@ -113,72 +133,92 @@ def read_deployments(path: Path, sites: Mapping[str, Sites]) -> Deployments:
     if not path.is_file():
         raise PstnError(f"There is no deployment file {path}. Copy examples/deployment.toml, and fill it in.")
     file = read_trap_file(path)
-    described = {stay.name for stay, _ in file.traps}
-    if (strays := described - sites.keys()) and (undescribed := sites.keys() - described):
-        # Its position in the database would be published as it is, whatever the table asks.
-        raise PstnError(
-            f"Deployment {path} has a [[trap]] {min(strays)}, which the database lacks, and none for its trap "
-            f"{min(undescribed)}. Correct the name, or add a table for that trap."
-        )
-    is_lone = not file.traps and len(sites) <= 1
-    for_all = Table({}, {"trap": str(path)}).below(file.top, but=() if is_lone else PLACE_FIELDS)
-    tables: dict[str, list[tuple[Stay, Table]]] = {}
+    _refuse_mistyped_trap(path, described={stay.name for stay, _ in file.traps}, stored=set(sites))
+    is_lone_trap = not file.traps and len(sites) <= 1
+    inherited = Table({}, {"trap": str(path)}).below(file.top, but=() if is_lone_trap else PLACE_FIELDS)
+    tables_by_trap: dict[str, list[_TrapTable]] = {}
     for stay, table in file.traps:
-        tables.setdefault(stay.name, []).append((stay, table.below(for_all)))
+        tables_by_trap.setdefault(stay.name, []).append(_TrapTable(stay, table.below(inherited)))
+
     by_night = {}
-    traps_of_id: dict[str, str] = {}
-    for trap, own in sites.items():
-        for night, deployment in _of_trap(trap, own, tables.get(trap) or [(Stay(trap), for_all)]).items():
-            if traps_of_id.setdefault(deployment.id, trap) != trap:
+    trap_by_id: dict[str, str] = {}
+    for trap, trap_sites in sites.items():
+        tables = tables_by_trap.get(trap) or [_TrapTable(Stay(trap), inherited)]
+        for night, deployment in _deployments_of_trap(trap_sites, tables).items():
+            first_trap_with_id = trap_by_id.setdefault(deployment.id, trap)
+            if first_trap_with_id != trap:
                 raise PstnError(f"Deployment {path}, trap {trap}: another trap has its `id`. Give each its own.")
             by_night[trap, night] = deployment
     return Deployments(by_night)
 
 
-def _of_trap(trap: str, sites: Sites, tables: list[tuple[Stay, Table]]) -> dict[date | None, Deployment]:
+def _refuse_mistyped_trap(path: Path, described: set[str], stored: set[str]) -> None:
+    """Refuse a table for an unknown trap while a stored one has none, whose exact position would be published."""
+    unknown = described - stored
+    undescribed = stored - described
+    if unknown and undescribed:
+        raise PstnError(
+            f"Deployment {path} has a [[trap]] {min(unknown)}, which the database lacks, and none for its trap "
+            f"{min(undescribed)}. Correct the name, or add a table for that trap."
+        )
+
+
+def _deployments_of_trap(sites: Sites, tables: list[_TrapTable]) -> dict[date | None, Deployment]:
     """Begin a deployment wherever the table, the position or the time zone changes. Each has an id of its own."""
-    stored = {site.position for site in sites.values() if site.position}
+    all_positions = {site.position for site in sites.values() if site.position}
     deployments: dict[date | None, Deployment] = {}
-    ids = set()
-    before = current = None
+    used_ids = set()
+    current: Deployment | None = None
+    current_setup: tuple[Deployment, str] | None = None
     for night, site in sites.items():
         if night is None and current:
             deployments[night] = current
             continue
-        stay, table = next(((stay, table) for stay, table in tables if stay.has(night)), (None, None))
-        if stay is None or table is None:
-            raise tables[0][1].fault(
-                "trap", f"no table of the trap {trap} has the night of {night}. Widen the dates of one."
-            )
-        described = _described(stay, table, site.position, stored)
-        if current is None or (described, site.timezone) != before:
-            before = (described, site.timezone)
+        described = _describe_night(_table_of_night(tables, night), site.position, all_positions)
+        setup = (described, site.timezone)
+        if current is None or setup != current_setup:
+            current_setup = setup
             current = described.as_published()
-            if current.id in ids:
+            if current.id in used_ids:
                 current = msgspec.structs.replace(current, id=f"{current.id}-{night}")
-            ids.add(current.id)
+            used_ids.add(current.id)
         deployments[night] = current
     return deployments
 
 
-def _described(stay: Stay, table: Table, position: Position | None, stored: set[Position]) -> Deployment:
+def _table_of_night(tables: list[_TrapTable], night: date | None) -> _TrapTable:
+    for trap_table in tables:
+        if trap_table.stay.has(night):
+            return trap_table
+    first = tables[0]
+    raise first.table.fault(
+        "trap", f"no table of the trap {first.stay.name} has the night of {night}. Widen the dates of one."
+    )
+
+
+def _describe_night(trap_table: _TrapTable, position: Position | None, all_positions: set[Position]) -> Deployment:
     """Describe a night at its stored position. A table overrules that if it has dates, or if the trap never moved."""
+    stay = trap_table.stay
+    table = trap_table.table
     if position is None and "latitude" not in table.values:
         raise table.fault(
             "trap",
             f"it does not say where the trap {stay.name} stood. Give its `latitude` and `longitude`. For each of "
             "several traps, add a [[trap]] table with its name.",
         )
-    as_stored = {"id": stay.name} | (position._asdict() if position else {})
-    deployment = table.convert(Deployment, **as_stored | table.values)
+    stored_fields: dict[str, object] = {"id": stay.name}
+    if position:
+        stored_fields |= position._asdict()
+    deployment = table.convert(Deployment, **(stored_fields | table.values))
     given = Position(deployment.latitude, deployment.longitude)
-    if position in (None, given) or stay.is_dated or len(stored) < 2:
+    has_moved = len(all_positions) > 1
+    if position in (None, given) or stay.is_dated or not has_moved:
         return deployment
-    if given not in stored:
+    if given not in all_positions:
         raise table.fault(
             "latitude",
-            f"the trap {stay.name} stood at {len(stored)} positions, and this is none of them. Leave it out, or say "
-            "which nights it is for, with `first_night` and `last_night` in a [[trap]] table.",
+            f"the trap {stay.name} stood at {len(all_positions)} positions, and this is none of them. Leave it out, or "
+            "say which nights it is for, with `first_night` and `last_night` in a [[trap]] table.",
         )
     # The table describes another of the trap's places.
-    return table.convert(Deployment, **as_stored, location="", habitat="", comments="")
+    return table.convert(Deployment, **stored_fields, location="", habitat="", comments="")

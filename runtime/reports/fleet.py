@@ -2,66 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from statistics import median
 from typing import Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
+from pstn.runtime.reports import wording
 from pstn.runtime.reports.effort import Effort, by_trap_and_night
-from pstn.runtime.reports.page import wording
 from pstn.runtime.sources import health
 from pstn.runtime.store.report_reader import ReportReader
 from pstn.runtime.store.vitals import Vitals
 
 RECENT_NIGHTS = 15
-"""The last, and those that say what is usual."""
+"""The last night, and those before it that say what is usual."""
 LEAST_FREE_GB = 0.5
 HEADINGS = ("Trap", "Last heard", "Last night", "Lamp", "Focus", "Disk", "Clock", "Model")
-_SILENCE = timedelta(hours=36)
+_NO_VALUE = "–"
+_LONGEST_SILENCE = timedelta(hours=36)
 """A daily parcel is then half a day late."""
-_CLOCK_SLACK = timedelta(hours=1)
-_LEAST_EFFORT, _LEAST_LAMP, _LEAST_FOCUS = 0.5, 0.75, 0.85
-"""As shares of the usual."""
-_MORE_FLAGGED = 0.25
+_CLOCK_TOLERANCE = timedelta(hours=1)
+# These three are shares of a trap's usual.
+_LEAST_EFFORT = 0.5
+_LEAST_LAMP = 0.75
+_LEAST_FOCUS = 0.85
+_FLAGGED_TOLERANCE = 0.25
+"""The share of a night's frames that may be flagged beyond the usual share."""
 _DISK_NOTICE = timedelta(days=14)
+_SHORTEST_DISK_TREND = timedelta(hours=12)
+_LONGEST_DISK_FORECAST_DAYS = 365
 
-Kind = Literal["silent", "not recording", "lamp", "focus", "effort", "clock", "disk"]
+TroubleKind = Literal["silent", "not recording", "lamp", "focus", "effort", "clock", "disk"]
 """The worst first."""
 
 
 @dataclass(frozen=True)
 class Trouble:
-    kind: Kind
+    """One reason to visit a trap."""
+
+    kind: TroubleKind
     text: str
-
-
-class Gauge(NamedTuple):
-    """The lamp or the focus in a trap's last night."""
-
-    of_usual: float | None
-    """As its node measured it. None without a node, or before it has a usual."""
-    flagged: float
-    usually_flagged: float
-    """Both are shares of the frames."""
-
-    def is_bad(self, least: float) -> bool:
-        return self.is_flagged_more or (self.of_usual is not None and self.of_usual < least)
-
-    @property
-    def is_flagged_more(self) -> bool:
-        return self.flagged > self.usually_flagged + _MORE_FLAGGED
-
-    def describe(self, flag: str) -> str:
-        if self.is_flagged_more or (self.flagged and self.of_usual is None):
-            return f"{self.flagged:.0%} {flag}"
-        return f"not {flag}" if self.of_usual is None else f"{self.of_usual:.0%} of usual"
 
 
 @dataclass(frozen=True)
 class TrapState:
-    """Its fields are the keys of pstn-doctor's JSON."""
+    """One row of the table of traps. Its fields are the keys of pstn-doctor's JSON."""
 
     trap: str
     last_heard: datetime | None
@@ -77,131 +64,214 @@ class TrapState:
     troubles: tuple[Trouble, ...]
 
     def cells(self) -> list[str]:
-        """Give the words that stand under `HEADINGS`."""
-        heard = f"{wording.day(self.last_heard)}, {self.last_heard:%H:%M}" if self.last_heard else "–"
-        night = "–" if self.watched_seconds is None else wording.duration(self.watched_seconds)
+        """Return the texts that stand under `HEADINGS`."""
+        heard = f"{wording.day(self.last_heard)}, {self.last_heard:%H:%M}" if self.last_heard else _NO_VALUE
+        night = _NO_VALUE if self.watched_seconds is None else wording.duration(self.watched_seconds)
         if self.usual_seconds is not None:
             night += f" of {wording.duration(self.usual_seconds)}"
-        disk = "–" if self.free_disk_gb is None else f"{self.free_disk_gb:.1f} GB"
+        disk = _NO_VALUE if self.free_disk_gb is None else f"{self.free_disk_gb:.1f} GB"
         if self.disk_full:
             disk += f", full {wording.day(self.disk_full)}"
         clock = "in doubt" if self.is_clock_in_doubt else "ok"
         return [self.trap, heard, night, self.lamp, self.focus, disk, clock, self.model]
 
 
-def trap_states(reader: ReportReader, nights: Iterable[Effort], now: datetime | None = None) -> list[TrapState]:
+class _Gauge(NamedTuple):
+    """The lamp's brightness or the focus in a trap's last night, against the nights before."""
+
+    flag: str
+    """The flag that a frame gets when this fails: dark, or blurred."""
+    share_of_usual: float | None
+    """As the node measured it. None without a node, or before it has a usual."""
+    flagged_share: float
+    usual_flagged_share: float
+
+    @classmethod
+    def of(cls, efforts: Sequence[Effort], flag: str, measures: Sequence[float | None]) -> _Gauge | None:
+        """Return None if no night has a frame. `measures` are the node's, the latest last."""
+        flagged_shares = [effort.flagged[flag] / effort.frames for effort in efforts if effort.frames]
+        if not flagged_shares:
+            return None
+        earlier_measures = [measure for measure in measures[:-1] if measure]
+        share_of_usual = None
+        if earlier_measures and measures[-1]:
+            share_of_usual = measures[-1] / median(earlier_measures)
+        return cls(
+            flag=flag,
+            share_of_usual=share_of_usual,
+            flagged_share=flagged_shares[-1],
+            usual_flagged_share=median(flagged_shares[:-1] or flagged_shares),
+        )
+
+    @property
+    def is_flagged_more_than_usual(self) -> bool:
+        return self.flagged_share > self.usual_flagged_share + _FLAGGED_TOLERANCE
+
+    def is_failing(self, least_share: float) -> bool:
+        is_low = self.share_of_usual is not None and self.share_of_usual < least_share
+        return is_low or self.is_flagged_more_than_usual
+
+    def describe(self) -> str:
+        if self.share_of_usual is not None and not self.is_flagged_more_than_usual:
+            return f"{self.share_of_usual:.0%} of usual"
+        if self.flagged_share:
+            return f"{self.flagged_share:.0%} {self.flag}"
+        return f"not {self.flag}"
+
+
+@dataclass(frozen=True)
+class _RecentNights:
+    """A trap's last `RECENT_NIGHTS` nights, the latest last."""
+
+    trap: str
+    efforts: Sequence[Effort]
+    vitals: Sequence[Vitals]
+    """From its node's heartbeats. A trap that comes as cards has none."""
+
+    @property
+    def last_effort(self) -> Effort | None:
+        return self.efforts[-1] if self.efforts else None
+
+    @property
+    def last_vitals(self) -> Vitals | None:
+        return self.vitals[-1] if self.vitals else None
+
+    @property
+    def last_frame(self) -> datetime | None:
+        return max((effort.last for effort in self.efforts if effort.last), default=None)
+
+    @property
+    def last_heard(self) -> datetime | None:
+        """The time of the latest frame or heartbeat."""
+        times = [vitals.time for vitals in self.vitals]
+        if self.last_frame:
+            times.append(self.last_frame)
+        return max(times, default=None)
+
+    @property
+    def usual_seconds(self) -> float | None:
+        """The median time watched in the nights before the last."""
+        earlier = self.efforts[:-1]
+        return median(effort.watched_seconds for effort in earlier) if earlier else None
+
+
+def trap_states(reader: ReportReader, efforts: Iterable[Effort], now: datetime | None = None) -> list[TrapState]:
     """List every trap, the worst first. Without `now`, silence is judged by the latest word from any trap."""
-    efforts = by_trap_and_night(nights, reader.traps)
-    recent = {
-        trap: [own[night] for night in sorted(filter(None, own))[-RECENT_NIGHTS:]] for trap, own in efforts.items()
-    }
-    vitals = {trap: reader.vitals(trap)[-RECENT_NIGHTS:] for trap in recent}
-    if now is None:
-        present = datetime.now(timezone.utc)
-        heard = (_last_heard(recent[trap], vitals[trap]) for trap in recent)
-        now = max((time for time in heard if time and time <= present), default=present)
-    states = [_state(reader, trap, recent[trap], vitals[trap], now) for trap in recent]
-
-    def urgency(state: TrapState) -> tuple[int, int, str]:
-        kinds = get_args(Kind)
-        worst = kinds.index(state.troubles[0].kind) if state.troubles else len(kinds)
-        return worst, -len(state.troubles), state.trap
-
-    return sorted(states, key=urgency)
+    traps = []
+    for trap, by_night in by_trap_and_night(efforts, reader.traps).items():
+        nights = sorted(night for night in by_night if night)[-RECENT_NIGHTS:]
+        vitals = reader.vitals(trap)[-RECENT_NIGHTS:]
+        traps.append(_RecentNights(trap, efforts=[by_night[night] for night in nights], vitals=vitals))
+    now = now or _latest_word(traps)
+    return sorted((_judge(reader, recent, now) for recent in traps), key=_urgency)
 
 
-def _state(
-    reader: ReportReader, trap: str, nights: Sequence[Effort], vitals: Sequence[Vitals], now: datetime
-) -> TrapState:
-    last = nights[-1] if nights else None
-    latest = vitals[-1] if vitals else None
-    heard = _last_heard(nights, vitals)
-    lamp = _gauge(nights, health.DARK, [one.lamp for one in vitals])
-    focus = _gauge(nights, health.BLURRED, [one.focus for one in vitals])
-    usual = median(night.watched_seconds for night in nights[:-1]) if nights[:-1] else None
-    free = latest.free_disk_gb if latest else None
-    full = _when_full(vitals)
-    is_clock_in_doubt = latest.is_clock_in_doubt if latest else bool(last and last.flagged[health.CLOCK])
-    if heard and heard > now + _CLOCK_SLACK:
-        is_clock_in_doubt = True
+def _latest_word(traps: Iterable[_RecentNights]) -> datetime:
+    """Return when any trap was last heard. A time in the future comes from a wrong clock, and does not count."""
+    present = datetime.now(timezone.utc)
+    times = [recent.last_heard for recent in traps]
+    return max((time for time in times if time and time <= present), default=present)
 
-    troubles = list(_not_recording(nights, latest, heard, now))
-    if lamp and lamp.is_bad(_LEAST_LAMP):
+
+def _urgency(state: TrapState) -> tuple[int, int, str]:
+    kinds = get_args(TroubleKind)
+    worst = kinds.index(state.troubles[0].kind) if state.troubles else len(kinds)
+    return worst, -len(state.troubles), state.trap
+
+
+def _judge(reader: ReportReader, recent: _RecentNights, now: datetime) -> TrapState:
+    effort = recent.last_effort
+    vitals = recent.last_vitals
+    lamp = _Gauge.of(recent.efforts, health.DARK, [night.lamp for night in recent.vitals])
+    focus = _Gauge.of(recent.efforts, health.BLURRED, [night.focus for night in recent.vitals])
+    is_clock_in_doubt = _is_clock_in_doubt(recent, now)
+    free_gb = vitals.free_disk_gb if vitals else None
+    full_at = _when_disk_is_full(recent.vitals)
+
+    troubles = _recording_troubles(recent, now)
+    if lamp and lamp.is_failing(_LEAST_LAMP):
         troubles.append(Trouble("lamp", "Its picture is darker than usual. Check the lamp and the battery."))
-    if focus and focus.is_bad(_LEAST_FOCUS):
+    if focus and focus.is_failing(_LEAST_FOCUS):
         troubles.append(Trouble("focus", "Its picture is less sharp than usual. Check the lens."))
-    if last and usual and last.watched_seconds < _LEAST_EFFORT * min(usual, _seconds_so_far(last, latest)):
+    if _watched_too_little(recent):
         troubles.append(Trouble("effort", "It watched for less than half of its usual time."))
     if is_clock_in_doubt:
         troubles.append(Trouble("clock", "Its clock is in doubt. Set it, and check the clock's battery."))
-    if (free is not None and free < LEAST_FREE_GB) or (full and full < now + _DISK_NOTICE):
+    if (free_gb is not None and free_gb < LEAST_FREE_GB) or (full_at and full_at < now + _DISK_NOTICE):
         troubles.append(Trouble("disk", "Its disk will soon be full, which ends recording. Free some space."))
 
-    zone = ZoneInfo(reader.traps[trap].timezone)
+    zone = ZoneInfo(reader.traps[recent.trap].timezone)
     return TrapState(
-        trap=trap,
-        last_heard=heard.astimezone(zone) if heard else None,
-        last_night=last.night if last else None,
-        watched_seconds=last.watched_seconds if last else None,
-        usual_seconds=usual,
-        lamp=lamp.describe("dark") if lamp else "–",
-        focus=focus.describe("blurred") if focus else "–",
-        free_disk_gb=free,
-        disk_full=full.astimezone(zone).date() if full else None,
+        trap=recent.trap,
+        last_heard=recent.last_heard.astimezone(zone) if recent.last_heard else None,
+        last_night=effort.night if effort else None,
+        watched_seconds=effort.watched_seconds if effort else None,
+        usual_seconds=recent.usual_seconds,
+        lamp=lamp.describe() if lamp else _NO_VALUE,
+        focus=focus.describe() if focus else _NO_VALUE,
+        free_disk_gb=free_gb,
+        disk_full=full_at.astimezone(zone).date() if full_at else None,
         is_clock_in_doubt=is_clock_in_doubt,
-        model=latest.model if latest and latest.model else reader.latest_model(trap).name,
+        model=vitals.model if vitals and vitals.model else reader.latest_model(recent.trap).name,
         troubles=tuple(troubles),
     )
 
 
-def _last_frame(nights: Sequence[Effort]) -> datetime | None:
-    return max((night.last for night in nights if night.last), default=None)
+def _recording_troubles(recent: _RecentNights, now: datetime) -> list[Trouble]:
+    troubles = []
+    if recent.last_heard and now - recent.last_heard > _LONGEST_SILENCE:
+        days = round((now - recent.last_heard) / timedelta(days=1))
+        troubles.append(Trouble("silent", f"Nothing has come from it for {wording.counted(days, 'day')}."))
+    vitals = recent.last_vitals
+    if vitals is None:
+        return troubles
+    if cause := vitals.failure or vitals.error:
+        troubles.append(Trouble("not recording", f"It is not recording: {cause}"))
+    elif recent.last_frame and vitals.time - recent.last_frame > _LONGEST_SILENCE:
+        since = wording.day(recent.last_frame)
+        troubles.append(Trouble("not recording", f"Its node runs, and has sent no frame since {since}."))
+    return troubles
 
 
-def _last_heard(nights: Sequence[Effort], vitals: Sequence[Vitals]) -> datetime | None:
-    return max(filter(None, [_last_frame(nights), *(one.time for one in vitals)]), default=None)
+def _is_clock_in_doubt(recent: _RecentNights, now: datetime) -> bool:
+    if recent.last_heard and recent.last_heard > now + _CLOCK_TOLERANCE:
+        return True
+    if recent.last_vitals:
+        return recent.last_vitals.is_clock_in_doubt
+    return bool(recent.last_effort and recent.last_effort.flagged[health.CLOCK])
 
 
-def _not_recording(
-    nights: Sequence[Effort], latest: Vitals | None, heard: datetime | None, now: datetime
-) -> Iterator[Trouble]:
-    if heard and now - heard > _SILENCE:
-        days = round((now - heard) / timedelta(days=1))
-        yield Trouble("silent", f"Nothing has come from it for {wording.counted(days, 'day')}.")
-    if latest is None:
-        return
-    last_frame = _last_frame(nights)
-    if cause := latest.failure or latest.error:
-        yield Trouble("not recording", f"It is not recording: {cause}")
-    elif last_frame and latest.time - last_frame > _SILENCE:
-        yield Trouble("not recording", f"Its node runs, and has sent no frame since {wording.day(last_frame)}.")
+def _watched_too_little(recent: _RecentNights) -> bool:
+    effort = recent.last_effort
+    if effort is None or not recent.usual_seconds:
+        return False
+    expected_seconds = min(recent.usual_seconds, _seconds_so_far(effort, recent.last_vitals))
+    return effort.watched_seconds < _LEAST_EFFORT * expected_seconds
 
 
-def _seconds_so_far(night: Effort, latest: Vitals | None) -> float:
-    """Give how long a night had lasted at the last heartbeat, since a parcel may be sent before it ends."""
-    start = night.stretches[0].start if night.stretches else None
-    if start and latest and night.last and latest.time >= night.last:
-        return (latest.time - start).total_seconds()
-    return float("inf")
+def _seconds_so_far(effort: Effort, vitals: Vitals | None) -> float:
+    """Return how long a night had lasted at the last heartbeat, since a parcel may be sent before it ends."""
+    start = effort.periods[0].start if effort.periods else None
+    if start and vitals and effort.last and vitals.time >= effort.last:
+        return (vitals.time - start).total_seconds()
+    return math.inf
 
 
-def _gauge(nights: Sequence[Effort], flag: str, measures: Sequence[float | None]) -> Gauge | None:
-    shares = [night.flagged[flag] / night.frames for night in nights if night.frames]
-    if not shares:
+def _when_disk_is_full(all_vitals: Sequence[Vitals]) -> datetime | None:
+    """Forecast when the disk is full, or return None if that is over a year away.
+
+    The rate is that since the disk was emptiest, so that freeing space starts the forecast anew.
+    """
+    free_gb = {vitals.time: vitals.free_disk_gb for vitals in all_vitals if vitals.free_disk_gb is not None}
+    if not free_gb:
         return None
-    earlier = list(filter(None, measures[:-1]))
-    of_usual = measures[-1] / median(earlier) if earlier and measures[-1] else None
-    return Gauge(of_usual, flagged=shares[-1], usually_flagged=median(shares[:-1] or shares))
-
-
-def _when_full(vitals: Sequence[Vitals]) -> datetime | None:
-    """Go on at the rate since the disk was emptiest, so that freeing space starts anew. None beyond a year."""
-    free = {one.time: one.free_disk_gb for one in vitals if one.free_disk_gb is not None}
-    if not free:
+    latest = max(free_gb)
+    emptiest = max(free_gb, key=lambda time: (free_gb[time], time))
+    if latest - emptiest < _SHORTEST_DISK_TREND:
         return None
-    latest = max(free)
-    emptiest = max(free, key=lambda time: (free[time], time))
-    if latest - emptiest < timedelta(hours=12):
+    days_passed = (latest - emptiest) / timedelta(days=1)
+    used_gb = free_gb[emptiest] - free_gb[latest]
+    days_left = days_passed * free_gb[latest] / used_gb
+    if days_left >= _LONGEST_DISK_FORECAST_DAYS:
         return None
-    days = (latest - emptiest) / timedelta(days=1) * free[latest] / (free[emptiest] - free[latest])
-    return latest + timedelta(days=days) if days < 365 else None
+    return latest + timedelta(days=days_left)

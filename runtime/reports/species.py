@@ -1,19 +1,25 @@
-"""Each trap's species list, as a recorder wants it: with dates, evidence, flags, and whether a person verified it."""
+"""Makes each trap's species list, with dates, evidence, flags and who verified it, for the page and as CSV.
+
+The counts come from the nightly tallies. Only the few visits that may be a row's best are read whole.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
-from pstn.runtime.names.ranks import Taxon
-from pstn.runtime.output.records import csv_text, rounded
-from pstn.runtime.reports.deployment import Deployments
-from pstn.runtime.reports.visits import BYTE_ORDER_MARK
+import numpy as np
+
+from pstn.runtime.names.ranks import SPECIES_LEVEL, Taxon
+from pstn.runtime.output.tables import BYTE_ORDER_MARK, csv_line, round_probability
+from pstn.runtime.reports.wording import counted
+from pstn.runtime.sources.health import is_unset_clock
 from pstn.runtime.store.report_reader import ReportReader
 from pstn.runtime.store.report_rows import StoredVisit
+from pstn.runtime.store.tallies import Stays, Tally, by_heading, is_verified, joined_stays
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +32,8 @@ COLUMNS = tuple(_COLUMNS.split())
 
 @dataclass(slots=True)
 class NightSpan:
+    """The first and the last of some nights."""
+
     first: date | None = None
     last: date | None = None
 
@@ -42,14 +50,16 @@ class SpeciesRow:
     taxon: Taxon
     family: str | None
     common_name: str | None
-    is_listed: bool | None
+    is_on_checklist: bool | None
     """None without a checklist."""
     best: StoredVisit
+    """The visit that is the best evidence for it."""
+    verified_by: Counter[str]
+    """How many of its visits each person has named."""
     visits: int = 0
     nights: int = 0
     span: NightSpan = field(default_factory=NightSpan)
     verified_span: NightSpan = field(default_factory=NightSpan)
-    verified_by: Counter[str] = field(default_factory=Counter)
     out_of_season_visits: int = 0
     undated_visits: int = 0
 
@@ -59,101 +69,114 @@ class SpeciesRow:
 
     @property
     def flags(self) -> list[str]:
-        """What a recorder would ask about."""
+        """The things about this row that a recorder would question."""
         flags = {
             "out of season": self.out_of_season_visits > 0,
-            "not on the checklist": self.is_listed is False,
+            "not on the checklist": self.is_on_checklist is False,
             "single visit": self.visits == 1,
             "undated visits": self.undated_visits > 0,
         }
         return [flag for flag, is_raised in flags.items() if is_raised]
 
-    def add(self, visit: StoredVisit) -> None:
-        self.visits += 1
-        self.out_of_season_visits += visit.out_of_season
-        if visit.by_person:
-            self.verified_by[visit.named_by] += 1
-        if _evidence(visit) > _evidence(self.best):
-            self.best = visit
-        if visit.night is None or visit.has_unset_clock:
-            self.undated_visits += 1
-            return
-        self.span.add(visit.night)
-        if visit.by_person:
-            self.verified_span.add(visit.night)
+
+def species_rows(reader: ReportReader) -> list[SpeciesRow]:
+    """List the rows of all traps: by trap, the verified first, and then by family and name."""
+    tallies_by_trap = defaultdict[str, dict[date | None, Tally]](dict)
+    for (trap, night), tally in reader.tallies.items():
+        tallies_by_trap[trap][night] = tally
+    rows: list[SpeciesRow] = []
+    for trap, tallies in tallies_by_trap.items():
+        rows += _rows_of_trap(reader, trap, tallies)
+    return sorted(rows, key=lambda row: (row.trap, not row.is_verified, not row.family, row.family, row.taxon))
 
 
-class SpeciesLists:
-    """Gathers the rows from one pass over the visits, of which it keeps only each row's best."""
-
-    def __init__(self, reader: ReportReader) -> None:
-        self._reader = reader
-        self._rows: dict[tuple[str, str], SpeciesRow] = {}
-
-    def add(self, visit: StoredVisit) -> None:
-        name = visit.species_or_aggregate
-        if not (name and visit.rank):
-            return
-        key = visit.trap, name
-        if key not in self._rows:
-            self._rows[key] = self._new_row(visit, Taxon(name, visit.rank))
-        self._rows[key].add(visit)
-
-    def rows(self) -> list[SpeciesRow]:
-        """List them by trap, the verified first, and then by family and name."""
-        nights = Counter[tuple[str, str]]()
-        for (trap, night), tally in self._reader.tallies.items():
-            if night:
-                nights.update((trap, heading) for heading in tally.by_heading)
-        for key, row in self._rows.items():
-            row.nights = nights[key]
-        return sorted(
-            self._rows.values(), key=lambda row: (row.trap, not row.is_verified, not row.family, row.family, row.taxon)
-        )
-
-    def _new_row(self, visit: StoredVisit, taxon: Taxon) -> SpeciesRow:
-        lineage = self._reader.names.lineage(taxon)
-        listing = self._reader.listing(visit.trap, taxon)
-        return SpeciesRow(
-            trap=visit.trap,
-            taxon=taxon,
-            family=lineage.family if lineage else None,
-            common_name=listing.common_name,
-            is_listed=listing.is_listed,
-            best=visit,
-        )
-
-
-def species_csv(reader: ReportReader, _: Deployments) -> Iterator[str]:
-    lists = SpeciesLists(reader)
-    for visit in reader.visits():
-        lists.add(visit)
-    rows = lists.rows()
-    yield BYTE_ORDER_MARK + csv_text([COLUMNS])
+def species_csv(reader: ReportReader) -> Iterator[str]:
+    """Yield the lines of the species report."""
+    rows = species_rows(reader)
+    yield BYTE_ORDER_MARK + csv_line(COLUMNS)
     for row in rows:
         cells = _cells(row)
-        yield csv_text([[cells[column] for column in COLUMNS]])
+        yield csv_line(cells[column] for column in COLUMNS)
     verified = {row.taxon for row in rows if row.is_verified}
     unverified = {row.taxon for row in rows} - verified
     logger.info("Verified: %s. Unverified: %s.", count_in_words(verified), count_in_words(unverified))
 
 
 def count_in_words(taxa: Iterable[Taxon]) -> str:
-    """Count aggregates apart from species, since one may hold a species that is listed too."""
+    """Count as in "3 species and 1 aggregate". They stay apart, since an aggregate may hold one of the species."""
     ranks = Counter(taxon.rank for taxon in taxa)
     words = f"{ranks['species']:,} species"
-    if aggregates := ranks["aggregate"]:
-        words += f" and {aggregates:,} {'aggregate' if aggregates == 1 else 'aggregates'}"
+    if ranks["aggregate"]:
+        words += f" and {counted(ranks['aggregate'], 'aggregate')}"
     return words
 
 
-def _evidence(visit: StoredVisit) -> tuple[bool, float, float, float, int]:
+def _rows_of_trap(reader: ReportReader, trap: str, tallies: dict[date | None, Tally]) -> Iterable[SpeciesRow]:
+    rows = {}
+    for heading, stays in by_heading(joined_stays(tallies.values())).items():
+        taxon = reader.taxa.get(heading)
+        if taxon and taxon.rank in SPECIES_LEVEL:
+            rows[heading] = _start_row(reader, trap, taxon, stays)
+    for night, tally in tallies.items():
+        for heading in tally.by_heading:
+            if heading in rows:
+                _count_night(reader, rows[heading], night, tally)
+    return rows.values()
+
+
+def _start_row(reader: ReportReader, trap: str, taxon: Taxon, stays: Stays) -> SpeciesRow:
+    """Make a row whose nights are yet to be counted. `stays` are all of the taxon's at this trap."""
+    lineage = reader.names.lineage(taxon)
+    listing = reader.listing(trap, taxon)
+    verified = stays[is_verified(stays)]
+    return SpeciesRow(
+        trap=trap,
+        taxon=taxon,
+        family=lineage.family if lineage else None,
+        common_name=listing.common_name,
+        is_on_checklist=listing.is_listed,
+        best=_best_visit(reader, verified if len(verified) else stays),
+        verified_by=Counter(verified["person"].tolist()),
+    )
+
+
+def _count_night(reader: ReportReader, row: SpeciesRow, night: date | None, tally: Tally) -> None:
+    visits = tally.by_heading[row.taxon.name].visits
+    row.visits += visits
+    if night:
+        row.nights += 1
+    if night is None or is_unset_clock(night):
+        row.undated_visits += visits
+        return
+    row.span.add(night)
+    if row.taxon.name in tally.verified:
+        row.verified_span.add(night)
+    if reader.is_out_of_season(row.taxon, row.trap, night):
+        row.out_of_season_visits += visits
+
+
+def _best_visit(reader: ReportReader, stays: Stays) -> StoredVisit:
+    """Find the visit with the most `_evidence`. The surest are read first, and none below one whose crop is whole."""
+    contenders = []
+    min_confidence = 0.0
+    for index in np.argsort(-stays["confidence"], kind="stable"):
+        stay = stays[index]
+        if stay["confidence"] < min_confidence:
+            break
+        visit = reader.visit(int(stay["visit"]))
+        contenders.append(visit)
+        if visit.crop_worth >= 1:
+            min_confidence = visit.confidence
+    return max(contenders, key=_evidence)
+
+
+def _evidence(visit: StoredVisit) -> tuple[float, float, float, int]:
     """Order visits as evidence. A model may be surest of a moth that the frame's edge has cut, so a whole one is first.
 
     People are always sure, so among theirs the model says which picture is clearest.
     """
-    probability = visit.top[0].probability if visit.top else 0.0
-    return visit.by_person, visit.crop_worth, visit.confidence, probability, visit.frames
+    model_probability = visit.top[0].probability if visit.top else 0.0
+    return visit.crop_worth, visit.confidence, model_probability, visit.frames
 
 
 def _cells(row: SpeciesRow) -> dict[str, object]:
@@ -179,5 +202,5 @@ def _cells(row: SpeciesRow) -> dict[str, object]:
         "best_confidence": round(row.best.confidence, 4),
         "best_source": row.best.crop_source,
         "best_frame": row.best.crop_position,
-        "best_taxon_probability": rounded(row.best.taxon_probability),
+        "best_taxon_probability": round_probability(row.best.taxon_probability),
     }

@@ -1,4 +1,4 @@
-"""Loading the reports' templates, in which users' text stays text."""
+"""Loads the reports' templates, which escape all text that comes from users."""
 
 import jinja2
 

@@ -1,32 +1,29 @@
-"""A database's visits as flat rows: for Python, and as the CSV report."""
+"""Reads a database's visits as flat rows: for Python, and as the CSV report."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
 
 from pstn.runtime.bundle.taxonomy import Rank
 from pstn.runtime.names.checklist import Checklist, SpeciesList
-from pstn.runtime.output.records import csv_text, rounded
+from pstn.runtime.output.tables import BYTE_ORDER_MARK, csv_line, round_probability
 from pstn.runtime.reports.coordinates import degrees
 from pstn.runtime.reports.deployment import Deployments
-from pstn.runtime.reports.effort import efforts
+from pstn.runtime.reports.measuring_effort import read_efforts
 from pstn.runtime.reports.times import timestamp
-from pstn.runtime.store.audits import Precision
 from pstn.runtime.store.report_reader import ReportReader, open_reader
+from pstn.runtime.store.report_rows import StoredVisit
 
-BYTE_ORDER_MARK = "\ufeff"
-"""Without it, Excel reads UTF-8 as the local code page."""
 NOT_A_MOTH = "not a moth"
 
 
 @dataclass(frozen=True, slots=True)
 class Visit:
-    """One insect's stay. Its attributes are the CSV's columns, which docs/reports.md explains."""
+    """One insect's stay. Its attributes are the CSV's columns, which docs/reports.md explains. Add new ones last."""
 
     visit: int
     species: str
@@ -65,16 +62,9 @@ class Visit:
     taxon_probability: float | None = None
 
 
-_COLUMNS = tuple(field.name for field in fields(Visit))
-_PLACE = ("deployment", "latitude", "longitude")
-# The place's columns follow `model`. Add new columns only at the end.
-_BEFORE_PLACE = _COLUMNS.index("model") + 1
-HEADERS = frozenset(
-    ",".join(_COLUMNS[:_BEFORE_PLACE] + place + _COLUMNS[_BEFORE_PLACE:end])
-    for place in ((), _PLACE)
-    for end in (_BEFORE_PLACE, *map(_COLUMNS.index, ("verified", "out_of_season", "taxon_probability")), None)
-)
-"""Every first line that a CSV report has had."""
+_VISIT_FIELDS = tuple(field.name for field in fields(Visit))
+_DEPLOYMENT_COLUMNS = ("deployment", "latitude", "longitude")
+_AUDIT_DIGITS = 3
 
 
 def read_visits(database: str | os.PathLike[str], *, species: SpeciesList | None = None) -> list[Visit]:
@@ -84,63 +74,93 @@ def read_visits(database: str | os.PathLike[str], *, species: SpeciesList | None
     """
     checklist = None if species is None else Checklist.of(species)
     with open_reader(Path(database), uses_checklists=True, checklist=checklist) as reader:
-        return list(_visits(reader))
+        return list(_flat_visits(reader))
+
+
+def csv_columns(*, with_deployment: bool) -> list[str]:
+    """List the CSV's columns. Those of the deployment follow `model`."""
+    columns = []
+    for name in _VISIT_FIELDS:
+        columns.append(name)
+        if name == "model" and with_deployment:
+            columns += _DEPLOYMENT_COLUMNS
+    return columns
 
 
 def visits_csv(reader: ReportReader, deployments: Deployments) -> Iterator[str]:
-    def row(cells: list[object], place: tuple[object, ...]) -> str:
-        return csv_text([[*cells[:_BEFORE_PLACE], *place, *cells[_BEFORE_PLACE:]]])
-
-    yield BYTE_ORDER_MARK + row(list(_COLUMNS), _PLACE if deployments else ())
-    for visit in _visits(reader):
-        cells = {name: getattr(visit, name) for name in _COLUMNS}
-        cells |= {"first_seen": timestamp(visit.first_seen), "last_seen": timestamp(visit.last_seen)}
-        where = deployments.at(visit.trap, visit.night) if deployments else None
-        yield row(list(cells.values()), (where.id, degrees(where.latitude), degrees(where.longitude)) if where else ())
-
-
-def _audited(found: Precision | None) -> tuple[Any, Any, Any, Any]:
-    if found is None or found.share is None:
-        return None, None, None, None
-    share, low, high = (round(share, 3) for share in (found.share, *found.interval))
-    return found.checked, share, low, high
+    """Yield the lines of the CSV report, which has a row for each visit."""
+    columns = csv_columns(with_deployment=bool(deployments))
+    yield BYTE_ORDER_MARK + csv_line(columns)
+    for visit in _flat_visits(reader):
+        cells = {name: getattr(visit, name) for name in _VISIT_FIELDS}
+        cells["first_seen"] = timestamp(visit.first_seen)
+        cells["last_seen"] = timestamp(visit.last_seen)
+        if deployments:
+            deployment = deployments.at(visit.trap, visit.night)
+            cells["deployment"] = deployment.id
+            cells["latitude"] = degrees(deployment.latitude)
+            cells["longitude"] = degrees(deployment.longitude)
+        yield csv_line(cells[column] for column in columns)
 
 
-def _visits(reader: ReportReader) -> Iterator[Visit]:
-    watched = {(effort.trap, effort.night): round(effort.watched_seconds) for effort in efforts(reader)}
+def _flat_visits(reader: ReportReader) -> Iterator[Visit]:
+    watched_seconds = {(effort.trap, effort.night): round(effort.watched_seconds) for effort in read_efforts(reader)}
     for visit in reader.visits():
-        top = [(candidate.label, round(candidate.probability, 4)) for candidate in visit.top[:2]]
-        first, second, *_ = [*top, (None, None), (None, None)]
-        yield Visit(
-            visit.id,
-            visit.species_or_aggregate or (NOT_A_MOTH if visit.is_moth is False else "unknown"),
-            visit.label,
-            round(visit.confidence, 4),
-            visit.night,
-            # A spreadsheet takes a time with an offset for text, and can neither plot nor subtract it.
-            visit.first.replace(tzinfo=None, microsecond=0) if visit.first else None,
-            visit.first,
-            visit.last,
-            None if visit.seconds is None else round(visit.seconds),
-            visit.time_source,
-            visit.frames,
-            *first,
-            *second,
-            visit.crop_source,
-            visit.crop_position,
-            round(visit.crop_angle, 1),
-            visit.named_by,
-            visit.trap,
-            visit.uid,
-            watched.get((visit.trap, visit.night)) if visit.night else None,
-            visit.taxon,
-            visit.rank,
-            visit.length_mm,
-            visit.is_moth,
-            bool(visit.by_person),
-            visit.named_at,
-            *_audited(reader.precision.get((visit.trap, visit.species or ""))),
-            reader.most_at_once(visit),
-            visit.out_of_season,
-            rounded(visit.taxon_probability),
-        )
+        watched = watched_seconds.get((visit.trap, visit.night)) if visit.night else None
+        yield _flatten(reader, visit, watched)
+
+
+def _flatten(reader: ReportReader, visit: StoredVisit, watched_seconds: int | None) -> Visit:
+    best = visit.top[0] if visit.top else None
+    second = visit.top[1] if len(visit.top) > 1 else None
+    flat = Visit(
+        visit=visit.id,
+        species=_species_text(visit),
+        label=visit.label,
+        confidence=round(visit.confidence, 4),
+        night=visit.night,
+        # A spreadsheet takes a time with an offset for text, and can neither plot nor subtract it.
+        local_time=visit.first.replace(tzinfo=None, microsecond=0) if visit.first else None,
+        first_seen=visit.first,
+        last_seen=visit.last,
+        duration_seconds=None if visit.seconds is None else round(visit.seconds),
+        time_source=visit.time_source,
+        frames=visit.frames,
+        candidate_1=best.label if best else None,
+        probability_1=round_probability(best.probability) if best else None,
+        candidate_2=second.label if second else None,
+        probability_2=round_probability(second.probability) if second else None,
+        source=visit.crop_source,
+        frame=visit.crop_position,
+        angle=round(visit.crop_angle, 1),
+        model=visit.named_by,
+        trap=visit.trap,
+        uid=visit.uid,
+        watched_seconds=watched_seconds,
+        taxon=visit.taxon,
+        rank=visit.rank,
+        length_mm=visit.length_mm,
+        is_moth=visit.is_moth,
+        verified=visit.by_person,
+        verified_at=visit.named_at,
+        most_at_once=reader.most_at_once(visit),
+        out_of_season=visit.out_of_season,
+        taxon_probability=round_probability(visit.taxon_probability),
+    )
+    audit = reader.precision.get((visit.trap, visit.species or ""))
+    if audit is None or audit.share is None:
+        return flat
+    low, high = audit.interval
+    return replace(
+        flat,
+        audit_checked=audit.checked,
+        audit_precision=round(audit.share, _AUDIT_DIGITS),
+        audit_low=round(low, _AUDIT_DIGITS),
+        audit_high=round(high, _AUDIT_DIGITS),
+    )
+
+
+def _species_text(visit: StoredVisit) -> str:
+    if visit.species_or_aggregate:
+        return visit.species_or_aggregate
+    return NOT_A_MOTH if visit.is_moth is False else "unknown"

@@ -1,10 +1,9 @@
-"""Writing a report, which appears whole or not at all."""
+"""Writes a report in any format. It appears whole or not at all."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pstn.runtime.errors import PstnError
@@ -12,12 +11,14 @@ from pstn.runtime.io.files import real_path
 from pstn.runtime.io.replacing import replacing_file, replacing_folder
 from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.names.parsing import parse_name
-from pstn.runtime.reports import camtrap, crops, matrix
-from pstn.runtime.reports.darwin_core import archive
+from pstn.runtime.reports.camtrap import write_package
+from pstn.runtime.reports.crops import write_crops
+from pstn.runtime.reports.darwin_core.archive import write_archive
 from pstn.runtime.reports.deployment import Deployments, read_deployments
+from pstn.runtime.reports.matrix import matrix_csv
 from pstn.runtime.reports.megadetector import megadetector_json
+from pstn.runtime.reports.overwriting import refuse_to_overwrite_others
 from pstn.runtime.reports.page.rendering import UNREAD_BY_PAGE, page_html
-from pstn.runtime.reports.replacing import refuse_to_replace_others
 from pstn.runtime.reports.species import species_csv
 from pstn.runtime.reports.visits import visits_csv
 from pstn.runtime.store.report_reader import ReportReader, open_reader
@@ -25,59 +26,79 @@ from pstn.runtime.store.selection import Selection
 
 logger = logging.getLogger(__name__)
 
+_FOLDER_FORMATS = ("crops", "camtrap-dp")
+_FORMATS_WITHOUT_CROPS = ("matrix", "species", "megadetector", "camtrap-dp")
+_FORMATS_WITHOUT_COUNTS = ("crops", "megadetector")
+
 
 def write_report(
     databases: Sequence[Path],
-    form: str,
+    report_format: str,
     out: Path,
     deployment_file: Path | None,
     selection: Selection,
-    measure: str,
+    matrix_count: str,
     *,
     skip_damaged: bool,
     checklist_file: Path | None = None,
     with_unverified: bool = False,
 ) -> None:
-    """`measure` is what a matrix counts, and `with_unverified` adds a model's names to the crops."""
-    texts = {"html": page_html, "csv": visits_csv, "species": species_csv, "megadetector": megadetector_json}
-    texts["matrix"] = partial(matrix.matrix_csv, measure=measure)
-    refuse_to_replace_others(out, form, databases)
+    """Write one report on the databases to `out`. The arguments are pstn-report's flags."""
+    refuse_to_overwrite_others(out, report_format, databases)
     checklist = _read_checklist(checklist_file) if checklist_file else None
-    with_crops = form not in ("matrix", "species", "megadetector", "camtrap-dp")
     with open_reader(
         *databases,
         skip_damaged=skip_damaged,
         selection=selection,
-        with_crops=with_crops,
-        unread=UNREAD_BY_PAGE if form == "html" else (),
+        with_crops=report_format not in _FORMATS_WITHOUT_CROPS,
+        unread=UNREAD_BY_PAGE if report_format == "html" else (),
         uses_checklists=True,
         checklist=checklist,
     ) as reader:
         deployments = read_deployments(deployment_file, reader.sites) if deployment_file else Deployments()
-        with replacing_folder(out) if form in ("crops", "camtrap-dp") else replacing_file(real_path(out)) as draft:
-            if form in texts:
-                with draft.open("w", encoding="utf-8", newline="") as file:
-                    file.writelines(texts[form](reader, deployments))
-            elif form == "crops":
-                crops.write_crops(reader, draft, with_unverified=with_unverified)
-            elif form == "darwin-core":
-                archive.write_archive(reader, deployments, draft)
-            else:
-                camtrap.write_package(reader, deployments, draft)
-        if reader.renamed:
-            pairs = "; ".join(f"{stored} as {accepted}" for stored, accepted in sorted(reader.renamed.items()))
-            logger.info("Reported under the checklist's names: %s.", pairs)
-        if form not in ("crops", "megadetector"):  # They count nothing.
+        replacing = replacing_folder(out) if report_format in _FOLDER_FORMATS else replacing_file(real_path(out))
+        with replacing as draft:
+            match report_format:
+                case "html":
+                    _write_text(draft, page_html(reader, deployments))
+                case "csv":
+                    _write_text(draft, visits_csv(reader, deployments))
+                case "matrix":
+                    _write_text(draft, matrix_csv(reader, deployments, matrix_count))
+                case "species":
+                    _write_text(draft, species_csv(reader))
+                case "megadetector":
+                    _write_text(draft, megadetector_json(reader))
+                case "crops":
+                    write_crops(reader, draft, with_unverified=with_unverified)
+                case "darwin-core":
+                    write_archive(reader, deployments, draft)
+                case "camtrap-dp":
+                    write_package(reader, deployments, draft)
+                case _:
+                    raise ValueError(f"There is no report format {report_format}.")
+        _log_renamed(reader)
+        if report_format not in _FORMATS_WITHOUT_COUNTS:
             _warn_of_possible_synonyms(reader)
     logger.info("Wrote %s.", out)
 
 
+def _write_text(path: Path, pieces: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(pieces)
+
+
+def _log_renamed(reader: ReportReader) -> None:
+    if reader.renamed:
+        pairs = "; ".join(f"{stored} as {accepted}" for stored, accepted in sorted(reader.renamed.items()))
+        logger.info("Reported under the checklist's names: %s.", pairs)
+
+
 def _warn_of_possible_synonyms(reader: ReportReader) -> None:
-    for one, other in reader.names.possible_synonyms(reader.taxa.values()):
+    for name, other in reader.names.possible_synonyms(reader.taxa.values()):
         logger.warning(
-            "%s and %s are counted as two species. If they are one, add the line `%s = %s` to the checklist, and pass "
-            "it as --species. If they are two, list both.",
-            *(one, other, one, other),
+            f"{name} and {other} are counted as two species. If they are one, add the line `{name} = {other}` to the "
+            "checklist, and pass it as --species. If they are two, list both."
         )
 
 

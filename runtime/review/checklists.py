@@ -1,4 +1,4 @@
-"""Keeps a reviewer's checklist in the database, and keeps the vocabulary in step with what the database has."""
+"""Stores a reviewer's checklist in the database, and keeps the vocabulary in step with what the database has."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import logging
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.names.checklist import Checklist, SpeciesList
+from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.matching import match_classes
 from pstn.runtime.names.parsing import parse_name
 from pstn.runtime.review.vocabulary import Vocabulary
@@ -15,11 +16,13 @@ from pstn.runtime.store.review_store import ReviewStore
 logger = logging.getLogger(__name__)
 
 
-def keep_checklist(store: ReviewStore, species: SpeciesList) -> None:
-    """Check a checklist before it is stored, since a database never forgets one."""
+def store_checklist(store: ReviewStore, species: SpeciesList) -> None:
+    """Check a checklist, and store it. A file without names is refused, since a database never forgets one."""
     checklist = Checklist.of(species)
+    classes: dict[str, Lineage] = {}
     with explained(store.path):
-        classes = {label: lineage for model in store.models() for label, lineage in model.lineages.items()}
+        for model in store.models():
+            classes |= model.lineages
     matches = match_classes(checklist, classes)
     has_names = any(parse_name(entry.name).looks_scientific for entry in checklist.entries)
     if not (has_names or matches.same or matches.overlapping):
@@ -31,17 +34,17 @@ def keep_checklist(store: ReviewStore, species: SpeciesList) -> None:
     if matches.doubtful:
         logger.warning("These keep the model's names for now. %s", matches.question(checklist.origin))
     if unread := [entry for entry in checklist.entries if entry.bad_months]:
+        first = unread[0]
         logger.warning(
-            "%s: the months of %d rows cannot be read, such as %r on line %d, so those are never flagged as out of "
-            "season. Write them like 6-10.",
-            *(checklist.origin, len(unread), unread[0].bad_months, unread[0].line),
+            f"{checklist.origin}: the months of {len(unread)} rows cannot be read, such as {first.bad_months!r} on "
+            f"line {first.line}, so those are never flagged as out of season. Write them like 6-10."
         )
     with explained(store.path):
         store.add_checklist(checklist.text)
 
 
 class CurrentVocabulary:
-    """Makes the vocabulary again only when a run or another reviewer has added a model or a checklist."""
+    """Caches a database's vocabulary until a run or another reviewer has added a model or a checklist."""
 
     def __init__(self, store: ReviewStore) -> None:
         self._store = store

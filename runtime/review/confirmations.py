@@ -1,17 +1,20 @@
-"""Stops the decisions that may do more than the person expects, until they have agreed to what will follow."""
+"""Stops the decisions that may do more than the person expects, until they have agreed_name to what will follow."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
-from pstn.runtime.reports.page.wording import counted
+from pstn.runtime.reports.wording import counted
 from pstn.runtime.review.catalogue import Catalogue
 from pstn.runtime.store.decisions import RefusedError
 from pstn.runtime.store.review_store import ReviewStore, VisitTile
 
 
 class UnconfirmedError(RefusedError):
-    """The page asks `title`, and for a yes sends its request again with `changes`. Nothing was stored."""
+    """A decision needs the person's agreement, and nothing was stored.
+
+    The page asks `title`, with a button that says `yes`. That sends its request again, with `changes`.
+    """
 
     def __init__(self, sentences: list[str], *, title: str, yes: str, changes: dict[str, object]) -> None:
         super().__init__(" ".join(sentences))
@@ -28,17 +31,21 @@ class JoinCheck:
         self._shared_frames = 0
 
     def note_parts(self, visits: Collection[int]) -> None:
-        """Call it before the join."""
+        """Remember the visits as they are before the join."""
         self._parts = [self._store.tile(visit) for visit in sorted(set(visits))]
         self._shared_frames = self._store.count_shared_frames(visits)
 
-    def refuse_unless_plain(self, agreed: str | None) -> None:
-        """Call it after the join, within its transaction. `agreed` is a name that the person has accepted for it."""
+    def refuse_unless_confirmed(self, agreed_name: str | None) -> None:
+        """Ask first if the join changes a name, or unites visits that were on the sheet together.
+
+        Call this after the join, within its transaction. `agreed_name` is one that the person has already accepted.
+        """
         joined = self._store.tile_at(self._parts[0].shown)
         assert joined is not None
         name = self._catalogue.shown_name(joined).heading
-        before = list(dict.fromkeys(self._catalogue.shown_name(part).heading for part in self._parts))
-        if agreed == name or (before == [name] and not self._shared_frames):
+        names_before = list(dict.fromkeys(self._catalogue.shown_name(part).heading for part in self._parts))
+        changes_a_name = names_before != [name]
+        if agreed_name == name or not (changes_a_name or self._shared_frames):
             return
         sentences = []
         if self._shared_frames:
@@ -46,10 +53,10 @@ class JoinCheck:
                 f"They are on the sheet together in {counted(self._shared_frames, 'frame')}, "
                 "so they are one insect only if it got more than one box."
             )
-        if before != [name]:
-            sentences.append(f"They are now called {' and '.join(before)}.")
+        if changes_a_name:
+            sentences.append(f"They are now called {' and '.join(names_before)}.")
         sentences.append(f"The name that will stand is {name}, from {joined.person or 'the model'}.")
-        if before != [name] and not joined.person:
+        if changes_a_name and not joined.person:
             sentences.append("To keep another, give it to one of them first.")
         title = f"Join {counted(len(self._parts), 'visit')}?"
         raise UnconfirmedError(sentences, title=title, yes="Join them", changes={"under": name})
@@ -57,8 +64,8 @@ class JoinCheck:
 
 def refuse_replacing_audit(store: ReviewStore, trap: str) -> None:
     """Refuse a new sample for a trap that has one. An empty `trap` means all."""
-    if sample := [one for one in store.audited_visits() if trap in ("", one.trap)]:
-        checked = sum(one.is_right is not None for one in sample)
+    if sample := [visit for visit in store.audited_visits() if trap in ("", visit.trap)]:
+        checked = sum(visit.is_right is not None for visit in sample)
         sentences = [
             f"The present sample has {counted(len(sample), 'visit')}, and people have checked {checked:,}.",
             "Their names stay, but reports will give the new sample's figures in place of this one's.",

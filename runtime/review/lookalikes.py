@@ -1,8 +1,9 @@
-"""Dividing visits into groups that look alike, so that one name can be given to many at once."""
+"""Divides visits into groups that look alike, so that one name can be given to many at once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,46 +12,87 @@ from pstn.runtime.arrays import Floats
 
 LARGEST_GROUP = 120
 _FEWEST_TO_DIVIDE = 10
-_EXPLAINED, _BY_CHANCE = 0.1, 1.5
-"""A division must explain `_EXPLAINED + _BY_CHANCE / count` of the spread. The second term is what chance gives."""
-_SAMPLE, _ROUNDS = 400, 6
+_LEAST_EXPLAINED = 0.1
+_EXPLAINED_BY_CHANCE = 1.5
+"""A division of N points must explain `_LEAST_EXPLAINED + _EXPLAINED_BY_CHANCE / N` of their variance."""
+_POWER_ITERATIONS = 6
+_POWER_ITERATION_SAMPLE = 400
+_EPSILON = 1e-12
 
-_Rows = NDArray[np.intp]
+
+class _Division(NamedTuple):
+    """N points in two parts."""
+
+    is_second: NDArray[np.bool_]
+    explained: float
+    """The share of the points' variance that lies between the two parts."""
 
 
 def group_lookalikes(embeddings: Floats) -> list[list[int]]:
     """Divide the rows of N×K by bisecting k-means. Like groups follow each other, each with its most typical first."""
-    return [rows.tolist() for rows in _groups(embeddings, np.arange(len(embeddings)))] if len(embeddings) else []
-
-
-def _groups(embeddings: Floats, every: _Rows) -> Iterator[_Rows]:
-    waiting = [every]
-    while waiting:
-        points = embeddings[rows := waiting.pop()]
+    if len(embeddings) == 0:
+        return []
+    groups = []
+    pending = [np.arange(len(embeddings))]
+    while pending:
+        rows = pending.pop()
+        points = embeddings[rows]
         points -= points.mean(0)
-        lengths = np.einsum("nk,nk->n", points, points)
-        is_far, explained = _bisect(points, lengths) if len(rows) >= _FEWEST_TO_DIVIDE else (None, 0.0)
-        if is_far is not None and (len(rows) > LARGEST_GROUP or explained > _EXPLAINED + _BY_CHANCE / len(rows)):
-            waiting += sorted((rows[is_far], rows[~is_far]), key=len)
+        squared_distances = np.einsum("nk,nk->n", points, points)
+        division = _bisect(points, squared_distances) if len(rows) >= _FEWEST_TO_DIVIDE else None
+        if division and _is_worth_making(division, len(rows)):
+            pending += sorted((rows[division.is_second], rows[~division.is_second]), key=len)
         else:
-            ordered = rows[np.argsort(lengths, kind="stable")]
-            yield from np.array_split(ordered, -(-len(rows) // LARGEST_GROUP))
+            typical_first = rows[np.argsort(squared_distances, kind="stable")]
+            parts = np.array_split(typical_first, math.ceil(len(rows) / LARGEST_GROUP))
+            groups += [part.tolist() for part in parts]
+    return groups
 
 
-def _bisect(points: Floats, lengths: Floats) -> tuple[NDArray[np.bool_] | None, float]:
-    """Divide centred N×K in two, and give the share of their spread that this explains. None if all are the same."""
-    some, direction = points[:: 1 + len(points) // _SAMPLE], points[lengths.argmax()]
-    for _ in range(_ROUNDS):  # Toward the direction of most spread.
-        direction = (some @ direction) @ some
-        direction /= np.linalg.norm(direction) + 1e-12
-    # The best cut along it. A cut at the mean would halve the middle one of three species.
-    order = np.argsort(along := points @ direction)
-    before = np.arange(1, len(points))
-    gains = np.cumsum(along[order], dtype=np.float64)[:-1] ** 2 * len(points) / (before * before[::-1])
-    is_far = along > along[order[gains.argmax()]]
-    if is_far.all() or not is_far.any():
-        return None, 0.0
-    far, near = points[is_far].mean(0), points[~is_far].mean(0)
-    nearer = points @ (far - near) > (far @ far - near @ near) / 2
-    is_far = nearer if nearer.any() and not nearer.all() else is_far
-    return is_far, float(-len(points) * (far @ near) / (lengths.sum() + 1e-12))
+def _is_worth_making(division: _Division, count: int) -> bool:
+    return count > LARGEST_GROUP or division.explained > _LEAST_EXPLAINED + _EXPLAINED_BY_CHANCE / count
+
+
+def _bisect(points: Floats, squared_distances: Floats) -> _Division | None:
+    """Divide centred N×K points in two. Return None if all are the same."""
+    direction = _principal_direction(points, start=points[squared_distances.argmax()])
+    is_second = _best_cut(points @ direction)
+    if not _has_two_parts(is_second):
+        return None
+    first_mean = points[~is_second].mean(0)
+    second_mean = points[is_second].mean(0)
+    # One step of k-means: each point goes to the nearer mean.
+    midpoint = (second_mean @ second_mean - first_mean @ first_mean) / 2
+    is_nearer_second = points @ (second_mean - first_mean) > midpoint
+    if _has_two_parts(is_nearer_second):
+        is_second = is_nearer_second
+    between_parts = -len(points) * (second_mean @ first_mean)  # This holds since the points are centred.
+    return _Division(is_second, explained=float(between_parts / (squared_distances.sum() + _EPSILON)))
+
+
+def _principal_direction(points: Floats, start: Floats) -> Floats:
+    """Estimate the unit vector, K, along which centred N×K points spread most, by power iteration."""
+    sample = points[:: 1 + len(points) // _POWER_ITERATION_SAMPLE]
+    direction = start
+    for _ in range(_POWER_ITERATIONS):
+        direction = (sample @ direction) @ sample
+        direction /= np.linalg.norm(direction) + _EPSILON
+    return direction
+
+
+def _best_cut(values: Floats) -> NDArray[np.bool_]:
+    """Mark which of N centred values lie above the cut that explains most of their variance.
+
+    A cut at the mean would halve the middle one of three species.
+    """
+    ordered = np.sort(values)
+    count_below = np.arange(1, len(values))
+    count_above = count_below[::-1]
+    sum_below = np.cumsum(ordered, dtype=np.float64)[:-1]
+    between_parts = sum_below**2 * len(values) / (count_below * count_above)
+    is_above: NDArray[np.bool_] = values > ordered[between_parts.argmax()]
+    return is_above
+
+
+def _has_two_parts(is_second: NDArray[np.bool_]) -> bool:
+    return bool(is_second.any() and not is_second.all())

@@ -27,67 +27,76 @@ from pstn.runtime.store.review_store import ReviewStore
 
 SURROUNDINGS = 3
 """A close look cuts this many times a crop's width from the frame, so that turning it leaves no empty corners."""
-_TILE_SIDE, _SHEET_WIDTH = 224, 1600
+_TILE_SIDE = 224
+_SHEET_WIDTH = 1600
 
 
 class NoPictureError(PstnError):
-    """Says why there is none."""
+    """A picture cannot be shown. The message says why."""
 
 
 class Pictures:
-    """Its methods run on several threads. `turn` waits for the database."""
+    """Makes the pictures of one database, on any thread. `lock_store` holds the database for a `with` block."""
 
-    def __init__(self, store: ReviewStore, turn: Callable[[], AbstractContextManager[None]]) -> None:
+    def __init__(self, store: ReviewStore, lock_store: Callable[[], AbstractContextManager[None]]) -> None:
         self._store = store
-        self._turn = turn
-        # One at a time, and only the latest is kept, since a frame may take hundreds of megabytes.
-        self._decoding = threading.Lock()
-        self._pixels = lru_cache(1)(self._decode)
+        self._lock_store = lock_store
+        # One frame is decoded at a time, and only the latest is kept, since it may take hundreds of megabytes.
+        self._decoding_lock = threading.Lock()
+        self._frame_pixels = lru_cache(1)(self._decode)
 
-    def kept_jpeg(self, place: Place) -> bytes:
-        """Give a crop as it is stored, with the insect as it lay."""
-        with self._turn():
-            crop = self._store.crop(place)
+    def kept_jpeg(self, detection: Place) -> bytes:
+        """Return a crop as it is stored, with the insect as it lay."""
+        with self._lock_store():
+            crop = self._store.crop(detection)
         if crop is None:
             raise NoPictureError("No crop of it was kept.")
         return crop.jpeg
 
-    def tile_webp(self, place: Place, angle: float) -> bytes:
-        return upright_webp(self.kept_jpeg(place), angle, _TILE_SIDE)
+    def tile_webp(self, detection: Place, angle: float) -> bytes:
+        """Return a kept crop, turned upright."""
+        return upright_webp(self.kept_jpeg(detection), angle, _TILE_SIDE)
 
     def grey_jpeg(self) -> bytes:
-        """Give the picture of a visit that has no crop."""
+        """Return the picture of a visit that has no crop."""
         return missing_crop(0, 0, _TILE_SIDE).jpeg
 
     def sheet_jpeg(self, frame: int) -> bytes:
-        with self._decoding:
-            pixels = self._pixels(frame)
-            return _jpeg(rescale(pixels, min(1, _SHEET_WIDTH / pixels.shape[1])), quality=85)
+        """Return a whole frame, reduced."""
+        with self._decoding_lock:
+            pixels = self._frame_pixels(frame)
+            scale = min(1, _SHEET_WIDTH / pixels.shape[1])
+            return _jpeg(rescale(pixels, scale), quality=85)
 
-    def original_jpeg(self, place: Place) -> bytes:
+    def original_jpeg(self, detection: Place) -> bytes:
         """Cut a detection and its surroundings from its frame, at the camera's resolution."""
-        with self._turn():
-            sighting = self._store.sighting_at(place)
+        with self._lock_store():
+            sighting = self._store.sighting_at(detection)
         if sighting is None:
             raise NoPictureError("That detection is in no visit.")
-        x, y, width, height = sighting.box
-        more = (SURROUNDINGS - 1) / 2
-        around = Box(x - more * width, y - more * height, SURROUNDINGS * width, SURROUNDINGS * height)
-        with self._decoding:
-            return _jpeg(cut_crop(self._pixels(sighting.frame), around), quality=97)
+        box = sighting.box
+        margin = (SURROUNDINGS - 1) / 2
+        around = Box(
+            x=box.x - margin * box.width,
+            y=box.y - margin * box.height,
+            width=SURROUNDINGS * box.width,
+            height=SURROUNDINGS * box.height,
+        )
+        with self._decoding_lock:
+            return _jpeg(cut_crop(self._frame_pixels(sighting.frame), around), quality=97)
 
     def _decode(self, frame: int) -> Pixels:
-        with self._turn():
+        with self._lock_store():
             row = self._store.frame(frame)
         if row is None:
             raise NoPictureError("There is no such frame.")
         pixels = read_again(row)
         if pixels is None:
-            raise NoPictureError(_why_unread(row))
+            raise NoPictureError(_why_unreadable(row))
         return pixels
 
 
-def _why_unread(frame: rows.Row) -> str:
+def _why_unreadable(frame: rows.Row) -> str:
     if frame["kind"] != "camera":
         path = Path(frame["folder"], Path(frame["source"]).name)
     elif frame["kept"]:
@@ -100,5 +109,6 @@ def _why_unread(frame: rows.Row) -> str:
 
 
 def _jpeg(pixels: Pixels, quality: int) -> bytes:
-    settings = [cv2.IMWRITE_JPEG_QUALITY, quality]
-    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), settings)[1].tobytes()
+    bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    _, jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return jpeg.tobytes()

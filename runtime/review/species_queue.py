@@ -28,16 +28,20 @@ class SpeciesQueue:
             del self._by_model[_key(tile)][tile.id]
 
     def unverified(self) -> list[tuple[str, str]]:
-        """List each trap and heading."""
+        """List each trap and heading that has a model's visits, and none of a person's."""
         return [key for key, tiles in self._by_model.items() if tiles and not self._verified[key]]
 
     def count_unverified(self, trap: str, night: str) -> int:
         """Count the species that have a visit at this trap and in this night. Either may be empty, for any."""
-        keys = (key for key in self.unverified() if trap in ("", key[0]))
-        return sum(any(night in ("", tile.night) for tile in self._by_model[key].values()) for key in keys)
+        count = 0
+        for own_trap, heading in self.unverified():
+            tiles = self._by_model[own_trap, heading].values()
+            if trap in ("", own_trap) and any(night in ("", tile.night) for tile in tiles):
+                count += 1
+        return count
 
     def best_visit(self, trap: str, heading: str, night: str = "") -> VisitTile | None:
-        """Give the visit with a whole picture of which the model is surest, of one night if that is given."""
+        """Return the visit with a whole picture of which the model is surest, of one night if that is given."""
         tiles = (tile for tile in self._by_model[trap, heading].values() if night in ("", tile.night))
         return max(tiles, key=lambda tile: (tile.crop_worth, tile.confidence, -tile.id), default=None)
 

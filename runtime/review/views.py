@@ -9,11 +9,12 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
+from pstn.runtime.io.batching import batched
 from pstn.runtime.review.catalogue import Catalogue
 from pstn.runtime.review.lookalikes import LARGEST_GROUP
 from pstn.runtime.store.review_store import ReviewStore, VisitTile
 
-PAGE = LARGEST_GROUP
+_TILES_PER_PAGE = LARGEST_GROUP
 
 
 class View(msgspec.Struct, frozen=True):
@@ -23,7 +24,7 @@ class View(msgspec.Struct, frozen=True):
     """A heading. Empty for all."""
     show: Literal["todo", "done", "all", "audit", "disputed", "species", "out-of-season", "decision"] = "todo"
     decision: str = ""
-    """The uid of the one whose visits `show=decision` has."""
+    """For `show=decision`: the uid of the decision whose visits are shown."""
     order: Literal["alike", "doubtful", "time"] = "alike"
     trap: str = ""
     night: str = ""
@@ -31,62 +32,71 @@ class View(msgspec.Struct, frozen=True):
 
 
 class Page(NamedTuple):
+    """One page of a view."""
+
     groups: list[list[VisitTile]]
     total: int
-    """Of the view's visits, on all pages."""
+    """The number of the view's visits, on all pages."""
     has_next: bool
 
 
-def visits_in_place(catalogue: Catalogue, view: View) -> set[int] | None:
-    """Return those of the view's trap and night, or None if it has neither filter."""
+def visits_of_trap_and_night(catalogue: Catalogue, view: View) -> set[int] | None:
+    """Return the visits of the view's trap and night, or None if it has neither filter."""
     if not (view.trap or view.night):
         return None
-    found: set[int] = set()
-    for (trap, night), visits in catalogue.places.items():
+    matching: set[int] = set()
+    for (trap, night), visits in catalogue.by_trap_and_night.items():
         if view.trap in ("", trap) and view.night in ("", night):
-            found |= visits
-    return found
+            matching |= visits
+    return matching
 
 
 def visits_by_heading(store: ReviewStore, catalogue: Catalogue, view: View) -> dict[str, set[int]]:
     """Apply every filter but the name. The grid and the sidebar both come from this, so they cannot disagree."""
-    shelves = {
-        "done": [catalogue.done],
-        "disputed": [catalogue.done],
-        "all": [catalogue.todo, catalogue.done],
-        "decision": [catalogue.todo, catalogue.done],
-    }.get(view.show, [catalogue.todo])
-    filters = [
-        one for one in (_shown_only(store, catalogue, view), visits_in_place(catalogue, view)) if one is not None
-    ]
-    return {
-        heading: set[int]().union(*(shelf[heading] for shelf in shelves)).intersection(*filters)
-        for heading in catalogue.headings()
-    }
+    filters = [_visits_of_show(store, catalogue, view), visits_of_trap_and_night(catalogue, view)]
+    by_heading = {}
+    for heading in catalogue.headings():
+        if view.show in ("all", "decision"):
+            visits = catalogue.todo[heading] | catalogue.done[heading]
+        elif view.show in ("done", "disputed"):
+            visits = set(catalogue.done[heading])
+        else:
+            visits = set(catalogue.todo[heading])
+        for allowed in filters:
+            if allowed is not None:
+                visits &= allowed
+        by_heading[heading] = visits
+    return by_heading
 
 
 def page_of(store: ReviewStore, catalogue: Catalogue, view: View) -> Page:
+    """Return the view's page of tiles, in its order."""
     by_heading = visits_by_heading(store, catalogue, view)
     if view.name:
-        by_heading = {view.name: by_heading[view.name]} if view.name in by_heading else {}
-    total = sum(map(len, by_heading.values()))
+        by_heading = {heading: visits for heading, visits in by_heading.items() if heading == view.name}
+    total = sum(len(visits) for visits in by_heading.values())
     if view.order == "alike" and view.show != "species":
-        return _page_of_groups(catalogue, _alike(catalogue, by_heading), view.page, total)
-    tiles = list(map(catalogue.tiles.__getitem__, set[int]().union(*by_heading.values())))
-    start, end = view.page * PAGE, (view.page + 1) * PAGE
+        return _page_of_groups(catalogue, _lookalike_groups(catalogue, by_heading), view.page, total)
+
+    tiles = []
+    for visits in by_heading.values():
+        tiles += [catalogue.tiles[visit] for visit in visits]
+    start = view.page * _TILES_PER_PAGE
+    end = start + _TILES_PER_PAGE
     if view.show == "species":
         # In this order, a renamed visit's place is taken by the next best.
         shown = sorted(tiles, key=lambda tile: (tile.trap, tile.name.heading))[start:end]
-        return Page([list(own) for _, own in groupby(shown, lambda tile: tile.trap)], total, has_next=total > end)
+        groups = [list(of_trap) for _, of_trap in groupby(shown, lambda tile: tile.trap)]
+        return Page(groups, total=total, has_next=total > end)
     if view.order == "doubtful":
         shown = heapq.nsmallest(end, tiles, lambda tile: (tile.name.taxon is None, tile.confidence, tile.id))[start:]
     else:
-        shown = _by_arrival(catalogue, tiles, start, end)
-    return Page([shown] if shown else [], total, has_next=total > end)
+        shown = _slice_by_arrival(catalogue, tiles, start, end)
+    return Page([shown] if shown else [], total=total, has_next=total > end)
 
 
-def _shown_only(store: ReviewStore, catalogue: Catalogue, view: View) -> set[int] | None:
-    """Return the visits to which `show` narrows a view, if it does."""
+def _visits_of_show(store: ReviewStore, catalogue: Catalogue, view: View) -> set[int] | None:
+    """Return the visits to which `show` narrows a view, or None if it only chooses between reviewed and not."""
     if view.show == "out-of-season":
         return catalogue.out_of_season
     if view.show == "audit":
@@ -102,38 +112,45 @@ def _shown_only(store: ReviewStore, catalogue: Catalogue, view: View) -> set[int
     return None
 
 
-def _by_arrival(catalogue: Catalogue, tiles: list[VisitTile], start: int, end: int) -> list[VisitTile]:
-    """Sort only the nights that the page touches, since each arrival has to be read."""
+def _slice_by_arrival(catalogue: Catalogue, tiles: list[VisitTile], start: int, end: int) -> list[VisitTile]:
+    """Return the tiles from `start` to `end` in the order of arrival.
+
+    Only the nights that this slice touches are sorted, since each arrival has to be read.
+    """
     nights = sorted(tile.night or "" for tile in tiles)
-    if not (on_page := nights[start:end]):
+    nights_in_slice = nights[start:end]
+    if not nights_in_slice:
         return []
-    near = [tile for tile in tiles if on_page[0] <= (tile.night or "") <= on_page[-1]]
-    near.sort(key=lambda tile: (tile.night or "", catalogue.arrival(tile.id).turn, tile.id))
-    earlier = nights.index(on_page[0])
-    return near[start - earlier : end - earlier]
+    first_night = nights_in_slice[0]
+    last_night = nights_in_slice[-1]
+    touched = [tile for tile in tiles if first_night <= (tile.night or "") <= last_night]
+    touched.sort(key=lambda tile: (tile.night or "", catalogue.arrival(tile.id).turn, tile.id))
+    earlier_tiles = nights.index(first_night)
+    return touched[start - earlier_tiles : end - earlier_tiles]
 
 
-def _alike(catalogue: Catalogue, by_heading: dict[str, set[int]]) -> Iterator[list[int]]:
+def _lookalike_groups(catalogue: Catalogue, by_heading: dict[str, set[int]]) -> Iterator[list[int]]:
+    """Yield each name's groups of visits to review, and then its reviewed visits."""
     for heading, visits in by_heading.items():
         todo = visits & catalogue.todo[heading]
-        done = sorted(visits - todo)
         for group in catalogue.lookalikes(heading):
-            if left := [visit for visit in group if visit in todo]:
-                yield left
-        yield from (done[start : start + PAGE] for start in range(0, len(done), PAGE))
+            if remaining := [visit for visit in group if visit in todo]:
+                yield remaining
+        yield from batched(sorted(visits - todo), _TILES_PER_PAGE)
 
 
-def _page_of_groups(catalogue: Catalogue, every: Iterator[list[int]], wanted: int, total: int) -> Page:
-    """Fill pages with whole groups."""
-    page = filled = 0
+def _page_of_groups(catalogue: Catalogue, all_groups: Iterator[list[int]], wanted_page: int, total: int) -> Page:
+    """Fill pages with whole groups, and return the wanted one."""
+    page = 0
+    tiles_on_page = 0
     groups: list[list[VisitTile]] = []
-    for group in every:
-        if filled + len(group) > PAGE:
+    for group in all_groups:
+        if tiles_on_page + len(group) > _TILES_PER_PAGE:
             page += 1
-            filled = 0
-        if page > wanted:
-            return Page(groups, total, has_next=True)
-        filled += len(group)
-        if page == wanted:
+            tiles_on_page = 0
+        if page > wanted_page:
+            return Page(groups, total=total, has_next=True)
+        tiles_on_page += len(group)
+        if page == wanted_page:
             groups.append([catalogue.tiles[visit] for visit in group])
-    return Page(groups, total, has_next=False)
+    return Page(groups, total=total, has_next=False)

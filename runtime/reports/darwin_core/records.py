@@ -1,4 +1,4 @@
-"""A trap's night as an Event with its scope, and a visit as an Occurrence with its picture.
+"""Makes the archive's rows. A trap's night is an Event with its scope, and a visit an Occurrence with its picture.
 
 The terms are TDWG's (https://dwc.tdwg.org/terms/, https://eco.tdwg.org/terms/), and those of GBIF's Simple Multimedia.
 """
@@ -27,6 +27,8 @@ _DUBLIN_CORE = "http://purl.org/dc/terms/"
 
 
 class Table(NamedTuple):
+    """One CSV file of the archive, as meta.xml describes it."""
+
     row_type: str
     terms: dict[str, str]
     """Each column's URI. The first column is the event's id."""
@@ -42,81 +44,79 @@ _EVENT = """eventID eventDate samplingProtocol sampleSizeValue sampleSizeUnit sa
 _OCCURRENCE = """eventID occurrenceID basisOfRecord occurrenceStatus individualCount eventDate scientificName
     taxonRank taxonID kingdom family genus identifiedBy dateIdentified identificationVerificationStatus
     identificationRemarks dynamicProperties associatedMedia order"""
-_MEDIUM = "type format identifier title license rightsHolder"
-_INVENTORY = "targetTaxonomicScope isTaxonomicScopeFullyReported isAbsenceReported targetLifeStageScope"
+_MULTIMEDIA = "type format identifier title license rightsHolder"
+_HUMBOLDT = "targetTaxonomicScope isTaxonomicScopeFullyReported isAbsenceReported targetLifeStageScope"
 TABLES = {
     "event": Table(f"{_DWC}Event", _terms(_DWC, _EVENT) | _terms(_DUBLIN_CORE, "license rightsHolder")),
     "occurrence": Table(f"{_DWC}Occurrence", _terms(_DWC, _OCCURRENCE)),
     "multimedia": Table(
-        "http://rs.gbif.org/terms/1.0/Multimedia", _terms(_DWC, "eventID occurrenceID") | _terms(_DUBLIN_CORE, _MEDIUM)
+        "http://rs.gbif.org/terms/1.0/Multimedia",
+        _terms(_DWC, "eventID occurrenceID") | _terms(_DUBLIN_CORE, _MULTIMEDIA),
     ),
-    "humboldt": Table(f"{_ECO}Event", _terms(_DWC, "eventID") | _terms(_ECO, _INVENTORY)),
+    "humboldt": Table(f"{_ECO}Event", _terms(_DWC, "eventID") | _terms(_ECO, _HUMBOLDT)),
 }
-"""The core first."""
+"""By file name. The first is the archive's core, and the others are its extensions."""
 
 
-def event_id(trap: Deployment, night: date | None) -> str:
-    return f"{trap.id}:{night}"
+def _event_id(deployment: Deployment, night: date | None) -> str:
+    return f"{deployment.id}:{night}"
 
 
 def license_url(name: str) -> str | None:
-    """Of the three that GBIF accepts."""
+    """Return the URL of a licence, if it is one of the three that GBIF accepts."""
     if name.upper() == "CC0-1.0":
         return "http://creativecommons.org/publicdomain/zero/1.0/legalcode"
-    match = re.fullmatch(r"cc-(by|by-nc)-4\.0", name.lower())
-    return match and f"http://creativecommons.org/licenses/{match[1]}/4.0/legalcode"
+    if match := re.fullmatch(r"cc-(?P<terms>by|by-nc)-4\.0", name.lower()):
+        return f"http://creativecommons.org/licenses/{match['terms']}/4.0/legalcode"
+    return None
 
 
-def event(trap: Deployment, effort: Effort, tally: Tally) -> Row:
-    hours, faults = effort.watched_seconds / 3600, sorted(+effort.flagged)
-    remarks = [f"The record has faults: {', '.join(faults).replace('_', ' ')}."] * bool(faults)
-    remarks += ["The camera's clock is in doubt."] * (health.CLOCK in faults)
-    remarks += [f"A filter left out {tally.left_out} visits, so a missing taxon is no absence."] * bool(tally.left_out)
-    counts = {"visits": tally.total.visits, "mostAtOnce": tally.total.most_at_once, "leftOut": tally.left_out}
-    interval = effort.measured_interval and round(effort.measured_interval, 2)
+def event_row(deployment: Deployment, effort: Effort, tally: Tally) -> Row:
+    hours = effort.watched_hours
+    properties = {
+        "visits": tally.total.visits,
+        "mostAtOnce": tally.total.most_at_once,
+        "leftOut": tally.left_out,
+        "secondsBetweenFrames": None if effort.measured_interval is None else round(effort.measured_interval, 2),
+    }
+    generalizations = None
+    if deployment.coarsen_degrees:
+        generalizations = f"Coordinates rounded to {deployment.coarsen_degrees:g} degrees"
     return {
-        "eventID": event_id(trap, effort.night),
+        "eventID": _event_id(deployment, effort.night),
         "eventDate": f"{timestamp(effort.first)}/{timestamp(effort.last)}",
         "samplingProtocol": "light trap with a time-lapse camera",
         "sampleSizeValue": f"{hours:.4f}",
         "sampleSizeUnit": "hour",
         "samplingEffort": f"{hours:.2f} trap-hours in {effort.sound_frames} frames",
-        "eventRemarks": " ".join(remarks),
-        "habitat": trap.habitat,
-        "locationID": trap.id,
-        "locality": trap.location,
-        "countryCode": trap.country_code,
-        "decimalLatitude": degrees(trap.latitude),
-        "decimalLongitude": degrees(trap.longitude),
+        "eventRemarks": _event_remarks(effort, tally),
+        "habitat": deployment.habitat,
+        "locationID": deployment.id,
+        "locality": deployment.location,
+        "countryCode": deployment.country_code,
+        "decimalLatitude": degrees(deployment.latitude),
+        "decimalLongitude": degrees(deployment.longitude),
         "geodeticDatum": "EPSG:4326",
-        "coordinateUncertaintyInMeters": trap.coordinate_uncertainty,
-        "dataGeneralizations": trap.coarsen_degrees and f"Coordinates rounded to {trap.coarsen_degrees:g} degrees",
-        "dynamicProperties": json.dumps(counts | {"secondsBetweenFrames": interval}),
-        "datasetName": trap.project,
-        "license": license_url(trap.data_license) or trap.data_license,
-        "rightsHolder": trap.holder,
+        "coordinateUncertaintyInMeters": deployment.coordinate_uncertainty,
+        "dataGeneralizations": generalizations,
+        "dynamicProperties": json.dumps(properties),
+        "datasetName": deployment.project,
+        "license": license_url(deployment.data_license) or deployment.data_license,
+        "rightsHolder": deployment.holder,
     }
 
 
-def occurrence(
-    reader: ReportReader, trap: Deployment, visit: StoredVisit, name: ScientificName, picture: str | None
+def occurrence_row(
+    reader: ReportReader, deployment: Deployment, visit: StoredVisit, name: ScientificName, picture: str | None
 ) -> Row:
-    facts: Row = {"mostAtOnce": reader.most_at_once(visit), "frames": visit.frames}
-    facts |= {"lengthInMillimeters": visit.length_mm} if visit.length_mm else {}
-    facts |= {"confidence": round(visit.confidence, 4)} if visit.species and not visit.by_person else {}
-    if visit.taxon_probability is not None and not visit.by_person:
-        facts["taxonProbability"] = round(visit.taxon_probability, 4)
-    facts |= {"outOfSeason": True} if visit.out_of_season else {}
-    how = "Named by a person from photographs" if visit.by_person else "Named by an image classifier"
-    if not (visit.by_person or visit.top):
-        how = "Found by a detector, and not named"
+    """Describe a visit. `picture` is the path of its crop in the archive, if it has one."""
     return {
-        "eventID": event_id(trap, visit.night),
+        "eventID": _event_id(deployment, visit.night),
         "occurrenceID": _occurrence_id(visit),
         "basisOfRecord": "MachineObservation",
         "occurrenceStatus": "present",
         "individualCount": 1,
-        "eventDate": "/".join(dict.fromkeys(filter(None, map(timestamp, (visit.first, visit.last))))),
+        "eventDate": _time_or_interval(visit),
         "scientificName": name.name,
         "taxonRank": name.rank,
         "taxonID": name.url,
@@ -127,30 +127,30 @@ def occurrence(
         "identifiedBy": visit.named_by if visit.by_person else f"pstn, {visit.named_by}",
         "dateIdentified": visit.named_at,
         "identificationVerificationStatus": "verified" if visit.by_person else "unverified",
-        "identificationRemarks": ". ".join(filter(None, (how, name.remark))),
-        "dynamicProperties": json.dumps(facts),
-        "associatedMedia": picture and _address(trap, picture),
+        "identificationRemarks": _identification_remarks(visit, name),
+        "dynamicProperties": json.dumps(_occurrence_properties(reader, visit)),
+        "associatedMedia": _picture_url(deployment, picture) if picture else None,
     }
 
 
-def medium(trap: Deployment, visit: StoredVisit, name: ScientificName, picture: str) -> Row:
+def multimedia_row(deployment: Deployment, visit: StoredVisit, name: ScientificName, picture: str) -> Row:
     return {
-        "eventID": event_id(trap, visit.night),
+        "eventID": _event_id(deployment, visit.night),
         # An extension's rows belong to the event. GBIF gives one to an occurrence by this further column.
         "occurrenceID": _occurrence_id(visit),
         "type": "StillImage",
         "format": "image/jpeg",
-        "identifier": _address(trap, picture),
+        "identifier": _picture_url(deployment, picture),
         "title": name.name,
-        "license": license_url(trap.media_license) or trap.media_license,
-        "rightsHolder": trap.holder,
+        "license": license_url(deployment.media_license) or deployment.media_license,
+        "rightsHolder": deployment.holder,
     }
 
 
-def inventory(trap: Deployment, night: date | None, scope: str, *, is_fully_reported: bool) -> Row:
+def humboldt_row(deployment: Deployment, night: date | None, scope: str, *, is_fully_reported: bool) -> Row:
     """Say which taxa an event looked for, and whether one of them that has no occurrence was not seen."""
     return {
-        "eventID": event_id(trap, night),
+        "eventID": _event_id(deployment, night),
         "targetTaxonomicScope": scope,
         "isTaxonomicScopeFullyReported": "true" if scope and is_fully_reported else "false",
         "isAbsenceReported": "false",
@@ -158,10 +158,51 @@ def inventory(trap: Deployment, night: date | None, scope: str, *, is_fully_repo
     }
 
 
+def _event_remarks(effort: Effort, tally: Tally) -> str:
+    remarks = []
+    faults = sorted(fault for fault, count in effort.flagged.items() if count)
+    if faults:
+        remarks.append(f"The record has faults: {', '.join(faults).replace('_', ' ')}.")
+    if health.CLOCK in faults:
+        remarks.append("The camera's clock is in doubt.")
+    if tally.left_out:
+        remarks.append(f"A filter left out {tally.left_out} visits, so a missing taxon is no absence.")
+    return " ".join(remarks)
+
+
+def _time_or_interval(visit: StoredVisit) -> str | None:
+    first = timestamp(visit.first)
+    last = timestamp(visit.last)
+    return first if first == last else f"{first}/{last}"
+
+
+def _identification_remarks(visit: StoredVisit, name: ScientificName) -> str:
+    if visit.by_person:
+        method = "Named by a person from photographs"
+    elif visit.top:
+        method = "Named by an image classifier"
+    else:
+        method = "Found by a detector, and not named"
+    return f"{method}. {name.remark}" if name.remark else method
+
+
+def _occurrence_properties(reader: ReportReader, visit: StoredVisit) -> Row:
+    properties: Row = {"mostAtOnce": reader.most_at_once(visit), "frames": visit.frames}
+    if visit.length_mm:
+        properties["lengthInMillimeters"] = visit.length_mm
+    if visit.species and not visit.by_person:
+        properties["confidence"] = round(visit.confidence, 4)
+    if visit.taxon_probability is not None and not visit.by_person:
+        properties["taxonProbability"] = round(visit.taxon_probability, 4)
+    if visit.out_of_season:
+        properties["outOfSeason"] = True
+    return properties
+
+
 def _occurrence_id(visit: StoredVisit) -> str:
     return f"urn:uuid:{visit.uid}"
 
 
-def _address(trap: Deployment, picture: str) -> str:
-    """Give a picture's URL, or without `media_url` its path in the archive."""
-    return f"{trap.media_url.rstrip('/')}/{picture}" if trap.media_url else picture
+def _picture_url(deployment: Deployment, picture: str) -> str:
+    """Return a picture's URL, or without `media_url` its path in the archive."""
+    return f"{deployment.media_url.rstrip('/')}/{picture}" if deployment.media_url else picture

@@ -1,140 +1,176 @@
 "use strict";
 
-// Cards are made a page at a time, since a phone cannot hold a season of pictures in its document.
-const PAGE = 60;
+// The gallery: a tile for each visit, the filters, and the close-up. `byId` and `addressParams` are from page.js.
+
+// Tiles are made a batch at a time, since a phone cannot hold a season of pictures in its document.
+const BATCH_SIZE = 60;
 const ORDERS = {
   arrival: () => 0,
   surest: (a, b) => b.confidence - a.confidence,
   doubtful: (a, b) => a.confidence - b.confidence,
 };
+const STEP_BY_KEY = { ArrowLeft: -1, ArrowRight: 1 };
 
 const names = JSON.parse(byId("names").textContent);
 const visits = JSON.parse(byId("records").textContent);
-const [filters, cards, more, closeup] = ["filters", "cards", "more", "closeup"].map(byId);
+const filters = byId("filters");
 const fields = filters.elements;
-let chosen = [];
-let applied = null;
-let inCloseup = 0;
+const tiles = byId("tiles");
+const moreButton = byId("more");
+const closeup = byId("closeup");
+// The visits that pass the filters, in the chosen order.
+let matching = [];
+let appliedFilters = null;
+let closeupIndex = 0;
 
-// Rounded down, so that 99.6% does not read as certainty, and a card that says 90% passes a filter at 90%.
+// Rounds down, so that 99.6% does not read as certainty, and a tile that says 90% passes a filter at 90%.
 const percent = (visit) => Math.floor(visit.confidence * 100 + 1e-4);
+const formatCount = (number) => number.toLocaleString("en");
+const filtersAsText = () => String(new URLSearchParams(new FormData(filters)));
+const isOnCloseupStep = () => history.state?.closeup !== undefined;
 
-// Names reach the document as text only, never as markup.
+// Makes an element. Strings among its children become text, never markup.
 function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }
 
-function card(visit) {
-  const day = fields.night.length > 2 ? visit.day.replace(/ \d+$/, "") : "";
-  const when = visit.time ? `${day} ${visit.time.slice(0, 5)}` : `visit ${visit.id}`;
-  const note = visit.by ? `✓ ${visit.by}` : visit.named ? `${percent(visit)}%` : "";
-  return element(
-    "button",
-    { className: "card", onclick: () => openCloseup(chosen.indexOf(visit)) },
-    element("img", { src: visit.crop, alt: "" }),
-    element("span", { className: visit.named ? "name" : "name unknown" }, names[visit.species]),
-    ...(visit.outOfSeason ? [element("span", { className: "flag" }, "out of season")] : []),
-    element("small", {}, element("span", {}, when), element("b", {}, note)),
-  );
+function makeTile(visit) {
+  const tile = element("button", { className: "tile", onclick: () => openCloseup(matching.indexOf(visit)) });
+  tile.append(element("img", { src: visit.crop, alt: "" }));
+  tile.append(element("span", { className: visit.named ? "name" : "name unknown" }, names[visit.species]));
+  if (visit.outOfSeason) tile.append(element("span", { className: "flag" }, "out of season"));
+  tile.append(element("small", {}, element("span", {}, tileTime(visit)), element("b", {}, tileNote(visit))));
+  return tile;
 }
 
-function showCloseup(place) {
-  const visit = chosen[place];
-  if (!visit) return;
-  inCloseup = place;
-  history.replaceState({ closeup: place }, "");
-  const candidates = visit.top.map(([name, share]) => `${name} ${share}%`).join("\n");
-  const nearest = candidates && `No species is safe to state. Nearest:\n${visit.top.map(([name]) => name).join("\n")}`;
+function tileTime(visit) {
+  if (!visit.time) return `visit ${visit.id}`;
+  const hasSeveralNights = fields.night.length > 2; // The first option is "All".
+  const dayWithoutYear = hasSeveralNights ? visit.day.replace(/ \d+$/, "") : "";
+  return `${dayWithoutYear} ${visit.time.slice(0, "HH:MM".length)}`;
+}
+
+function tileNote(visit) {
+  if (visit.by) return `✓ ${visit.by}`;
+  return visit.named ? `${percent(visit)}%` : "";
+}
+
+// A visit without a species gets no percentages, which would read as a name.
+function describeCandidates(visit) {
+  if (!visit.top.length) return "";
+  if (visit.named || visit.by) return visit.top.map(([name, share]) => `${name} ${share}%`).join("\n");
+  return ["No species is safe to state. Nearest:", ...visit.top.map(([name]) => name)].join("\n");
+}
+
+// Returns the terms and descriptions of the close-up's list. An empty fact is left out.
+function closeupFacts(visit) {
+  const frames = `${visit.frames} ${visit.frames === 1 ? "frame" : "frames"}`;
   const facts = {
     Visit: String(visit.id),
     Trap: visit.trap,
     Arrived: visit.time && `${visit.day}, ${visit.time}`,
-    Stayed: [visit.stay, `${visit.frames} ${visit.frames === 1 ? "frame" : "frames"}`].filter(Boolean).join(", "),
+    Stayed: visit.stay ? `${visit.stay}, ${frames}` : frames,
     Season: visit.outOfSeason && "The checklist says that it does not fly in this month",
     Length: visit.mm && `${visit.mm} mm`,
-    "Named by": visit.by ?? (candidates ? "The model; not verified" : "Nobody yet"),
-    Candidates: visit.named || visit.by ? candidates : nearest,
+    "Named by": visit.by ?? (visit.top.length ? "The model; not verified" : "Nobody yet"),
+    Candidates: describeCandidates(visit),
     Picture: visit.file,
   };
-  const rows = Object.entries(facts).filter(([, value]) => value);
+  const known = Object.entries(facts).filter(([, value]) => value);
+  return known.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]);
+}
+
+function showCloseup(index) {
+  const visit = matching[index];
+  if (!visit) return;
+  closeupIndex = index;
+  history.replaceState({ closeup: index }, "");
   closeup.querySelector("img").src = visit.crop;
   closeup.querySelector("h3").textContent = names[visit.species];
-  closeup
-    .querySelector("dl")
-    .replaceChildren(...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
-  byId("previous").disabled = place === 0;
-  byId("next").disabled = place === chosen.length - 1;
+  closeup.querySelector("dl").replaceChildren(...closeupFacts(visit));
+  byId("previous").disabled = index === 0;
+  byId("next").disabled = index === matching.length - 1;
   if (!closeup.open) closeup.showModal();
   if (document.activeElement.disabled) closeup.querySelector("img").focus();
   closeup.scrollTop = 0;
 }
 
-function showMore() {
-  cards.append(...chosen.slice(cards.childElementCount, cards.childElementCount + PAGE).map(card));
-  const [shown, matching, all] = [cards.childElementCount, chosen.length, visits.length].map((n) =>
-    n.toLocaleString("en"),
-  );
-  more.hidden = shown === matching;
-  byId("shown").textContent = `Matching visits: ${matching} of ${all}.` + (more.hidden ? "" : ` Showing ${shown}.`);
+// A close-up is a step in the history, so that Back closes it.
+function openCloseup(index) {
+  history.replaceState({}, "");
+  history.pushState({ closeup: index }, "");
+  showCloseup(index);
+}
+
+function showNextBatch() {
+  const start = tiles.childElementCount;
+  tiles.append(...matching.slice(start, start + BATCH_SIZE).map(makeTile));
+  moreButton.hidden = tiles.childElementCount === matching.length;
+  let status = `Matching visits: ${formatCount(matching.length)} of ${formatCount(visits.length)}.`;
+  if (!moreButton.hidden) status += ` Showing ${formatCount(tiles.childElementCount)}.`;
+  byId("shown").textContent = status;
 }
 
 function applyFilters() {
-  const [species, night, least] = [fields.species.value, fields.night.value, fields.confidence.valueAsNumber];
-  fields.least.value = `${least}%`;
-  applied = filtersAsText();
-  chosen = visits
+  const species = fields.species.value;
+  const night = fields.night.value;
+  const trap = fields.trap.value;
+  const leastPercent = fields.confidence.valueAsNumber;
+  fields.least.value = `${leastPercent}%`;
+  appliedFilters = filtersAsText();
+  matching = visits
     .filter((visit) => species === "" || names[visit.species] === species)
-    .filter((visit) => (night === "" || visit.night === night) && percent(visit) >= least)
-    .filter((visit) => fields.trap.value === "" || visit.trap === fields.trap.value)
+    .filter((visit) => night === "" || visit.night === night)
+    .filter((visit) => trap === "" || visit.trap === trap)
+    .filter((visit) => percent(visit) >= leastPercent)
     .sort(ORDERS[fields.order.value]);
-  cards.replaceChildren();
-  showMore();
+  tiles.replaceChildren();
+  showNextBatch();
 }
 
-const filtersAsText = () => String(new URLSearchParams(new FormData(filters)));
-
-// The address keeps the filters, for a reload or a bookmark.
-function keepFilters() {
-  history.replaceState({}, "", `#${filtersAsText()}&at=gallery`);
-  applyFilters();
+function acceptsValue(field, value) {
+  return !field.options || Array.from(field.options).some((option) => option.value === value);
 }
 
+// Sets the filters and the close-up as the address and the history have them.
 function followAddress() {
   filters.reset();
-  for (const [name, value] of address()) {
+  for (const [name, value] of addressParams()) {
     const field = fields.namedItem(name);
-    if (field && (!field.options || [...field.options].some((option) => option.value === value))) field.value = value;
+    if (field && acceptsValue(field, value)) field.value = value;
   }
   fields.least.value = `${fields.confidence.value}%`;
-  // The cards stay as they are while the filters do, with their focus and all that "Show more" added.
-  if (filtersAsText() !== applied) applyFilters();
-  if (history.state?.closeup === undefined) closeup.close();
-  else showCloseup(history.state.closeup);
+  // The tiles stay as they are while the filters do, with their focus and all that "Show more" added.
+  if (filtersAsText() !== appliedFilters) applyFilters();
+  if (isOnCloseupStep()) showCloseup(history.state.closeup);
+  else closeup.close();
 }
 
-// A close-up is a step in the history, so that Back closes it.
-function openCloseup(place) {
-  history.replaceState({}, "");
-  history.pushState({ closeup: place }, "");
-  showCloseup(place);
-}
-
-filters.addEventListener("input", keepFilters);
-byId("previous").addEventListener("click", () => showCloseup(inCloseup - 1));
-byId("next").addEventListener("click", () => showCloseup(inCloseup + 1));
-closeup.addEventListener("keydown", ({ key }) => showCloseup(inCloseup + { ArrowLeft: -1, ArrowRight: 1 }[key]));
-closeup.addEventListener("click", (event) => event.target === closeup && closeup.close());
-closeup.addEventListener("close", () => !closeup.open && history.state?.closeup !== undefined && history.back());
-more.addEventListener("click", () => {
-  const firstNew = cards.childElementCount;
-  showMore();
-  cards.children[firstNew].focus({ preventScroll: true });
+filters.addEventListener("input", () => {
+  history.replaceState({}, "", `#${filtersAsText()}&at=gallery`); // For a reload or a bookmark.
+  applyFilters();
+});
+byId("previous").addEventListener("click", () => showCloseup(closeupIndex - 1));
+byId("next").addEventListener("click", () => showCloseup(closeupIndex + 1));
+closeup.addEventListener("keydown", (event) => {
+  if (event.key in STEP_BY_KEY) showCloseup(closeupIndex + STEP_BY_KEY[event.key]);
+});
+closeup.addEventListener("click", (event) => {
+  if (event.target === closeup) closeup.close(); // The click was on the backdrop.
+});
+closeup.addEventListener("close", () => {
+  if (!closeup.open && isOnCloseupStep()) history.back();
+});
+moreButton.addEventListener("click", () => {
+  const firstNew = tiles.childElementCount;
+  showNextBatch();
+  tiles.children[firstNew].focus({ preventScroll: true });
 });
 addEventListener("addresschange", followAddress);
 addEventListener("beforeprint", () => {
-  while (!more.hidden) showMore();
+  while (!moreButton.hidden) showNextBatch();
 });
 filters.hidden = false;
 followAddress();

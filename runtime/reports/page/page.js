@@ -4,9 +4,9 @@
 // Each link adds to the history, so Back returns to it.
 const byId = (id) => document.getElementById(id);
 const links = [...document.querySelectorAll("a[href^='#']")];
-const address = () => new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : "");
+const addressParams = () => new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : "");
 
-function goTo(id) {
+function goToSection(id) {
   const heading = byId(id)?.querySelector("h2");
   if (!heading) return;
   heading.tabIndex = -1;
@@ -14,19 +14,19 @@ function goTo(id) {
   heading.scrollIntoView();
 }
 
-function follow(link) {
-  const next = link.dataset.species ? new URLSearchParams({ species: link.dataset.species }) : address();
+function followLink(link) {
+  const next = link.dataset.species ? new URLSearchParams({ species: link.dataset.species }) : addressParams();
   next.set("at", link.hash.slice(1));
   history.replaceState({ link: links.indexOf(link) }, "");
   history.pushState(null, "", `#${next}`);
   dispatchEvent(new Event("addresschange"));
-  goTo(next.get("at"));
+  goToSection(next.get("at"));
 }
 
 for (const link of links) {
   link.addEventListener("click", (event) => {
     event.preventDefault();
-    follow(link);
+    followLink(link);
   });
 }
 
@@ -34,11 +34,11 @@ for (const link of links) {
 addEventListener("popstate", () => {
   dispatchEvent(new Event("addresschange"));
   if (history.state) links[history.state.link]?.focus({ preventScroll: true });
-  else goTo(address().get("at"));
+  else goToSection(addressParams().get("at"));
 });
 
 addEventListener("load", () => {
-  if (performance.getEntriesByType("navigation")[0]?.type === "navigate") goTo(address().get("at"));
+  if (performance.getEntriesByType("navigation")[0]?.type === "navigate") goToSection(addressParams().get("at"));
 });
 
 // Paper has no buttons, so it gets all that is folded away.

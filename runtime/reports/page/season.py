@@ -1,57 +1,53 @@
-"""The figures of a season: traps side by side, flight periods, species accumulation, and a calendar of effort."""
+"""Computes the page's figures for several nights: flight periods, species accumulation, and a calendar of effort."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from itertools import accumulate
 
 from pstn.runtime.names.ranks import SPECIES_LEVEL
 from pstn.runtime.reports.effort import Effort, by_trap_and_night, season_dates
 from pstn.runtime.reports.page import charts
+from pstn.runtime.reports.page.summary import species_headings
 from pstn.runtime.store.report_reader import ReportReader
-from pstn.runtime.store.tallies import Tallies
 
 _MOST_CELLS = 46
+"""In a row of the flight periods."""
+_MOST_TICKS = 4
+
+ArrivalsByHeading = Mapping[str, Counter[date | None]]
+"""The visits that arrived while their trap was watching, by name and then by night."""
 
 
 @dataclass(frozen=True)
-class TrapRow:
-    name: str
-    nights: int
-    watched_seconds: float
-    visits: int
-    per_hour: float | None
-    """Of the visits that arrived while it was watching."""
-    most_at_once: int
-    verified_species: int
-    unverified_species: int
-    only_here: int
-    """The verified species that no other trap has."""
-    commonest: str | None
+class FlightPeriod:
+    """When one species or aggregate came, at all traps."""
 
-
-@dataclass(frozen=True)
-class Flight:
     name: str
     first: date
     last: date
+    middle: date
+    """The night by which half of its visits had come."""
     cells: list[float | None]
-    """Visits per hour watched, as a share of its best. None where no trap watched."""
+    """Visits per hour watched, as a share of its peak. None where no trap watched."""
 
 
 @dataclass(frozen=True)
 class Curve:
+    """The number of species seen so far, by the number of nights watched."""
+
     species: int
     points: str
-    """For an SVG polyline, in nights watched and species seen."""
+    """For an SVG polyline, whose y points down."""
 
 
 @dataclass(frozen=True)
 class Accumulation:
+    """The species accumulation curves of one trap, or of all."""
+
     name: str | None
     """The trap's, or None for all together."""
     nights: int
@@ -61,128 +57,128 @@ class Accumulation:
 
 
 @dataclass(frozen=True)
-class Season:
+class SeasonFigures:
+    """What season.html shows."""
+
     dates: list[date]
     nights_per_cell: int
-    flights: list[Flight]
+    flights: list[FlightPeriod]
     accumulations: list[Accumulation]
+    """That of all traps together comes first."""
     calendar: dict[str, charts.Strip]
+    """By trap, with a cell for each night."""
 
     @classmethod
-    def of(
-        cls, reader: ReportReader, nights: Sequence[Effort], watched: Mapping[str, Counter[date | None]]
-    ) -> Season | None:
-        """`watched` counts the visits that arrived while their trap was watching, by name and night."""
-        if len(dates := season_dates(nights)) < 2:
+    def of(cls, reader: ReportReader, efforts: Sequence[Effort], arrivals: ArrivalsByHeading) -> SeasonFigures | None:
+        """Compute the figures, or return None for a single night."""
+        dates = season_dates(efforts)
+        if len(dates) < 2:
             return None
-        nights, species = [effort for effort in nights if not effort.has_unset_clock], species_in(reader)
-        by_trap = by_trap_and_night(nights, reader.traps)
-        with_aggregates = {heading for heading, rank in reader.ranks.items() if rank in SPECIES_LEVEL}
-        step = math.ceil(len(dates) / _MOST_CELLS)
-        groups = [(None, nights), *((trap, list(own.values())) for trap, own in by_trap.items() if len(by_trap) > 1)]
-        cell_of = {night: place // step for place, night in enumerate(dates)}
+        efforts = [effort for effort in efforts if not effort.has_unset_clock]
+        by_trap = by_trap_and_night(efforts, reader.traps)
+        nights_per_cell = math.ceil(len(dates) / _MOST_CELLS)
+        cell_of_night = {night: index // nights_per_cell for index, night in enumerate(dates)}
+        accumulations = [_accumulation(reader, None, efforts)]
+        calendar = {}
+        for trap, by_night in by_trap.items():
+            if len(by_trap) > 1:
+                accumulations.append(_accumulation(reader, trap, by_night.values()))
+            calendar[trap] = charts.strip(charts.night_state(by_night.get(night)) for night in dates)
         return cls(
             dates=dates,
-            nights_per_cell=step,
-            flights=_flights(reader.tallies, watched, with_aggregates, nights, cell_of),
-            accumulations=[_accumulation(name, reader.tallies, species, own) for name, own in groups],
-            calendar={
-                trap: charts.strip(charts.night_state(own.get(day)) for day in dates) for trap, own in by_trap.items()
-            },
+            nights_per_cell=nights_per_cell,
+            flights=_flight_periods(reader, efforts, arrivals, cell_of_night),
+            accumulations=accumulations,
+            calendar=calendar,
         )
 
-    def ticks(self, step: int = 1) -> list[tuple[float, str]]:
-        """Label an axis whose cells have `step` nights each."""
-        width, every = math.ceil(len(self.dates) / step) * step, math.ceil(len(self.dates) / 4)
-        form = "{0.day} {0:%b}" if (self.dates[-1] - self.dates[0]).days < 365 else "{0:%b %Y}"
-        return [((at + 0.5) / width, form.format(self.dates[at])) for at in range(every // 2, len(self.dates), every)]
+
+def date_ticks(dates: Sequence[date], nights_per_cell: int = 1) -> charts.Ticks:
+    """Label an axis of nights. Over more than a year, the labels give the year in place of the day."""
+    width = math.ceil(len(dates) / nights_per_cell) * nights_per_cell
+    nights_per_tick = math.ceil(len(dates) / _MOST_TICKS)
+    is_within_a_year = (dates[-1] - dates[0]).days < 365
+    ticks = []
+    for index in range(nights_per_tick // 2, len(dates), nights_per_tick):
+        night = dates[index]
+        label = f"{night.day} {night:%b}" if is_within_a_year else f"{night:%b %Y}"
+        ticks.append(((index + 0.5) / width, label))
+    return ticks
 
 
-def species_in(reader: ReportReader) -> set[str]:
-    return {heading for heading, rank in reader.ranks.items() if rank == "species"}
-
-
-def trap_rows(reader: ReportReader, nights: Iterable[Effort], watched_visits: Counter[str]) -> list[TrapRow]:
-    species, watched = species_in(reader), defaultdict[str, list[float]](list)
-    for effort in nights:
-        seconds = watched[effort.trap]
-        if effort.first:
-            seconds.append(effort.watched_seconds)
-    visits, most = defaultdict[str, Counter[str]](Counter), Counter[str]()
-    by_people = defaultdict[str, set[str]](set)
-    for (trap, _), tally in reader.tallies.items():
-        by_people[trap] |= tally.verified
-        visits[trap].update({heading: count.visits for heading, count in tally.by_heading.items()})
-        most[trap] = max(most[trap], tally.total.most_at_once)
-    traps_with = Counter(heading for own in visits.values() for heading in own)
-    rows = []
-    for trap, seconds in watched.items():
-        own = sorted(species.intersection(visits[trap]))
-        verified = species & by_people[trap]
-        row = TrapRow(
-            name=trap,
-            nights=len(seconds),
-            watched_seconds=sum(seconds),
-            visits=visits[trap].total(),
-            per_hour=3600 * watched_visits[trap] / sum(seconds) if any(seconds) else None,
-            most_at_once=most[trap],
-            verified_species=len(verified),
-            unverified_species=len(own) - len(verified),
-            only_here=sum(traps_with[name] == 1 for name in verified),
-            commonest=max(own, key=visits[trap].__getitem__, default=None),
-        )
-        rows.append(row)
-    return rows
-
-
-def _flights(
-    tallies: Tallies,
-    watched: Mapping[str, Counter[date | None]],
-    species: Collection[str],
-    nights: Iterable[Effort],
-    cell_of: dict[date, int],
-) -> list[Flight]:
-    """In the order of the nights by which half of each one's visits had come."""
-    seconds = [0.0] * (max(cell_of.values()) + 1)
-    for effort in nights:
-        if effort.night in cell_of:
-            seconds[cell_of[effort.night]] += effort.watched_seconds
-    seen = defaultdict[str, Counter[date]](Counter)
-    for (_, night), tally in tallies.items():
+def _flight_periods(
+    reader: ReportReader, efforts: Iterable[Effort], arrivals: ArrivalsByHeading, cell_of_night: dict[date, int]
+) -> list[FlightPeriod]:
+    """List the flight periods, the earliest middle first."""
+    seconds_by_cell = [0.0] * (max(cell_of_night.values()) + 1)
+    for effort in efforts:
+        if effort.night in cell_of_night:
+            seconds_by_cell[cell_of_night[effort.night]] += effort.watched_seconds
+    visits_by_heading = defaultdict[str, Counter[date]](Counter)
+    for (_, night), tally in reader.tallies.items():
         for heading, count in tally.by_heading.items():
-            if night in cell_of and heading in species:
-                seen[heading][night] += count.visits
+            if night in cell_of_night and reader.ranks[heading] in SPECIES_LEVEL:
+                visits_by_heading[heading][night] += count.visits
+
     flights = []
-    for name, by_night in seen.items():
-        dates, visits = sorted(by_night), [0] * len(seconds)
-        for night in dates:
-            visits[cell_of[night]] += watched[name][night]
-        rates = [count / time if time else None for count, time in zip(visits, seconds, strict=True)]
-        best = max(filter(None, rates), default=1.0)
-        so_far = zip(dates, accumulate(by_night[night] for night in dates), strict=True)
-        middle = next(night for night, count in so_far if 2 * count >= by_night.total())
-        flights.append((middle, name, Flight(name, dates[0], dates[-1], [rate and rate / best for rate in rates])))
-    return [flight for *_, flight in sorted(flights, key=lambda found: found[:2])]
+    for heading, visits_by_night in visits_by_heading.items():
+        arrivals_by_cell = [0] * len(seconds_by_cell)
+        for night in visits_by_night:
+            arrivals_by_cell[cell_of_night[night]] += arrivals[heading][night]
+        flight = FlightPeriod(
+            name=heading,
+            first=min(visits_by_night),
+            last=max(visits_by_night),
+            middle=_median_night(visits_by_night),
+            cells=_shares_of_peak_rate(arrivals_by_cell, seconds_by_cell),
+        )
+        flights.append(flight)
+    return sorted(flights, key=lambda flight: (flight.middle, flight.name))
 
 
-def _accumulation(name: str | None, tallies: Tallies, species: set[str], nights: Iterable[Effort]) -> Accumulation:
+def _median_night(visits_by_night: Counter[date]) -> date:
+    nights = sorted(visits_by_night)
+    half = visits_by_night.total() / 2
+    visits_so_far = 0
+    for night in nights:
+        visits_so_far += visits_by_night[night]
+        if visits_so_far >= half:
+            return night
+    return nights[-1]
+
+
+def _shares_of_peak_rate(arrivals: list[int], seconds: list[float]) -> list[float | None]:
+    rates = [count / watched if watched else None for count, watched in zip(arrivals, seconds, strict=True)]
+    peak = max((rate for rate in rates if rate), default=1.0)
+    return [None if rate is None else rate / peak for rate in rates]
+
+
+def _accumulation(reader: ReportReader, trap: str | None, efforts: Iterable[Effort]) -> Accumulation:
+    """Accumulate the species over the nights that have a visit or a sound frame."""
+    species = species_headings(reader)
     seen = defaultdict[date, set[str]](set)
     verified = defaultdict[date, set[str]](set)
-    for effort in nights:
-        tally = tallies.get((effort.trap, effort.night))
+    for effort in efforts:
+        tally = reader.tallies.get((effort.trap, effort.night))
         if effort.night and (tally or effort.sound_frames):
             seen[effort.night] |= species.intersection(tally.by_heading if tally else ())
             verified[effort.night] |= species.intersection(tally.verified if tally else ())
     ever_verified = set[str]().union(*verified.values())
-    unverified = {night: own - ever_verified for night, own in seen.items()}
-    return Accumulation(name, len(seen), _curve(verified), _curve(unverified))
+    unverified = {night: names - ever_verified for night, names in seen.items()}
+    return Accumulation(name=trap, nights=len(seen), verified=_curve(verified), unverified=_curve(unverified))
 
 
-def _curve(by_date: dict[date, set[str]]) -> Curve:
-    seen, points = set[str](), [(0, 0)]
-    for count, night in enumerate(sorted(by_date), 1):
-        if by_date[night] - seen or count == len(by_date):
-            points += [(count - 1, len(seen))] * (points[-1][0] < count - 1)
-            seen |= by_date[night]
-            points.append((count, len(seen)))
-    return Curve(len(seen), " ".join(f"{x},{-y}" for x, y in points))
+def _curve(species_by_night: dict[date, set[str]]) -> Curve:
+    """Make a curve that has a point only where it bends or ends, to keep the page small."""
+    seen: set[str] = set()
+    points = [(0, 0)]
+    for nights, night in enumerate(sorted(species_by_night), start=1):
+        is_last = nights == len(species_by_night)
+        if species_by_night[night] <= seen and not is_last:
+            continue
+        end_of_level_part = (nights - 1, len(seen))
+        if points[-1] != end_of_level_part:
+            points.append(end_of_level_part)
+        seen |= species_by_night[night]
+        points.append((nights, len(seen)))
+    return Curve(species=len(seen), points=" ".join(f"{x},{-y}" for x, y in points))

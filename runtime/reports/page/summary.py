@@ -1,9 +1,9 @@
-"""What the page says of the visits. It counts their small rows in the tallies, and reads only those that it shows."""
+"""Counts the visits for the page. It uses their small rows in the tallies, and reads whole only those that it shows."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -12,19 +12,21 @@ from numpy.typing import NDArray
 
 from pstn.runtime.bundle.taxonomy import Rank, rank_order
 from pstn.runtime.reports.effort import Effort
-from pstn.runtime.reports.page.charts import Clock
-from pstn.runtime.reports.page.thumbnails import thumbnail
+from pstn.runtime.reports.page.charts import TimeAxis
+from pstn.runtime.reports.page.gallery import sample_visits
+from pstn.runtime.reports.page.thumbnails import thumbnail_url
 from pstn.runtime.store.report_reader import ReportReader
 from pstn.runtime.store.report_rows import StoredVisit
 from pstn.runtime.store.tallies import Stays, by_heading, is_verified, joined_stays
 
-MOST_CARDS = 4000
-"""So that the page can be mailed."""
 _PORTRAIT_SIDE = 112
+_HOURS_FROM_NOON = (*range(12, 24), *range(12))
 
 
 @dataclass(frozen=True)
 class TaxonRow:
+    """One name's row under "Visits by name". Visits without a taxon have rows too, whose `rank` is None."""
+
     rank: Rank | None
     name: str
     visits: int
@@ -33,110 +35,112 @@ class TaxonRow:
     verified: int
     out_of_season: int
     portrait: str
-
-
-@dataclass
-class _Nightly:
-    """What is summed over a name's nights."""
-
-    most_at_once: int = 0
-    nights: set[date] = field(default_factory=set)
-    out_of_season: int = 0
+    """The data URL of its surest visit's picture."""
 
 
 @dataclass(frozen=True)
 class Summary:
+    """The visits of all traps and nights, counted by name, by reviewer and by time of night."""
+
     taxa: list[TaxonRow]
     """By rank, the finest first, and then the commonest first. Those without a name come last."""
-    shown: list[StoredVisit]
-    """Those of the gallery, by arrival."""
+    gallery: list[StoredVisit]
     reviewers: Counter[str]
-    by_hour: Counter[int]
+    arrivals_by_hour: Counter[int]
     spans: Counter[range]
-    """The clock's bars during which visits stayed."""
+    """The visits by the bars of the time axis during which they stayed."""
 
     @classmethod
-    def of(cls, reader: ReportReader, clock: Clock | None) -> Summary:
+    def of(cls, reader: ReportReader, axis: TimeAxis | None) -> Summary:
         stays = joined_stays(reader.tallies.values())
-        groups = by_heading(stays)
-        nightly = _nightly(reader)
-        taxa = [_row(reader, name, own, nightly[name]) for name, own in groups.items()]
-        each = _cards_for_each([len(own) for own in groups.values()])
-        shown = [reader.visit(visit) for own in groups.values() for visit in _spread(own["visit"], each)]
-        is_timed = ~np.isnan(stays["arrival"])
-        arrivals, departures = stays["arrival_on_clock"][is_timed], stays["departure_on_clock"][is_timed]
-        hours = np.bincount(arrivals // 3600, minlength=24).tolist()
+        stays_by_heading = by_heading(stays)
+        totals = _sum_tallies(reader)
+        taxa = [_taxon_row(reader, heading, stays_by_heading[heading], totals[heading]) for heading in stays_by_heading]
+        has_time = ~np.isnan(stays["arrival"])
+        arrivals = stays["arrival_on_clock"][has_time]
+        departures = stays["departure_on_clock"][has_time]
         return cls(
             taxa=sorted(taxa, key=lambda row: (rank_order(row.rank), -row.visits, row.name)),
-            shown=sorted(shown, key=lambda one: (one.first is None, one.first and one.first.timestamp(), one.id)),
+            gallery=sample_visits(reader, stays_by_heading),
             reviewers=Counter(person for person in stays["person"] if person is not None),
-            by_hour=Counter({hour % 24: hours[hour % 24] for hour in range(12, 36) if hours[hour % 24]}),
-            spans=clock.count_spans(arrivals, departures) if clock else Counter(),
+            arrivals_by_hour=_count_by_hour(arrivals),
+            spans=axis.count_spans(arrivals, departures) if axis else Counter(),
         )
+
+    @property
+    def busiest_hour(self) -> int | None:
+        """The hour of the day with most arrivals. Of equals, it is the earliest in the night."""
+        return max(self.arrivals_by_hour, key=lambda hour: self.arrivals_by_hour[hour], default=None)
 
 
 @dataclass(frozen=True)
-class Watched:
+class WatchedArrivals:
     """Counts of the visits that arrived while their trap was watching."""
 
     by_trap: Counter[str]
-    by_name: dict[str, Counter[date | None]]
-    """And then by night."""
+    by_heading: dict[str, Counter[date | None]]
+    """By name, and then by night."""
 
     @classmethod
-    def of(cls, reader: ReportReader, nights: Iterable[Effort]) -> Watched:
+    def of(cls, reader: ReportReader, efforts: Iterable[Effort]) -> WatchedArrivals:
         by_trap = Counter[str]()
         by_night = defaultdict[date | None, Counter[str]](Counter)
-        for effort in nights:
+        for effort in efforts:
             if tally := reader.tallies.get((effort.trap, effort.night)):
-                headings = tally.stays["heading"][effort.saw_arriving(tally.stays["arrival"])]
+                is_watched = effort.arrived_while_watching(tally.stays["arrival"])
+                headings = tally.stays["heading"][is_watched]
                 by_trap[effort.trap] += len(headings)
                 by_night[effort.night].update(headings.tolist())
         by_name = defaultdict[str, Counter[date | None]](Counter)
         for night, counts in by_night.items():
             for heading, count in counts.items():
                 by_name[heading][night] = count
-        return cls(by_trap, by_name)
+        return cls(by_trap=by_trap, by_heading=by_name)
 
 
-def _nightly(reader: ReportReader) -> dict[str, _Nightly]:
-    found = defaultdict[str, _Nightly](_Nightly)
+def species_headings(reader: ReportReader) -> set[str]:
+    """Return the reported names that are species, without the aggregates."""
+    return {heading for heading, rank in reader.ranks.items() if rank == "species"}
+
+
+@dataclass
+class _Totals:
+    """What is summed over the tallies that have one name."""
+
+    most_at_once: int = 0
+    nights: set[date] = field(default_factory=set)
+    out_of_season: int = 0
+
+
+def _sum_tallies(reader: ReportReader) -> dict[str, _Totals]:
+    totals_by_heading = defaultdict[str, _Totals](_Totals)
     for (trap, night), tally in reader.tallies.items():
         for heading, count in tally.by_heading.items():
-            own = found[heading]
-            own.most_at_once = max(own.most_at_once, count.most_at_once)
+            totals = totals_by_heading[heading]
+            totals.most_at_once = max(totals.most_at_once, count.most_at_once)
             if night:
-                own.nights.add(night)
+                totals.nights.add(night)
             if reader.is_out_of_season(reader.taxa.get(heading), trap, night):
-                own.out_of_season += count.visits
-    return found
+                totals.out_of_season += count.visits
+    return totals_by_heading
 
 
-def _cards_for_each(counts: Sequence[int]) -> int:
-    """Return the most cards that one name may have. Rare names keep all of theirs."""
-    left = MOST_CARDS
-    for place, count in enumerate(sorted(counts)):
-        if count > (share := left // (len(counts) - place)):
-            return max(1, share)
-        left -= count
-    return MOST_CARDS
+def _count_by_hour(since_midnight: NDArray[np.int32]) -> Counter[int]:
+    """Count times, given in seconds, by their hour. The hours that have any are in the order of a night."""
+    counts = np.bincount(since_midnight // 3600, minlength=24).tolist()
+    return Counter({hour: counts[hour] for hour in _HOURS_FROM_NOON if counts[hour]})
 
 
-def _spread(visits: NDArray[np.int64], most: int) -> list[int]:
-    """Choose evenly among visits' numbers, and so over traps and nights."""
-    chosen: list[int] = visits[np.arange(len(visits)) * most % len(visits) < most].tolist()
-    return chosen
-
-
-def _row(reader: ReportReader, name: str, stays: Stays, nightly: _Nightly) -> TaxonRow:
-    surest = reader.visit(int(stays["visit"][stays["confidence"].argmax()]))
+def _taxon_row(reader: ReportReader, heading: str, stays: Stays, totals: _Totals) -> TaxonRow:
+    surest_stay = stays[stays["confidence"].argmax()]
+    surest = reader.visit(int(surest_stay["visit"]))
     return TaxonRow(
         rank=surest.rank,
-        name=name,
+        name=heading,
         visits=len(stays),
-        most_at_once=nightly.most_at_once,
-        nights=len(nightly.nights),
+        most_at_once=totals.most_at_once,
+        nights=len(totals.nights),
         verified=int(is_verified(stays).sum()),
-        out_of_season=nightly.out_of_season,
-        portrait=thumbnail(reader.crop(surest), surest.crop_angle, _PORTRAIT_SIDE),
+        out_of_season=totals.out_of_season,
+        portrait=thumbnail_url(reader.crop(surest), surest.crop_angle, _PORTRAIT_SIDE),
     )

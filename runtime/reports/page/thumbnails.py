@@ -1,4 +1,4 @@
-"""Crops turned upright, and small enough that a season of them fits in one page."""
+"""Turns crops upright, and makes them small enough that a season of them fits in one page."""
 
 from __future__ import annotations
 
@@ -15,18 +15,24 @@ _DIAGONAL_ROOM = 0.15
 """An insect that lay along its crop's diagonal may be longer than the crop is wide."""
 
 
-def side_for(visits: int) -> int:
+def thumbnail_side(visits: int) -> int:
+    """Return the side, in pixels, at which this many thumbnails fit in one page."""
     return min(_LARGEST_SIDE, int(math.sqrt(_PIXELS_PER_PAGE / max(1, visits))))
 
 
-def thumbnail(jpeg: bytes, angle: float, side: int) -> str:
-    """A data URL, which is empty if the crop is damaged."""
+def thumbnail_url(jpeg: bytes, angle: float, side: int) -> str:
+    """Return the upright thumbnail as a data URL, which is empty if the crop is damaged."""
     webp = upright_webp(jpeg, angle, side)
-    return "data:image/webp;base64," + base64.b64encode(webp).decode() if webp else ""
+    if not webp:
+        return ""
+    return "data:image/webp;base64," + base64.b64encode(webp).decode()
 
 
 def upright_webp(jpeg: bytes, angle: float, side: int) -> bytes:
-    """Empty if the crop is damaged."""
+    """Turn a crop upright, and return it as a square WebP, which is empty if the crop is damaged.
+
+    `angle` is in degrees counter-clockwise by which the insect lies turned.
+    """
     try:
         with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as stored:
             stored.draft("RGB", (side, side))
@@ -39,12 +45,17 @@ def upright_webp(jpeg: bytes, angle: float, side: int) -> bytes:
 
 
 def _upright(crop: Image.Image, angle: float, side: int) -> Image.Image:
-    """`angle` is in degrees counter-clockwise by which the insect lies turned."""
-    margin = round(side * _DIAGONAL_ROOM * abs(math.sin(math.radians(2 * angle))) / 2)
-    crop = crop.resize((side - 2 * margin,) * 2, Image.Resampling.BICUBIC)
-    pixels = np.asarray(crop)
-    rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
-    sheet = tuple(np.sort(rim, axis=0)[len(rim) // 2].tolist())
-    canvas = Image.new("RGB", (side, side), sheet)
+    nearness_to_diagonal = abs(math.sin(math.radians(2 * angle)))
+    margin = round(side * _DIAGONAL_ROOM * nearness_to_diagonal / 2)
+    inner_side = side - 2 * margin
+    crop = crop.resize((inner_side, inner_side), Image.Resampling.BICUBIC)
+    sheet_colour = _median_edge_colour(crop)
+    canvas = Image.new("RGB", (side, side), sheet_colour)
     canvas.paste(crop, (margin, margin))
-    return canvas.rotate(-angle, Image.Resampling.BICUBIC, fillcolor=sheet)
+    return canvas.rotate(-angle, Image.Resampling.BICUBIC, fillcolor=sheet_colour)
+
+
+def _median_edge_colour(image: Image.Image) -> tuple[int, ...]:
+    pixels = np.asarray(image)
+    edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    return tuple(np.sort(edge, axis=0)[len(edge) // 2].tolist())

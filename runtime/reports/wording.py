@@ -1,4 +1,4 @@
-"""Numbers, dates and durations as the page prints them."""
+"""Puts numbers, dates, durations and faults into words, for pages and messages."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ TROUBLES = {
     "resized": ("resized frame", "The camera's resolution changed."),
     "clock": ("doubtful time", "The clock was reset, went back, or was not known to be set."),
 }
-"""What is counted, and what it may mean."""
+"""For each flag: the noun by which it is counted, and what it may mean."""
 RARE = ("damaged", "late_start", "early_end", "resized", "clock")
-"""Their counts are not shown while they are zero."""
+"""The troubles whose counts are not shown while they are zero."""
 TIME_SOURCES = {
     "exif": "EXIF",
     "filename": "file names",
@@ -42,6 +42,9 @@ TIME_SOURCES = {
     "sequence": "the files' order",
     "clock": "the node's clock",
 }
+_ROUNDING_SLACK = 1e-4
+"""In percent. Without it 0.29, which is 28.999…% in floating point, would be rounded down to 28%."""
+_MOST_HOURS_WITH_MINUTES = 48
 
 
 def plural(count: int, noun: str) -> str:
@@ -49,21 +52,23 @@ def plural(count: int, noun: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Format a count with its noun, as in "1 visit" or "1,200 visits"."""
     return f"{count:,} {plural(count, noun)}"
 
 
 def percent(share: float) -> int:
-    """Rounded down, so that 99.6% does not read as certainty, and a card that says 90% passes a filter at 90%."""
-    return int(share * 100 + 1e-4)
+    """Round a share down to a percentage, so that 99.6% does not read as certainty."""
+    return int(share * 100 + _ROUNDING_SLACK)
 
 
 def interval(ends: tuple[float, float]) -> str:
-    """Rounded outward, so that it holds all that the exact one does."""
+    """Format an interval of shares as in "40–93%". It is rounded outward, so that it holds the exact one."""
     low, high = ends
-    return f"{percent(low)}–{math.ceil(high * 100 - 1e-4)}%"
+    return f"{percent(low)}–{math.ceil(high * 100 - _ROUNDING_SLACK)}%"
 
 
-def shares(counts: Counter[str]) -> str:
+def names_with_counts(counts: Counter[str]) -> str:
+    """Format counts as in "Anna 12, Bo 3"."""
     return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
 
 
@@ -71,7 +76,7 @@ def duration(seconds: float) -> str:
     if round(seconds) < 60:
         return f"{round(seconds)} s"
     hours, minutes = divmod(round(seconds / 60), 60)
-    if hours >= 48:
+    if hours >= _MOST_HOURS_WITH_MINUTES:
         return f"{round(seconds / 3600):,} h"
     if hours and minutes:
         return f"{hours} h {minutes} min"
@@ -83,8 +88,11 @@ def day(when: date) -> str:
 
 
 def days(first: date, last: date) -> str:
+    """Format a range of dates as briefly as it allows, as in "3–5 Jul 2025"."""
     if first == last:
         return day(first)
     if first.year != last.year:
         return f"{day(first)} – {day(last)}"
-    return f"{first.day}–{day(last)}" if first.month == last.month else f"{first.day} {first:%b} – {day(last)}"
+    if first.month != last.month:
+        return f"{first.day} {first:%b} – {day(last)}"
+    return f"{first.day}–{day(last)}"
