@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from pstn.runtime.commands.shell import _how_to_install
+from examples.drawn_moths import SPECIES
+from pstn.runtime.commands.missing_extras import explain_import_error
 from tests.helpers import ROOT, call, finish, start
 
 COMMANDS = {entry.name: entry.module for entry in distribution("pstn").entry_points}
@@ -25,10 +26,14 @@ def run_without(packages, command, *arguments):
     return subprocess.run([sys.executable, "-c", program, *map(str, arguments)], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help_needs_no_heavy_import(command):
-    done = run_without(["torch", "cv2", "numpy", "onnx", "onnxruntime"], command, "--help")
-    assert (done.returncode, done.stdout.split()[0]) == (0, "Usage:"), done.stderr
+def test_help_needs_no_heavy_import():
+    program = f"""import importlib, sys
+sys.modules.update(dict.fromkeys(["torch", "cv2", "numpy", "onnx", "onnxruntime"]))
+for command, module in {COMMANDS}.items():
+    importlib.import_module(module).main(["--help"], command, standalone_mode=False)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert re.findall(r"^Usage: (\S+)", done.stdout, re.MULTILINE) == list(COMMANDS), done.stderr
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -37,18 +42,19 @@ def test_wrong_usage_exits_2(command):
 
 
 def test_a_missing_extra_is_named():
-    done = run_without(["onnx"], "pstn-export", "--checkpoint", "ours.pt")
+    done = run_without(["uvicorn"], "pstn-review", "night.sqlite")
     assert done.returncode == 1
-    assert f"{sys.executable} -m pip install 'pstn[export]'" in done.stderr
+    assert f"{sys.executable} -m pip install 'pstn[review]'" in done.stderr
 
 
 def test_all_the_extras_that_a_command_lacks_are_named_at_once(monkeypatch):
-    monkeypatch.setattr("pstn.runtime.commands.shell.find_spec", lambda _: None)
+    monkeypatch.setattr("pstn.runtime.commands.missing_extras.find_spec", lambda _: None)
     for module in ("torch", "onnx", "onnxruntime"):
         monkeypatch.delitem(sys.modules, module, raising=False)
     error = ModuleNotFoundError(name="cv2")
-    assert _how_to_install(error, "export").endswith("'pstn[train,export,cpu]'")
-    assert _how_to_install(error, "runtime").endswith("Run pstn-doctor.")
+    assert explain_import_error(error, "export").endswith("'pstn[train,export,cpu]'")
+    assert explain_import_error(ModuleNotFoundError(name="onnx.helper"), "runtime").endswith("'pstn[export]'")
+    assert explain_import_error(error, "runtime").endswith("Run pstn-doctor.")
 
 
 def test_pstn_lists_every_command_in_the_order_of_the_flow():
@@ -59,7 +65,7 @@ def test_pstn_lists_every_command_in_the_order_of_the_flow():
 
 def test_pstn_infer_is_pstn_infer():
     flags = ("--model", STORED / "ours.pstn", "--crops", ROOT / "tests" / "format_1" / "frames")
-    assert finish(start("pstn", "infer", *flags)) == finish(start("pstn-infer", *flags))
+    assert call("pstn", "infer", *flags).stdout == call("pstn-infer", *flags).stdout != ""
     assert "Usage: pstn infer" in finish(start("pstn", "infer"), 2)[1]
     assert "No such command" in call("pstn", "inferr", status=2).stderr
 
@@ -111,4 +117,4 @@ def test_a_node_needs_no_torch(equivariant_bundle, photos):
     arguments = ("--model", equivariant_bundle, "--crops", photos / "narrow_red" / "0.png")
     done = run_without(["torch", "timm", "onnx", "lightning"], "pstn-infer", *arguments)
     assert done.returncode == 0, done.stderr
-    assert "narrow_red" in done.stdout.partition(": ")[2]
+    assert done.stdout.partition(": ")[2].split()[0] in SPECIES

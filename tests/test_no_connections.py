@@ -17,7 +17,8 @@ from tests.train.gbif_downloads import PhotoServer, record, write_download
 
 STORED = ROOT / "tests" / "format_1"
 # ONNX Runtime reports nothing where it sees these or a CI service's variables, so none is passed on.
-PLAIN = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "OMP_NUM_THREADS") if name in os.environ}
+_PASSED_ON = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "OMP_NUM_THREADS")
+PLAIN = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
 WATCH_IMPORT = """import os, sys
 def watch(event, arguments):
     if event == "import" and arguments[0].startswith("onnxruntime"):

@@ -12,7 +12,7 @@ from pstn.runtime.doctor.recording import why_not_recording
 from pstn.runtime.review.catalogue import Catalogue
 from pstn.runtime.review.deciding import Shown, describe_action
 from pstn.runtime.review.views import View, page_of, visits_by_heading, visits_of_trap_and_night
-from pstn.runtime.review.vocabulary import Suggestion, UnknownNameError, Vocabulary, is_spelt_as
+from pstn.runtime.review.vocabulary import NameSuggestion, UnknownNameError, Vocabulary, is_spelt_as
 from pstn.runtime.store.decisions import Name
 from pstn.runtime.store.deriving.facts import Place
 from pstn.runtime.store.review_store import ReviewStore, VisitTile
@@ -179,5 +179,5 @@ def live(store: ReviewStore, catalogue: Catalogue) -> Json:
     }
 
 
-def _describe_suggestion(suggestion: Suggestion) -> Json:
+def _describe_suggestion(suggestion: NameSuggestion) -> Json:
     return {"name": suggestion.name.heading, "rank": suggestion.name.rank, "matched": suggestion.matched}

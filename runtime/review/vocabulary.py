@@ -31,7 +31,7 @@ _LEAST_SIMILARITY = 0.8
 """The least similarity, by difflib, of a near match."""
 
 
-class Suggestion(NamedTuple):
+class NameSuggestion(NamedTuple):
     """A name that may be what the reviewer means."""
 
     name: Name
@@ -45,7 +45,7 @@ class Suggestion(NamedTuple):
 class UnknownNameError(RefusedError):
     """A name is on no checklist and in no model, and the person has not insisted on it."""
 
-    def __init__(self, name: Name, near_matches: list[Suggestion], remedy: str) -> None:
+    def __init__(self, name: Name, near_matches: list[NameSuggestion], remedy: str) -> None:
         self.name = name
         self.near_matches = near_matches
         self.looks_scientific = looks_scientific(name)
@@ -67,12 +67,12 @@ class Vocabulary:
         self.name_of_class = {label: _name_of(taxon) for label, taxon in self._authority.of_class.items()}
         self._without_taxon = {exact_text(name.heading): name for name in WITHOUT_TAXON}
         spellings = self._authority.spellings
-        suggestions = [Suggestion(name) for name in WITHOUT_TAXON]
+        suggestions = [NameSuggestion(name) for name in WITHOUT_TAXON]
         suggestions += [_suggestion(taxon.name, taxon) for taxon in spellings.values()]
         suggestions += [_suggestion(text, taxon) for text, taxon in spellings.items()]
         suggestions += [_suggestion(text, spellings[order]) for text, order in ORDER_BY_COMMON_NAME.items()]
         self._suggestions = _by_spelling(suggestions)
-        """By spelling. The authority searches the checklists' rows itself."""
+        """The models' names and the common names of orders, by spelling. The authority searches the checklists."""
 
     def find(self, text: str) -> Name | None:
         """Find a name that is on a checklist or in a model, in any case and spacing."""
@@ -99,7 +99,7 @@ class Vocabulary:
         close_spellings = difflib.get_close_matches(spelling, self._suggestions, _MOST_NEAR_MATCHES, _LEAST_SIMILARITY)
         near += [self._suggestions[close] for close in close_spellings]
 
-        def similarity(suggestion: Suggestion) -> float:
+        def similarity(suggestion: NameSuggestion) -> float:
             return difflib.SequenceMatcher(None, _spelling(suggestion), spelling).ratio()
 
         near.sort(key=similarity, reverse=True)
@@ -134,7 +134,7 @@ class Vocabulary:
         month = month_of(date.fromisoformat(night)) if months and night else None
         return month is not None and month not in months
 
-    def complete(self, typed: str, in_use: Iterable[Name] = ()) -> list[Suggestion]:
+    def complete(self, typed: str, in_use: Iterable[Name] = ()) -> list[NameSuggestion]:
         """Suggest the name that was typed, and then those of which each typed word begins a word, as in `noc pro`.
 
         The names that visits now have come first, with their genera. Of the rest, moths and species come first.
@@ -142,14 +142,14 @@ class Vocabulary:
         word_starts = [f" {word}" for word in plain_text(typed).split()]
         first_start = word_starts[0] if word_starts else ""
 
-        def order(suggestion: Suggestion) -> tuple[bool, bool, int]:
+        def order(suggestion: NameSuggestion) -> tuple[bool, bool, int]:
             begins_as_typed = _spelling(suggestion).startswith(first_start)
             return not begins_as_typed, suggestion.name.is_moth is False, rank_order(suggestion.name.rank)
 
-        used = _matching(_by_spelling(map(Suggestion, self._with_new_genera(in_use))), word_starts)
+        used = _matching(_by_spelling(map(NameSuggestion, self._with_new_genera(in_use))), word_starts)
         if known := self.find(typed):
             is_other_spelling = name_key(typed) != name_key(known.taxon or known.heading)
-            exact = [Suggestion(known, matched=typed.strip() if is_other_spelling else None)]
+            exact = [NameSuggestion(known, matched=typed.strip() if is_other_spelling else None)]
         else:
             exact = [suggestion for suggestion in used if is_spelt_as(suggestion.name, typed)]
         others = _matching(self._suggestions, word_starts)
@@ -191,7 +191,7 @@ class Vocabulary:
             )
         return _name_of(KnownTaxon(lineage))
 
-    def _in_other_genera(self, name: Name) -> list[Suggestion]:
+    def _in_other_genera(self, name: Name) -> list[NameSuggestion]:
         """List the species with a name's epithet, since a checklist may have it under another genus."""
         epithet = (name.taxon or "").split()[1:]
         if name.rank != "species" or len(epithet) != 1:
@@ -233,25 +233,25 @@ def _name_of(taxon: KnownTaxon) -> Name:
     return Name(label=label, taxon=name, rank=rank, is_moth=is_moth)
 
 
-def _suggestion(text: str, taxon: KnownTaxon) -> Suggestion:
-    return Suggestion(_name_of(taxon), matched=None if text == taxon.name else text)
+def _suggestion(text: str, taxon: KnownTaxon) -> NameSuggestion:
+    return NameSuggestion(_name_of(taxon), matched=None if text == taxon.name else text)
 
 
-def _spelling(suggestion: Suggestion) -> str:
+def _spelling(suggestion: NameSuggestion) -> str:
     """Return the plain text by which a suggestion is found, with a space in front so that every word has one."""
     return f" {plain_text(suggestion.matched or suggestion.name.taxon or suggestion.name.heading)}"
 
 
-def _by_spelling(suggestions: Iterable[Suggestion]) -> dict[str, Suggestion]:
+def _by_spelling(suggestions: Iterable[NameSuggestion]) -> dict[str, NameSuggestion]:
     return {_spelling(suggestion): suggestion for suggestion in suggestions}
 
 
-def _matching(by_spelling: dict[str, Suggestion], word_starts: list[str]) -> list[Suggestion]:
+def _matching(by_spelling: dict[str, NameSuggestion], word_starts: list[str]) -> list[NameSuggestion]:
     return [by_spelling[spelling] for spelling in by_spelling if all(start in spelling for start in word_starts)]
 
 
-def _distinct(suggestions: Iterable[Suggestion]) -> list[Suggestion]:
-    by_heading: dict[str, Suggestion] = {}
+def _distinct(suggestions: Iterable[NameSuggestion]) -> list[NameSuggestion]:
+    by_heading: dict[str, NameSuggestion] = {}
     for suggestion in suggestions:
         by_heading.setdefault(suggestion.name.heading, suggestion)
     return list(by_heading.values())

@@ -1,7 +1,8 @@
-"""pstn-review as a process of its own or on a thread, and a reviewer who uses its JSON."""
+"""pstn-review on a thread or as a process of its own, and a reviewer who uses its JSON."""
 
 import http.client
 import json
+import secrets
 import signal
 import socket
 import threading
@@ -36,10 +37,10 @@ class Server:
         assert status == 200, body
         return json.loads(body)
 
-    def cards(self, **view):
-        """By id. All of them unless `view` says otherwise."""
+    def tiles(self, **view):
+        """Return the tiles by id: all of them, unless `view` says otherwise."""
         groups = self.get("visits", **{"show": "all", "order": "time"} | view)["groups"]
-        return {card["id"]: card for group in groups for card in group}
+        return {tile["id"]: tile for group in groups for tile in group}
 
     def decide(self, do, person="Anna", status=200, **what):
         found, _, body = self.send(
@@ -55,12 +56,14 @@ class Server:
 
     def name(self, name, *visits, insist=True, **more):
         """Unless told otherwise, take the second step that a name on no list needs at once."""
-        cards, more = self.cards(), more | {"insist": insist}
-        return self.decide("name", name=name, visits=[cards[visit]["shown"] for visit in visits], **more)
+        tiles = self.tiles()
+        shown = [tiles[visit]["shown"] for visit in visits]
+        return self.decide("name", name=name, visits=shown, insist=insist, **more)
 
 
 @contextmanager
-def reviewing(db, *flags, port=0):
+def reviewing_by_command(db, *flags, port=0):
+    """Start pstn-review itself, for a test of its flags, its start or its end."""
     process = start("pstn-review", db, "--port", port, *flags)
     server = Server(process.stdout.readline().strip(), process)
     try:
@@ -76,14 +79,15 @@ def reviewing(db, *flags, port=0):
 
 
 @contextmanager
-def reviewing_on_a_thread(db):
+def reviewing(db, person="", port=0):
     """Serve the app from this process, which spares a test the command's start."""
-    with socket.create_server(("127.0.0.1", 0)) as listener, open_review(db) as store:
+    with socket.create_server(("127.0.0.1", port)) as listener, open_review(db) as store:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        config = uvicorn.Config(create_app(store, "token"), log_config=None, lifespan="off", ws="none")
+        token = secrets.token_hex(16)
+        config = uvicorn.Config(create_app(store, token, person), log_config=None, lifespan="off", ws="none")
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=[[listener]])
-        link = f"http://127.0.0.1:{listener.getsockname()[1]}/token/"
+        link = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
         thread.start()
         try:
             yield Server(link)

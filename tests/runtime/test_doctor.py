@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -7,8 +8,8 @@ import pytest
 
 from pstn.runtime.doctor import node
 from pstn.runtime.doctor.cameras import cameras
-from pstn.runtime.doctor.probes import probe
-from pstn.runtime.doctor.pycuda_build import pycuda_build
+from pstn.runtime.doctor.probes import run_probe
+from pstn.runtime.doctor.pycuda_build import check_pycuda_build
 from tests.helpers import ROOT, STAND_IN_GPU, call
 
 
@@ -23,9 +24,12 @@ def test_clashing_packages_and_a_damaged_bundle_come_with_remedies(own_bundle, t
     (tmp_path / "opencv_python_headless-4.dist-info" / "METADATA").write_text("Name: opencv_python_headless\n")
     monkeypatch.syspath_prepend(tmp_path)
     (own_bundle / "model.fp16.onnx").write_bytes(b"half")
-    report = call("pstn-doctor", "--model", own_bundle, status=1).stdout
-    assert "pip uninstall opencv-python opencv-python-headless" in report
-    assert "model.fp16.onnx is damaged" in report
+    monkeypatch.setattr(node, "PROBES", {})  # Each is a process of its own, and the test above has run them.
+    report = json.loads(call("pstn-doctor", "--model", own_bundle, "--json", status=1).stdout)
+    faults = {finding["subject"]: finding["text"] for finding in report["findings"] if finding["status"] == "fault"}
+    assert report["ok"] is False
+    assert "pip uninstall opencv-python opencv-python-headless" in faults["Packages"]
+    assert "model.fp16.onnx is damaged" in faults["Bundle"]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +44,7 @@ def test_clashing_packages_and_a_damaged_bundle_come_with_remedies(own_bundle, t
 def test_a_broken_library_is_a_fault(tmp_path, monkeypatch, subject, module, source, remedy):
     (tmp_path / f"{module}.py").write_text(source)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    [finding] = probe(subject)
+    [finding] = run_probe(subject)
     assert finding.status == "fault"
     assert remedy in finding.text
 
@@ -48,7 +52,7 @@ def test_a_broken_library_is_a_fault(tmp_path, monkeypatch, subject, module, sou
 def test_a_tensorrt_that_the_driver_cannot_run_is_a_fault(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("from stand_in_device import gpu; gpu.faults = {'old driver'}")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(STAND_IN_GPU)]))
-    [finding] = probe("TensorRT")
+    [finding] = run_probe("TensorRT")
     assert (finding.status, "tensorrt-cu12" in finding.text) == ("fault", True)
 
 
@@ -70,16 +74,16 @@ def stand_in_toolkit(tmp_path, monkeypatch):
 
 
 def test_what_pycudas_build_lacks_is_named(stand_in_toolkit, monkeypatch):
-    assert pycuda_build(needed=True).status == "ok"
+    assert check_pycuda_build(needed=True).status == "ok"
     (stand_in_toolkit / "include" / "curand.h").unlink()
     (stand_in_toolkit / "lib64" / "libcurand.so").unlink()
-    finding = pycuda_build(needed=True)
+    finding = check_pycuda_build(needed=True)
     assert finding.status == "fault"
     assert finding.text.startswith("It lacks curand.h, libcurand.so. Install the CUDA toolkit")
     monkeypatch.setenv("PATH", str(stand_in_toolkit / "bin"))
-    assert pycuda_build(needed=False).text == "It lacks g++. Run `sudo apt install build-essential`."
+    assert check_pycuda_build(needed=False).text == "It lacks g++. Run `sudo apt install build-essential`."
     (stand_in_toolkit / "bin" / "nvcc").unlink()
-    assert "nvcc on PATH" in pycuda_build(needed=False).text
+    assert "nvcc on PATH" in check_pycuda_build(needed=False).text
 
 
 def test_the_doctor_checks_pycudas_build_and_two_cudnns_and_a_bundle_without_a_checksum(tmp_path, monkeypatch):
@@ -90,7 +94,7 @@ def test_the_doctor_checks_pycudas_build_and_two_cudnns_and_a_bundle_without_a_c
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(node, "PROBES", {})
     monkeypatch.setattr(node, "find_spec", lambda name: None if name == "pycuda" else name)
-    found = {one.subject: one for one in node.examine(ROOT / "tests" / "format_1" / "equivariant.pstn")}
+    found = {one.subject: one for one in node.examine_node(ROOT / "tests" / "format_1" / "equivariant.pstn")}
     assert [found[subject].status for subject in ("pycuda's build", "Packages", "Bundle")] == ["fault", "fault", "note"]
     assert "nvidia-cudnn-cu12 and nvidia-cudnn-cu13 overwrite each other" in found["Packages"].text
     assert "no checksum" in found["Bundle"].text

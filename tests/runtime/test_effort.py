@@ -5,9 +5,10 @@ import csv
 import pytest
 
 from pstn.runtime import Pipeline
-from pstn.runtime.reports.effort import efforts
+from pstn.runtime.reports.measuring_effort import read_efforts
 from pstn.runtime.store.report_reader import open_reader
 from tests.helpers import ROOT
+from tests.runtime.bare_sheets import bare_sheet
 from tests.runtime.cards import RED, ZONE, at, name_at, save, save_resting
 from tests.runtime.scenes import scene
 from tests.runtime.seasons import DRAWN_NAMES
@@ -17,23 +18,23 @@ DAY, HOUR = 86400, 3600
 
 def nights(db):
     """By day of the month: the seconds watched, and what interrupted that for how long."""
-    with open_reader(db) as survey:
+    with open_reader(db) as reader:
         return {
             effort.night and effort.night.day: (
                 round(effort.watched_seconds),
-                [(stretch.state, round(stretch.seconds)) for stretch in effort.interruptions()],
+                [(period.state, round(period.seconds)) for period in effort.interruptions()],
             )
-            for effort in efforts(survey)
+            for effort in read_efforts(reader)
         }
 
 
 @pytest.fixture
-def watch(recording, equivariant_bundle):
+def watch(tmp_path):
     def watched(times):
-        with Pipeline(equivariant_bundle, timezone=ZONE, db=recording.db) as pipeline:
+        with Pipeline(None, timezone=ZONE, db=tmp_path / "night.sqlite") as pipeline:
             for seconds in times:
-                pipeline.process(scene(seed=seconds)[:60, :80], at(seconds))
-        return nights(recording.db)
+                pipeline.process(bare_sheet(seconds), at(seconds))
+        return nights(tmp_path / "night.sqlite")
 
     return watched
 
@@ -67,7 +68,7 @@ def test_watching_over_noon_is_shared_between_the_nights(watch):
 def test_unreadable_files_belong_to_their_night(recording, card):
     for day in range(2):
         for number in range(3):
-            save(card / f"IMG_{day}{number}0.JPG", scene(seed=3 * day + number), at(day * DAY + 60 * number))
+            save(card / f"IMG_{day}{number}0.JPG", bare_sheet(3 * day + number), at(day * DAY + 60 * number))
     (card / "IMG_115.JPG").write_bytes(b"garbled")
     (card / name_at(DAY + 30)).write_bytes(b"")
     recording.run(card, status=1)

@@ -13,14 +13,15 @@ import pytest
 from pstn.runtime import Pipeline, PstnError
 from pstn.runtime.store import heartbeat
 from tests.helpers import call
-from tests.runtime.cards import RED, ZONE, query, save_resting
+from tests.runtime.bare_sheets import save_bare
+from tests.runtime.cards import RED, ZONE, query
 from tests.runtime.scenes import scene
 from tests.runtime.seasons import describe
 
 NIGHTS = 4
 NOW = datetime.now(ZoneInfo(ZONE))
 LAST_MORNING = datetime.combine((NOW - timedelta(hours=7)).date(), time(7), NOW.tzinfo)
-SHEET = scene(RED)[40:280, :320]
+SHEET = scene(RED)[70:230, 50:250]
 
 
 def play_night(folder, trap, night, *, lamp=1.0, blur=0.0, free_gb=20.0, frames=5, sent_after_hours=9, error=None):
@@ -126,7 +127,7 @@ def test_each_trouble_shows_against_the_traps_own_usual(tmp_path, last_night, tr
 
 
 def test_traps_that_come_as_cards_are_judged_by_their_frames(tmp_path):
-    save_resting(tmp_path / "cards" / "heath", [0, 60, 86400, 86460], [])
+    save_bare(tmp_path / "cards" / "heath", [0, 60, 86400, 86460])
     call(
         "pstn-season",
         describe(tmp_path, "heath"),

@@ -123,7 +123,7 @@ def test_such_a_models_stored_names_are_the_aggregate_and_a_persons_stay_the_spe
     listed = dict(columns(named.table("species"), "species", "visits"))
     assert (listed[PAIR[0]], listed[PSI.name]) == ("1", "1")
     with reviewing(named.db) as server:
-        assert [server.cards()[1]["name"], server.get("visits/2")["name"]] == [PAIR[0], PSI.name]
+        assert [server.tiles()[1]["name"], server.get("visits/2")["name"]] == [PAIR[0], PSI.name]
 
 
 def test_gbifs_match_with_another_epithet_gives_no_key_and_no_family_of_another_genus():
@@ -148,7 +148,7 @@ def test_review_offers_the_row_of_which_a_name_is_gbifs_match():
     vocabulary = Vocabulary([], [MATCHED_BY_GBIF])
     name = vocabulary.name("Oegoconia quadripuncta")
     assert not vocabulary.knows(name)
-    assert vocabulary.question(name, "").near_matches[0].name.taxon == "Oegoconia deauratella"
+    assert vocabulary.unknown_name_error(name, "").near_matches[0].name.taxon == "Oegoconia deauratella"
 
 
 @needs_real_data

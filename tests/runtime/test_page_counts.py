@@ -1,13 +1,12 @@
-"""The page counts from the tallies what the other reports count visit by visit."""
+"""The page and the species lists count from the tallies. These tests count the same visit by visit."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 
-from pstn.runtime.reports.page.species_rows import species_rows
 from pstn.runtime.reports.page.summary import Summary
-from pstn.runtime.reports.species import SpeciesLists
+from pstn.runtime.reports.species import species_rows
 from pstn.runtime.store import rows
 from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.database import open_for_review
@@ -15,6 +14,20 @@ from pstn.runtime.store.report_reader import open_reader
 from pstn.runtime.store.selection import Selection
 from tests.runtime.cards import query
 from tests.runtime.named_season import TAXONOMY
+
+
+def assert_row_counts(row, visits):
+    nights = {visit.night for visit in visits}
+    verified = [visit for visit in visits if visit.by_person]
+    verified_nights = {visit.night for visit in verified}
+    assert (row.visits, row.nights, row.undated_visits) == (len(visits), len(nights), 0)
+    assert (row.span.first, row.span.last) == (min(nights), max(nights))
+    assert row.verified_span.first == min(verified_nights, default=None)
+    assert row.verified_span.last == max(verified_nights, default=None)
+    assert row.verified_by == Counter(visit.named_by for visit in verified)
+    assert row.out_of_season_visits == sum(visit.out_of_season for visit in visits)
+    best = max(verified or visits, key=lambda visit: (visit.crop_worth, visit.confidence, visit.top[0].probability))
+    assert row.best.id == best.id
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -31,15 +44,19 @@ def test_its_lists_and_counts_are_those_of_every_visit(named, seed, selection):
             rows.put(db, "crops", **dict(crop, worth=chance.choice([0.2, 1.0])))
 
     with open_reader(named.db, selection=selection, uses_checklists=True) as reader:
-        visits, lists = list(reader.visits()), SpeciesLists(reader)
-        for visit in visits:
-            lists.add(visit)
-        assert species_rows(reader) == lists.rows() != []
+        visits = list(reader.visits())
+        listed = {(row.trap, row.taxon.name): row for row in species_rows(reader)}
         summary = Summary.of(reader, None)
+    by_species = defaultdict(list)
+    for visit in visits:
+        by_species[visit.trap, visit.taxon].append(visit)
+    assert listed.keys() == by_species.keys() != set()
+    for key, own in by_species.items():
+        assert_row_counts(listed[key], own)
     assert {row.name: row.visits for row in summary.taxa} == Counter(visit.heading for visit in visits)
     assert sum(row.out_of_season for row in summary.taxa) == sum(visit.out_of_season for visit in visits)
     assert summary.reviewers == Counter(visit.named_by for visit in visits if visit.by_person)
-    assert summary.by_hour == Counter(visit.first.hour for visit in visits)
+    assert summary.arrivals_by_hour == Counter(visit.first.hour for visit in visits)
 
 
 def test_it_reads_only_the_crops_that_it_shows(named):

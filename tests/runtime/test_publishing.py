@@ -15,7 +15,7 @@ from pstn.runtime.store.models import Model
 from pstn.train.data.layouts import find_photos
 from tests.helpers import REAL_DATA, ROOT, needs_real_data
 from tests.runtime.archives import read_archive, validate_package
-from tests.runtime.cards import THREE, save, save_resting
+from tests.runtime.cards import GREEN, RED, THREE, save, save_resting
 from tests.runtime.named_season import DAY, MODEL, columns, rows
 from tests.runtime.scenes import scene
 from tests.runtime.seasons import DRAWN_NAMES
@@ -58,16 +58,16 @@ def test_a_name_that_nothing_has_stops_the_export_which_lists_it(named, form):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_model_without_a_taxonomy_is_published_by_the_way_that_the_error_names(recording, card, tmp_path, form):
     """Its species list only repeats its labels, which makes no scientific name of `streaked_green`."""
-    recording.allow("narrow_red", "streaked_green", "banded_brown")
-    recording.run(save_resting(card, [0, 60]))
+    recording.allow("narrow_red", "streaked_green")
+    recording.run(save_resting(card, [0, 60], [RED, GREEN]))
     recording.report(form, *DEPLOYMENT, status=1)
     assert "Streaked green: visit" in recording.log
     assert "`class` and `scientific_name`" in recording.log
-    table = "class,scientific_name\nnarrow_red,Tyria jacobaeae\nstreaked_green,Earias clorana\nbanded_brown,Aglia tau\n"
+    table = "class,scientific_name\nnarrow_red,Tyria jacobaeae\nstreaked_green,Earias clorana\n"
     (tmp_path / "names.csv").write_text(table)
     out = recording.report(form, *DEPLOYMENT, "--species", tmp_path / "names.csv")
     found = events_of(out) if out.is_dir() else read_archive(out)["occurrences"]
-    assert {row["scientificName"] for row in found} == {"Tyria jacobaeae", "Earias clorana", "Aglia tau"}
+    assert {row["scientificName"] for row in found} == {"Tyria jacobaeae", "Earias clorana"}
 
 
 def test_a_class_that_may_be_on_the_checklist_in_another_genus_is_settled_by_a_line(named):

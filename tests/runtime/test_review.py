@@ -19,7 +19,7 @@ from pstn.runtime.store.models import Model
 from pstn.train.data.layouts import find_photos
 from tests.helpers import ROOT, call
 from tests.runtime.cards import BROWN, GREEN, RED, THREE, ZONE, Recording, at, query, save_resting
-from tests.runtime.reviewers import reviewing
+from tests.runtime.reviewers import reviewing, reviewing_by_command
 from tests.runtime.scenes import FORMULA, MARKUP, scene
 from tests.runtime.seasons import DRAWN_NAMES
 from tests.runtime.stored import join, name
@@ -88,7 +88,7 @@ def test_any_decision_can_be_undone_and_no_identification_is_lost(db):
         server.name("Aglia tau", 1, 2)
         server.name("Not a moth", 1, person="Bo")
         server.decide("undo")
-        assert [card["name"] for card in server.cards().values()][:2] == ["Not a moth", FORMULA]
+        assert [tile["name"] for tile in server.tiles().values()][:2] == ["Not a moth", FORMULA]
         server.decide("undo", decision=server.get("history")[0]["uid"])
         assert "no decision that is left" in server.decide("undo", status=409)["error"]
     assert read_visits(db) == before
@@ -98,7 +98,7 @@ def test_any_decision_can_be_undone_and_no_identification_is_lost(db):
 
 def test_nobody_overrides_a_name_that_they_have_not_seen_and_a_repeat_is_one_decision(db):
     with reviewing(db) as server:
-        seen = [card["shown"] for card in server.cards().values()][:2]
+        seen = [tile["shown"] for tile in server.tiles().values()][:2]
         server.name("Aglia tau", 1, person="Bo")
         for _ in range(2):
             answer = server.decide("name", visits=seen, name="Noctua", insist=True, uid="a" * 32)
@@ -116,7 +116,7 @@ def test_joins_and_splits_hold_while_a_run_goes_on_and_when_late_frames_come(rec
         server.join(1, 2)
         server.decide("split", visit=3, frame=3)
         assert {visit: one.frames for visit, one in by_id(recording.db).items()} == {1: 4, 3: 2, 4: 2}
-        assert {card["name"] for card in server.cards().values()} >= {"Aglia tau", "Unknown"}
+        assert {tile["name"] for tile in server.tiles().values()} >= {"Aglia tau", "Unknown"}
         for _ in range(2):
             server.decide("undo")
         assert query(recording.db, DETECTIONS) == before
@@ -125,7 +125,7 @@ def test_joins_and_splits_hold_while_a_run_goes_on_and_when_late_frames_come(rec
         recording.run(save_resting(card, [80]))
         recording.run(save_resting(card, [10, 50]))
         recording.run(save_resting(card, [100]))
-        assert sorted(server.cards()) == [1, 3, 4]
+        assert sorted(server.tiles()) == [1, 3, 4]
     visits = by_id(recording.db)
     assert (visits[1].taxon, visits[1].frames) == ("Aglia tau", 8)
     package = recording.report("camtrap-dp", "--deployment", ROOT / "examples/deployment.toml", *DRAWN_NAMES)
@@ -143,7 +143,7 @@ def test_decisions_are_saved_beside_a_run_and_no_model_overrides_them(equivarian
             server.name("Aglia tau", 1)
             server.decide("split", visit=2, frame=2)
             pipeline.process(scene((*RED[:3], 120), GREEN, BROWN, seed=20), at(20))
-            assert len(server.cards()) == 4
+            assert len(server.tiles()) == 4
     call("pstn-infer", "--db", db, "--reidentify", "--model", bundle)
     visits = by_id(db)
     assert (visits[1].taxon, visits[1].model, visits[1].frames) == ("Aglia tau", "Anna", 3)
@@ -187,11 +187,11 @@ def test_an_audit_gives_each_species_precision_with_an_interval(recording, card)
     recording.run(save_resting(card, range(0, 12 * 86400, 86400), [RED]))
     with reviewing(recording.db) as server:
         server.decide("audit", size=8)
-        sample = list(server.cards(show="audit"))
+        sample = list(server.tiles(show="audit"))
         server.name(None, *sample[:6])
         server.name("Aglia tau", sample[6])
         assert "not yet all checked" in recording.report("html").read_text()
-        server.name("Noctuidae", *server.cards(show="audit"))
+        server.name("Noctuidae", *server.tiles(show="audit"))
     red = next(visit for visit in recording.visits if visit.label == "narrow_red")
     assert (red.audit_checked, red.audit_precision, red.audit_low, red.audit_high) == (8, 0.75, 0.409, 0.929)
     page = recording.report("html").read_text()
@@ -262,7 +262,7 @@ def test_a_split_is_not_undone_from_under_someones_name(recording, card):
     recording.run(save_resting(card, [0, 20], [RED]))
     with reviewing(recording.db) as server:
         server.decide("split", visit=1, frame=2)
-        server.name("Aglia tau", max(server.cards()), person="Eva")
+        server.name("Aglia tau", max(server.tiles()), person="Eva")
         assert "Eva has named one of its parts" in server.decide("undo", status=409)["error"]
 
 
@@ -275,14 +275,14 @@ def test_where_late_frames_make_two_visits_one_the_later_name_counts(recording, 
     recording.run(save_resting(card, range(600, 4 * 3600, 600), [RED]))
     assert [visit.taxon for visit in recording.visits] == ["Noctua comes"]
     with reviewing(recording.db) as server:
-        assert list(server.cards(show="disputed")) == [1]
+        assert list(server.tiles(show="disputed")) == [1]
 
 
 @pytest.mark.parametrize("stored", ["format_1/night.sqlite", "format_2/season.sqlite"])
 def test_an_older_database_can_be_reviewed(stored, tmp_path):
     before = read_visits(db := shutil.copy(ROOT / "tests" / stored, tmp_path))
     with reviewing(db) as server:
-        assert sorted(server.cards(order="alike")) == [visit.visit for visit in before]
+        assert sorted(server.tiles(order="alike")) == [visit.visit for visit in before]
         assert read_visits(db) == before
         assert server.get("visits/2")["candidates"]
         server.name("Aglia tau", 2)
@@ -305,7 +305,7 @@ def test_visits_of_one_species_come_together_whatever_they_are_called(calibrated
         groups = server.get("visits")["groups"]
     assert sum(map(len, groups)) == 24
     assert len(groups) <= 6
-    assert [len({card["id"] % 3 for card in group}) for group in groups] == [1] * len(groups)
+    assert [len({tile["id"] % 3 for tile in group}) for group in groups] == [1] * len(groups)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -387,7 +387,6 @@ def test_what_is_no_name_is_refused(typed):
 
 def test_another_site_can_neither_read_nor_change_anything(db):
     with reviewing(db) as server:
-        assert server.address.hostname == "127.0.0.1"
         body = json.dumps({"do": "join", "person": "x", "uid": "a" * 32, "visits": [1, 2]})
         assert server.send("crops/1/0", Sec_Fetch_Site="same-site")[0] == 403
         assert server.send("api/decide", body, Origin="http://127.0.0.1:1")[0] == 403
@@ -400,14 +399,15 @@ def test_another_site_can_neither_read_nor_change_anything(db):
     assert query(db, "SELECT count(*) FROM decisions") == [(0,)]
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2"])
-def test_every_address_needs_the_token(db, host):
-    with reviewing(db, "--host", host) as server:
+@pytest.mark.parametrize(("flags", "host"), [((), "127.0.0.1"), (("--host", "127.0.0.2"), "127.0.0.2")])
+def test_every_address_needs_the_token(db, flags, host):
+    with reviewing_by_command(db, *flags) as server:
+        assert server.address.hostname == host
         paths = ("", "live", "api/overview", "crops/1/0", "frames/1", "live/whole.jpg", "static/page.js")
         for wrong in ("/", "/%C3%A5/", f"{server.address.path[:-2]}/", f"/x{server.address.path}"):
             assert {server.send(wrong + path)[0] for path in paths} == {401}
         assert server.send("/api/decide", json.dumps({"do": "audit", "person": "x", "uid": "a" * 32}))[0] == 401
         assert {server.send(path)[0] for path in paths} <= {200, 204}
-        flags = ("--host", host, "--port", server.address.port)
-        assert "Choose another --host or --port" in call("pstn-review", db, *flags, status=1).stderr
+        taken = ("--host", host, "--port", server.address.port)
+        assert "Choose another --host or --port" in call("pstn-review", db, *taken, status=1).stderr
     assert query(db, "SELECT count(*) FROM decisions") == [(0,)]

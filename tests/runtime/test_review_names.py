@@ -17,7 +17,7 @@ from pstn.runtime.store.review_store import open_review
 from tests.helpers import REAL_DATA, call
 from tests.runtime.cards import RED, query, save_resting
 from tests.runtime.checklisted import CHECKLIST, TAXONOMY, record_two_traps
-from tests.runtime.reviewers import reviewing
+from tests.runtime.reviewers import reviewing, reviewing_by_command
 
 SALLOW, UNDERWING = "Cirrhia icteritia", "Noctua pronuba"
 MODEL = Model("", "", tuple(TAXONOMY), None, tuple(TAXONOMY.values()))
@@ -42,7 +42,8 @@ def checklist(tmp_path):
 
 @pytest.fixture
 def server(db, checklist):
-    with reviewing(db, "--species", checklist) as running:
+    Review(db, person="Anna", species=checklist).close()
+    with reviewing(db) as running:
         yield running
 
 
@@ -82,6 +83,11 @@ def test_months_that_cannot_be_read_are_told(db, checklist, tmp_path):
     assert "such as 'early' on line 5" in said
 
 
+def test_the_command_serves_the_checklist_of_its_flag(db, checklist):
+    with reviewing_by_command(db, "--species", checklist) as server:
+        assert offered(server, "buff")[0] == "Spilosoma lutea"
+
+
 def test_completion_is_by_scientific_name_common_name_and_synonym(server):
     assert offered(server, "spi lute")[0] == offered(server, "buff")[0] == "Spilosoma lutea"
     first = server.get("names", typed="spilarc")[0]
@@ -95,19 +101,19 @@ def test_completion_is_by_scientific_name_common_name_and_synonym(server):
 def test_one_species_is_one_heading_and_right_in_an_audit_by_any_of_its_names(server, db):
     assert sorted(headings(server)) == [SALLOW, UNDERWING]
     server.decide("audit")
-    visits = list(server.cards(name=SALLOW, trap="heath"))
+    visits = list(server.tiles(name=SALLOW, trap="heath"))
     for visit, typed in zip(visits, (None, "sallow", "Xanthia icteritia"), strict=True):
         server.name(typed, visit, insist=False)
         assert stored(db, visit)[:3] == ("narrow_red", SALLOW, "species")
     assert sorted(headings(server)) == [SALLOW, UNDERWING]
-    server.name("Large Yellow Underwing", *server.cards(name=SALLOW, trap="wood"))
+    server.name("Large Yellow Underwing", *server.tiles(name=SALLOW, trap="wood"))
     audit = {one["trap"]: (one["checked"], one["right"]) for one in server.get("audit") if one["name"] == SALLOW}
     assert audit == {"heath": (3, 3), "wood": (1, 0)}
 
 
 def test_a_checklist_that_comes_while_a_server_runs_counts_at_once(db, checklist):
     with reviewing(db) as server:
-        server.name(None, next(iter(server.cards(name="Xanthia icteritia"))))
+        server.name(None, next(iter(server.tiles(name="Xanthia icteritia"))))
         Review(db, person="Bo", species=checklist).close()
         names = {one["name"]: (one["todo"], one["done"]) for one in server.get("overview")["names"]}
     assert names == {SALLOW: (3, 1), UNDERWING: (4, 0)}
@@ -121,7 +127,7 @@ def test_a_name_on_no_list_needs_a_second_step_and_is_not_offered_once_undone(se
     server.name("Spilosoma lutae", 1, insist=True)
     assert "Spilosoma lutae" in offered(server, "spi lu")
     assert "question" in server.name("Spilosoma lutae", 2, insist=False, status=409)
-    shown = server.cards()[1]["shown"]
+    shown = server.tiles()[1]["shown"]
     server.decide("undo")
     assert offered(server, "spi lu") == ["Spilosoma lutea", "spi lu"]
     assert "out of date" in server.decide("name", visits=[shown], status=409)["error"]
@@ -189,8 +195,8 @@ def test_other_insects_are_no_moths_and_come_after_them(server, db):
 
 
 def test_eval_scores_a_checklists_name_as_its_class_and_a_moths_name_for_a_fly_as_false(recorded, server, db):
-    server.name("Sallow", *server.cards(name=SALLOW))
-    server.name("Diptera", *server.cards(name=UNDERWING, trap="wood"))
+    server.name("Sallow", *server.tiles(name=SALLOW))
+    server.name("Diptera", *server.tiles(name=UNDERWING, trap="wood"))
     (allowed := db.with_name("allowed.txt")).write_text("\n".join(TAXONOMY))
     flags = ("--db", db, "--species", allowed, "--json")
     summary = json.loads(call("pstn-eval", recorded.with_name("named.pstn"), *flags).stdout)
@@ -198,7 +204,7 @@ def test_eval_scores_a_checklists_name_as_its_class_and_a_moths_name_for_a_fly_a
 
 
 def test_a_visit_is_out_of_season_by_its_nights_month_and_its_present_name(server):
-    flagged = server.cards(show="out-of-season")
+    flagged = server.tiles(show="out-of-season")
     assert [(one["name"], one["arrival"][5:10]) for one in flagged.values()] == [
         (SALLOW, day) for day in ("07-01", "07-02", "08-01")
     ]
@@ -206,8 +212,8 @@ def test_a_visit_is_out_of_season_by_its_nights_month_and_its_present_name(serve
     assert server.get(f"visits/{first}")["months"] == [8, 9, 10]
     server.name(None, first)
     server.name("Buff Ermine", second)
-    assert [visit for visit, one in server.cards().items() if one["out_of_season"]] == [first, third]
-    assert (list(server.cards(show="out-of-season")), server.get("overview")["out_of_season"]) == ([third], 1)
+    assert [visit for visit, one in server.tiles().items() if one["out_of_season"]] == [first, third]
+    assert (list(server.tiles(show="out-of-season")), server.get("overview")["out_of_season"]) == ([third], 1)
 
 
 def test_a_night_of_a_clock_that_was_never_set_is_not_out_of_season():
@@ -218,12 +224,12 @@ def test_a_night_of_a_clock_that_was_never_set_is_not_out_of_season():
 
 def test_the_queue_has_the_best_visit_of_each_species_that_is_unverified_at_its_trap(server):
     def queue(**view):
-        return {(one["trap"], one["name"]): visit for visit, one in server.cards(show="species", **view).items()}
+        return {(one["trap"], one["name"]): visit for visit, one in server.tiles(show="species", **view).items()}
 
     assert list(queue()) == list(itertools.product(("heath", "wood"), (SALLOW, UNDERWING)))
     assert list(queue(trap="wood")) == [("wood", SALLOW), ("wood", UNDERWING)]
-    cards = server.cards(name=SALLOW, trap="heath")
-    best, second, third = sorted(cards, key=lambda visit: -cards[visit]["confidence"])
+    tiles = server.tiles(name=SALLOW, trap="heath")
+    best, second, third = sorted(tiles, key=lambda visit: -tiles[visit]["confidence"])
     assert queue()["heath", SALLOW] == best
     server.name("Noctuidae", best)
     assert queue()["heath", SALLOW] == second
@@ -256,14 +262,14 @@ def test_the_list_that_is_passed_counts_before_the_others_though_it_was_stored_f
 
 def test_two_species_of_one_common_name_are_both_offered_and_neither_is_taken():
     vocabulary = Vocabulary([], ["species,common_name\nAmphipyra pyramidea,Copper\nLycaena phlaeas,Copper\n"])
-    question = vocabulary.question(name := vocabulary.name("Copper"), "")
+    question = vocabulary.unknown_name_error(name := vocabulary.name("Copper"), "")
     assert not vocabulary.knows(name)
     assert {one.name.taxon for one in question.near_matches} == {"Amphipyra pyramidea", "Lycaena phlaeas"}
 
 
 def test_the_same_epithet_in_another_genus_is_a_near_match():
     vocabulary = Vocabulary([], [CHECKLIST])
-    assert f"Did you mean {SALLOW}?" in str(vocabulary.question(vocabulary.name("Xanthia icteritia"), ""))
+    assert f"Did you mean {SALLOW}?" in str(vocabulary.unknown_name_error(vocabulary.name("Xanthia icteritia"), ""))
 
 
 def test_a_member_of_a_joined_class_needs_no_second_step():
@@ -278,18 +284,18 @@ def test_an_aggregate_flies_when_any_of_its_members_does():
         assert vocabulary.months(vocabulary.name("Acronicta tridens/psi")) == (5, 6, 8)
 
 
-def test_completion_is_quick_among_thirty_thousand_rows(db, checklist):
+def test_completion_is_quick_among_thirty_thousand_rows():
     words = ["".join(letters) for letters in itertools.product("bcdfglmnprst", "aeiou", "lmnrst")]
     names = itertools.islice(itertools.product(words, words[:100]), 30_000)
     rows = (
         f"Lepidoptera,Noctuidae,{genus.title()}ia {epithet}ata,{epithet} {genus} moth,," for genus, epithet in names
     )
-    checklist.write_text(CHECKLIST + "\n".join(rows))
-    with reviewing(db, "--species", checklist) as server:
-        started = time.monotonic()
-        found = [offered(server, "buff ermine"[:length]) for length in range(1, 11)]
-        assert time.monotonic() - started < 5
-    assert found[-1][0] == "Spilosoma lutea"
+    vocabulary = Vocabulary([MODEL], [CHECKLIST + "\n".join(rows)])
+    vocabulary.complete("a")  # The server does this as it starts.
+    started = time.process_time()  # Unlike the wall clock, this does not count what else the machine is doing.
+    found = [vocabulary.complete("buff ermine"[:length]) for length in range(1, 11)]
+    assert time.process_time() - started < 5
+    assert found[-1][0].name.taxon == "Spilosoma lutea"
 
 
 @pytest.mark.skipif(not TYPED_NAMES.exists(), reason="The names that recorders typed are not here")
@@ -303,7 +309,9 @@ def test_no_name_that_recorders_typed_is_taken_at_a_false_rank(table):
         if rank in ("class", "subfamily"):
             with pytest.raises(PstnError, match=f"is of the rank {rank}"):
                 vocabulary.name(typed)
-        elif vocabulary.knows(name := vocabulary.name(typed)) or vocabulary.question(name, "").looks_scientific:
+        elif (
+            vocabulary.knows(name := vocabulary.name(typed)) or vocabulary.unknown_name_error(name, "").looks_scientific
+        ):
             assert (name.rank, parse_name(name.taxon).looks_scientific) == (rank, True), typed
         else:
             assert (typed in lines[11:14], table != "british-traits.csv") == (True, True), typed

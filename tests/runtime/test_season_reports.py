@@ -11,8 +11,8 @@ import pytest
 
 from pstn.runtime import Candidate, read_visits
 from pstn.runtime.bundle.taxonomy import Lineage
-from pstn.runtime.reports.page import summary
-from pstn.runtime.reports.page.season import Season
+from pstn.runtime.reports.page import gallery
+from pstn.runtime.reports.page.season import date_ticks
 from pstn.runtime.store.decisions import Name
 from pstn.runtime.store.models import Model
 from pstn.runtime.store.season_store import open_season
@@ -172,10 +172,9 @@ def test_a_coarsened_position_is_in_no_report(renamed, tmp_path, form):
     assert form in ("csv", "matrix") or re.search(r"\b32\d{3}\b", text)  # Half the diagonal of 56 by 31 km.
 
 
-@pytest.mark.parametrize("width", [390, 1200])
-def test_the_page_compares_traps_and_shows_flights_accumulation_and_effort(season, browser, tmp_path, width):
+def test_the_page_compares_traps_and_shows_flights_accumulation_and_effort(season, browser, tmp_path):
     call("pstn-report", season, "--out", tmp_path / "season.html")
-    with browser.new_context(offline=True, viewport={"width": width, "height": 800}) as context:
+    with browser.new_context(offline=True) as context:
         (page := context.new_page()).goto((tmp_path / "season.html").as_uri())
         heath = page.locator("#traps tbody tr").first.locator("td").all_inner_texts()
         assert heath[2:] == ["4", "36.4", "2", "0", "0", "2", "Narrow red"]
@@ -185,18 +184,20 @@ def test_the_page_compares_traps_and_shows_flights_accumulation_and_effort(seaso
         assert page.locator("#accumulation .unverified").first.get_attribute("points") == "0,0 1,-3 2,-3"
         states = page.eval_on_selector_all("#calendar .strip:last-child i", "all => all.map(one => one.className)")
         assert states == ["watched", "unwatched"]
-        assert page.evaluate("document.documentElement.scrollWidth") == width
+        for width in (390, 1200):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_an_axis_over_several_years_names_them():
-    ticks = Season([date(2019, 8, 31), date(2024, 7, 8)], 1, [], [], {}).ticks()
+    ticks = date_ticks([date(2019, 8, 31), date(2024, 7, 8)])
     assert [label for _, label in ticks] == ["Aug 2019", "Jul 2024"]
 
 
 def test_a_large_gallery_is_a_sample_that_keeps_the_rare(season, tmp_path, monkeypatch):
-    monkeypatch.setattr(summary, "MOST_CARDS", 3)
+    monkeypatch.setattr(gallery, "MOST_TILES", 3)
     call("pstn-report", season, "--out", tmp_path / "season.html")
     page = (tmp_path / "season.html").read_text()
-    cards = json.loads(page.partition('id="records">')[2].partition("</script>")[0])
-    assert sorted(card["species"] for card in cards) == [0, 1, 2]
+    tiles = json.loads(page.partition('id="records">')[2].partition("</script>")[0])
+    assert sorted(tile["species"] for tile in tiles) == [0, 1, 2]
     assert "It holds 3 of the 6 visits" in page

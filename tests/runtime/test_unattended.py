@@ -12,15 +12,24 @@ import threading
 import time
 from contextlib import contextmanager
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
 from pstn.runtime import Classifier, Pipeline
+from pstn.runtime.doctor.recording import examine_recording
+from pstn.runtime.store import heartbeat
 from tests.helpers import ROOT, call, finish, start
-from tests.runtime.cards import GREEN, RED, THREE, ZONE, at, query, save_resting
+from tests.runtime.cards import GREEN, RED, THREE, ZONE, Recording, at, query, save_resting
 from tests.runtime.scenes import LoopbackCamera, as_jpeg, first, scene, with_a_hole
 
 UNIT = (ROOT / "examples" / "pstn.service").read_text()
+_HASTY_INFER = """from unittest.mock import patch
+from pstn.runtime.commands.infer import main
+patch("pstn.runtime.store.heartbeat.BEAT_SECONDS", 1.0).start()
+patch("pstn.runtime.output.printing._QUEUE_LENGTH", 4).start()
+main()
+"""
 
 
 def eventually(found, seconds=60):
@@ -31,71 +40,87 @@ def eventually(found, seconds=60):
     return result
 
 
-def doctor(db):
-    process = start("pstn-doctor", "--db", db, "--json")
-    verdict = json.loads(process.communicate()[0])
-    assert process.returncode == (0 if verdict["ok"] else 1)
+def doctor(db, status):
+    verdict = json.loads(call("pstn-doctor", "--db", db, "--json", status=status).stdout)
+    assert verdict["ok"] == verdict["recording"] == (status == 0)
     return verdict
+
+
+def heartbeat_count(db, field):
+    beat = examine_recording(db).heartbeat
+    return getattr(beat, field) if beat else 0
 
 
 @contextmanager
 def watching(recording, camera, *flags, **options):
-    process = start("pstn-infer", *recording.flags, "--camera", camera.url, *flags, **options)
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
+    """Run pstn-infer as a process of its own, whose heart beats sooner and whose queue of lines is full sooner."""
+    arguments = [*recording.flags, "--camera", camera.url, *flags]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    with subprocess.Popen([sys.executable, "-c", _HASTY_INFER, *map(str, arguments)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def unnamed(tmp_path):
+    return Recording("none", tmp_path / "night.sqlite")
 
 
 def test_the_doctor_says_whether_a_node_records_and_why_not(recording):
-    def verdict_once(wanted):
-        return eventually(lambda: wanted(verdict := doctor(recording.db)) and verdict)
-
-    assert "no database" in doctor(recording.db)["cause"]
+    assert "no database" in doctor(recording.db, status=1)["cause"]
     with LoopbackCamera(scene(RED)) as camera, watching(recording, camera, "--interval", 0.3, "--trap", "heath") as run:
-        beat = verdict_once(lambda verdict: verdict["recording"])["heartbeat"]
+        run.stdout.readline()
+        eventually(lambda: heartbeat_count(recording.db, "frames") >= 2)
+        beat = doctor(recording.db, status=0)["heartbeat"]
         assert beat.items() >= {"trap": "heath", "backend": "cpu", "precision": "fp32", "error": None}.items()
         assert beat["model"].startswith("ours.pstn")
-        assert 0 < beat["frames_per_minute"] < 210
+        assert beat["interval"] == 0.3
+        assert beat["frames_per_minute"] > 0
         assert beat["free_disk_gb"] == pytest.approx(shutil.disk_usage(recording.db).free / 1e9, rel=0.2)
         assert "on cpu in fp32" in call("pstn-doctor", "--db", recording.db).stdout
         camera.state = "dropped"
-        assert "reconnecting" in verdict_once(lambda verdict: not verdict["ok"])["cause"].lower()
-        run.kill()
-        run.wait()
+        eventually(lambda: examine_recording(recording.db).cause)
+        assert "reconnecting" in doctor(recording.db, status=1)["cause"].lower()
     assert "killed, or lost power" in call("pstn-doctor", "--db", recording.db, status=1).stderr
 
 
-def test_the_doctor_gives_the_cause_of_a_run_that_failed(recording, card):
-    recording.run(save_resting(card, [0]))
-    assert "The run stopped at" in doctor(recording.db)["cause"]
-    recording.run("--camera", card / "video9", status=1)
-    assert re.match("The run failed at .*video9", doctor(recording.db)["cause"])
+def test_the_rate_of_frames_is_that_of_their_times(monkeypatch):
+    pulse = heartbeat.Pulse()
+    for seconds in (100, 102, 110):
+        monkeypatch.setattr(heartbeat, "time", SimpleNamespace(monotonic=lambda now=seconds: now))
+        pulse.count_frame(None, (), None)
+    assert pulse.beat.frames_per_minute == 12
+
+
+def test_the_doctor_gives_the_cause_of_a_run_that_failed(unnamed, card):
+    unnamed.run(save_resting(card, [0]))
+    assert "The run stopped at" in doctor(unnamed.db, status=1)["cause"]
+    unnamed.run("--camera", card / "video9", status=1)
+    assert re.match("The run failed at .*video9", doctor(unnamed.db, status=1)["cause"])
 
 
 @pytest.mark.parametrize("leaves", [False, True], ids=["stalls", "leaves"])
-def test_recording_goes_on_when_the_reader_of_stdout(recording, leaves):
-    with LoopbackCamera(scene()[:48, :64]) as camera, watching(recording, camera) as run:
+def test_recording_goes_on_when_the_reader_of_stdout(unnamed, leaves):
+    with LoopbackCamera(scene()[:48, :64]) as camera, watching(unnamed, camera) as run:
         fcntl.fcntl(run.stdout, fcntl.F_SETPIPE_SZ, 4096)
         if leaves:
             run.stdout.close()
-        assert eventually(lambda: (doctor(recording.db)["heartbeat"] or {}).get("lost_lines"), 120)
+        eventually(lambda: heartbeat_count(unnamed.db, "lost_lines"), 120)
         run.send_signal(signal.SIGTERM)
         assert run.wait(60) == 0
-        printed, log = 0 if leaves else len(run.stdout.readlines()), run.stderr.read()
-    [lost], [[stored]] = (
-        re.findall(r"(\d+) records were not printed", log),
-        query(recording.db, "SELECT count() FROM frames"),
-    )
-    assert stored - (printed + int(lost)) in (0, 1)  # The signal may come between storing and printing.
-    assert doctor(recording.db)["heartbeat"]["lost_lines"] == int(lost)
+        printed = 0 if leaves else len(run.stdout.readlines())
+        [lost] = map(int, re.findall(r"(\d+) records were not printed", run.stderr.read()))
+    [[stored]] = query(unnamed.db, "SELECT count() FROM frames")
+    assert stored - (printed + lost) in (0, 1)  # The signal may come between storing and printing.
+    assert doctor(unnamed.db, status=1)["heartbeat"]["lost_lines"] == lost
 
 
-def test_recording_goes_on_when_the_log_shares_the_stalled_pipe(recording):
-    with LoopbackCamera(scene()[:48, :64]) as camera, watching(recording, camera, stderr=subprocess.STDOUT) as run:
+def test_recording_goes_on_when_the_log_shares_the_stalled_pipe(unnamed):
+    with LoopbackCamera(scene()[:48, :64]) as camera, watching(unnamed, camera, stderr=subprocess.STDOUT) as run:
         fcntl.fcntl(run.stdout, fcntl.F_SETPIPE_SZ, 4096)
-        assert eventually(lambda: (doctor(recording.db)["heartbeat"] or {}).get("lost_lines", 0) > 20, 120)
+        eventually(lambda: heartbeat_count(unnamed.db, "lost_lines") > 20, 120)
         run.send_signal(signal.SIGTERM)
         assert run.wait(60) == 0
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from datetime import date, timedelta
+from functools import cache
 
 import jinja2
 
@@ -109,6 +110,7 @@ def _effort_context(reader: ReportReader, efforts: list[Effort], with_missed: li
     }
 
 
+@cache
 def _template() -> jinja2.Template:
     environment = templates_in("page")
     environment.filters["percent"] = wording.percent

@@ -1,37 +1,40 @@
-// An audit's figures so far, going on with it, and dealing a new sample.
+// The audit's dialog: its figures so far, going on with it, and dealing a new sample.
 
 import { view } from "./address.js";
-import { go, overview } from "./browsing.js";
+import { getJson } from "./api.js";
+import { goTo, overview } from "./browsing.js";
 import { answer, awaitAnswer } from "./dialogs.js";
-import { ask, byId, count, element, nameOf, percent } from "./page.js";
+import { byId, element } from "./dom.js";
+import { formatCount, formatInterval, nameElement, percent } from "./format.js";
 import { decide } from "./sending.js";
 
 const dialog = byId("audit");
-const goToSample = () => go({ name: "", show: "audit", order: "alike", night: "" });
+const goToSample = () => goTo({ name: "", show: "audit", order: "alike", night: "" });
 
 export async function showAudit() {
-  const species = (await ask("audit")).filter((one) => ["", one.trap].includes(view.trap));
-  const left = species.reduce((all, one) => all + one.dealt - one.checked, 0);
-  dialog.querySelector("tbody").replaceChildren(...species.map(row));
-  dialog.querySelector("table").hidden = !species.length;
-  byId("continue").hidden = !left;
-  byId("continue").textContent = `Continue: ${count(left)} left to check`;
-  byId("deal").textContent = species.length ? "Deal a new sample" : "Deal a sample";
-  byId("deal").classList.toggle("primary", !species.length);
+  const atAllTraps = await getJson("audit");
+  const rows = atAllTraps.filter((row) => view.trap === "" || view.trap === row.trap);
+  const hasSample = rows.length > 0;
+  const unchecked = rows.reduce((total, row) => total + row.dealt - row.checked, 0);
+  dialog.querySelector("tbody").replaceChildren(...rows.map(tableRow));
+  dialog.querySelector("table").hidden = !hasSample;
+  byId("continue").hidden = !unchecked;
+  byId("continue").textContent = `Continue: ${formatCount(unchecked)} left to check`;
+  byId("deal").textContent = hasSample ? "Deal a new sample" : "Deal a sample";
+  byId("deal").classList.toggle("primary", !hasSample);
   const answered = awaitAnswer(dialog);
-  if (left) byId("continue").focus();
-  else if (!species.length) byId("deal").focus();
-  const chosen = await answered;
-  await chosen?.();
+  if (unchecked) byId("continue").focus();
+  else if (!hasSample) byId("deal").focus();
+  const action = await answered;
+  if (action) await action();
 }
 
-function row(one) {
-  const where = overview.traps.length > 1 ? ` at ${one.trap}` : "";
-  const [low, high] = one.interval;
-  // Rounded outwards, so that the interval never claims too much.
-  const figures = one.checked ? [percent(one.precision), `${Math.floor(100 * low)}–${Math.ceil(100 * high - 1e-4)}%`] : [];
-  const cells = [`${one.checked} of ${one.dealt}`, ...figures].map((text) => element("td", {}, text));
-  return element("tr", {}, element("th", {}, nameOf({ ...one, rank: "species" }), where), ...cells);
+function tableRow({ trap, name, dealt, checked, precision, interval }) {
+  const heading = element("th", {}, nameElement({ name, rank: "species" }));
+  if (overview.traps.length > 1) heading.append(` at ${trap}`);
+  const texts = [`${checked} of ${dealt}`];
+  if (checked) texts.push(percent(precision), formatInterval(interval));
+  return element("tr", {}, heading, ...texts.map((text) => element("td", {}, text)));
 }
 
 async function deal(size) {

@@ -1,109 +1,140 @@
-// Going from view to view, into the close look and out of it, and to where a decision leads.
+// Goes from view to view, into the close look and out of it, and to where a decision leads.
 
-import { changed, followHistory, isOnLook, leaveLook, queryOf, readAddress, setLook, setView, view } from "./address.js";
+import {
+  isOnLookStep,
+  leaveLookStep,
+  onNavigation,
+  queryOf,
+  readAddress,
+  setLookStep,
+  setView,
+  view,
+  viewWith,
+} from "./address.js";
+import { getJson } from "./api.js";
+import * as look from "./close-look.js";
 import { cancelDialogs } from "./dialogs.js";
+import { byId } from "./dom.js";
+import { counted, formatCount } from "./format.js";
 import * as grid from "./grid.js";
-import * as look from "./look.js";
 import { showOverview } from "./overview.js";
-import { ask, byId, count, counted } from "./page.js";
-import { alone, inTurn } from "./turns.js";
+import { enqueue, runIfIdle } from "./tasks.js";
 
-const EMPTY = {
+// By the view's `show`.
+const EMPTY_TEXTS = {
   todo: "Nothing is left to review here.",
   audit: "No visit of an audit is left to check here.",
   disputed: "People agree on every visit here.",
   species: "No species is left to verify here.",
   "out-of-season": "No visit that is out of season is left to review here.",
 };
+// The server's counts for the present view.
 export let overview;
 
-const fetchView = (some) => Promise.all([ask(`overview${queryOf(some)}`), ask(`visits${queryOf(some)}`)]);
-
-// The address changes only once the view has come, so that it always is that of the cards.
-async function showView(next, { replaces = false, keepsPlace = false } = {}) {
-  let page;
-  [overview, page] = await fetchView(next);
+// Loads a view and shows it. The address changes only once the view has come, so that it always is that of the tiles.
+async function showView(next, { replaces = false, keepsCursor = false } = {}) {
+  const query = queryOf(next);
+  const [newOverview, page] = await Promise.all([getJson(`overview${query}`), getJson(`visits${query}`)]);
+  overview = newOverview;
   setView(next, { replaces });
   showOverview(overview, page.total);
-  const onOpen = () => alone(openLook);
-  grid.show(page.groups, { groupTitle: groupTitle(), keepsPlace, empty: EMPTY[view.show] ?? "There is no such visit.", onOpen });
-  const [previous, following] = byId("pages").children;
-  previous.hidden = Number(view.page) < 1;
-  following.hidden = !page.has_next;
+  grid.show(page.groups, {
+    groupTitle: groupTitleFunction(),
+    keepsCursor,
+    emptyText: EMPTY_TEXTS[view.show] ?? "There is no such visit.",
+    onOpen: () => runIfIdle(openLook),
+  });
+  document.querySelector("[data-do=previousPage]").hidden = Number(view.page) < 1;
+  document.querySelector("[data-do=nextPage]").hidden = !page.has_next;
 }
 
-function groupTitle() {
-  if (view.show === "species") return (group) => `${count(group.length)} species`;
-  return view.order === "alike" ? (group) => counted(group.length, "visit") : null;
+function groupTitleFunction() {
+  if (view.show === "species") return (group) => `${formatCount(group.length)} species`;
+  if (view.order === "alike") return (group) => counted(group.length, "visit");
+  return null;
 }
 
-export const go = (changes, options) => showView(changed(changes), options);
-export const goToDecision = (decision) => go({ show: "decision", decision, name: "", trap: "", night: "" });
+export const goTo = (changes, options) => showView(viewWith(changes), options);
+export const goToDecision = (decision) => goTo({ show: "decision", decision, name: "", trap: "", night: "" });
 
-// Gives the name before or after this one that has visits in this view.
-export function neighbour(step) {
-  const { names } = overview;
-  const here = Math.max(names.findIndex((one) => one.name === view.name), step < 0 ? 0 : -1);
-  const around = names.map((_, turn) => names.at((here + step * (turn + 1)) % names.length));
-  return around.find((one) => one.name !== view.name && one.shown)?.name;
+// Returns the next name (`step` 1) or the previous (-1) that has visits in this view. The list wraps around.
+export function neighbouringName(step) {
+  const names = step > 0 ? overview.names : overview.names.slice().reverse();
+  const start = names.findIndex((row) => row.name === view.name) + 1;
+  const fromHere = names.slice(start).concat(names.slice(0, start));
+  return fromHere.find((row) => row.name !== view.name && row.shown)?.name;
 }
 
-export async function openLook(id = grid.current()?.id, options = {}) {
+export async function openLook(id = grid.visitAtCursor()?.id, options = {}) {
   if (!id) return;
-  await look.show(await ask(`visits/${id}`), options);
-  grid.ring(id);
-  setLook(id);
+  const visit = await getJson(`visits/${id}`);
+  await look.show(visit, options);
+  grid.setCursor(id);
+  setLookStep(id);
 }
 
 export async function closeLook() {
   look.close();
-  await leaveLook();
+  await leaveLookStep();
 }
 
 // Shows the same view as it now is. A close look stays on its visit.
 export async function refresh() {
-  await showView(view, { replaces: true, keepsPlace: true });
-  if (look.isOpen()) await openLook(look.shown.id);
+  await showView(view, { replaces: true, keepsCursor: true });
+  if (look.isOpen()) await openLook(look.visit.id);
 }
 
 // Shows what is left after a naming or a join: the rest of the view, or else the next name.
 export async function moveOn() {
-  const wasOnPage = look.isOpen() && grid.has(look.shown.id);
-  await showView(view, { replaces: true, keepsPlace: true });
-  if (!grid.current() && Number(view.page) > 0) await go({}, { replaces: true });
-  if (!grid.current() && view.show === "todo" && view.name && neighbour(1)) await go({ name: neighbour(1) });
+  const lookWasOnPage = look.isOpen() && grid.has(look.visit.id);
+  await showView(view, { replaces: true, keepsCursor: true });
+  if (grid.isEmpty() && Number(view.page) > 0) await goTo({ page: "0" }, { replaces: true });
+  if (grid.isEmpty() && view.show === "todo" && view.name) {
+    const nextName = neighbouringName(1);
+    if (nextName) await goTo({ name: nextName });
+  }
   if (!look.isOpen()) return;
-  if (!wasOnPage || grid.has(look.shown.id)) await openLook(look.shown.id);
-  else if (grid.current()) await openLook(grid.current().id, { isUnasked: true });
-  else await closeLook();
+  if (!lookWasOnPage || grid.has(look.visit.id)) await openLook(look.visit.id);
+  else if (grid.isEmpty()) await closeLook();
+  else await openLook(grid.visitAtCursor().id, { isUnasked: true });
 }
 
-// Goes back to the visits of an undone decision, and selects them. `madeIn` is the view in which it was made, if known.
-export async function returnTo({ decision, visits }, madeIn = view) {
+// Goes back to the visits of an undone decision, and selects them. `earlierView` is the one in which it was made.
+export async function returnToUndone({ decision, visits }, earlierView = view) {
   if (!visits.length) return refresh();
   if (look.isOpen() && visits.length > 1) await closeLook();
-  await showView(madeIn, { keepsPlace: true });
+  await showView(earlierView, { keepsCursor: true });
   if (!visits.every(grid.has)) await goToDecision(decision);
   if (look.isOpen()) await openLook(visits[0]);
   else grid.selectOnly(visits);
 }
 
+// Shows what the address asks for. An empty one asks for the first name that has visits to review.
 export async function showAddress() {
   const wanted = readAddress();
-  if (look.isOpen() && !isOnLook()) return closeLook();
-  if (!location.search) wanted.view.name = (await ask("overview")).names.find((one) => one.todo)?.name ?? "";
+  if (look.isOpen() && !isOnLookStep()) return closeLook();
+  if (!location.search) {
+    const { names } = await getJson("overview");
+    wanted.view.name = names.find((row) => row.todo)?.name ?? "";
+  }
   await showView(wanted.view, { replaces: true });
   if (!wanted.visit) return;
-  await openLook(wanted.visit).catch(async (error) => {
+  try {
+    await openLook(wanted.visit);
+  } catch (error) {
     await closeLook(); // The visit is gone, so the address should not keep it.
     throw error;
-  });
+  }
 }
 
-followHistory(() => {
+onNavigation(() => {
   cancelDialogs();
-  inTurn(showAddress);
+  enqueue(showAddress);
 });
 
 // A phone's own way back closes the dialog without asking.
-byId("look").addEventListener("close", () => inTurn(() => !look.isOpen() && isOnLook() && leaveLook()));
+byId("look").addEventListener("close", () => {
+  enqueue(async () => {
+    if (!look.isOpen() && isOnLookStep()) await leaveLookStep();
+  });
+});

@@ -1,82 +1,95 @@
-// Whom a decision is for: the visit in the close look, or else the selected cards. Each must be in sight when it is sent.
+// The commands that decide: confirm, name, join and split.
+// Their targets are the visit in the close look, or else the selected tiles. Each must be in sight when it is sent.
 
-import { askYes } from "./dialogs.js";
+import * as look from "./close-look.js";
+import { askYesOrNo } from "./dialogs.js";
+import { counted, formatCount } from "./format.js";
 import * as grid from "./grid.js";
-import * as look from "./look.js";
-import { count, counted } from "./page.js";
 import { askName } from "./rename.js";
 import { decide } from "./sending.js";
 import { askWhereToSplit } from "./split.js";
-import { say } from "./turns.js";
+import { showWarning } from "./tasks.js";
 
 const NONE_SELECTED = "Select a visit first, with a click or Space.";
 
-const subjects = () => (look.isOpen() ? [look.subject()] : grid.chosen());
+const targets = () => (look.isOpen() ? [look.asTarget()] : grid.selectedVisits());
 const idsOf = (visits) => visits.map((visit) => visit.id);
-const naming = (name, visits) => ({ do: "name", name, visits: visits.map((visit) => visit.shown) });
+// A `name` of null confirms the names that were shown.
+const namingRequest = (name, visits) => ({ do: "name", name, visits: visits.map((visit) => visit.shown) });
 
-// Gives the subjects, or none if the person has not seen them. Where the grid hides some, a dialog shows them all first.
-async function seenSubjects(questionFor) {
-  const visits = subjects();
-  if (look.isOpen()) return look.isSeen() ? visits : [];
-  if (!visits.length) say(NONE_SELECTED, true);
+// Returns the targets, or none if the person has not seen them. If the grid hides some, a dialog shows them first.
+// That dialog's title is `titleFor(visits)`, and its button says `yes`.
+async function seenTargets(titleFor, yes) {
+  const visits = targets();
+  if (look.isOpen()) return look.hasBeenSeen() ? visits : [];
+  if (!visits.length) showWarning(NONE_SELECTED);
   if (grid.areInSight(visits)) return visits;
-  const question = { text: "Some were out of sight, so here they all are.", isExpected: true, ...questionFor(visits) };
+  const question = {
+    title: titleFor(visits),
+    text: "Some were out of sight, so here they all are.",
+    yes,
+    isYesExpected: true,
+  };
   const leftOut = new Set();
-  if (!(await askYes(question, visits, leftOut))) return [];
+  const isAgreed = await askYesOrNo(question, visits, leftOut);
+  if (!isAgreed) return [];
   grid.deselect(leftOut);
-  return subjects();
+  return targets();
 }
 
-function tally(visits) {
-  const names = [...new Set(visits.map((visit) => visit.name))];
-  return names.length > 1 ? `under their ${count(names.length)} names` : `as ${names[0]}`;
+function confirmTitle(visits) {
+  const names = new Set(visits.map((visit) => visit.name));
+  const how = names.size > 1 ? `under their ${formatCount(names.size)} names` : `as ${visits[0].name}`;
+  return `Confirm ${counted(visits.length, "visit")} ${how}?`;
 }
 
 export async function confirm() {
-  const visits = await seenSubjects((some) => ({ title: `Confirm ${counted(some.length, "visit")} ${tally(some)}?`, yes: "Confirm" }));
-  if (visits.length) await decide(naming(null, visits));
+  const visits = await seenTargets(confirmTitle, "Confirm");
+  if (visits.length) await decide(namingRequest(null, visits));
 }
 
-export async function name(text) {
-  const visits = await seenSubjects((some) => ({ title: `Call ${counted(some.length, "visit")} “${text}”?`, yes: text }));
-  if (visits.length) await decide(naming(text, visits));
+export async function nameAs(name) {
+  const title = (visits) => `Call ${counted(visits.length, "visit")} “${name}”?`;
+  const visits = await seenTargets(title, name);
+  if (visits.length) await decide(namingRequest(name, visits));
 }
 
 export async function join() {
-  if (grid.chosen().length < 2) return say("Select at least two visits to join.", true);
-  const visits = await seenSubjects((some) => ({ title: `Are these ${count(some.length)} visits one insect?`, yes: "Join them" }));
+  if (grid.selectedVisits().length < 2) return showWarning("Select at least two visits to join.");
+  const title = (visits) => `Are these ${formatCount(visits.length)} visits one insect?`;
+  const visits = await seenTargets(title, "Join them");
   if (visits.length) await decide({ do: "join", visits: idsOf(visits) }, visits);
 }
 
-// Its dialog shows the subjects. It comes back with what was typed until a name is stored, while they stay the same.
+// Asks for a name, in a dialog that shows the targets. After a refusal it asks again, with what was typed.
 export async function rename() {
-  if (!subjects().length) return say(NONE_SELECTED, true);
+  if (!targets().length) return showWarning(NONE_SELECTED);
   let typed = "";
   let refusal;
-  for (;;) {
+  while (true) {
     const leftOut = new Set();
-    const given = await askName(subjects(), { typed, refusal, leftOut });
-    if (!given) return;
+    const choice = await askName(targets(), { typed, refusal, leftOut });
+    if (!choice) return;
     grid.deselect(leftOut);
-    const visits = subjects();
-    if (!visits.length) return say(NONE_SELECTED, true);
-    const outcome = await decide(naming(given.name, visits));
-    if (outcome.isStored || String(idsOf(subjects())) !== String(idsOf(visits))) return;
-    typed = given.typed;
+    const visits = targets();
+    if (!visits.length) return showWarning(NONE_SELECTED);
+    const outcome = await decide(namingRequest(choice.name, visits));
+    const haveTargetsChanged = idsOf(targets()).join() !== idsOf(visits).join();
+    if (outcome.isStored || haveTargetsChanged) return;
+    typed = choice.typed;
     refusal = outcome.refusal;
   }
 }
 
 // R must always open the dialog, or the letters of the name that follows would count as commands.
 export function renameByKey() {
-  if (!subjects().length) grid.toggleCurrent();
+  if (!targets().length) grid.toggleAtCursor();
   return rename();
 }
 
 export async function split() {
-  const visit = look.shown;
-  if (visit.frames < 2) return say("It was seen in one frame only, so it cannot be split.", true);
+  const visit = look.visit;
+  if (visit.frames < 2) return showWarning("It was seen in one frame only, so it cannot be split.");
   const frame = await askWhereToSplit(visit);
   if (frame) await decide({ do: "split", visit: visit.id, frame });
 }

@@ -1,77 +1,89 @@
-// Dialogs that wait for the person's answer.
+// Opens dialogs that wait for the person's answer.
 
-import { byId, element } from "./page.js";
-import { markBusy } from "./turns.js";
+import { byId, element } from "./dom.js";
+import { clamp } from "./format.js";
+import { markBusy } from "./tasks.js";
 
-const LARGEST_PICTURE = 224;
-const LEAST_PICTURE = 16;
-const LEAVING = "Click one to leave it out.";
-const waiting = new Map();
+// The side of a visit's picture, in pixels.
+const LARGEST_SIDE = 224;
+const SMALLEST_SIDE = 16;
+const LEAVE_OUT_HINT = "Click one to leave it out.";
+// For each open dialog, the function that resolves its promise.
+const resolvers = new Map();
 
-// Shows a dialog, and gives what `answer` is called with. That is null if the person goes back.
+// Shows a dialog, and resolves to the value that `answer` is called with. That is null if the person goes back.
 export function awaitAnswer(dialog) {
   dialog.oncancel = () => answer(dialog, null);
-  dialog.onclose = () => dialog.open || answer(dialog, null);
+  dialog.onclose = () => {
+    if (!dialog.open) answer(dialog, null); // It may have been opened again since.
+  };
   dialog.showModal();
   markBusy(false);
-  return new Promise((resolve) => waiting.set(dialog, resolve));
+  return new Promise((resolve) => resolvers.set(dialog, resolve));
 }
 
+// Closes a dialog with this answer.
 export function answer(dialog, value) {
-  const resolve = waiting.get(dialog);
+  const resolve = resolvers.get(dialog);
   if (!resolve) return;
-  waiting.delete(dialog);
+  resolvers.delete(dialog);
   markBusy(true);
   dialog.close();
   resolve(value);
 }
 
 export function cancelDialogs() {
-  for (const dialog of [...waiting.keys()]) answer(dialog, null);
+  for (const dialog of Array.from(resolvers.keys())) answer(dialog, null);
 }
 
 // Shows in an open dialog the visits that its answer is for. They are all in sight at once, as large as that allows.
 // With `leftOut`, a click on one puts its number into that set, or takes it out again.
 export function showVisits(dialog, visits, leftOut) {
-  const sheet = dialog.querySelector(".visits");
-  const hint = sheet.nextElementSibling;
-  const isChoosable = Boolean(leftOut) && visits.length > 1;
+  const pictures = dialog.querySelector(".visits");
+  const hint = pictures.nextElementSibling;
+  const canLeaveOut = Boolean(leftOut) && visits.length > 1;
   dialog.classList.toggle("many", visits.length > 2);
-  sheet.classList.toggle("choosable", isChoosable);
-  hint.textContent = isChoosable ? LEAVING : "";
-  sheet.replaceChildren();
-  sheet.style.setProperty("--side", `${sideFor(visits.length, sheet, dialog)}px`);
+  pictures.classList.toggle("choosable", canLeaveOut);
+  hint.textContent = canLeaveOut ? LEAVE_OUT_HINT : "";
+  pictures.replaceChildren();
+  pictures.style.setProperty("--side", `${largestFittingSide(visits.length, pictures, dialog)}px`);
   for (const { id, picture, name } of visits) {
     const image = element("img", { src: picture, alt: name, title: name });
     image.dataset.visit = id;
-    image.onmousedown = (event) => event.preventDefault(); // The keyboard stays where it is.
+    image.onmousedown = (event) => event.preventDefault(); // The focus stays where it is.
     image.onclick = () => {
-      if (!isChoosable) return;
-      leftOut[image.classList.toggle("left-out") ? "add" : "delete"](id);
-      hint.textContent = leftOut.size ? `${leftOut.size} will be left out.` : LEAVING;
+      if (!canLeaveOut) return;
+      const isLeftOut = image.classList.toggle("left-out");
+      if (isLeftOut) leftOut.add(id);
+      else leftOut.delete(id);
+      hint.textContent = leftOut.size ? `${leftOut.size} will be left out.` : LEAVE_OUT_HINT;
     };
-    sheet.append(image);
+    pictures.append(image);
   }
 }
 
-// Tries each number of columns in the room that the rest of the dialog leaves for the sheet, which is still empty.
-function sideFor(count, sheet, dialog) {
-  const mostHeight = (part) => parseFloat(getComputedStyle(part).maxHeight);
-  const width = sheet.clientWidth - 1;
-  const height = Math.min(mostHeight(sheet), mostHeight(dialog) - dialog.offsetHeight - 1);
-  const sides = Array.from({ length: count }, (_, place) => Math.min(width / (place + 1), height / Math.ceil(count / (place + 1))));
-  return Math.floor(Math.min(LARGEST_PICTURE, Math.max(LEAST_PICTURE, ...sides)));
+// Returns the side at which `count` squares fit in the room that the dialog leaves for `container`, which is empty.
+function largestFittingSide(count, container, dialog) {
+  const maxHeight = (node) => parseFloat(getComputedStyle(node).maxHeight);
+  const width = container.clientWidth - 1;
+  const height = Math.min(maxHeight(container), maxHeight(dialog) - dialog.offsetHeight - 1);
+  let side = 0;
+  for (let columns = 1; columns <= count; columns++) {
+    const rows = Math.ceil(count / columns);
+    side = Math.max(side, Math.min(width / columns, height / rows));
+  }
+  return Math.floor(clamp(side, SMALLEST_SIDE, LARGEST_SIDE));
 }
 
-// Asks a question of yes or no. Enter says no, unless `isExpected`.
-export function askYes({ title, text, yes, isExpected = false }, visits = [], leftOut = null) {
+// Asks a question about these visits, and resolves to true for a yes. Enter says no, unless `isYesExpected`.
+export function askYesOrNo({ title, text, yes, isYesExpected = false }, visits = [], leftOut = null) {
   const dialog = byId("question");
   dialog.querySelector("h3").textContent = title;
   dialog.querySelector("p").textContent = text;
   byId("yes").firstChild.textContent = yes;
   const answered = awaitAnswer(dialog);
   showVisits(dialog, visits, leftOut);
-  byId(isExpected ? "yes" : "no").focus();
+  byId(isYesExpected ? "yes" : "no").focus();
   return answered;
 }
 

@@ -1,172 +1,193 @@
-// The cards, which of them are selected, and the one that has the ring. Only a selected card is ever decided.
+// The grid of visit tiles, its selection, and its cursor, which is drawn as a ring.
+// Only a selected tile is ever decided.
 
-import { byId, chanceOf, count, element, keyed, nameOf, nightOf, redraw, seasonFlag } from "./page.js";
+import { byId, element, replaceKeepingFocus } from "./dom.js";
+import { makeTile } from "./tile.js";
 
-const LEAST_CARD_WIDTH = 145;
-const selected = new Set();
+const LEAST_TILE_WIDTH = 145;
+const selectedIds = new Set();
+let groups = [];
+// The page's visits, and the element of each. `cursor` is an index into both.
 let visits = [];
-let cards = [];
-let groupOf = [];
+let tiles = [];
 let cursor = 0;
 
-export const current = () => visits[cursor];
-export const chosen = () => visits.filter((visit) => selected.has(visit.id));
-const placeOf = (id) => visits.findIndex((visit) => visit.id === id);
-export const has = (id) => placeOf(id) >= 0;
+const indexOf = (id) => visits.findIndex((visit) => visit.id === id);
+export const has = (id) => indexOf(id) >= 0;
+export const isEmpty = () => visits.length === 0;
+export const visitAtCursor = (offset = 0) => visits[cursor + offset];
+export const selectedVisits = () => visits.filter((visit) => selectedIds.has(visit.id));
 
-// Cards that are still there stay selected. Without `groupTitle`, groups have no headings.
-export function show(groups, { groupTitle, keepsPlace, empty, onOpen }) {
-  const ringed = current()?.id;
-  const earlier = visits.slice(0, cursor);
+// Shows groups of visits. Those that were selected stay so. Without `groupTitle`, groups have no headings.
+// With `keepsCursor`, the cursor stays on its visit, or goes to the one that has taken its place.
+export function show(newGroups, { groupTitle, keepsCursor, emptyText, onOpen }) {
+  const cursorId = visitAtCursor()?.id;
+  const beforeCursor = visits.slice(0, cursor);
+  groups = newGroups;
   visits = groups.flat();
-  groupOf = groups.flatMap((group) => group.map(() => group));
-  cards = visits.map((visit, place) => card(visit, place, onOpen));
-  for (const id of selected) if (!has(id)) selected.delete(id);
-  if (!keepsPlace) cursor = 0;
-  else if (has(ringed)) cursor = placeOf(ringed);
-  else cursor = Math.max(0, Math.min(earlier.filter((visit) => has(visit.id)).length, visits.length - 1));
-  const waiting = [...cards];
-  const sections = groups.map((group) => {
-    const list = element("div", { className: "cards", role: "listbox", ariaMultiSelectable: "true", ariaLabel: "Visits" });
-    list.append(...waiting.splice(0, group.length));
-    const section = element("section", {}, groupTitle ? heading(group, groupTitle(group)) : "", list);
-    section.style.setProperty("--count", group.length);
-    return section;
-  });
-  redraw(byId("groups"), sections.length ? sections : [element("p", { className: "notice" }, empty)]);
-  paint();
-  if (!keepsPlace) scrollTo(0, 0);
-  else if (!has(ringed)) scrollToRing();
+  tiles = visits.map((visit, index) => clickableTile(visit, index, onOpen));
+  for (const id of selectedIds) {
+    if (!has(id)) selectedIds.delete(id);
+  }
+
+  if (!keepsCursor) {
+    cursor = 0;
+  } else if (has(cursorId)) {
+    cursor = indexOf(cursorId);
+  } else {
+    const stillBefore = beforeCursor.filter((visit) => has(visit.id)).length;
+    cursor = Math.max(0, Math.min(stillBefore, visits.length - 1));
+  }
+
+  const sections = groups.map((group) => groupSection(group, groupTitle));
+  if (!sections.length) sections.push(element("p", { className: "notice" }, emptyText));
+  replaceKeepingFocus(byId("groups"), sections);
+  showSelection();
+  if (!keepsCursor) scrollTo(0, 0);
+  else if (!has(cursorId)) scrollToCursor();
 }
 
-function heading(group, title) {
-  const button = element("button", { className: "group", tabIndex: -1 }, element("span", {}, title), element("u", {}, "Select"));
+function groupSection(group, groupTitle) {
+  const start = indexOf(group[0].id);
+  const list = element("div", {
+    className: "tiles",
+    role: "listbox",
+    ariaMultiSelectable: "true",
+    ariaLabel: "Visits",
+  });
+  list.append(...tiles.slice(start, start + group.length));
+  const section = element("section", {}, list);
+  if (groupTitle) section.prepend(groupHeading(group, groupTitle(group)));
+  section.style.setProperty("--count", group.length);
+  return section;
+}
+
+function groupHeading(group, title) {
+  const button = element("button", { className: "group", tabIndex: -1 });
+  button.append(element("span", {}, title), element("u", {}, "Select"));
   button.onclick = () => {
-    cursor = placeOf(group[0].id);
+    cursor = indexOf(group[0].id);
     toggle(group);
-    cards[cursor].focus({ preventScroll: true });
+    tiles[cursor].focus({ preventScroll: true });
   };
   return button;
 }
 
-function card(visit, place, onOpen) {
-  const line = (left, right) => element("small", {}, element("span", {}, left), right);
-  const magnifier = element("span", { className: "magnifier", title: "Close look", ariaHidden: "true" });
-  const made = element(
-    "div",
-    { className: `card${visit.person ? " verified" : ""}`, role: "option", ondblclick: onOpen },
-    element("img", { src: visit.picture, alt: "", loading: "lazy", draggable: false }),
-    nameOf(visit),
-    line(nightOf(visit), ""),
-    line(visit.trap, element("time", { title: "Arrival" }, visit.arrival?.slice(11, 16) ?? "")),
-    visit.person ? line(element("b", {}, `${visit.disputed ? "Disputed:" : "✓"} ${visit.person}`), "") : "",
-    // In the species queue a card stands for all of its species' visits.
-    visit.visits ? line(`best of ${count(visit.visits)}`, "") : "",
-    seasonFlag(visit),
-    visit.confidence === null ? "" : element("span", { className: "chance" }, chanceOf(visit.confidence)),
-    magnifier,
-  );
-  Object.assign(made.dataset, { visit: visit.id, repeats: "" });
-  made.onclick = (event) => {
+function clickableTile(visit, index, onOpen) {
+  const tile = makeTile(visit);
+  tile.ondblclick = onOpen;
+  tile.onclick = (event) => {
     const from = cursor;
-    cursor = place;
-    if (event.target === magnifier) onOpen();
-    else if (event.shiftKey) selectBetween(from, place);
+    cursor = index;
+    if (event.target.matches(".magnifier")) onOpen();
+    else if (event.shiftKey) selectRange(from, index);
     else toggle([visit]);
   };
-  return keyed(visit.id, made);
+  return tile;
 }
 
-function toggle(some) {
-  const isAll = some.every((visit) => selected.has(visit.id));
-  for (const visit of some) selected[isAll ? "delete" : "add"](visit.id);
-  paint();
+// Selects these visits, or deselects them if all are selected.
+function toggle(someVisits) {
+  const areAllSelected = someVisits.every((visit) => selectedIds.has(visit.id));
+  for (const visit of someVisits) {
+    if (areAllSelected) selectedIds.delete(visit.id);
+    else selectedIds.add(visit.id);
+  }
+  showSelection();
 }
 
-export function toggleCurrent() {
+export function toggleAtCursor() {
   toggle(visits.slice(cursor, cursor + 1));
-  scrollToRing();
+  scrollToCursor();
 }
 
-export const toggleGroup = () => toggle(groupOf[cursor] ?? []);
+export const toggleGroup = () => toggle(groups.find((group) => group.includes(visitAtCursor())) ?? []);
 export const toggleAll = () => toggle(visits);
-export const clear = () => toggle(chosen());
+
+export function deselectAll() {
+  selectedIds.clear();
+  showSelection();
+}
 
 export function deselect(ids) {
-  for (const id of ids) selected.delete(id);
-  paint();
+  for (const id of ids) selectedIds.delete(id);
+  showSelection();
 }
 
-// Selects these and no others, and goes to the first of them.
+// Selects these visits and no others, and puts the cursor on the first of them.
 export function selectOnly(ids) {
-  selected.clear();
-  for (const id of ids.filter(has)) selected.add(id);
-  ring(chosen()[0]?.id);
+  selectedIds.clear();
+  for (const id of ids.filter(has)) selectedIds.add(id);
+  setCursor(selectedVisits()[0]?.id);
 }
 
-export function ring(id) {
-  if (has(id)) cursor = placeOf(id);
-  paint();
-  scrollToRing();
+function selectRange(from, to) {
+  for (const visit of visits.slice(Math.min(from, to), Math.max(from, to) + 1)) selectedIds.add(visit.id);
+  showSelection();
 }
 
-function selectBetween(from, to) {
-  for (const visit of visits.slice(Math.min(from, to), Math.max(from, to) + 1)) selected.add(visit.id);
-  paint();
+// Puts the cursor on a visit, if that is on the page.
+export function setCursor(id) {
+  if (has(id)) cursor = indexOf(id);
+  showSelection();
+  scrollToCursor();
 }
 
-// Says whether the middle of each one's picture is on the screen, and not behind the buttons.
-export function areInSight(some) {
+// Moves the cursor by an arrow key. With `selects`, it selects the tiles on the way.
+export function moveCursor(key, { selects }) {
+  const step = key === "ArrowLeft" || key === "ArrowUp" ? -1 : 1;
+  const isSideways = key === "ArrowLeft" || key === "ArrowRight";
+  const to = isSideways ? cursor + step : indexInNextRow(cursor, step);
+  if (!tiles[to]) return;
+  if (selects) selectRange(cursor, to);
+  setCursor(visits[to].id);
+  tiles[to].focus({ preventScroll: true });
+}
+
+// Returns the index of the tile below (`step` 1) or above (-1) another, or -1 if there is none.
+function indexInNextRow(from, step) {
+  let index = from;
+  while (tiles[index] && tiles[index].offsetTop === tiles[from].offsetTop) index += step;
+  const row = tiles.filter((tile) => tile.offsetTop === tiles[index]?.offsetTop);
+  return tiles.indexOf(row.findLast((tile) => tile.offsetLeft <= tiles[from].offsetLeft));
+}
+
+const scrollToCursor = () => tiles[cursor]?.scrollIntoView({ block: "nearest" });
+
+// Says whether the middle of each visit's picture is on the screen, and not behind the buttons.
+export function areInSight(someVisits) {
   const bottom = Math.min(innerHeight, document.querySelector("footer").getBoundingClientRect().top);
-  return some.every(({ id }) => {
-    const picture = cards[placeOf(id)].firstChild.getBoundingClientRect();
+  return someVisits.every(({ id }) => {
+    const picture = tiles[indexOf(id)].querySelector("img").getBoundingClientRect();
     const middle = picture.top + picture.height / 2;
     return middle > 0 && middle < bottom;
   });
 }
 
-export const beside = (step) => visits[cursor + step];
-
-export function move(direction, selecting) {
-  const from = cursor;
-  const step = direction === "Left" || direction === "Up" ? -1 : 1;
-  const to = direction === "Left" || direction === "Right" ? from + step : inNextRow(from, step);
-  if (!cards[to]) return;
-  if (selecting) selectBetween(from, to);
-  ring(visits[to].id);
-  cards[to].focus({ preventScroll: true });
-}
-
-function inNextRow(from, step) {
-  let place = from;
-  while (cards[place] && cards[place].offsetTop === cards[from].offsetTop) place += step;
-  const row = cards.filter((other) => other.offsetTop === cards[place]?.offsetTop);
-  return cards.indexOf(row.findLast((other) => other.offsetLeft <= cards[from].offsetLeft));
-}
-
-const scrollToRing = () => cards[cursor]?.scrollIntoView({ block: "nearest" });
-
-function paint() {
-  cards.forEach((made, place) => {
-    made.ariaSelected = selected.has(visits[place].id);
-    made.tabIndex = place === cursor ? 0 : -1;
+// Draws the selection and the cursor, and enables the buttons that have as many visits as they need.
+function showSelection() {
+  tiles.forEach((tile, index) => {
+    tile.ariaSelected = selectedIds.has(visits[index].id);
+    tile.tabIndex = index === cursor ? 0 : -1;
   });
-  byId("selected").firstChild.textContent = selected.size ? `${selected.size} selected` : "Select all";
-  for (const button of document.querySelectorAll("[data-needs]")) button.ariaDisabled = selected.size < button.dataset.needs;
+  byId("selected").firstChild.textContent = selectedIds.size ? `${selectedIds.size} selected` : "Select all";
+  for (const button of document.querySelectorAll("[data-needs]")) {
+    button.ariaDisabled = selectedIds.size < Number(button.dataset.needs);
+  }
 }
 
-// Small groups share a row. For that the style sheet needs the number of columns.
-function countColumns() {
-  const columns = Math.max(2, Math.floor(byId("groups").clientWidth / LEAST_CARD_WIDTH));
+// Tells the style sheet the number of columns, which it needs to let small groups share a row.
+function updateColumns() {
+  const columns = Math.max(2, Math.floor(byId("groups").clientWidth / LEAST_TILE_WIDTH));
   byId("groups").style.setProperty("--columns", columns);
 }
 
-addEventListener("resize", countColumns);
-countColumns();
+addEventListener("resize", updateColumns);
+updateColumns();
 
-// The ring gets the keyboard only from another card, or when nothing has it.
+// The cursor's tile takes the focus only from another tile, or when nothing visible has it.
 byId("groups").addEventListener("idle", () => {
-  const holder = document.activeElement;
-  const isFree = holder === document.body || holder.matches(".card") || !holder.getClientRects().length;
-  if (isFree && !document.querySelector("dialog[open]")) cards[cursor]?.focus({ preventScroll: true });
+  const focused = document.activeElement;
+  const isFocusFree = focused === document.body || focused.matches(".tile") || !focused.getClientRects().length;
+  if (isFocusFree && !document.querySelector("dialog[open]")) tiles[cursor]?.focus({ preventScroll: true });
 });

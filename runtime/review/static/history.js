@@ -1,26 +1,33 @@
-// The latest decisions. Each leads to its visits, and can be undone.
+// The dialog of the latest decisions. Each leads to its visits, and can be undone.
 
+import { getJson } from "./api.js";
 import { goToDecision } from "./browsing.js";
 import { answer, awaitAnswer } from "./dialogs.js";
-import { ask, byId, count, element } from "./page.js";
+import { byId, element } from "./dom.js";
+import { formatCount, joinKnown } from "./format.js";
 import { decide } from "./sending.js";
 
 const dialog = byId("history");
 
 export async function showHistory() {
-  const rows = (await ask("history")).map(row);
-  dialog.querySelector("ol").replaceChildren(...(rows.length ? rows : [element("li", {}, "None yet.")]));
-  const chosen = await awaitAnswer(dialog);
-  await chosen?.();
+  const decisions = await getJson("history");
+  const rows = decisions.map(decisionRow);
+  if (!rows.length) rows.push(element("li", {}, "None yet."));
+  dialog.querySelector("ol").replaceChildren(...rows);
+  const action = await awaitAnswer(dialog);
+  if (action) await action();
 }
 
-function row({ uid, person, time, what, visits, pictures }) {
+function decisionRow({ uid, person, time, what, visits, pictures }) {
   const when = time && new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
-  const images = pictures.map((src) => element("img", { src, alt: "", loading: "lazy" }));
-  const more = visits > pictures.length ? `+${count(visits - pictures.length)}` : "";
-  const show = element("button", { className: "decision", title: "Show its visits" });
-  show.append(what, element("small", {}, [person, when].filter(Boolean).join(", ")), element("span", { className: "strip" }, ...images, more));
-  show.onclick = () => answer(dialog, () => goToDecision(uid));
-  const undo = element("button", { onclick: () => answer(dialog, () => decide({ do: "undo", decision: uid })) }, "Undo");
-  return element("li", {}, show, undo);
+  const strip = element("span", { className: "strip" });
+  for (const src of pictures) strip.append(element("img", { src, alt: "", loading: "lazy" }));
+  if (visits > pictures.length) strip.append(`+${formatCount(visits - pictures.length)}`);
+
+  const showButton = element("button", { className: "decision", title: "Show its visits" });
+  showButton.append(what, element("small", {}, joinKnown([person, when], ", ")), strip);
+  showButton.onclick = () => answer(dialog, () => goToDecision(uid));
+  const undoButton = element("button", {}, "Undo");
+  undoButton.onclick = () => answer(dialog, () => decide({ do: "undo", decision: uid }));
+  return element("li", {}, showButton, undoButton);
 }

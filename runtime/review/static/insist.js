@@ -1,25 +1,27 @@
-// The second step for a name that is on no checklist and in no model.
+// The dialog for a name that is on no checklist and in no model.
 
 import { answer, awaitAnswer } from "./dialogs.js";
-import { byId, element, nameOf } from "./page.js";
+import { byId, element } from "./dom.js";
+import { joinKnown, nameElement } from "./format.js";
 
 const dialog = byId("insist");
 
-// Gives the changes with which to ask again, or null if the reviewer goes back.
-// No button has the keyboard at first, so that a second Enter neither stores a typo nor takes another species.
+// Resolves to the changes with which to send the request again, or to null if the reviewer goes back.
+// No button has the focus at first, so that a second Enter neither stores a typo nor takes another species.
 export function askToInsist(question) {
-  const { rank, looks_scientific: looksScientific, near_matches: nearMatches } = question;
-  const doubt = looksScientific ? "" : " It does not look like a scientific name.";
-  byId("stored").replaceChildren(`It would be stored as the ${rank} `, nameOf(question), doubt && ".", doubt);
-  byId("meant").hidden = !nearMatches.length;
-  byId("near").replaceChildren(...nearMatches.map(nearMatch));
+  byId("stored").replaceChildren(`It would be stored as the ${question.rank} `, nameElement(question));
+  if (!question.looks_scientific) byId("stored").append(". It does not look like a scientific name.");
+  byId("meant").hidden = !question.near_matches.length;
+  byId("near").replaceChildren(...question.near_matches.map(nearMatchRow));
   return awaitAnswer(dialog);
 }
 
-function nearMatch(one, place) {
-  const button = element("button", { onclick: () => answer(dialog, { name: one.name }) }, element("kbd", {}, place + 1));
-  button.append(nameOf(one), element("small", {}, [one.matched, one.rank].filter(Boolean).join(" · ")));
-  button.setAttribute("aria-keyshortcuts", place + 1);
+function nearMatchRow(match, index) {
+  const key = index + 1;
+  const button = element("button", { onclick: () => answer(dialog, { name: match.name }) });
+  button.append(element("kbd", {}, key), nameElement(match));
+  button.append(element("small", {}, joinKnown([match.matched, match.rank], " · ")));
+  button.setAttribute("aria-keyshortcuts", key);
   return element("li", {}, button);
 }
 

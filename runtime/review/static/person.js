@@ -1,19 +1,23 @@
-// Who is reviewing.
+// Knows who is reviewing, and asks if it does not.
 
 import { answer, awaitAnswer } from "./dialogs.js";
-import { byId } from "./page.js";
+import { byId } from "./dom.js";
 
+const STORAGE_KEY = "pstn-person";
 const dialog = byId("who");
 const input = dialog.querySelector("input");
 let person = "";
 let suggested = "";
 
-// `flagged` is the name from --person. If this browser remembers another, only the person knows which is theirs.
-export function startAs(flagged) {
-  const remembered = localStorage.getItem("pstn-person");
-  const isInDoubt = flagged && remembered && flagged !== remembered;
-  suggested = flagged || remembered || "";
-  byId("doubt").textContent = isInDoubt ? `pstn-review was started for ${flagged}, and this browser was last used by ${remembered}.` : "";
+// `fromFlag` is the name from --person. If this browser remembers another, only the person knows which is theirs.
+export function restorePerson(fromFlag) {
+  const remembered = localStorage.getItem(STORAGE_KEY);
+  const isInDoubt = fromFlag && remembered && fromFlag !== remembered;
+  suggested = fromFlag || remembered || "";
+  if (isInDoubt) {
+    byId("doubt").textContent =
+      `pstn-review was started for ${fromFlag}, and this browser was last used by ${remembered}.`;
+  }
   setPerson(isInDoubt ? "" : suggested);
 }
 
@@ -28,12 +32,12 @@ export async function askPerson() {
   input.select();
   const name = await answered;
   if (!name) return;
-  localStorage.setItem("pstn-person", name);
+  localStorage.setItem(STORAGE_KEY, name);
   byId("doubt").textContent = "";
   setPerson(name);
 }
 
-// Gives an empty name if they will not say.
+// Resolves to the reviewer's name, which is empty if they will not say.
 export async function whoIsReviewing() {
   if (!person) await askPerson();
   return person;

@@ -1,97 +1,115 @@
-// Sending a decision: the server's questions about it, what it leads to, and what to do if its answer is lost.
+// Sends a decision, and follows it up: the server's questions, the view that it leads to, and a response that is lost.
 
 import { view } from "./address.js";
-import { closeLook, moveOn, refresh, returnTo } from "./browsing.js";
-import { askYes } from "./dialogs.js";
+import { ExpiredLinkError, RefusedError, postJson } from "./api.js";
+import { closeLook, moveOn, refresh, returnToUndone } from "./browsing.js";
+import { askYesOrNo } from "./dialogs.js";
+import { byId } from "./dom.js";
 import * as grid from "./grid.js";
 import { askToInsist } from "./insist.js";
-import { OldLink, Refusal, ask, byId } from "./page.js";
 import { whoIsReviewing } from "./person.js";
-import { say } from "./turns.js";
+import { showStatus, showWarning } from "./tasks.js";
 
-const UNSURE = "Your last decision may not be saved.";
-// The view in which each of this page's decisions was made.
-const madeIn = new Map();
-// A decision whose fate is unknown. The browser keeps it, so that it can be sent again from a new start's link.
+const MAY_BE_UNSAVED = "Your last decision may not be saved.";
+// By uid, the view in which each of this page's decisions was made.
+const viewOfDecision = new Map();
+// A request whose fate is unknown. The browser keeps it, so that it can be sent again from a new start's link.
 let unsaved = null;
 let storageKey;
 
-export function recallUnsaved(database) {
-  storageKey = `pstn-unsaved-${database}`;
+// Takes up the request that an earlier page of this database left unsaved, if any.
+export function restoreUnsaved(databaseId) {
+  storageKey = `pstn-unsaved-${databaseId}`;
   unsaved = JSON.parse(localStorage.getItem(storageKey));
   if (!unsaved) return;
   byId("unsaved").hidden = false;
-  say(UNSURE, true);
+  showWarning(MAY_BE_UNSAVED);
 }
 
-function keep(request) {
+function rememberUnsaved(request) {
   unsaved = request;
   localStorage.setItem(storageKey, JSON.stringify(request));
 }
 
-function forget() {
+function forgetUnsaved() {
   unsaved = null;
   localStorage.removeItem(storageKey);
   byId("unsaved").hidden = true;
 }
 
-// Gives `{ isStored }`, with `refusal` if the server gave a reason. Any question about it shows the pictures of `visits`.
-export async function decide(what, visits = []) {
-  if (unsaved) throw new Error(`${UNSURE} Press “Try again” first.`);
+// Returns 32 random hex digits. crypto.randomUUID is missing where a phone reaches the node over plain HTTP.
+function randomUid() {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+// Sends a decision. Resolves to `{ isStored }`, with `refusal` if the server gave a reason.
+// If the server asks for a confirmation, its dialog shows the pictures of `visits`.
+export async function decide(decision, visits = []) {
+  if (unsaved) throw new Error(`${MAY_BE_UNSAVED} Press “Try again” first.`);
   const person = await whoIsReviewing();
   if (!person) return nothingStored();
-  const uid = [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
-  return send({ ...what, uid, person }, visits);
+  return send({ ...decision, uid: randomUid(), person }, visits);
 }
 
 export const tryAgain = () => send(unsaved, []);
 
 export function giveUp() {
-  forget();
-  say("History shows whether it was saved.");
+  forgetUnsaved();
+  showStatus("History shows whether it was saved.");
 }
 
 async function send(request, visits) {
   const isFirstTry = !unsaved;
-  keep(request);
+  rememberUnsaved(request);
   let outcome;
   try {
-    outcome = await ask("decide", request);
+    outcome = await postJson("decide", request);
   } catch (error) {
-    const isSurelyUnsaved = error instanceof Refusal || (error instanceof OldLink && isFirstTry);
-    if (!isSurelyUnsaved) {
-      byId("unsaved").hidden = false;
-      await closeLook();
-      throw new Error(`${UNSURE} ${error.message}`);
+    if (error instanceof RefusedError) {
+      forgetUnsaved();
+      return followRefusal(request, error, visits);
     }
-    forget();
-    if (error instanceof OldLink) throw new Error(`Nothing was stored. ${error.message}`);
-    return followRefusal(request, error, visits);
+    if (error instanceof ExpiredLinkError && isFirstTry) {
+      forgetUnsaved();
+      throw new Error(`Nothing was stored. ${error.message}`);
+    }
+    byId("unsaved").hidden = false;
+    await closeLook();
+    throw new Error(`${MAY_BE_UNSAVED} ${error.message}`);
   }
-  forget();
-  say(`${outcome.done.replace(/\.$/, "")}. ${outcome.warning ?? ""}`.trim(), "warning" in outcome);
+  forgetUnsaved();
+  const sentence = outcome.done.endsWith(".") ? outcome.done : `${outcome.done}.`;
+  if (outcome.warning) showWarning(`${sentence} ${outcome.warning}`);
+  else showStatus(sentence);
   await followOutcome(request, outcome);
   return { isStored: true };
 }
 
+// Asks the server's question and sends the request again, or shows why it was refused.
 async function followRefusal(request, { message, question, confirmation }, visits) {
-  if (!question && !confirmation) {
-    say(message, true);
+  let changes = null;
+  if (question) {
+    changes = await askToInsist(question);
+  } else if (confirmation) {
+    const isAgreed = await askYesOrNo(confirmation, visits);
+    if (isAgreed) changes = confirmation.changes;
+  } else {
+    showWarning(message);
     await refresh();
     return { isStored: false, refusal: message };
   }
-  const changes = question ? await askToInsist(question) : (await askYes(confirmation, visits)) && confirmation.changes;
   return changes ? send({ ...request, ...changes }, visits) : nothingStored();
 }
 
 function followOutcome(request, outcome) {
-  if (request.do === "undo") return returnTo(outcome, madeIn.get(outcome.decision));
-  madeIn.set(outcome.decision, view);
+  if (request.do === "undo") return returnToUndone(outcome, viewOfDecision.get(outcome.decision));
+  viewOfDecision.set(outcome.decision, view);
   grid.deselect(outcome.visits);
   return request.do === "name" || request.do === "join" ? moveOn() : refresh();
 }
 
 function nothingStored() {
-  say("Nothing was stored.");
+  showStatus("Nothing was stored.");
   return { isStored: false };
 }

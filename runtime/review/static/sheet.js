@@ -1,6 +1,8 @@
-// A frame with boxes on it. If its file is gone, the boxes still show where the insect was, and a line says why.
+// Shows a frame with boxes on it. If its file is gone, the boxes still show where the insect was, and a line says why.
 
-import { element, latestOnly, loadPicture, outline } from "./page.js";
+import { loadPicture } from "./api.js";
+import { element, outline } from "./dom.js";
+import { latestOnly } from "./latest-only.js";
 
 const addFrame = latestOnly(async (sheet, frame) => {
   try {
@@ -10,9 +12,12 @@ const addFrame = latestOnly(async (sheet, frame) => {
   }
 });
 
-export function showSheet(holder, picture, otherBoxes) {
-  const sheet = element("div", { className: "sheet" }, ...otherBoxes.map((box) => outline(box, "box faint")), outline(picture.box, "box"));
+// Fills `container` with the frame of a picture, its box, and fainter `otherBoxes`.
+export function showSheet(container, picture, otherBoxes) {
+  const sheet = element("div", { className: "sheet" });
+  sheet.append(...otherBoxes.map((box) => outline(box, "box faint")), outline(picture.box, "box"));
   sheet.style.aspectRatio = picture.frame_size.join(" / ");
-  holder.replaceChildren(sheet);
-  addFrame(sheet, picture.crop[0]);
+  container.replaceChildren(sheet);
+  const [frame] = picture.crop;
+  addFrame(sheet, frame);
 }

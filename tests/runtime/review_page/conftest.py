@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from tests.runtime.review_page.crowd import record_crowd
-from tests.runtime.reviewers import reviewing_on_a_thread
+from tests.runtime.reviewers import reviewing
 
+# Without these, Chromium spends most of its time emulating a GPU, and starting a spare process for each tab.
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-software-rasterizer", "--renderer-process-limit=1"]
 _FIREFOX = shutil.which("firefox") or shutil.which("firefox-esr")
 
 
@@ -18,7 +20,7 @@ def each_browser(request):
         if request.param == "chromium":
             if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
                 pytest.skip("Chromium is not on the PATH")
-            yield playwright.chromium.launch(executable_path=chromium)
+            yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
             return
         try:
             firefox = playwright.firefox.launch(channel="moz-firefox", executable_path=_FIREFOX)
@@ -71,5 +73,5 @@ def db(crowd, tmp_path):
 
 @pytest.fixture
 def server(db):
-    with reviewing_on_a_thread(db) as running:
+    with reviewing(db) as running:
         yield running

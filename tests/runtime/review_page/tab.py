@@ -113,12 +113,12 @@ class Tab:
         order = list(self.names())
         for visit in visits:
             if self.is_phone:
-                self.click(f".card[data-visit='{visit}']")
+                self.click(f".tile[data-visit='{visit}']")
                 continue
-            steps = order.index(visit) - order.index(int(self.page.get_attribute(".card[tabindex='0']", "data-visit")))
+            steps = order.index(visit) - order.index(int(self.page.get_attribute(".tile[tabindex='0']", "data-visit")))
             arrows = ["ArrowRight"] * steps if steps > 0 else ["ArrowLeft"] * -steps
             if not arrows:
-                self.page.focus(".card[tabindex='0']")
+                self.page.focus(".tile[tabindex='0']")
             self.press(*arrows, "Space")
 
     def rename(self, typed, then=None):
@@ -142,8 +142,8 @@ class Tab:
         return self.page.locator(f"#{dialog}").is_visible()
 
     def names(self):
-        found = self.page.locator(".card").evaluate_all(
-            "cards => cards.map(card => [card.dataset.visit, card.querySelector('.name').textContent])"
+        found = self.page.locator(".tile").evaluate_all(
+            "tiles => tiles.map(tile => [tile.dataset.visit, tile.querySelector('.name').textContent])"
         )
         return {int(visit): name for visit, name in found}
 
@@ -152,7 +152,7 @@ class Tab:
 
     @property
     def selected(self):
-        return self.visits(".card[aria-selected=true]")
+        return self.visits(".tile[aria-selected=true]")
 
     @property
     def looked_at(self):

@@ -1,9 +1,8 @@
-"""Each action of the review app, by keyboard at a desk and by touch on a phone."""
+"""Each action of the review app, by keyboard at a desk or by touch on a phone. `test_each_action` tries both."""
 
 import shutil
 import sqlite3
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,15 +11,10 @@ from playwright.sync_api import expect
 from pstn.runtime import Review, read_visits
 from tests.runtime.cards import query
 from tests.runtime.checklisted import CHECKLIST, record_two_traps
-from tests.runtime.reviewers import reviewing, reviewing_on_a_thread
+from tests.runtime.reviewers import reviewing, reviewing_by_command
 from tests.runtime.scenes import FORMULA, MARKUP
 
 STORE, FIRST_MATCH, CANCEL = ("s", "#store"), ("1", "#near button"), ("Escape", "#insist [data-close]")
-
-
-@pytest.fixture(params=["desk", "phone"])
-def reviewer(open_tab, request):
-    return partial(open_tab, is_phone=request.param == "phone")
 
 
 @pytest.fixture
@@ -28,15 +22,16 @@ def db(survey, tmp_path):
     return Path(shutil.copy(survey, tmp_path / "own.sqlite"))
 
 
-def test_each_action(server, db, reviewer):
-    anna = reviewer(server, person=None)
+@pytest.mark.parametrize("is_phone", [False, True], ids=["desk", "phone"])
+def test_each_action(server, db, open_tab, is_phone):
+    anna = open_tab(server, person=None, is_phone=is_phone)
     page, start_names = anna.page, anna.names()
     assert list(start_names.values())[:2] == [MARKUP, FORMULA]
     anna.choose(1)
     anna.do("confirm")
     page.keyboard.type("<i>Anna")
     page.keyboard.press("Enter")
-    expect(page.locator(".card b").first).to_have_text("✓ <i>Anna")
+    expect(page.locator(".tile b").first).to_have_text("✓ <i>Anna")
     anna.settle()
     anna.choose(2, 3)
     anna.rename("ban br")
@@ -67,9 +62,9 @@ def test_each_action(server, db, reviewer):
     assert [visit.model for visit in read_visits(db)][:3] == ["<i>Anna"] * 3
 
 
-def test_a_close_look_compares_names_and_splits(server, db, reviewer):
+def test_a_close_look_compares_names_and_splits(server, db, open_tab):
     server.name(MARKUP, 3, person="Bo")
-    anna = reviewer(server)
+    anna = open_tab(server, is_phone=True)
     page = anna.page
     anna.do("look")
     expect(page.locator("#look h3")).to_have_text(MARKUP)
@@ -86,15 +81,15 @@ def test_a_close_look_compares_names_and_splits(server, db, reviewer):
     expect(page.locator("#look h3")).to_have_text(f"{second} ✓ Anna")
 
 
-def test_an_evening_goes_from_name_to_name_and_then_to_an_audit(server, reviewer):
-    anna = reviewer(server, path="")
+def test_an_evening_goes_from_name_to_name_and_then_to_an_audit(server, open_tab):
+    anna = open_tab(server, path="")
     anna.do("audit")
     anna.page.keyboard.press("Enter")
     anna.page.wait_for_url("**show=audit**")
     anna.settle()
     assert len(anna.names()) == 5
     anna.do("doubtful")
-    sure = [card["confidence"] for card in map(server.cards().get, anna.names())]
+    sure = [tile["confidence"] for tile in map(server.tiles().get, anna.names())]
     assert sure == sorted(sure)
     anna.open(server, "")
     for _ in range(3):
@@ -117,12 +112,12 @@ def two_traps(equivariant_bundle, tmp_path_factory):
 @pytest.fixture
 def listed(two_traps, tmp_path):
     """A server with a checklist, for three nights at one trap and one at another."""
-    with reviewing_on_a_thread(Path(shutil.copy(two_traps, tmp_path))) as server:
+    with reviewing(Path(shutil.copy(two_traps, tmp_path))) as server:
         yield server
 
 
-def test_names_are_completed_from_the_checklist_and_others_need_a_second_step(listed, reviewer):
-    anna = reviewer(listed)
+def test_names_are_completed_from_the_checklist_and_others_need_a_second_step(listed, open_tab):
+    anna = open_tab(listed)
     page, [first, *_] = anna.page, anna.names()
     anna.choose(first)
     anna.do("rename")
@@ -145,25 +140,25 @@ def test_names_are_completed_from_the_checklist_and_others_need_a_second_step(li
     assert anna.names()[first] == "Spilosoma lutea"
 
 
-def test_only_what_is_latin_up_to_a_genus_is_in_italics(listed, reviewer):
+def test_only_what_is_latin_up_to_a_genus_is_in_italics(listed, open_tab):
     names = ("Diptera", "Mesapamea secalis agg.", "Noctua", "Noctuidae", "Not a moth")
     for visit, name in enumerate(names, 1):
         listed.name(name, visit)
     in_italics = """names => names.map(name => [...name.childNodes]
         .filter(node => getComputedStyle(node.tagName ? node : name).fontStyle === 'italic')
         .map(node => node.textContent).join(''))"""
-    page = reviewer(listed).page
+    page = open_tab(listed).page
     found = [page.locator(f"[data-visit='{visit}'] > .name").evaluate_all(in_italics) for visit in range(1, 6)]
     assert found == [[""], ["Mesapamea secalis"], ["Noctua"], [""], [""]]
 
 
-def test_the_species_queue_takes_one_decision_for_each_species_of_each_trap(listed, reviewer):
-    anna = reviewer(listed)
+def test_the_species_queue_takes_one_decision_for_each_species_of_each_trap(listed, open_tab):
+    anna = open_tab(listed)
     anna.do("species")
     assert "show=species" in anna.page.url
     before = anna.names()
     assert list(before.values()) == ["Cirrhia icteritia", "Noctua pronuba"] * 2
-    assert "best of 3" in anna.page.locator(".card").first.inner_text()
+    assert "best of 3" in anna.page.locator(".tile").first.inner_text()
     assert anna.fits()
     anna.choose(next(iter(before)))
     anna.do("notMoth")
@@ -176,9 +171,9 @@ def test_the_species_queue_takes_one_decision_for_each_species_of_each_trap(list
     expect(anna.page.locator("#unverified")).to_have_text("Species (0)")
 
 
-def test_a_name_that_is_out_of_season_is_flagged_and_has_a_view(listed, reviewer):
-    anna = reviewer(listed)
-    assert anna.page.locator(".card:has(.season) > .name").all_inner_texts() == ["Cirrhia icteritia"] * 3
+def test_a_name_that_is_out_of_season_is_flagged_and_has_a_view(listed, open_tab):
+    anna = open_tab(listed, is_phone=True)
+    assert anna.page.locator(".tile:has(.season) > .name").all_inner_texts() == ["Cirrhia icteritia"] * 3
     anna.do("outOfSeason")
     assert list(anna.names().values()) == ["Cirrhia icteritia"] * 3
     anna.do("look")
@@ -189,8 +184,8 @@ def test_a_name_that_is_out_of_season_is_flagged_and_has_a_view(listed, reviewer
     expect(anna.page.locator("#unseasonal")).to_have_text("Out of season (2)")
 
 
-def test_two_people_at_once(server, reviewer):
-    anna, bo = reviewer(server), reviewer(server, "Bo")
+def test_two_people_at_once(server, open_tab):
+    anna, bo = open_tab(server), open_tab(server, "Bo")
     bo.choose(1)
     bo.rename("Aglia tau", then=STORE)
     anna.choose(1, 2)
@@ -202,7 +197,7 @@ def test_two_people_at_once(server, reviewer):
 
 
 def test_a_server_that_is_killed_mid_decision_loses_nothing_silently(db, open_tab):
-    with reviewing(db) as server:
+    with reviewing_by_command(db) as server:
         anna = open_tab(server)
         anna.do("all")
         with closing(sqlite3.connect(db, isolation_level=None)) as holder:

@@ -1,4 +1,4 @@
-"""What cards, the sidebar and the history say, where Back and the focus go, and a first card without a model."""
+"""What tiles, the sidebar and the history say, where Back and the focus go, and a first card without a model."""
 
 import pytest
 from playwright.sync_api import expect
@@ -21,10 +21,10 @@ def choose_filter(tab, key, value):
     tab.settle()
 
 
-def test_cards_give_night_trap_and_arrival_and_come_in_its_order(server, open_tab):
+def test_tiles_give_night_trap_and_arrival_and_come_in_its_order(server, open_tab):
     anna = open_tab(server)
     assert list(anna.names())[:6] == [LONG, EARLY, AT_WOOD, AT_WOOD + 1, AT_WOOD + 2, LATE]
-    said = anna.page.locator(f".card[data-visit='{LATE}'] small > *").all_inner_texts()
+    said = anna.page.locator(f".tile[data-visit='{LATE}'] small > *").all_inner_texts()
     assert said == ["1–2 Jul 2025", "heath", "00:20"]
 
 
@@ -50,7 +50,7 @@ def test_history_shows_each_decisions_pictures_and_leads_to_them(server, open_ta
     expect(anna.page.locator("#history .strip").first).to_have_text("+4")
     row = "#history li:last-child"
     pictures = anna.page.locator(f"{row} img").evaluate_all("all => all.map(image => image.getAttribute('src'))")
-    assert pictures == [server.cards()[visit]["picture"] for visit in (EARLY, AT_WOOD)]
+    assert pictures == [server.tiles()[visit]["picture"] for visit in (EARLY, AT_WOOD)]
     anna.click(f"{row} .decision")
     assert anna.names() == {EARLY: "Not a moth", AT_WOOD: "Not a moth"}
     anna.click("#leave")
@@ -70,7 +70,7 @@ def test_back_closes_the_close_look_and_closing_leaves_no_step_behind(server, op
     second = anna.looked_at
     go(-1)
     assert (anna.looked_at, set(anna.names().values())) == (None, {LESSER})
-    assert anna.has_focus(f".card[data-visit='{second}']")
+    assert anna.has_focus(f".tile[data-visit='{second}']")
     go(1)
     assert anna.looked_at == second
     anna.press("r")
@@ -105,12 +105,12 @@ def test_focus_stays_where_the_person_put_it(server, db, open_tab):
 
 def test_after_a_decision_the_page_stays_where_the_person_was(server, open_tab):
     anna = open_tab(server, path="?name=&trap=heath&order=time")
-    anna.click(".card[data-visit='22']")
+    anna.click(".tile[data-visit='22']")
     before = anna.page.evaluate("scrollY")
     anna.click(anna.button("confirm"))
     assert anna.page.evaluate("scrollY") == pytest.approx(before, abs=2)
     assert before > 100
-    assert anna.visits(".card[tabindex='0']") == [23]
+    assert anna.visits(".tile[tabindex='0']") == [23]
 
 
 def test_nothing_is_cut_off_at_320_pixels(db, open_tab):
@@ -120,7 +120,7 @@ def test_nothing_is_cut_off_at_320_pixels(db, open_tab):
         server.name("Thaumetopoea processionea/pityocampa", EARLY, person=person)
         server.name(None, *range(4, 14), person=person)
         server.decide("audit")
-        server.name(None, *server.cards(show="audit"))
+        server.name(None, *server.tiles(show="audit"))
         anna = open_tab(server, person, is_phone=True)
         assert anna.cut_off() == []
         ways = (["a", "c"], ["r"], ["h"], ["t"], ["?"], ["Enter", "e"], ["Enter", "s"])
@@ -136,7 +136,7 @@ def test_a_first_card_opens_on_groups_that_look_alike_and_each_is_named_at_once(
     with reviewing(db) as server:
         anna = open_tab(server, path="")
         assert set(anna.names().values()) == {"Unknown"}
-        groups = [[card["id"] for card in group] for group in server.get("visits")["groups"]]
+        groups = [[tile["id"] for tile in group] for group in server.get("visits")["groups"]]
         places = dict(query(db, "SELECT visit, round(x, 1) || round(y, 1) FROM detections"))
         assert [len({places[visit] for visit in group}) for group in groups] == [1] * 5
         assert anna.page.locator("[data-model]:visible").count() == 0

@@ -1,77 +1,92 @@
 """The live page follows a camera, and says so when it no longer can."""
 
 import re
-import signal
-from contextlib import contextmanager
+from contextlib import closing
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import cv2
 from playwright.sync_api import expect
 
-from tests.helpers import finish, start
+from pstn.runtime import Pipeline
+from pstn.runtime.store import heartbeat
 from tests.runtime.cards import ZONE
 from tests.runtime.reviewers import reviewing
-from tests.runtime.scenes import LoopbackCamera, scene
+from tests.runtime.scenes import LoopbackCamera, as_jpeg, first, scene
 
 IN_CORNERS = (("narrow_red", 55, 55, 30), ("streaked_green", 560, 430, 0))
+_LABELS_OUTSIDE = """sheet => [...sheet.querySelectorAll(".label")].filter((label) => {
+    const [inner, outer] = [label, sheet].map((part) => part.getBoundingClientRect());
+    return inner.left < outer.left || inner.right > outer.right || inner.bottom > outer.bottom + 0.5;
+}).length"""
 
 
-@contextmanager
-def watching(recording):
-    """Give the camera, the run and the server. The machine's own zone is not the trap's."""
-    with LoopbackCamera(scene(*IN_CORNERS)) as camera:
-        flags = ("--camera", camera.url, "--interval", 0.3, "--region", "0,0,0.98,1")
-        run = start("pstn-infer", *recording.flags, *flags)
-        try:
-            run.stdout.readline()
-            with reviewing(recording.db) as server:
-                yield camera, run, server
-        finally:
-            run.kill()
+def test_it_follows_a_camera_with_proper_names_inside_the_picture_and_the_traps_time(
+    equivariant_bundle, tmp_path, open_tab, monkeypatch
+):
+    """The run takes a frame only when the test asks for one, so nothing changes between a look and its check."""
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 1.0)
+    db = tmp_path / "night.sqlite"
+    with (
+        LoopbackCamera(scene(*IN_CORNERS)) as camera,
+        Pipeline(equivariant_bundle, db=db, timezone=ZONE, region=(0, 0, 0.98, 1)) as pipeline,
+        closing(pipeline.watch(camera.url, interval=0.3)) as records,
+    ):
+        next(records)
+        with reviewing(db) as server:
+            anna = open_tab(server, path="live", is_phone=True)
+            page = anna.page
+            expect(page.locator("#state")).to_contain_text("Recording. This frame is")
+            names = sorted(tile["name"] for tile in server.tiles().values())
+            assert sorted(page.locator(".label").all_inner_texts()) == names
+            assert len(names) == 2
+            assert "_" not in "".join(names)
+
+            server.name("Thaumetopoea processionea", 1, 2)
+            sharp = server.get("live")["frame"]["sharpness"]
+            camera.frame = cv2.GaussianBlur(camera.frame, (0, 0), 1)
+            first(records, lambda _: server.get("live")["frame"]["sharpness"] < 0.8 * sharp)
+            less_sharp = server.get("live")["frame"]["sharpness"]
+            expect(page.locator("#focus")).to_have_text(f"Sharpness {less_sharp:.1f}; best {sharp:.1f}")
+            expect(page.locator(".label")).to_have_text(["Thaumetopoea processionea"] * 2)
+            assert page.locator("#sheet").evaluate(_LABELS_OUTSIDE) == 0
+            assert page.locator(".box.region").evaluate("box => box.style.width") == "98%"
+            assert anna.cut_off() == []
+
+            records.close()
+            pipeline.close()
+            expect(page.locator("#state")).to_contain_text("Not recording. The run stopped")
+    # The run's end, the frame and the heartbeat are in the trap's zone, which is an hour or two from UTC.
+    now = datetime.now(ZoneInfo(ZONE)).replace(tzinfo=None)
+    times = re.findall(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", page.inner_text("main"))
+    assert [abs(datetime.fromisoformat(time) - now).total_seconds() < 600 for time in times] == [True] * 3
 
 
-def test_it_follows_a_camera_with_proper_names_inside_the_picture_and_the_traps_time(recording, open_tab, monkeypatch):
-    monkeypatch.setenv("TZ", "America/Lima")
-    with watching(recording) as (camera, run, server):
-        anna = open_tab(server, path="live", is_phone=True)
-        page = anna.page
-        expect(page.locator("#state")).to_contain_text("Recording. This frame is")
-        names = sorted(card["name"] for card in server.cards().values())
-        assert (sorted(page.locator(".label").all_inner_texts()), "_" in "".join(names)) == (names, False)
-        server.name("Thaumetopoea processionea", 1, 2)
-        expect(page.locator(".label")).to_have_text(["Thaumetopoea processionea"] * 2)
-        outside = """sheet => [...sheet.querySelectorAll(".label")].filter((label) => {
-            const [inner, outer] = [label, sheet].map((part) => part.getBoundingClientRect());
-            return inner.left < outer.left || inner.right > outer.right || inner.bottom > outer.bottom + 0.5;
-        }).length"""
-        assert page.locator("#sheet").evaluate(outside) == 0
-        assert page.locator(".box.region").evaluate("box => box.style.width") == "98%"
-        assert anna.fits()
-        sharp = server.get("live")["frame"]["sharpness"]
-        camera.frame = cv2.GaussianBlur(camera.frame, (0, 0), 5)
-        expect(page.locator("#focus")).not_to_contain_text(f"Sharpness {sharp:.1f};")
-        assert server.get("live")["frame"]["sharpness"] < sharp / 2
-        run.send_signal(signal.SIGTERM)
-        finish(run)
-        expect(page.locator("#state")).to_contain_text("Not recording. The run stopped")
-        now = datetime.now(ZoneInfo(ZONE)).replace(tzinfo=None)
-        times = re.findall(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", page.inner_text("main"))
-        assert [abs(datetime.fromisoformat(time) - now).total_seconds() < 600 for time in times] == [True] * 3
+def test_with_a_silent_server_the_age_runs_on_and_it_no_longer_says_recording(server, open_tab):
+    """The page's clock stands still but for the steps below, and the test answers in the server's place."""
+    box = [0, 0, 1, 1]
+    frame = {"time": "2025-07-01T22:00:00+02:00", "width": 640, "height": 480, "region": box, "detail": box}
+    frame |= {"health": [], "sharpness": 1.0}
+    live = server.get("live") | {"frame": frame, "age_seconds": 3, "fault": None}
+    is_silent = False
 
+    def answer(route):
+        if not is_silent:  # A silent one neither answers nor refuses.
+            route.fulfill(json=live)
 
-def test_with_a_silent_server_the_age_runs_on_and_it_no_longer_says_recording(recording, open_tab):
-    with watching(recording) as (_, _, server):
-        page = open_tab(server, path="live").page
-        expect(page.locator("#state")).to_contain_text("Recording. This frame is")
-        server.process.send_signal(signal.SIGSTOP)  # It neither answers nor refuses.
-        try:
-            with page.expect_request("**/api/live"):
-                page.clock.fast_forward(15_000)
-                page.clock.run_for(1000)
-            page.clock.fast_forward(59_000)
-            expect(page.locator("#state")).to_contain_text("The node does not answer")
-            assert 75 <= int(re.search(r"is (\d+) s old", page.inner_text("#state"))[1]) < 120
-        finally:
-            server.process.send_signal(signal.SIGCONT)
-        expect(page.locator("#state")).to_contain_text("Recording. This frame is")
+    anna = open_tab(server, path="live")
+    page = anna.page
+    page.route("**/api/live", answer)
+    page.route("**/live/*.jpg*", lambda route: route.fulfill(body=as_jpeg(scene())))
+    anna.stop_clock()
+    page.reload()
+    expect(page.locator("#state")).to_have_text("Recording. This frame is 3 s old.")
+
+    # It asks after 1 s, gives up on an answer after 15 s, and so asks again at 17, 33, 49 and 65 s.
+    is_silent = True
+    page.clock.run_for(64_000)
+    silence = "The node does not answer, so it may have stopped. This frame is 67 s old."
+    expect(page.locator("#state")).to_have_text(silence)
+    is_silent = False
+    page.clock.run_for(1000)
+    expect(page.locator("#state")).to_have_text("Recording. This frame is 68 s old.")

@@ -18,7 +18,7 @@ from tests.runtime.review_page.crowd import (
     kinds_decided,
     put_last_crop_everywhere,
 )
-from tests.runtime.reviewers import reviewing
+from tests.runtime.reviewers import reviewing, reviewing_by_command
 from tests.runtime.stored import audit, let_model_say
 
 TO_REVIEW = "?name=&trap=heath&order=time"
@@ -27,7 +27,7 @@ TO_REVIEW = "?name=&trap=heath&order=time"
 def test_a_double_click_in_the_grid_is_one_decision(server, db, open_tab):
     anna = open_tab(server, path=TO_REVIEW)
     for visit, command in ((LONG, "confirm"), (EARLY, "notInsect"), (LATE, "notMoth")):
-        anna.click(f".card[data-visit='{visit}']")
+        anna.click(f".tile[data-visit='{visit}']")
         anna.click(anna.button(command), times=2)
     assert list(decided(db)) == [LONG, EARLY, LATE]
     anna.click(anna.button("undo"), times=2)
@@ -95,8 +95,8 @@ def test_nothing_is_decided_while_nothing_is_selected(server, db, open_tab):
 
 def test_visits_that_are_out_of_sight_are_shown_first_and_any_can_be_left_out(server, db, open_tab):
     anna = open_tab(server, path=TO_REVIEW)
-    anna.click(f".card[data-visit='{LONG}']")
-    anna.click(".card[data-visit='33']")
+    anna.click(f".tile[data-visit='{LONG}']")
+    anna.click(".tile[data-visit='33']")
     anna.click(anna.button("notInsect"))
     assert (anna.visits("#question img"), decided(db)) == ([LONG, 33], {})
     anna.press("Escape")
@@ -111,7 +111,7 @@ def test_undo_returns_to_its_visit_so_that_the_next_name_is_for_that(server, db,
     anna = open_tab(server, path=TO_REVIEW)
     anna.choose(EARLY)
     anna.press("x", "u")
-    assert (anna.selected, anna.has_focus(f".card[data-visit='{EARLY}']")) == ([EARLY], True)
+    assert (anna.selected, anna.has_focus(f".tile[data-visit='{EARLY}']")) == ([EARLY], True)
     anna.rename("noc com")
     assert decided(db) == {EARLY: LESSER}
     anna.press("Enter", "x")
@@ -147,10 +147,10 @@ def test_another_database_on_the_same_port_shares_nothing_with_the_first(db, tmp
     put_last_crop_everywhere(other)
     with reviewing(db) as first:
         old = open_tab(first)
-        before = old.page.locator(".card img").first.evaluate(pixels)
+        before = old.page.locator(".tile img").first.evaluate(pixels)
     with reviewing(other, port=first.address.port) as second:
         new = open_tab(second, beside=old)
-        assert new.page.locator(".card img").first.evaluate(pixels) != before
+        assert new.page.locator(".tile img").first.evaluate(pixels) != before
         old.page.bring_to_front()
         old.choose(LONG)
         old.do("confirm")
@@ -183,10 +183,10 @@ def test_a_refusal_keeps_the_selection_and_the_text(server, db, open_tab):
     assert decided(db) == {LONG: "Noctua", AT_WOOD: "Noctua"}
 
 
-def test_a_close_look_at_one_card_keeps_the_selection(server, db, open_tab):
+def test_a_close_look_at_one_tile_keeps_the_selection(server, db, open_tab):
     anna = open_tab(server, path=TO_REVIEW)
     anna.choose(LONG, EARLY)
-    anna.click(f".card[data-visit='{LATE}']", times=2)
+    anna.click(f".tile[data-visit='{LATE}']", times=2)
     assert anna.looked_at == LATE
     anna.press("x", "Escape")
     assert (anna.selected, list(decided(db))) == ([LONG, EARLY], [LATE])
@@ -228,7 +228,7 @@ def test_a_join_that_changes_nothing_else_needs_no_question(server, db, open_tab
 
 
 def test_a_name_that_the_browser_remembers_never_takes_the_place_of_the_flags(db, open_tab):
-    with reviewing(db, "--person", "Eva") as server:
+    with reviewing_by_command(db, "--person", "Eva") as server:
         for visit, remembered in ((LONG, None), (EARLY, "Anna")):
             tab = open_tab(server, person=remembered, path=TO_REVIEW)
             tab.choose(visit)

@@ -15,10 +15,10 @@ function look() {
   // These ask about a decision that the key before them began, and show no visit.
   if (dialog?.matches("#insist, #who")) return;
   const numbers = (parts) => [...parts].map((part) => Number(part.dataset.visit));
-  const selected = document.querySelectorAll(".card[aria-selected=true]");
+  const selected = document.querySelectorAll(".tile[aria-selected=true]");
   const inLook = document.querySelector("#look[open]") ? [parseInt(document.querySelector("#look dd").textContent)] : null;
   if (!dialog) {
-    chosenAndSeen = numbers([...selected].filter((card) => isOnTop(card.querySelector("img"))));
+    chosenAndSeen = numbers([...selected].filter((tile) => isOnTop(tile.querySelector("img"))));
   } else if (dialog.matches("#look, #split")) {
     chosenAndSeen = inLook;
   } else {
