@@ -68,77 +68,79 @@ def reidentify(flags: InferFlags) -> str:
 
 def run(flags: InferFlags) -> None:
     """Print a record for each image or frame of the paths, or of the camera."""
-    try:
-        unreadable = _run_on_crops(flags) if flags.crops else _run_on_frames(flags)
-    except Stopped:
-        if flags.camera is None:
+    with ExitStack() as resources:
+        try:
+            unreadable = _run_on_crops(flags, resources) if flags.crops else _run_on_frames(flags, resources)
+        except Stopped:
+            if flags.camera is None:
+                raise
+            # A signal is how a camera's run ends. Once `resources` are closed, a full pipe would block this line.
+            logger.info("Stopped.")
+            return
+        except BrokenPipeError:
+            if flags.db or flags.save_frames:
+                discard_output()
+                raise PstnError(
+                    "The output's reader went away before the work was done. Run again without it."
+                ) from None
             raise
-        logger.info("Stopped.")  # A signal is how a camera's run ends.
-        return
-    except BrokenPipeError:
-        if flags.db or flags.save_frames:
-            discard_output()
-            raise PstnError("The output's reader went away before the work was done. Run again without it.") from None
-        raise
     if unreadable and flags.camera is None:
         raise PstnError(f"{unreadable} of the inputs could not be read; each is named above. The rest are done.")
 
 
-def _run_on_frames(flags: InferFlags) -> int:
+def _run_on_frames(flags: InferFlags, resources: ExitStack) -> int:
     """Run a trap's frames through the pipeline. Return how many inputs were unreadable."""
-    with ExitStack() as resources:
-        pipeline = resources.enter_context(_open_pipeline(flags, optional_bundle_path(flags.model)))
-        pulse = pipeline._pulse
-        resources.enter_context(notifying_systemd(pulse))
-        if flags.camera is None:
-            records = pipeline.run(
-                *flags.paths, exclude=flags.settings.exclude, max_frames=flags.max_frames, correct=flags.correct
-            )
-        else:
-            records = pipeline.watch(
-                flags.camera,
-                interval=flags.interval,
-                resolution=flags.resolution,
-                stall_seconds=flags.stall_seconds,
-                keep_frames=flags.keep_frames,
-                keep_frames_gb=flags.keep_frames_gb,
-                max_frames=flags.max_frames,
-            )
-        resources.enter_context(closing(records))
+    pipeline = resources.enter_context(_open_pipeline(flags, optional_bundle_path(flags.model)))
+    pulse = pipeline._pulse
+    resources.enter_context(notifying_systemd(pulse))
+    if flags.camera is None:
+        records = pipeline.run(
+            *flags.paths, exclude=flags.settings.exclude, max_frames=flags.max_frames, correct=flags.correct
+        )
+    else:
+        records = pipeline.watch(
+            flags.camera,
+            interval=flags.interval,
+            resolution=flags.resolution,
+            stall_seconds=flags.stall_seconds,
+            keep_frames=flags.keep_frames,
+            keep_frames_gb=flags.keep_frames_gb,
+            max_frames=flags.max_frames,
+        )
+    resources.enter_context(closing(records))
 
-        def note_lost_lines(count: int) -> None:
-            pulse.beat.lost_lines = count
+    def note_lost_lines(count: int) -> None:
+        pulse.beat.lost_lines = count
 
-        print_text: Callable[[str], None] = print_and_flush
-        if flags.camera is not None and flags.db is not None:
-            # The database has every record, so a reader of stdout that stalls must not stop the recording.
-            print_text = resources.enter_context(nonblocking_output(note_lost_lines))
-        return _print_records(records, flags.output_format, print_text)
+    print_text: Callable[[str], None] = print_and_flush
+    if flags.camera is not None and flags.db is not None:
+        # The database has every record, so a reader of stdout that stalls must not stop the recording.
+        print_text = resources.enter_context(nonblocking_output(note_lost_lines))
+    return _print_records(records, flags.output_format, print_text)
 
 
-def _run_on_crops(flags: InferFlags) -> int:
+def _run_on_crops(flags: InferFlags, resources: ExitStack) -> int:
     """Classify images that each show one specimen, in the order given. Return how many inputs were unreadable."""
     settings = flags.settings
     zone = named_zone(settings.timezone)
-    with ExitStack() as resources:
-        if flags.camera is None:
-            timekeeper = Timekeeper(zone, settings.time_from, settings.video_clock)
-            frames = frames_as_given(flags.paths, timekeeper, settings.exclude)
-        else:
-            camera = Camera(CameraSettings(flags.camera, flags.resolution, flags.interval, flags.stall_seconds, zone))
-            frames = resources.enter_context(closing(camera)).frames()
-        threads = Threads.within(flags.threads)
-        bundle = required_bundle_path(flags.model, needed_by="--crops")
-        classifier = resources.enter_context(_open_classifier(flags, bundle, flags.backend, threads.engine))
+    if flags.camera is None:
+        timekeeper = Timekeeper(zone, settings.time_from, settings.video_clock)
+        frames = frames_as_given(flags.paths, timekeeper, settings.exclude)
+    else:
+        camera = Camera(CameraSettings(flags.camera, flags.resolution, flags.interval, flags.stall_seconds, zone))
+        frames = resources.enter_context(closing(camera)).frames()
+    threads = Threads.within(flags.threads)
+    bundle = required_bundle_path(flags.model, needed_by="--crops")
+    classifier = resources.enter_context(_open_classifier(flags, bundle, flags.backend, threads.engine))
 
-        # Each is shrunk at once, so that a batch of large photos is never held whole.
-        crops = (_shrink(frame, classifier.input_size) for frame in at_most(frames, flags.max_frames))
-        if flags.camera:  # A camera decodes on a thread of its own, and a frame held ready would be stale.
-            batches = batched(crops, 1)
-        else:
-            batches = ahead(batched(crops, classifier.crops_per_run), min(1, threads.helpers))
-        records = _classify_crops(batches, classifier, flags.save_frames)
-        return _print_records(records, flags.output_format, print_and_flush)
+    # Each is shrunk at once, so that a batch of large photos is never held whole.
+    crops = (_shrink(frame, classifier.input_size) for frame in at_most(frames, flags.max_frames))
+    if flags.camera:  # A camera decodes on a thread of its own, and a frame held ready would be stale.
+        batches = batched(crops, 1)
+    else:
+        batches = ahead(batched(crops, classifier.crops_per_run), min(1, threads.helpers))
+    records = _classify_crops(batches, classifier, flags.save_frames)
+    return _print_records(records, flags.output_format, print_and_flush)
 
 
 def _classify_crops(

@@ -8,6 +8,7 @@ import socket
 import threading
 import uuid
 from contextlib import closing, contextmanager
+from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
 import uvicorn
@@ -81,7 +82,7 @@ def reviewing_by_command(db, *flags, port=0):
 @contextmanager
 def reviewing(db, person="", port=0):
     """Serve the app from this process, which spares a test the command's start."""
-    with socket.create_server(("127.0.0.1", port)) as listener, open_review(db) as store:
+    with socket.create_server(("127.0.0.1", port)) as listener, open_review(Path(db)) as store:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         token = secrets.token_hex(16)
         config = uvicorn.Config(create_app(store, token, person), log_config=None, lifespan="off", ws="none")

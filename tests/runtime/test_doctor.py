@@ -14,7 +14,7 @@ from tests.helpers import ROOT, STAND_IN_GPU, call
 
 
 def test_a_sound_node_has_no_fault(bundle, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(STAND_IN_GPU))
+    monkeypatch.setenv("PYTHONPATH", str(STAND_IN_GPU), prepend=os.pathsep)
     report = call("pstn-doctor", "--model", bundle).stdout
     assert all(text in report for text in ("Stand-in GPU, SM 8.7", "10.3.0", "tensorrt, ", "every hash matches"))
 
@@ -43,7 +43,7 @@ def test_clashing_packages_and_a_damaged_bundle_come_with_remedies(own_bundle, t
 )
 def test_a_broken_library_is_a_fault(tmp_path, monkeypatch, subject, module, source, remedy):
     (tmp_path / f"{module}.py").write_text(source)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     [finding] = run_probe(subject)
     assert finding.status == "fault"
     assert remedy in finding.text
@@ -51,7 +51,7 @@ def test_a_broken_library_is_a_fault(tmp_path, monkeypatch, subject, module, sou
 
 def test_a_tensorrt_that_the_driver_cannot_run_is_a_fault(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("from stand_in_device import gpu; gpu.faults = {'old driver'}")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(STAND_IN_GPU)]))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(STAND_IN_GPU)]), prepend=os.pathsep)
     [finding] = run_probe("TensorRT")
     assert (finding.status, "tensorrt-cu12" in finding.text) == ("fault", True)
 

@@ -403,7 +403,7 @@ def test_another_site_can_neither_read_nor_change_anything(db):
 def test_every_address_needs_the_token(db, flags, host):
     with reviewing_by_command(db, *flags) as server:
         assert server.address.hostname == host
-        paths = ("", "live", "api/overview", "crops/1/0", "frames/1", "live/whole.jpg", "static/page.js")
+        paths = ("", "live", "api/overview", "crops/1/0", "frames/1", "live/whole.jpg", "static/review.js")
         for wrong in ("/", "/%C3%A5/", f"{server.address.path[:-2]}/", f"/x{server.address.path}"):
             assert {server.send(wrong + path)[0] for path in paths} == {401}
         assert server.send("/api/decide", json.dumps({"do": "audit", "person": "x", "uid": "a" * 32}))[0] == 401

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import re
 import shutil
 import signal
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from types import SimpleNamespace
 
@@ -117,10 +118,19 @@ def test_recording_goes_on_when_the_reader_of_stdout(unnamed, leaves):
     assert doctor(unnamed.db, status=1)["heartbeat"]["lost_lines"] == lost
 
 
-def test_recording_goes_on_when_the_log_shares_the_stalled_pipe(unnamed):
+def fill_to_the_last_byte(pipe):
+    writer = os.open(f"/proc/self/fd/{pipe.fileno()}", os.O_WRONLY | os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(writer, b".")
+    os.close(writer)
+
+
+def test_recording_goes_on_and_can_be_stopped_when_the_log_shares_the_stalled_pipe(unnamed):
     with LoopbackCamera(scene()[:48, :64]) as camera, watching(unnamed, camera, stderr=subprocess.STDOUT) as run:
         fcntl.fcntl(run.stdout, fcntl.F_SETPIPE_SZ, 4096)
         eventually(lambda: heartbeat_count(unnamed.db, "lost_lines") > 20, 120)
+        fill_to_the_last_byte(run.stdout)  # Or a short line of the log may find room where a record found none.
         run.send_signal(signal.SIGTERM)
         assert run.wait(60) == 0
 
