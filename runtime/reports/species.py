@@ -17,6 +17,7 @@ from pstn.runtime.names.ranks import SPECIES_LEVEL, Taxon
 from pstn.runtime.output.tables import BYTE_ORDER_MARK, csv_line, round_probability
 from pstn.runtime.reports.wording import counted
 from pstn.runtime.sources.health import is_unset_clock
+from pstn.runtime.store.decisions import Name
 from pstn.runtime.store.report_reader import ReportReader
 from pstn.runtime.store.report_rows import StoredVisit
 from pstn.runtime.store.tallies import Stays, Tally, by_heading, is_verified, joined_stays
@@ -28,6 +29,8 @@ _COLUMNS = """trap species first_night last_night visits verified rank family co
     best_confidence best_source best_frame best_taxon_probability"""
 COLUMNS = tuple(_COLUMNS.split())
 """Add new ones only at the end."""
+_HEADINGS_WITHOUT_TAXON = {Name(is_moth=is_moth).heading for is_moth in (True, False, None)}
+"""A class that is called `unknown` has one of these too. It is tallied with the unnamed visits, and is no species."""
 
 
 @dataclass(slots=True)
@@ -115,7 +118,7 @@ def _rows_of_trap(reader: ReportReader, trap: str, tallies: dict[date | None, Ta
     rows = {}
     for heading, stays in by_heading(joined_stays(tallies.values())).items():
         taxon = reader.taxa.get(heading)
-        if taxon and taxon.rank in SPECIES_LEVEL:
+        if taxon and taxon.rank in SPECIES_LEVEL and heading not in _HEADINGS_WITHOUT_TAXON:
             rows[heading] = _start_row(reader, trap, taxon, stays)
     for night, tally in tallies.items():
         for heading in tally.by_heading:

@@ -10,10 +10,11 @@ from pstn.runtime.reports.species import species_rows
 from pstn.runtime.store import rows
 from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.database import open_for_review
+from pstn.runtime.store.models import Model
 from pstn.runtime.store.report_reader import open_reader
 from pstn.runtime.store.selection import Selection
 from tests.runtime.cards import query
-from tests.runtime.named_season import TAXONOMY
+from tests.runtime.named_season import TAXONOMY, columns
 
 
 def assert_row_counts(row, visits):
@@ -57,6 +58,16 @@ def test_its_lists_and_counts_are_those_of_every_visit(named, seed, selection):
     assert sum(row.out_of_season for row in summary.taxa) == sum(visit.out_of_season for visit in visits)
     assert summary.reviewers == Counter(visit.named_by for visit in visits if visit.by_person)
     assert summary.arrivals_by_hour == Counter(visit.first.hour for visit in visits)
+
+
+@pytest.mark.parametrize(("label", "is_moth"), [("unknown", None), ("unknown_moth", True)])
+def test_a_class_that_is_called_unknown_is_on_no_species_list(named, label, is_moth):
+    named.model_says(1, label, model=Model("y", "bare", (label,), None))
+    named.model_cannot_name(7, is_moth=is_moth)
+    assert columns(named.table("species"), "trap", "species", "visits") == [
+        ("heath", "Noctua pronuba", "5"),
+        ("wood", "Noctua pronuba", "2"),
+    ]
 
 
 def test_it_reads_only_the_crops_that_it_shows(named):

@@ -10,6 +10,7 @@ from PIL import Image
 
 from pstn.runtime import PstnError
 from pstn.runtime.reports.deployment import read_deployments
+from pstn.runtime.reports.visits import csv_columns
 from pstn.runtime.store.traps import Site
 from tests.helpers import ROOT, call, needs_real_data
 from tests.runtime.archives import table_faults, validate_package
@@ -150,6 +151,7 @@ def test_a_report_replaces_only_a_report(survey, tmp_path):
     [
         ("index.html", "<!doctype html>\n<title>My field notes</title>"),
         ("md.json", '{\n "info": {\n  "format_version": "1.6",\n  "detector": "md_v5a.0.0.pt",'),
+        ("annotated.csv", ",".join([*csv_columns(with_deployment=False), "my_notes"])),
         ("sites.csv", "visit,site,date\n1,heath,2025-07-01"),
     ],
 )
