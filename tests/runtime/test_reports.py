@@ -146,6 +146,15 @@ def test_a_report_replaces_only_a_report(survey, tmp_path):
     assert "notes.txt" in package(db, tmp_path / "dp", status=1).stderr
 
 
+def test_another_programs_package_is_not_replaced(survey, tmp_path):
+    theirs = {"datapackage.json": '{"sources": [{"title": "Agouti"}]}', "observations.csv": "observationID\n1\n"}
+    (tmp_path / "dp").mkdir()
+    for name, text in theirs.items():
+        (tmp_path / "dp" / name).write_text(text)
+    assert "a package that pstn-report did not write" in package(survey, tmp_path / "dp", status=1).stderr
+    assert {path.name: path.read_text() for path in (tmp_path / "dp").iterdir()} == theirs
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
