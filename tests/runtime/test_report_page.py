@@ -23,9 +23,10 @@ LONG_NAME = "Skovbrynet_ved_Rønde_kamera_03"
 
 
 @pytest.fixture(scope="module")
-def context(browser):
-    with browser.new_context(offline=True) as opened:
-        yield opened
+def shared_page(browser):
+    """One page for all tests, since a new one costs the browser more than most of them do."""
+    with browser.new_context(offline=True) as context:
+        yield context.new_page()
 
 
 @pytest.fixture
@@ -35,22 +36,26 @@ def unnamed(tmp_path):
 
 
 @pytest.fixture
-def open_page(context, tmp_path):
+def open_page(shared_page, tmp_path):
     """A page that reaches for the network, fails or runs a name as a script fails its test."""
     troubles = []
+    events = ("pageerror", "dialog", "console", "requestfailed")
+
+    def note_trouble(what):
+        troubles.append(what)
 
     def opened(db, width=1200, flags=("--deployment", ROOT / "examples/deployment.toml")):
         call("pstn-report", db, "--out", tmp_path / "night.html", *flags)
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 800})
-        for event in ("pageerror", "dialog", "console", "requestfailed"):
-            page.on(event, lambda what: troubles.append(what))
-        page.goto((tmp_path / "night.html").as_uri())
-        return page
+        shared_page.emulate_media(media="null")
+        shared_page.set_viewport_size({"width": width, "height": 800})
+        shared_page.goto((tmp_path / "night.html").as_uri())
+        return shared_page
 
+    for event in events:
+        shared_page.on(event, note_trouble)
     yield opened
-    for page in context.pages:
-        page.close()
+    for event in events:
+        shared_page.remove_listener(event, note_trouble)
     assert troubles == []
 
 
@@ -314,7 +319,7 @@ def test_a_link_takes_the_focus_along_and_back_returns_to_it(survey, open_page):
     assert names(page) == [MARKUP] * 2
 
 
-def test_back_closes_a_closeup_and_closing_it_leaves_no_step_behind(survey, open_page):
+def test_back_closes_a_closeup_and_closing_it_leaves_no_step_behind(survey, open_page, tmp_path):
     page = open_page(survey)
     page.locator("nav a", has_text="Gallery").click()
     page.locator(".tile").nth(1).click()
@@ -326,7 +331,7 @@ def test_back_closes_a_closeup_and_closing_it_leaves_no_step_behind(survey, open
     page.keyboard.press("Escape")
     page.wait_for_function("() => history.state.closeup === undefined")
     page.go_back()
-    assert page.url.endswith("night.html")
+    assert page.url == (tmp_path / "night.html").as_uri()
 
 
 def test_a_page_without_a_visit_is_unfolded_for_print_too(unnamed, card, open_page):

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,6 @@ import pytest
 from tests.runtime.review_page.crowd import record_crowd
 from tests.runtime.reviewers import reviewing
 
-# Without these, Chromium spends most of its time emulating a GPU, and starting a spare process for each tab.
-CHROMIUM_FLAGS = ["--disable-gpu", "--disable-software-rasterizer", "--renderer-process-limit=1"]
 _FIREFOX = shutil.which("firefox") or shutil.which("firefox-esr")
 
 
@@ -20,7 +19,7 @@ def each_browser(request):
         if request.param == "chromium":
             if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
                 pytest.skip("Chromium is not on the PATH")
-            yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+            yield playwright.chromium.launch(executable_path=chromium)
             return
         try:
             firefox = playwright.firefox.launch(channel="moz-firefox", executable_path=_FIREFOX)
@@ -30,34 +29,65 @@ def each_browser(request):
         yield firefox
 
 
+def _new_page(browser, person, is_phone):
+    """Make a page in a browser profile of its own, which remembers `person`."""
+    size = {"width": 320, "height": 568} if is_phone else {"width": 1280, "height": 800}
+    context = browser.new_context(viewport=size, has_touch=is_phone)
+    context.clock.install()
+    if person:
+        context.add_init_script(f"if (location.host) localStorage['pstn-person'] ??= '{person}'")
+    return context.new_page()
+
+
+@pytest.fixture(scope="module")
+def spare_pages(each_browser):
+    """Anna's page at a desk, while no test has it. A new page costs the browser more than most tests do."""
+    return []
+
+
 @pytest.fixture
-def open_tab(each_browser):
-    """Open a tab in a browser profile of its own. A page that fails, runs a name or asks elsewhere fails its test."""
+def open_tab(each_browser, spare_pages):
+    """Open tabs. A page that fails, runs a name or asks elsewhere fails its test."""
     from tests.runtime.review_page.tab import Tab
 
-    troubles, contexts = [], []
+    troubles = []
+    with ExitStack() as cleanup:
 
-    def opened(server, person="Anna", path="?show=all&order=time", *, is_phone=False, beside=None):
-        """`person` is the name that the profile remembers. With `beside`, it is another tab of that one's profile."""
-        if beside is None:
-            size = {"width": 320, "height": 568} if is_phone else {"width": 1280, "height": 800}
-            contexts.append(each_browser.new_context(viewport=size, has_touch=is_phone))
-            contexts[-1].clock.install()
-            if person:
-                contexts[-1].add_init_script(f"if (location.host) localStorage['pstn-person'] ??= '{person}'")
-        page = (beside.page.context if beside else contexts[-1]).new_page()
-        page.set_default_timeout(20_000)
-        for event in ("pageerror", "dialog"):
-            page.on(event, lambda what: troubles.append(what))
-        own = (f"http://{server.address.netloc}/", "data:")
-        page.on("request", lambda asked: asked.url.startswith(own) or troubles.append(asked.url))
-        tab = Tab(page, is_phone=is_phone)
-        tab.open(server, path)
-        return tab
+        def listen(page, event, listener):
+            page.on(event, listener)
+            cleanup.callback(page.remove_listener, event, listener)
 
-    yield opened
-    for context in contexts:
-        context.close()
+        def release(tab, is_reusable):
+            if is_reusable and not spare_pages and not tab.has_stopped_clock:
+                tab.page.evaluate("localStorage.clear()")
+                tab.page.goto("about:blank")
+                spare_pages.append(tab.page)
+            else:
+                tab.page.context.close()
+
+        def opened(server, person="Anna", path="?show=all&order=time", *, is_phone=False, beside=None):
+            """`person` is the name that its profile remembers. With `beside`, it is a second tab of that profile."""
+            is_reusable = person == "Anna" and not is_phone
+            if beside:
+                page = beside.page.context.new_page()
+            elif is_reusable and spare_pages:
+                page = spare_pages.pop()
+            else:
+                page = _new_page(each_browser, person, is_phone)
+            page.set_default_timeout(20_000)
+            tab = Tab(page, is_phone=is_phone)
+            if beside:
+                cleanup.callback(page.close)
+            else:
+                cleanup.callback(release, tab, is_reusable)
+            own = (f"http://{server.address.netloc}/", "data:")
+            listen(page, "pageerror", lambda error: troubles.append(error))
+            listen(page, "dialog", lambda dialog: troubles.append(dialog))
+            listen(page, "request", lambda request: request.url.startswith(own) or troubles.append(request.url))
+            tab.open(server, path)
+            return tab
+
+        yield opened
     assert troubles == []
 
 

@@ -29,6 +29,7 @@ class Tab:
     def __init__(self, page, *, is_phone):
         self.page = page
         self.is_phone = is_phone
+        self.has_stopped_clock = False
         self._is_firefox = page.context.browser.browser_type.name == "firefox"
         self._last_tap = (-math.inf, (0, 0))
 
@@ -136,6 +137,7 @@ class Tab:
         self.page.clock.fast_forward(500)
 
     def stop_clock(self):
+        self.has_stopped_clock = True
         self.page.clock.pause_at(self.page.evaluate("Date.now()") / 1000 + 60)
 
     def is_open(self, dialog):

@@ -78,6 +78,7 @@ def test_enter_that_is_held_down_answers_no_question_that_it_opens(server, db, o
     for _ in range(3):
         anna.page.keyboard.down("Enter")
         anna.settle()
+    anna.page.keyboard.up("Enter")
     assert (anna.is_open("question"), decided(db)) == (True, {})
 
 
