@@ -29,6 +29,7 @@ class Tab:
     def __init__(self, page, *, is_phone):
         self.page = page
         self.is_phone = is_phone
+        self.has_stopped_clock = False
         self._is_firefox = page.context.browser.browser_type.name == "firefox"
         self._last_tap = (-math.inf, (0, 0))
 
@@ -113,12 +114,12 @@ class Tab:
         order = list(self.names())
         for visit in visits:
             if self.is_phone:
-                self.click(f".card[data-visit='{visit}']")
+                self.click(f".tile[data-visit='{visit}']")
                 continue
-            steps = order.index(visit) - order.index(int(self.page.get_attribute(".card[tabindex='0']", "data-visit")))
+            steps = order.index(visit) - order.index(int(self.page.get_attribute(".tile[tabindex='0']", "data-visit")))
             arrows = ["ArrowRight"] * steps if steps > 0 else ["ArrowLeft"] * -steps
             if not arrows:
-                self.page.focus(".card[tabindex='0']")
+                self.page.focus(".tile[tabindex='0']")
             self.press(*arrows, "Space")
 
     def rename(self, typed, then=None):
@@ -136,14 +137,15 @@ class Tab:
         self.page.clock.fast_forward(500)
 
     def stop_clock(self):
+        self.has_stopped_clock = True
         self.page.clock.pause_at(self.page.evaluate("Date.now()") / 1000 + 60)
 
     def is_open(self, dialog):
         return self.page.locator(f"#{dialog}").is_visible()
 
     def names(self):
-        found = self.page.locator(".card").evaluate_all(
-            "cards => cards.map(card => [card.dataset.visit, card.querySelector('.name').textContent])"
+        found = self.page.locator(".tile").evaluate_all(
+            "tiles => tiles.map(tile => [tile.dataset.visit, tile.querySelector('.name').textContent])"
         )
         return {int(visit): name for visit, name in found}
 
@@ -152,7 +154,7 @@ class Tab:
 
     @property
     def selected(self):
-        return self.visits(".card[aria-selected=true]")
+        return self.visits(".tile[aria-selected=true]")
 
     @property
     def looked_at(self):
