@@ -4,6 +4,8 @@ import hashlib
 import os
 from pathlib import Path
 
+_BLOCK_BYTES = 1 << 20
+
 
 def printable(name: str) -> str:
     """Escape the bytes of a file's name that are not text."""
@@ -11,12 +13,13 @@ def printable(name: str) -> str:
 
 
 def real_path(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
+    """Resolve a path's links. Unlike `Path.resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
+        while block := file.read(_BLOCK_BYTES):
             digest.update(block)
     return digest.hexdigest()

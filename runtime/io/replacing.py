@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pstn.runtime.io.files import real_path
 
+# Linux's constants for renameat2, which Python's `os` does not offer.
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
@@ -21,9 +22,9 @@ def replacing_file(path: Path) -> Iterator[Path]:
     draft = _draft_beside(path)
     try:
         yield draft
-        _flush(draft)
+        _fsync(draft)
         draft.replace(path)
-        _flush(path.parent)
+        _fsync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -36,8 +37,9 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         yield draft
-        for written in [*draft.rglob("*"), draft]:
-            _flush(written)
+        for written in draft.rglob("*"):
+            _fsync(written)
+        _fsync(draft)
         if not path.exists():
             draft.rename(path)
         elif not _exchange(draft, path):
@@ -45,8 +47,8 @@ def replacing_folder(path: Path) -> Iterator[Path]:
             aside = path.with_name(f"{path.name}.previous-{uuid.uuid4().hex[:8]}")
             path.rename(aside)
             draft.rename(path)
-            aside.rename(draft)
-        _flush(path.parent)
+            aside.rename(draft)  # So that it is removed below.
+        _fsync(path.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
@@ -57,14 +59,17 @@ def _draft_beside(path: Path) -> Path:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two paths in one step, where the system can."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    if rename is None:
+    """Swap two paths in one step. Return False if the system cannot."""
+    if sys.platform != "linux":
         return False
-    return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+    if renameat2 is None:
+        return False
+    status: int = renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    return status == 0
 
 
-def _flush(path: Path) -> None:
+def _fsync(path: Path) -> None:
     if sys.platform == "win32":
         return
     descriptor = os.open(path, os.O_RDONLY)

@@ -1,1 +1,7 @@
-"""Reading names and checklists: the one reader of each, for folders, tables, lists and keyboards."""
+"""Reads scientific names and checklists, whether they come from a folder, a table, a list or a keyboard.
+
+parsing.py      one name, by its form alone
+checklist.py    one table or list: tables.py finds its rows, and entries.py reads each
+matching.py     a model's classes on one checklist
+authority.py    one accepted name for each taxon, across all of a database's checklists and models
+"""

@@ -1,30 +1,39 @@
-"""Turning a table's row, or a plain list's line, into what a checklist says of one taxon."""
+"""Turns a table's row, or a plain list's line, into what a checklist says of one taxon."""
 
 from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pstn.runtime.names.higher_taxa import ORDER_BY_GROUP
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.months import parse_months
-from pstn.runtime.names.parsing import ParsedName, epithet_stem, parse_name, plain_text
+from pstn.runtime.names.parsing import ParsedName, parse_name
 from pstn.runtime.names.ranks import SPECIES_LEVEL
-from pstn.runtime.names.tables import NAME_COLUMNS, Row, Table
+from pstn.runtime.names.spelling import epithet_stem, plain_text
+from pstn.runtime.names.tables import NAME_COLUMNS, TableRow, TaxonTable
 from pstn.runtime.names.traits import Lengths, Traits, is_wing_size, length_unit, parse_lengths
 
 _NO_TRAITS = Traits()
-_RESPELT = 0.8
+_SAME_EPITHET_SIMILARITY = 0.8
 """The least similarity, by difflib, at which two stems in one row are one epithet, as in margaritaria and -tata."""
+_GBIF_KEY = re.compile(r"-1|(?P<digits>[0-9]{1,18})([.,]0+)?")
+"""-1 stands for no key, and a spreadsheet may add a decimal zero."""
+_SYNONYM_SEPARATOR = re.compile(r"[;|,=]")
+_COMMON_NAME_SEPARATOR = re.compile(r"[/;|,]| or ")
+_CELL_SEPARATOR = re.compile(r"[,;\t|]")
+_SEVERAL_WORDS = re.compile(r"[^\d()]+ [^\d()]+")
+_MEASUREMENT = re.compile(r"\d ?[mc]m")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Entry:
-    """One row's taxon. A fault in it is kept, and told only where the row concerns a class."""
+    """One row's taxon. A fault in a cell is kept here, and told only where the row concerns a class."""
 
     lineage: Lineage
     line: int
@@ -36,194 +45,286 @@ class Entry:
     free_text: str = ""
     """A plain list's whole line, anywhere in which a class's name may stand."""
     unused_size: str | None = None
+    """The text of a size that is no range of lengths, such as a wingspan."""
     bad_months: str | None = None
+    """The text of flight months that cannot be read."""
     bad_key: str | None = None
+    """The text of a GBIF key that is no number."""
     gbif_match: str | None = None
-    """GBIF's name for it, where that has another epithet. It may be a synonym, or as well another species."""
+    """GBIF's name for the taxon, where that has another epithet. It may be a synonym, or as well another species."""
 
     @property
     def name(self) -> str:
         return self.lineage.finest.name
 
 
-def table_entries(table: Table) -> Iterator[Entry]:
-    accepted_by_id = {}
-    if "accepted_id" in table.places:
-        accepted_by_id = {row.columns["id"]: row.columns for row in table.rows() if "id" in row.columns}
-    wing_places = {place for place, heading in enumerate(table.headings) if is_wing_size(heading)}
-    unit_places = [place for place, heading in enumerate(table.headings) if length_unit(heading)]
-    for row in table.rows():
-        accepted = accepted_by_id.get(row.columns.get("accepted_id", ""), row.columns)
-        names = _names(accepted) + (_names(row.columns) if accepted is not row.columns else [])
-        label = row.columns.get("class")
-        if label and parse_name(label).other_rank == "class":
-            label = None
-        if not (lineage := _row_lineage(accepted, names, label)):
-            continue
-        key = re.fullmatch(r"-1|([0-9]{1,18})([.,]0+)?", accepted.get("gbif_key", "0"))
-        is_subspecies = "subspecies" in accepted or (names and names[0].subspecies)
-        gbif_match = _gbif_match(accepted, lineage)
-        if gbif_match:
-            names = [name for name in names if name.name != gbif_match.name]
-            if lineage.genus != gbif_match.genus == accepted.get("genus"):  # Then the family is the match's too.
-                lineage = replace(lineage, family=None)
-        elif key and key[1] and not is_subspecies:
-            lineage = replace(lineage, gbif_key=int(key[1]) or None)
-        lengths, unused_size = _row_lengths(table, row, wing_places, unit_places)
-        months = _row_months(table, row)
-        others = [name for name in names if name.name != lineage.finest.name]
-        synonyms = [*others, *map(parse_name, re.split(r"[;|,=]", row.columns.get("synonyms", "")))]
-        common_names = [*re.split(r"[/;|,]| or ", row.columns.get("common_name", "")), *_unscientific(others)]
-        yield Entry(
-            lineage=lineage,
-            line=row.line,
-            label=label,
-            synonyms=tuple(dict.fromkeys(name.name for name in synonyms if name.rank in SPECIES_LEVEL)),
-            common_names=tuple(filter(None, map(str.strip, common_names))),
-            traits=Traits(lengths, months or ()),
-            unused_size=unused_size,
-            bad_months=row.columns["months"] if months is None else None,
-            bad_key=None if key else accepted["gbif_key"],
-            gbif_match=gbif_match.name if gbif_match else None,
-        )
+class _Size(NamedTuple):
+    """A row's lengths, or else the text of a size that it has and that cannot be used."""
+
+    lengths: Lengths | None
+    unused_text: str | None
+
+    @classmethod
+    def of(cls, lengths: Lengths | None, text: str) -> _Size:
+        return cls(lengths, unused_text=text if text and not lengths else None)
+
+
+class _SizeReader:
+    """Finds each row's lengths: in the column `length`, or else in any cell with a unit."""
+
+    def __init__(self, table: TaxonTable) -> None:
+        length_index = table.index_by_column.get("length")
+        self._length_heading = None if length_index is None else table.headings[length_index]
+        self._wing_indexes = {index for index, heading in enumerate(table.headings) if is_wing_size(heading)}
+        self._unit_indexes = {index for index, heading in enumerate(table.headings) if length_unit(heading)}
+
+    def read(self, row: TableRow) -> _Size:
+        if self._length_heading is not None:
+            text = row.columns.get("length", "")
+            unit = None if length_unit(text) else length_unit(self._length_heading)
+            return _Size.of(parse_lengths(f"{text} {unit}" if unit else text), text)
+        with_unit = set()
+        if length_unit(" ".join(row.cells)):  # One search of the whole row is quicker than one for each cell.
+            with_unit = {index for index, cell in enumerate(row.cells) if length_unit(cell)}
+        body_sizes = _joined_cells(row, with_unit - self._wing_indexes)
+        all_sizes = _joined_cells(row, with_unit | self._unit_indexes)
+        return _Size.of(parse_lengths(body_sizes), all_sizes)
+
+
+def table_entries(table: TaxonTable) -> Iterator[Entry]:
+    """Yield an entry for each row that names a taxon."""
+    rows = list(table.rows())
+    rows_by_id = {row.columns["id"]: row for row in rows if "id" in row.columns}
+    sizes = _SizeReader(table)
+    for row in rows:
+        accepted_row = rows_by_id.get(row.columns.get("accepted_id", ""), row)
+        if entry := _row_entry(row, accepted_row, sizes.read(row), _row_months(table, row)):
+            yield entry
 
 
 def list_entries(lines: Sequence[str]) -> Iterator[Entry]:
     """Read lines without headings. Each has one or more names, and may have a family, a common name and a length."""
-    are_wing_sizes = False
+    sizes_are_of_wings = False
     for number, line in enumerate(lines, 1):
         text = line.partition("#")[0].strip()
         if not plain_text(text):
             continue
-        cells = [parse_name(cell) for cell in re.split(r"[,;\t|]", text)]
-        names = _names_in_line(text, cells)
-        # A title says so for the lines below it.
-        are_wing_sizes |= is_wing_size(text) and not re.search(r"\d ?[mc]m", text)
-        lengths = None if are_wing_sizes else parse_lengths(text)
-        family = next((cell.name for cell in cells if cell.rank == "family"), None)
-        common_names = [name for name in _unscientific(cells) if re.fullmatch(r"[^\d()]+ [^\d()]+", name)]
-        for name in names:
-            lineage = Lineage.from_parsed(name) or Lineage(species=name.name)
-            yield Entry(
-                lineage=replace(lineage, family=lineage.family or family) if len(names) == 1 else lineage,
-                line=number,
-                common_names=tuple(common_names) if len(names) == 1 and name.rank else (),
-                traits=Traits(lengths),
-                free_text=text,
-                unused_size=text if lengths is None and length_unit(text) else None,
-            )
+        if is_wing_size(text) and not _MEASUREMENT.search(text):  # A title says so for the lines below it.
+            sizes_are_of_wings = True
+        lengths = None if sizes_are_of_wings else parse_lengths(text)
+        yield from _line_entries(text, number, lengths)
+
+
+def _line_entries(text: str, line: int, lengths: Lengths | None) -> Iterator[Entry]:
+    cells = [parse_name(cell) for cell in _CELL_SEPARATOR.split(text)]
+    names = _names_in_line(text, cells)
+    families = [cell.name for cell in cells if cell.rank == "family"]
+    is_one_taxon = len(names) == 1  # Otherwise it is unclear whose the family and the common name are.
+    for name in names:
+        lineage = Lineage.from_parsed(name) or Lineage(species=name.name)
+        if is_one_taxon and families and not lineage.family:
+            lineage = replace(lineage, family=families[0])
+        common_names = []
+        if is_one_taxon and name.rank:
+            common_names = [other for other in _unscientific(cells) if _SEVERAL_WORDS.fullmatch(other)]
+        yield Entry(
+            lineage=lineage,
+            line=line,
+            common_names=tuple(common_names),
+            traits=Traits(lengths=lengths),
+            free_text=text,
+            unused_size=text if lengths is None and length_unit(text) else None,
+        )
 
 
 def _names_in_line(text: str, cells: list[ParsedName]) -> list[ParsedName]:
+    """Choose the cells of a plain list's line that name its taxa."""
     # An epithet need not look Latin, but beside one that does, such a cell is more likely a remark.
     if latin := [cell for cell in cells if cell.is_latin_species]:
         return latin
-    whole = parse_name(re.sub(r"[,;\t|]", " ", text))  # The genus and the epithet may be two cells.
-    species = (name for name in (*cells, whole) if name.rank in SPECIES_LEVEL)
-    return [next(species, None) or next((cell for cell in cells if cell.rank), whole)]
+    whole_line = parse_name(_CELL_SEPARATOR.sub(" ", text))  # The genus and the epithet may be two cells.
+    for name in (*cells, whole_line):
+        if name.rank in SPECIES_LEVEL:
+            return [name]
+    for name in cells:
+        if name.rank:
+            return [name]
+    return [whole_line]
 
 
-def _names(columns: dict[str, str]) -> list[ParsedName]:
+def _row_entry(row: TableRow, accepted_row: TableRow, size: _Size, months: tuple[int, ...] | None) -> Entry | None:
+    """Read one row. `accepted_row` is the row itself, unless the table makes it a synonym of another."""
+    accepted = accepted_row.columns
+    names = _names_in_row(accepted)
+    if accepted_row is not row:
+        names += _names_in_row(row.columns)
+    label = row.columns.get("class")
+    if label and parse_name(label).other_rank == "class":  # Such as Insecta.
+        label = None
+    lineage = _row_lineage(accepted, names, label)
+    if lineage is None:
+        return None
+
+    key = _GBIF_KEY.fullmatch(accepted.get("gbif_key", "0"))
+    is_subspecies = "subspecies" in accepted or (names and names[0].subspecies)
+    gbif_match = _differing_gbif_name(accepted, lineage)
+    if gbif_match:
+        # The key is the match's. So is the family, if the row has the match's genus.
+        names = [name for name in names if name.name != gbif_match.name]
+        if gbif_match.genus != lineage.genus and gbif_match.genus == accepted.get("genus"):
+            lineage = replace(lineage, family=None)
+    elif key and key["digits"] and not is_subspecies:
+        lineage = replace(lineage, gbif_key=int(key["digits"]) or None)
+
+    other_names = [name for name in names if name.name != lineage.finest.name]
+    return Entry(
+        lineage=lineage,
+        line=row.line,
+        label=label,
+        synonyms=_synonyms(row, other_names),
+        common_names=_common_names(row, other_names),
+        traits=Traits(lengths=size.lengths, months=months or ()),
+        unused_size=size.unused_text,
+        bad_months=row.columns["months"] if months is None else None,
+        bad_key=None if key else accepted["gbif_key"],
+        gbif_match=gbif_match.name if gbif_match else None,
+    )
+
+
+def _synonyms(row: TableRow, other_names: list[ParsedName]) -> tuple[str, ...]:
+    written = [parse_name(text) for text in _SYNONYM_SEPARATOR.split(row.columns.get("synonyms", ""))]
+    species = [name.name for name in other_names + written if name.rank in SPECIES_LEVEL]
+    return tuple(dict.fromkeys(species))
+
+
+def _common_names(row: TableRow, other_names: list[ParsedName]) -> tuple[str, ...]:
+    written = _COMMON_NAME_SEPARATOR.split(row.columns.get("common_name", ""))
+    return tuple(name.strip() for name in written + _unscientific(other_names) if name.strip())
+
+
+def _names_in_row(columns: dict[str, str]) -> list[ParsedName]:
     """List the names that a row gives its taxon, with the one that counts first."""
-    genus = parse_name(columns.get("genus", "")).genus
+    genus = _genus_in_row(columns)
     names = []
     for column in ("accepted_name", *NAME_COLUMNS):
-        if not (cell := columns.get(column, "").partition("#")[0].strip()):
+        cell = columns.get(column, "").partition("#")[0].strip()
+        if not cell:
             continue
         name = parse_name(cell)
-        if genus and column == "species" and _lacks_its_genus(cell, genus):
-            name = parse_name(f"{genus} {cell.lower() if name.is_single_word else cell}")
+        if genus and column == "species" and _begins_with_epithet(cell, genus):
+            epithet = cell.lower() if name.is_single_word else cell
+            name = parse_name(f"{genus} {epithet}")
         names.append(name)
     return sorted(names, key=lambda name: name.rank is None)
 
 
-def _gbif_match(columns: dict[str, str], lineage: Lineage) -> ParsedName | None:
-    """Give GBIF's name for a row's species if it has another epithet.
+def _genus_in_row(columns: dict[str, str]) -> str | None:
+    return parse_name(columns.get("genus", "")).genus
+
+
+def _differing_gbif_name(columns: dict[str, str], lineage: Lineage) -> ParsedName | None:
+    """Return GBIF's name for a row's species if it has another epithet.
 
     Such columns are filled in by a program. One gives the tiger moth Rhyparia purpurata the name, key and family of a
     geometrid, and many join species that their list keeps apart.
     """
-    own, match = parse_name(lineage.species or ""), parse_name(columns.get("gbif_name", ""))
-    if not own.rank == match.rank == "species":
+    own = parse_name(lineage.species or "")
+    of_gbif = parse_name(columns.get("gbif_name", ""))
+    if own.rank != "species" or of_gbif.rank != "species":
         return None
-    own_stem, match_stem = (epithet_stem(name.name.split()[1]) for name in (own, match))
-    return match if difflib.SequenceMatcher(None, own_stem, match_stem).ratio() < _RESPELT else None
+    own_stem = epithet_stem(own.epithet)
+    gbif_stem = epithet_stem(of_gbif.epithet)
+    similarity = difflib.SequenceMatcher(None, own_stem, gbif_stem).ratio()
+    return of_gbif if similarity < _SAME_EPITHET_SIMILARITY else None
 
 
-def _lacks_its_genus(cell: str, genus: str) -> bool:
-    """Say whether a species' cell begins with the epithet, as `pronuba` and `secalis agg.` do."""
-    first, *others = plain_text(cell).split() or [""]
-    if first == plain_text(genus):
+def _begins_with_epithet(cell: str, genus: str) -> bool:
+    """Say whether a species' cell lacks its genus, as `pronuba`, `secalis agg.` and `c-nigrum` do."""
+    words = plain_text(cell).split()
+    if words and words[0] == plain_text(genus):
         return False
-    return not others or (cell[0].islower() and not parse_name(cell).is_latin_species) or cell[1:2] == "-"
+    if len(words) <= 1 or cell[1:2] == "-":
+        return True
+    return cell[0].islower() and not parse_name(cell).is_latin_species
 
 
 def _row_lineage(columns: dict[str, str], names: list[ParsedName], label: str | None) -> Lineage | None:
-    genus = parse_name(columns.get("genus", "")).genus
-    family = _family(columns.get("family", ""))
-    order = next(iter(plain_text(columns.get("order", "")).split()), "").capitalize() or None
-    own = _own_lineage(names, label, genus, is_placed=bool(family), has_order=bool(order))
-    if own.order:
-        return replace(own, family=own.family or family)
+    """Put a row's names and its higher taxa together. Return None if the row names no taxon."""
+    family = _family_in(columns.get("family", ""))
+    order = _order_in(columns.get("order", ""))
+    own = _own_lineage(names, label, _genus_in_row(columns), has_family=bool(family), has_order=bool(order))
     family = own.family or family
-    aggregate = parse_name(columns.get("aggregate", ""))
-    lineage = replace(
-        own,
-        aggregate=own.aggregate or (aggregate.name if own.species and aggregate.members else None),
-        family=family,
-        order=order or ORDER_BY_GROUP.get(family or ""),
-    )
+    if own.order:
+        return replace(own, family=family)
+    aggregate = own.aggregate
+    named_aggregate = parse_name(columns.get("aggregate", ""))
+    if not aggregate and own.species and named_aggregate.members:
+        aggregate = named_aggregate.name
+    lineage = replace(own, aggregate=aggregate, family=family, order=order or ORDER_BY_GROUP.get(family or ""))
     return None if lineage == Lineage() else lineage
 
 
 def _own_lineage(
-    names: list[ParsedName], label: str | None, genus: str | None, *, is_placed: bool, has_order: bool
+    names: list[ParsedName], label: str | None, genus: str | None, *, has_family: bool, has_order: bool
 ) -> Lineage:
-    """Give a row's names up to the genus. They are empty if the row stands for its family or order."""
-    of_label = parse_name(label or "")
-    if of_label.members and not (names and names[0].members):
-        return replace(Lineage.from_name(of_label.name), genus=genus or of_label.genus)
-    if names and (named := Lineage.from_parsed(names[0])):
+    """Return a row's names up to the genus. They are empty if the row stands for its family or order."""
+    name = names[0] if names else None
+    parsed_label = parse_name(label or "")
+    # A class that is an aggregate stays one, although its row names a single species.
+    if parsed_label.members and not (name and name.members):
+        return replace(Lineage.from_name(parsed_label.name), genus=genus or parsed_label.genus)
+    named = Lineage.from_parsed(name) if name else None
+    if named:
         return named
-    if not label:
-        return Lineage(names[0].name, genus) if names and not names[0].other_rank else Lineage(genus=genus)
-    if of_label.name == genus:
+    if label:
+        return _lineage_of_label(label, genus, has_family=has_family, has_order=has_order)
+    if name and not name.other_rank:
+        return Lineage(species=name.name, genus=genus)
+    return Lineage(genus=genus)
+
+
+def _lineage_of_label(label: str, genus: str | None, *, has_family: bool, has_order: bool) -> Lineage:
+    """Return the names up to the genus of a row that has a class and no scientific name."""
+    parsed = parse_name(label)
+    if parsed.name == genus:
         return Lineage(genus=genus)
-    has_order_alone = has_order and not (genus or is_placed)
-    is_scientific = of_label.is_latin_species or (of_label.rank in ("genus", "family") and not of_label.is_single_word)
-    if (of_label.other_rank and is_placed) or (has_order_alone and not is_scientific):
+    if parsed.other_rank and has_family:  # A subfamily is stated as its family.
         return Lineage()
-    named = Lineage.from_name(label)
-    return replace(named, genus=genus) if genus and named.finest.rank not in ("family", "order") else named
+    is_scientific = parsed.is_latin_species or (parsed.rank in ("genus", "family") and not parsed.is_single_word)
+    has_only_an_order = has_order and not genus and not has_family
+    if has_only_an_order and not is_scientific:
+        return Lineage()
+    lineage = Lineage.from_name(label)
+    if genus and lineage.finest.rank not in ("family", "order"):
+        return replace(lineage, genus=genus)
+    return lineage
 
 
-def _family(cell: str) -> str | None:
+def _family_in(cell: str) -> str | None:
     """Find the family in `Erebidae / Arctiinae` or `NOCTUIDAE.`."""
-    return next((word.capitalize() for word in plain_text(cell).split() if word.endswith("idae")), None)
+    for word in plain_text(cell).split():
+        if word.endswith("idae"):
+            return word.capitalize()
+    return None
+
+
+def _order_in(cell: str) -> str | None:
+    words = plain_text(cell).split()
+    return words[0].capitalize() if words else None
 
 
 def _unscientific(names: list[ParsedName]) -> list[str]:
     return [name.name for name in names if name.true_rank is None]
 
 
-def _row_months(table: Table, row: Row) -> tuple[int, ...] | None:
+def _row_months(table: TaxonTable, row: TableRow) -> tuple[int, ...] | None:
+    """Return a row's flight months, or None if its cell for them cannot be read."""
     if "months" in row.columns:
         return parse_months(row.columns["months"])
-    return table.month_columns.months(row.cells) if table.month_columns else ()
+    if table.month_columns:
+        return table.month_columns.months(row.cells)
+    return ()
 
 
-def _row_lengths(
-    table: Table, row: Row, wing_places: set[int], unit_places: list[int]
-) -> tuple[Lengths | None, str | None]:
-    """Give a row's lengths, or else the text of a size that it has and that cannot be used."""
-    if "length" in table.places:
-        text = row.columns.get("length", "")
-        unit = "" if length_unit(text) else length_unit(table.headings[table.places["length"]])
-        lengths = parse_lengths(f"{text} {unit}")
-        return lengths, text if text and not lengths else None
-    sizes = []
-    if length_unit(" ".join(row.cells)):
-        sizes = [place for place, cell in enumerate(row.cells) if length_unit(cell)]
-    lengths = parse_lengths("; ".join(row.cells[place] for place in sizes if place not in wing_places))
-    unused = "; ".join(row.cells[place] for place in sorted({*sizes, *unit_places}) if row.cells[place])
-    return lengths, unused if unused and not lengths else None
+def _joined_cells(row: TableRow, indexes: Iterable[int]) -> str:
+    return "; ".join(row.cells[index] for index in sorted(indexes) if row.cells[index])

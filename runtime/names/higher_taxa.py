@@ -4,6 +4,16 @@ from __future__ import annotations
 
 MOTH_ORDER = "Lepidoptera"
 
+
+def _inverted(names_by_key: dict[str, str], separator: str | None = None) -> dict[str, str]:
+    """Map each name to the key under which it is listed."""
+    key_by_name = {}
+    for key, names in names_by_key.items():
+        for name in names.split(separator):
+            key_by_name[name] = key
+    return key_by_name
+
+
 _ORDERS = """
     Araneae Archaeognatha Blattodea Coleoptera Dermaptera Diptera Embioptera Ephemeroptera Hemiptera Hymenoptera Isopoda
     Lepidoptera Mantodea Mecoptera Megaloptera Neuroptera Odonata Opiliones Orthoptera Phasmatodea Phasmida Plecoptera
@@ -11,9 +21,8 @@ _ORDERS = """
 """
 ORDERS = frozenset(_ORDERS.split())
 
-ORDER_BY_COMMON_NAME = {
-    common_name: order
-    for order, common_names in {
+ORDER_BY_COMMON_NAME = _inverted(
+    {
         "Araneae": "spider, spiders",
         "Coleoptera": "beetle, beetles",
         "Dermaptera": "earwig, earwigs",
@@ -25,13 +34,12 @@ ORDER_BY_COMMON_NAME = {
         "Opiliones": "harvestman, harvestmen",
         "Plecoptera": "stonefly, stoneflies",
         "Trichoptera": "caddis, caddisfly, caddisflies, caddis fly, caddis flies",
-    }.items()
-    for common_name in common_names.split(", ")
-}
+    },
+    separator=", ",
+)
 
-ORDER_BY_GROUP = {
-    group: order
-    for order, groups in {
+ORDER_BY_GROUP = _inverted(
+    {
         "Coleoptera": """Cantharidae Carabidae Cerambycidae Chrysomelidae Coccinellidae Curculionidae Dytiscidae
             Elateridae Geotrupidae Hydrophilidae Lucanidae Scarabaeidae Silphidae Staphylinidae Tenebrionidae""",
         "Dermaptera": "Forficulidae",
@@ -45,14 +53,12 @@ ORDER_BY_GROUP = {
         "Neuroptera": "Chrysopidae Hemerobiidae Myrmeleontidae",
         "Orthoptera": "Acrididae Gryllidae Tettigoniidae",
         "Trichoptera": "Hydropsychidae Hydroptilidae Leptoceridae Limnephilidae Phryganeidae Polycentropodidae",
-    }.items()
-    for group in groups.split()
-}
+    }
+)
 """The order of the suborders and families, other than moths, that are usual at a light."""
 
-OTHER_RANK_BY_NAME = {
-    name: rank
-    for rank, names in {
+OTHER_RANK_BY_NAME = _inverted(
+    {
         "kingdom": "Animalia",
         "phylum": "Arthropoda Mollusca",
         "subphylum": "Hexapoda Myriapoda",
@@ -60,7 +66,7 @@ OTHER_RANK_BY_NAME = {
         "subclass": "Acari Pterygota",
         "suborder": "Apocrita Auchenorrhyncha Brachycera Heteroptera Homoptera Nematocera Sternorrhyncha Symphyta",
         "informal group": "Heterocera Macrolepidoptera Microlepidoptera Rhopalocera",
-    }.items()
-    for name in names.split()
-}
+    }
+)
+"""The large groups at ranks at which no name is stated."""
 OTHER_RANK_BY_ENDING = {"oidea": "superfamily", "inae": "subfamily", "ini": "tribe"}

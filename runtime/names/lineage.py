@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import msgspec
+from msgspec.structs import replace
 
 from pstn.runtime.names.higher_taxa import MOTH_ORDER, ORDER_BY_GROUP
 from pstn.runtime.names.parsing import ParsedName, parse_name
@@ -16,25 +17,26 @@ class Lineage(msgspec.Struct, frozen=True, omit_defaults=True):
     genus: str | None = None
     family: str | None = None
     gbif_key: int | None = None
-    """Of its finest name."""
+    """GBIF's key for the finest name."""
     aggregate: str | None = None
     order: str | None = None
 
     @classmethod
     def from_name(cls, label: str) -> Lineage:
-        """Give what a class's name alone says: `noctua_pronuba`, `mesapamea_spec`, `Noctuidae` or `Diptera`.
+        """Return what a class's name alone says: `noctua_pronuba`, `mesapamea_spec`, `Noctuidae` or `Diptera`.
 
         A name that says nothing, such as `17` or a single word, counts as a species of its own.
         """
         parsed = parse_name(label)
         if parsed.is_doubtful and parsed.genus:
             return cls(genus=parsed.genus)
-        lineage = None if parsed.is_single_word else cls.from_parsed(parsed)
-        return lineage or cls(species=parsed.name)
+        if parsed.is_single_word:
+            return cls(species=parsed.name)
+        return cls.from_parsed(parsed) or cls(species=parsed.name)
 
     @classmethod
     def from_parsed(cls, parsed: ParsedName) -> Lineage | None:
-        """Give the lineage that a name's form shows, or None if it shows no taxon that can be stated."""
+        """Return the lineage that a name's form shows, or None if it shows no taxon that can be stated."""
         order = parsed.name if parsed.rank == "order" else ORDER_BY_GROUP.get(parsed.name)
         if not (parsed.rank or order):
             return None
@@ -47,38 +49,51 @@ class Lineage(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
     def at(self, rank: Rank) -> str | None:
+        """Return the name at a rank, if there is one."""
         name: str | None = getattr(self, rank)
         return name
 
     @property
     def finest(self) -> Taxon:
-        return next(Taxon(name, rank) for rank in RANKS if (name := self.at(rank)))
+        """The taxon that the lineage stands for: the name at its finest rank."""
+        for rank in RANKS:
+            if name := self.at(rank):
+                return Taxon(name, rank)
+        raise ValueError("An empty lineage stands for no taxon.")
 
     @property
     def is_moth(self) -> bool | None:
-        """Whether its order is the moths'. None if the order is not known."""
-        return self.order == MOTH_ORDER if self.order else None
+        """Whether the order is Lepidoptera. None if the order is not known."""
+        if not self.order:
+            return None
+        return self.order == MOTH_ORDER
 
     def from_rank(self, rank: Rank) -> Lineage:
         """Drop the names that are finer than a rank, and with them the GBIF key."""
-        finer = [one for one in RANKS[: RANKS.index(rank)] if self.at(one)]
-        return msgspec.structs.replace(self, gbif_key=None, **dict.fromkeys(finer)) if finer else self
+        finer_ranks = RANKS[: RANKS.index(rank)]
+        cleared = {finer: None for finer in finer_ranks if self.at(finer)}
+        if not cleared:
+            return self
+        return replace(self, gbif_key=None, **cleared)
 
     def filled_in(self, other: Lineage) -> Lineage:
-        """Take the family and the order that it lacks from another, and the key if that is of the same rank."""
+        """Take a missing family and order from another lineage, and a missing key if both are of one rank."""
         rank = self.finest.rank
-        return msgspec.structs.replace(
-            self,
-            family=None if rank == "order" else self.family or other.family,
-            order=self.order or other.order,
-            gbif_key=self.gbif_key or (other.gbif_key if other.finest.rank == rank else None),
-        )
+        family = self.family or other.family
+        if rank == "order":
+            family = None
+        gbif_key = self.gbif_key or None
+        if gbif_key is None and other.finest.rank == rank:
+            gbif_key = other.gbif_key
+        return replace(self, family=family, order=self.order or other.order, gbif_key=gbif_key)
 
     def for_publishing(self) -> Lineage:
         """Replace an aggregate or an interim name by its genus, for a format that has no such rank.
 
         An aggregate of several genera becomes its family, and is empty if it has none.
         """
-        if self.species and not parse_name(self.species).is_interim and not parse_name(self.species).members:
-            return self
+        if self.species:
+            parsed = parse_name(self.species)
+            if not parsed.is_interim and not parsed.members:
+                return self
         return self.from_rank("genus")

@@ -12,15 +12,19 @@ SPECIES_LEVEL: tuple[Rank, ...] = ("species", "aggregate")
 
 
 class Taxon(NamedTuple):
+    """A scientific name with its rank."""
+
     name: str
     rank: Rank
 
     @property
     def written(self) -> str:
-        """Its name, with `sp.` after a genus, so that it cannot be read as a common name."""
+        """The name as a recorder writes it: with `sp.` after a genus, so that it cannot be read as a common name."""
         return f"{self.name} sp." if self.rank == "genus" else self.name
 
 
 def rank_order(rank: Rank | None) -> int:
-    """Sort species first, and what has no rank last."""
-    return (*RANKS, None).index(rank)
+    """Return a sort key that puts species first, and what has no rank last."""
+    if rank is None:
+        return len(RANKS)
+    return RANKS.index(rank)

@@ -1,12 +1,11 @@
-"""Reads the species lists that a database keeps, and leaves out what only repeats the labels of classes."""
+"""Reads the checklists that a database keeps, and leaves out what only repeats the labels of classes."""
 
 from __future__ import annotations
 
-import io
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from pstn.runtime.names.checklist import Checklist
+from pstn.runtime.names.checklist import Checklist, split_lines
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.parsing import name_key, parse_name
 
@@ -18,30 +17,48 @@ def checklists_by_text(
 
     A stored list of labels alone was for allowing classes. It vouches for no name, so it is no checklist.
     """
-    classes = [(label.strip(), lineage) for model in models for label, lineage in model.items()]
-    labels = {label for label, _ in classes}
-    nicknames = {name_key(label): label for label, own in classes if name_key(label) != name_key(own.finest.name)}
-    checklists = {given.text: _without(nicknames, given)} if given else {}
+    labels = set()
+    informal_labels = {}
+    for classes in models:
+        for written, lineage in classes.items():
+            label = written.strip()
+            labels.add(label)
+            if name_key(label) != name_key(lineage.finest.name):
+                informal_labels[name_key(label)] = label
+    checklists = {}
+    if given:
+        checklists[given.text] = _without_informal_labels(given, informal_labels)
     for text in reversed(texts):
-        lines = {line.strip() for line in text.removeprefix("\ufeff").splitlines()} - {""}
-        if text not in checklists and not lines <= labels:
-            checklists[text] = _without(nicknames, _read(text))
+        if text not in checklists and not _has_only_labels(text, labels):
+            checklists[text] = _without_informal_labels(_parse_stored(text), informal_labels)
     return {text: checklist for text, checklist in checklists.items() if checklist.entries}
 
 
-def _without(nicknames: Mapping[str, str], checklist: Checklist) -> Checklist:
-    """Drop a plain list's lines such as `yellow_underwing`, whose class has a scientific name of its own."""
-    dropped = set()
-    for entry in () if checklist.headings else checklist.entries:
-        if label := nicknames.get(name_key(entry.name)):
+def _has_only_labels(text: str, labels: set[str]) -> bool:
+    lines = [line.strip() for line in text.removeprefix("\ufeff").splitlines()]
+    return all(line in labels for line in lines if line)
+
+
+def _without_informal_labels(checklist: Checklist, informal_labels: Mapping[str, str]) -> Checklist:
+    """Drop a plain list's lines such as `yellow_underwing`, whose class has a scientific name of its own.
+
+    `informal_labels` has the labels of such classes, by key.
+    """
+    if checklist.headings:
+        return checklist
+    dropped_lines = set()
+    for entry in checklist.entries:
+        if label := informal_labels.get(name_key(entry.name)):
             is_folder_name = "_" in label and label in entry.free_text
             if is_folder_name or not parse_name(entry.name).looks_scientific:
-                dropped.add(entry.line)
-    lines = enumerate(io.StringIO(checklist.text, newline=None), 1)
-    return _read("".join(line for number, line in lines if number not in dropped)) if dropped else checklist
+                dropped_lines.add(entry.line)
+    if not dropped_lines:
+        return checklist
+    kept = [line for number, line in enumerate(split_lines(checklist.text), 1) if number not in dropped_lines]
+    return _parse_stored("".join(kept))
 
 
-@lru_cache(8)
-def _read(text: str) -> Checklist:
-    """A national checklist takes seconds, so it is read once."""
+@lru_cache(maxsize=8)
+def _parse_stored(text: str) -> Checklist:
+    """Parse a stored checklist. The result is cached, since a national one takes seconds."""
     return Checklist.from_text(text, "A checklist in the database")

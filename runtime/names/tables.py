@@ -1,4 +1,4 @@
-"""Reading a table of taxa as its makers published it: finding its headings, and giving its rows by column."""
+"""Reads a table of taxa as its makers published it: finds its headings, and gives its rows by column."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import csv
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.names.months import MonthColumns, find_month_columns
-from pstn.runtime.names.parsing import plain_text
+from pstn.runtime.names.spelling import plain_text
 
 logger = logging.getLogger(__name__)
 
 NAME_COLUMNS = ("scientific_name", "species", "gbif_name", "name")
-"""Those that may hold a row's name, in order of preference. A checklist's own name comes before GBIF's."""
-_HEADINGS = {
+"""The columns that may hold a row's name, in order of preference. A checklist's own name comes before GBIF's."""
+_HEADINGS_BY_COLUMN = {
     "class": "class label folder classname",
     "scientific_name": """scientificname searchspeciesname taxonname taxon latinname latin scientific sciname binomial
         canonicalname fullname""",
@@ -38,130 +38,182 @@ _HEADINGS = {
     "months": "months flightmonths flightperiod flightseason flighttime flight",
     "length": "length lengthmm lengthcm bodylength bodylengthmm",
 }
-"""Each column with the headings that it may have, in order of preference, without case, spaces or punctuation."""
-_EMPTY_CELLS = frozenset({"na", "n/a", "#n/a", "notavail", "null", "nan", "none", "-"})
+"""The headings that each known column may have, in order of preference, without case, spaces or punctuation."""
+_IDENTIFYING_COLUMNS = frozenset({*NAME_COLUMNS, "class", "accepted_name"})
+"""A line is the headings if it has one of these."""
+_UNIQUE_COLUMNS = ("scientific_name", "species", "family", "months")
+_ONE_LINE_COLUMNS = (*NAME_COLUMNS, "class", "genus", "family")
+_WORDS_FOR_MONTHS = frozenset({"month", "months", "flight"})
+_WORDS_FOR_EMPTY = frozenset({"na", "n/a", "#n/a", "notavail", "null", "nan", "none", "-"})
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
-_END = "end of the table"
+_MAX_TITLE_LINES = 20
+_MAX_HEADINGS_SHOWN = 20
+_MAX_HEADING_LENGTH_SHOWN = 40
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
+    """One row below a table's headings."""
+
     line: int
+    """The number of the line on which the row begins, counted from 1."""
     columns: dict[str, str]
     """The known columns that are filled in."""
     cells: list[str]
-    """One for each heading."""
+    """At least one for each heading."""
 
 
 @dataclass(frozen=True)
-class Table:
+class TaxonTable:
+    """The lines of a checklist that has headings, and where its columns are."""
+
     origin: str
+    """What messages call the table."""
     lines: Sequence[str]
     delimiter: str
     heading_line: int
     headings: list[str]
-    places: dict[str, int]
-    """Where each known column is."""
+    index_by_column: dict[str, int]
     month_columns: MonthColumns | None
 
-    def rows(self) -> Iterator[Row]:
-        # The mark at the end is swallowed if a quote is left open, as any number of rows would be.
-        lines = chain(islice(self.lines, self.heading_line, None), [_END])
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+    def rows(self) -> Iterator[TableRow]:
+        """Yield the rows, without blank ones, comments and repeated headings."""
+        for line, written in self._records():
+            cells = [_tidy_cell(cell) for cell in written]
+            missing = len(self.headings) - len(cells)
+            cells += [""] * missing
+            if not any(cells) or cells == self.headings or _is_comment(cells):
+                continue
+            columns = {column: cells[index] for column, index in self.index_by_column.items() if cells[index]}
+            yield TableRow(line=line, columns=columns, cells=cells)
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each record's first line number and its cells as they are written. A record may span lines."""
+        # A quote that is left open swallows the blank line that is added here, which is how it shows.
+        body = [*self.lines[self.heading_line :], "\n"]
+        reader = csv.reader(body, delimiter=self.delimiter, skipinitialspace=True)
         line = self.heading_line + 1
         try:
             for cells in reader:
-                if cells == [_END]:
-                    return
-                if any(_END in cell for cell in cells[-1:]) or self._has_broken_name(cells):
+                has_open_quote = cells and reader.line_num == len(body)
+                if has_open_quote or self._has_line_break_in_a_name(cells):
                     raise PstnError(f"{self.origin}, line {line}: a cell runs over several lines. Close its quote.")
-                tidy = [_tidy(cell) for cell in cells] + [""] * (len(self.headings) - len(cells))
-                if any(tidy) and tidy != self.headings and not _is_comment(tidy):
-                    yield Row(line, {name: tidy[place] for name, place in self.places.items() if tidy[place]}, tidy)
+                yield line, cells
                 line = self.heading_line + reader.line_num + 1
         except csv.Error as error:
             raise PstnError(
                 f"{self.origin}, line {line} is no row of a table ({error}). Close its quote, or save the file as CSV."
             ) from None
 
-    def _has_broken_name(self, cells: list[str]) -> bool:
-        places = (self.places.get(name, len(cells)) for name in (*NAME_COLUMNS, "class", "genus", "family"))
-        return any(place < len(cells) and "\n" in cells[place].strip() for place in places)
+    def _has_line_break_in_a_name(self, cells: list[str]) -> bool:
+        for column in _ONE_LINE_COLUMNS:
+            index = self.index_by_column.get(column)
+            if index is not None and index < len(cells) and "\n" in cells[index].strip():
+                return True
+        return False
 
 
-def find_table(lines: Sequence[str], origin: str) -> Table | None:
-    """Find the headings below any titles. Give None for a plain list, which has no heading for its names."""
-    nameless = None
-    above = ""
-    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip(f"{_DELIMITERS} \n"))
-    for number, line in islice(filled, _MOST_TITLE_LINES):
+def find_table(lines: Sequence[str], origin: str) -> TaxonTable | None:
+    """Find the headings below any titles. Return None for a plain list, which has no heading for its names."""
+    headings_without_names = None
+    line_above = ""
+    for number, line in islice(_filled_lines(lines), _MAX_TITLE_LINES):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            headings = _cells(line, delimiter)
+            headings = _split_line(line, delimiter)
             if len(headings) < 2 or _is_comment(headings):
                 continue
-            places = _places(headings, origin)
-            month_columns = find_month_columns(headings, _cells(above, delimiter), origin)
-            if places.keys() & {*NAME_COLUMNS, "class", "accepted_name"}:
-                if not (month_columns or "months" in places):
+            index_by_column = _find_columns(headings, origin)
+            month_columns = find_month_columns(headings, _split_line(line_above, delimiter), origin)
+            has_months_cell = "months" in index_by_column
+            if not _IDENTIFYING_COLUMNS.isdisjoint(index_by_column):
+                if not (month_columns or has_months_cell):
                     _warn_of_unused_months(headings, origin)
-                return Table(origin, lines, delimiter, number, headings, places, month_columns)
-            if "months" in places or (month_columns and not any(map(str.isdigit, headings))):
-                nameless = headings
-        above = line
-    if nameless:
+                return TaxonTable(
+                    origin=origin,
+                    lines=lines,
+                    delimiter=delimiter,
+                    heading_line=number,
+                    headings=headings,
+                    index_by_column=index_by_column,
+                    month_columns=month_columns,
+                )
+            # In a plain list, counts such as 1, 2, 3, 4 look like a run of months.
+            has_numbers = any(heading.isdigit() for heading in headings)
+            if has_months_cell or (month_columns and not has_numbers):
+                headings_without_names = headings
+        line_above = line
+    if headings_without_names:
         raise PstnError(
-            f"{origin} has flight months, but no heading for the names among: {quoted(nameless)}. "
+            f"{origin} has flight months, but no heading for the names among: {quote_headings(headings_without_names)}. "
             "Head the column of scientific names `species`."
         )
     return None
 
 
-def quoted(headings: Sequence[str]) -> str:
+def quote_headings(headings: Sequence[str]) -> str:
     """List headings for a message."""
-    shown = ", ".join(f"`{heading[:40]}`" for heading in headings[:20] if heading)
-    return f"{shown} and {len(headings) - 20} more" if len(headings) > 20 else shown
+    shown = [heading[:_MAX_HEADING_LENGTH_SHOWN] for heading in headings[:_MAX_HEADINGS_SHOWN] if heading]
+    text = ", ".join(f"`{heading}`" for heading in shown)
+    if len(headings) > _MAX_HEADINGS_SHOWN:
+        text += f" and {len(headings) - _MAX_HEADINGS_SHOWN} more"
+    return text
 
 
-def _places(headings: list[str], origin: str) -> dict[str, int]:
+def _filled_lines(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """Yield the lines that hold more than delimiters, each with its number."""
+    for number, line in enumerate(lines, 1):
+        if line.strip(f"{_DELIMITERS} \n"):
+            yield number, line
+
+
+def _find_columns(headings: list[str], origin: str) -> dict[str, int]:
+    """Return the index of each known column that the headings have."""
     plain = [plain_text(heading).replace(" ", "") for heading in headings]
-    places = {}
-    for name, known in _HEADINGS.items():
-        if found := next((heading for heading in known.split() if heading in plain), None):
-            if plain.count(found) > 1 and name in ("scientific_name", "species", "family", "months"):
-                raise PstnError(
-                    f"{origin} has two columns `{headings[plain.index(found)]}` among: {quoted(headings)}. "
-                    "Give the one that should not count another heading."
-                )
-            places[name] = plain.index(found)
+    index_by_column = {}
+    for column, known_headings in _HEADINGS_BY_COLUMN.items():
+        present = [heading for heading in known_headings.split() if heading in plain]
+        if not present:
+            continue
+        preferred = present[0]
+        index = plain.index(preferred)
+        if plain.count(preferred) > 1 and column in _UNIQUE_COLUMNS:
+            raise PstnError(
+                f"{origin} has two columns `{headings[index]}` among: {quote_headings(headings)}. "
+                "Give the one that should not count another heading."
+            )
+        index_by_column[column] = index
     if "phylum" in plain or "kingdom" in plain:  # Then `class` is the rank, and holds Insecta.
-        places.pop("class", None)
+        index_by_column.pop("class", None)
     if "species" in plain and "specieskey" in plain:  # In GBIF's tables, `species` is the accepted name.
-        places["accepted_name"] = plain.index("species")
-    return places
+        index_by_column["accepted_name"] = plain.index("species")
+    return index_by_column
 
 
 def _warn_of_unused_months(headings: list[str], origin: str) -> None:
-    if unused := [one for one in headings if {"month", "months", "flight"} & set(plain_text(one).split())]:
+    unused = [heading for heading in headings if _WORDS_FOR_MONTHS.intersection(plain_text(heading).split())]
+    if unused:
         logger.warning(
             "%s: %s is not read as flight months. For that, head one column `months`, with ranges such as 6-10.",
             origin,
-            quoted(unused),
+            quote_headings(unused),
         )
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def _split_line(line: str, delimiter: str) -> list[str]:
+    """Return the tidied cells of a single line, or none if it is not CSV."""
+    reader = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
     try:
-        return [_tidy(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-    except csv.Error:  # Then it is no row of headings.
+        cells = next(reader, [])
+    except csv.Error:
         return []
+    return [_tidy_cell(cell) for cell in cells]
 
 
-def _tidy(cell: str) -> str:
+def _tidy_cell(cell: str) -> str:
     cell = " ".join(cell.split())
-    return "" if cell.lower() in _EMPTY_CELLS else cell
+    return "" if cell.lower() in _WORDS_FOR_EMPTY else cell
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """A first cell of `#` alone is the heading of row numbers."""
+    """Say whether a row begins with `#`. A first cell of `#` alone is no comment, but the heading of row numbers."""
     return cells[0].startswith("#") and cells[0] != "#"
