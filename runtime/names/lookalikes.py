@@ -99,7 +99,9 @@ class LookalikeFinder:
             checklist_family = self._family_of(other.entry.lineage)
             if model_family and model_family == checklist_family:
                 # Where both sides keep both genera apart, the epithet may have been given twice.
-                both_have_both = lineage.genus in self._checklist_genera and other.entry.lineage.genus in self._model_genera
+                both_have_both = (
+                    lineage.genus in self._checklist_genera and other.entry.lineage.genus in self._model_genera
+                )
                 found.append(lookalike(other.entry, is_certain=not both_have_both))
             elif self._may_be_one_family(model_family, checklist_family):
                 found.append(lookalike(other.entry, is_certain=False))
@@ -109,7 +111,7 @@ class LookalikeFinder:
         return lineage.family or self._family_by_genus.get(lineage.genus or "")
 
     def _may_be_one_family(self, model_family: str | None, checklist_family: str | None) -> bool:
-        """Say whether a family is unknown, or neither side has the other's, as with Erebidae and the older Arctiidae."""
+        """Say whether a family is unknown, or neither side has the other's, as with Erebidae and Arctiidae."""
         if not model_family or not checklist_family:
             return True
         return model_family not in self._checklist_families and checklist_family not in self._model_families

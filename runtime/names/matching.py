@@ -97,7 +97,7 @@ def match_classes(checklist: Checklist, classes: Mapping[str, Lineage], relative
     unmatched = _match_by_name(matches, checklist, classes)
     if not unmatched:
         return matches
-    matched_keys = set()
+    matched_keys: set[str] = set()
     for label in classes:
         matched_keys.update(name_key(row.name) for row in matches.rows(label))
     finder = LookalikeFinder(checklist, [*classes.values(), *relatives], matched_keys)

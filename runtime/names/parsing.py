@@ -45,7 +45,9 @@ _GROUP_WORDS = "aggr?|aggregate|[ck]omplex|cplx|group|grp|(?:arten)?gruppe"
 _AGGREGATE_MARK = re.compile(rf"\b({_GROUP_WORDS}|sensu lato|s\.? ?lato?|s\. ?l|s l$|sl$)\b", re.I)
 _HYPHEN_BEFORE_GROUP_WORD = re.compile(rf"-(?=({_GROUP_WORDS})\b)", re.I)  # furva-complex
 _MEMBER_SEPARATOR = re.compile(rf" ?/ ?| [-+] |(?<={_LETTER}) or (?={_LETTER})")
-_EPITHET_AND_CONJUNCTION = re.compile(rf"^(?P<epithet>{_HYPHENATED_WORD})(?: ?[&+\\] ?| and | \(or )(?={_LETTER})", re.I)
+_EPITHET_AND_CONJUNCTION = re.compile(
+    rf"^(?P<epithet>{_HYPHENATED_WORD})(?: ?[&+\\] ?| and | \(or )(?={_LETTER})", re.I
+)
 """`psi & ` in psi & tridens. These join two species only straight after an epithet, since they also join authors."""
 _ABBREVIATED_GENUS = re.compile(rf"^{_LETTER}{{1,2}}\. ?")  # `A. ` in A. tridens
 

@@ -143,8 +143,9 @@ def find_table(lines: Sequence[str], origin: str) -> TaxonTable | None:
                 headings_without_names = headings
         line_above = line
     if headings_without_names:
+        found = quote_headings(headings_without_names)
         raise PstnError(
-            f"{origin} has flight months, but no heading for the names among: {quote_headings(headings_without_names)}. "
+            f"{origin} has flight months, but no heading for the names among: {found}. "
             "Head the column of scientific names `species`."
         )
     return None

@@ -10,9 +10,10 @@ from PIL import Image
 from pstn.runtime import PstnError
 from pstn.runtime.detection.base import Box, Detection
 from pstn.runtime.detection.sheet.detector import SheetDetector
-from pstn.train.detector.drawn_boxes import MOST_BOXES, read_boxes
+from pstn.train.detector.boxed_images import MAX_BOXES_PER_IMAGE
+from pstn.train.detector.drawn_boxes import read_boxes
 from pstn.train.detector.evaluation import score_boxes
-from pstn.train.detector.scoring import match, rates
+from pstn.train.detector.scoring import detection_rates, match_boxes
 from tests.helpers import REAL_DATA, needs_real_data
 
 BOX, LINE = (0.1, 0.2, 0.3, 0.4), "0 0.25 0.4 0.3 0.4\n"
@@ -99,7 +100,7 @@ def test_scoring_on_all_images_is_told(layout, warns, tmp_path, caplog):
         ({"a.jpg": None, "a.txt": LINE + "0 50 40 60 40"}, "line 2: a box lies outside its image"),
         ({"a.jpg": None, "a.txt": "0 0,25 0,4 0,3 0,4"}, "line 1: '0 0,25 0,4 0,3 0,4' is no box"),
         ({"a.jpg": None, "a.txt": "0 nan 0.4 0.3 0.4"}, "outside its image"),
-        ({"a.jpg": None, "a.txt": LINE * (MOST_BOXES + 1)}, "the limit is 10000"),
+        ({"a.jpg": None, "a.txt": LINE * (MAX_BOXES_PER_IMAGE + 1)}, "the limit is 10000"),
     ],
 )
 def test_a_faulty_export_is_refused_by_its_cause(tmp_path, files, message):
@@ -153,11 +154,11 @@ def test_matching_is_one_to_one_at_half_overlap_and_leaves_out_crowds():
     insects = [Box(0, 0, 0.1, 0.1), Box(0.3, 0, 0.1, 0.1), Box(0.6, 0, 0.1, 0.1)]
     double, right = Detection(insects[0], 0.6), Detection(Box(0.03, 0, 0.1, 0.1), 0.9)
     beside, in_crowd = Detection(Box(0.34, 0, 0.1, 0.1), 0.8), Detection(Box(0.1, 0.6, 0.1, 0.1), 0.7)
-    matched = match([double, right, beside, in_crowd], insects, [Box(0, 0.5, 1, 0.5)])
+    matched = match_boxes([double, right, beside, in_crowd], insects, [Box(0, 0.5, 1, 0.5)])
     assert (matched.right, matched.false, matched.missed) == ([right], [beside, double], insects[1:])
-    assert [rates([matched], least)["f1"] for least in (0, 0.85)] == pytest.approx([1 / 3, 1 / 2])
+    assert [detection_rates([matched], least)["f1"] for least in (0, 0.85)] == pytest.approx([1 / 3, 1 / 2])
 
 
 def test_an_image_may_have_more_insects_than_cocos_usual_hundred():
     insects = [Box(x / 20, y / 20, 0.04, 0.04) for x in range(20) for y in range(20)]
-    assert rates([match([Detection(box, 0.5) for box in insects], insects)])["recall"] == 1
+    assert detection_rates([match_boxes([Detection(box, 0.5) for box in insects], insects)])["recall"] == 1

@@ -20,7 +20,7 @@ from pstn.train.data.taxonomy import find_taxonomy
 from pstn.train.gbif.addresses import AllowedAddress, may_connect
 from pstn.train.gbif.archive import open_archive
 from pstn.train.gbif.candidates import CandidateFinder
-from pstn.train.gbif.pacing import MOST_FAILURES_IN_A_ROW, Pace, retry_after_seconds
+from pstn.train.gbif.pacing import MAX_FAILURES_IN_A_ROW, RateLimiter, retry_after_seconds
 from tests.helpers import call, finish
 from tests.test_commands import run_without
 from tests.train.gbif_downloads import (
@@ -149,7 +149,7 @@ def test_a_checklist_chooses_the_species_and_their_names(fetch, server, out, tmp
 
 
 def test_bad_links_are_passed_over_for_the_next_and_not_asked_again(fetch, server, out, monkeypatch):
-    monkeypatch.setattr("pstn.train.gbif.fetching.MOST_BYTES", 1 << 20)
+    monkeypatch.setattr("pstn.train.gbif.fetching.MAX_BYTES", 1 << 20)
     noise = encoded(Image.effect_noise((64, 64), 50))
     bad = {
         server.link("gone", 404): "HTTP 404",
@@ -201,7 +201,7 @@ def test_a_server_that_never_finishes_is_left_and_asked_again_in_the_next_run(fe
 
     server.answers["slow"] = drip
     with monkeypatch.context() as patched:
-        patched.setattr("pstn.train.gbif.fetching.MOST_SECONDS", 0.3)
+        patched.setattr("pstn.train.gbif.fetching.MAX_SECONDS", 0.3)
         assert "1 over the limit of 0.3 s" in fetch([record(server.link("slow"))], status=1).stderr
     server.answers.clear()
     fetch([record(server.link("slow"))])
@@ -224,28 +224,28 @@ def test_a_busy_server_is_asked_again_unless_it_wants_a_long_wait(fetch, server,
 
 def test_a_failing_server_is_given_up_on(fetch, server):
     log = fetch([record(server.link(str(n), 500)) for n in range(50)], status=1).stderr
-    assert len(server.asked) == MOST_FAILURES_IN_A_ROW
+    assert len(server.asked) == MAX_FAILURES_IN_A_ROW
     assert "No link gave a photo" in log
 
 
 def test_a_server_gets_two_connections_and_each_request_waits_its_turn(fetch, server, monkeypatch):
     pauses = []
 
-    def refuse_every_other_turn(pace, now):
-        pauses.append(pace.pause)
+    def refuse_every_other_turn(limiter, now):
+        pauses.append(limiter.pause)
         return 0.001 if len(pauses) % 2 else 0
 
-    monkeypatch.setattr(Pace, "take_turn", refuse_every_other_turn)
+    monkeypatch.setattr(RateLimiter, "take_turn", refuse_every_other_turn)
     fetch(drawn_records(server, 4), "--pause", 7)
     assert pauses == [7] * 2 * len(server.asked) == [7] * 40
     assert server.connections <= 2
 
 
 def test_turns_keep_the_pause_and_the_wait_that_a_server_asks_for():
-    pace = Pace(pause=2)
-    assert [pace.take_turn(now) for now in (100, 100.5, 102, 103)] == [0, 1.5, 0, 1]
-    pace.hold(103, 30)
-    assert [pace.take_turn(now) for now in (104, 133)] == [29, 0]
+    limiter = RateLimiter(pause=2)
+    assert [limiter.take_turn(now) for now in (100, 100.5, 102, 103)] == [0, 1.5, 0, 1]
+    limiter.hold(103, 30)
+    assert [limiter.take_turn(now) for now in (104, 133)] == [29, 0]
     noon = datetime(2025, 7, 1, 12, tzinfo=timezone.utc)
     headers = ("120", "Tue, 01 Jul 2025 12:05:00 GMT", "Tue, 01 Jul 2025 11:00:00 GMT", "soon", "", "-5")
     assert [retry_after_seconds(header, noon) for header in headers] == [120, 300, 0, 30, 30, 30]

@@ -1,4 +1,4 @@
-"""pstn-photos"""
+"""The command pstn-photos, which fetches training photos from a GBIF download."""
 
 import shlex
 import sys
@@ -15,7 +15,7 @@ from pstn.train.gbif.addresses import AllowedAddress
 
 def _parse_addresses(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[AllowedAddress, ...]:
     try:
-        return tuple(map(AllowedAddress.parse, texts))
+        return tuple(AllowedAddress.parse(text) for text in texts)
     except ValueError:
         raise click.BadParameter("give an address in numbers, such as 192.168.1.20 or 192.168.1.20:8080.") from None
 
@@ -56,9 +56,10 @@ def main(
 
     The same command continues after a stop.
     """
-    if missing := [module for module in ("aiohttp", "cv2") if not find_spec(module)]:
-        install = shlex.join([sys.executable, "-m", "pip", "install", "pstn[photos]"])
-        raise PstnError(f"{missing[0]} is not installed. Run: {install}")
+    for module in ("aiohttp", "cv2"):
+        if find_spec(module) is None:
+            install = shlex.join([sys.executable, "-m", "pip", "install", "pstn[photos]"])
+            raise PstnError(f"{module} is not installed. Run: {install}")
 
     from pstn.runtime.names.checklist import Checklist
     from pstn.train.gbif.collecting import FetchSettings
@@ -66,14 +67,14 @@ def main(
 
     checklist = Checklist.read(species) if species else None
     settings = FetchSettings(per_species=per_species, longest_side=longest_side, pause=pause, allowed=allowed)
-    outcome = import_photos(download, out, settings, checklist, stated_adults_only=stated_adults_only)
-    if not outcome.photos:
+    result = import_photos(download, out, settings, checklist, stated_adults_only=stated_adults_only)
+    if not result.photos:
         raise PstnError("No link gave a photo, for the causes above. Check the network, and run this again.")
-    click.echo(f"{out}: {outcome.photos} photos of {outcome.species} species, {outcome.fetched} of them new")
+    click.echo(f"{out}: {result.photos} photos of {result.species} species, {result.fetched} of them new")
     faults = []
-    if outcome.unavailable:
-        faults.append(f"{outcome.unavailable} links failed for now: run this again later to try them")
-    if outcome.damaged_rows:
-        faults.append(f"{outcome.damaged_rows} rows of {download} could not be read: download it again to have them")
+    if result.unavailable:
+        faults.append(f"{result.unavailable} links failed for now: run this again later to try them")
+    if result.damaged_rows:
+        faults.append(f"{result.damaged_rows} rows of {download} could not be read: download it again to have them")
     if faults:
         raise PstnError(f"{out} is usable, but {'; and '.join(faults)}.")

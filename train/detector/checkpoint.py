@@ -23,17 +23,23 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class DetectorCheckpoint:
+    """A trained detector, as `pstn-train --task detector` saves it."""
+
     network: DetectorNetwork
     threshold: float
+    """The least score that counts as an insect."""
     images: Pixels
     """A few tiles with insects, N×H×W×3, for the parity gate. They also give a tile's shape."""
     sha256: str = ""
+    """The digest of the file that it was loaded from."""
 
     @property
     def tile(self) -> Shape:
-        return self.images.shape[1], self.images.shape[2]
+        _, height, width, _ = self.images.shape
+        return height, width
 
     def detector(self, min_size: float = MIN_SIZE) -> LearnedDetector:
+        """Return a detector that runs the network in PyTorch."""
         return LearnedDetector(self.network.answer, self.tile, self.threshold, WHOLE_FRAME, min_size)
 
     def save(self, path: Path) -> None:
@@ -52,4 +58,5 @@ class DetectorCheckpoint:
         with opened_checkpoint(path, DETECTOR_KIND, FORMAT) as (stored, sha256):
             network = DetectorNetwork(msgspec.convert(stored["recipe"], DetectorRecipe))
             network.load_state_dict(stored["weights"])
-            return cls(network, msgspec.convert(stored["threshold"], float), stored["images"].numpy(), sha256)
+            threshold = msgspec.convert(stored["threshold"], float)
+            return cls(network=network, threshold=threshold, images=stored["images"].numpy(), sha256=sha256)

@@ -20,46 +20,57 @@ from pstn.train.model.eager import without_tf32
 from pstn.train.model.weights import create_network
 
 _LEVELS = 3
-_START = (-4.0, 0.0, 0.0, 1.0, 1.0)
+"""The backbone's last feature maps, at strides of 8, 16 and 32."""
+_INITIAL_BIAS = (-4.0, 0.0, 0.0, 1.0, 1.0)
 """Few cells are centres, and an insect is a few cells across."""
 
 
 class DetectorNetwork(nn.Module):
+    """Predicts for each cell of 8×8 pixels whether an insect's centre lies there, and that insect's extents."""
+
     pixel_mean: Tensor
     pixel_spread: Tensor
 
     def __init__(self, recipe: DetectorRecipe, *, load_weights: bool = False) -> None:
         super().__init__()
-        self.recipe, width = recipe, recipe.width
-        backbone: Any = create_network(recipe.shared(), load_weights=load_weights)
+        self.recipe = recipe
+        width = recipe.width
+        backbone: Any = create_network(recipe.as_classifier_recipe(), load_weights=load_weights)
         self.backbone: Any = backbone.eval()
         self.register_buffer("pixel_mean", 255 * torch.tensor(backbone.pretrained_cfg["mean"])[:, None, None])
         self.register_buffer("pixel_spread", 255 * torch.tensor(backbone.pretrained_cfg["std"])[:, None, None])
         self.lateral = nn.ModuleList(_convolution(channels, width, 1) for channels in self._checked_channels())
         self.mixing = nn.ModuleList(_convolution(width, width, 3) for _ in range(_LEVELS))
-        self.head = nn.Conv2d(width, len(_START), 3, padding=1)
+        self.head = nn.Conv2d(width, len(_INITIAL_BIAS), 3, padding=1)
         with torch.no_grad():
             self.head.weight.mul_(0.1)
-            self.head.bias = nn.Parameter(torch.tensor(_START))
+            self.head.bias = nn.Parameter(torch.tensor(_INITIAL_BIAS))
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """uint8 N×H×W×3 to N×5×H/8×W/8: each cell's logit, and its extents."""
+        """Map uint8 N×H×W×3 to N×5×H/8×W/8: each cell's logit, and its extents."""
         return self.maps(self.normalize(pixels))
 
     def normalize(self, pixels: Tensor) -> Tensor:
+        """Convert uint8 N×H×W×3 to the backbone's input, N×3×H×W."""
         # The cast comes first: TensorRT allows nothing else on uint8.
-        return (pixels.float().permute(0, 3, 1, 2) - self.pixel_mean) / self.pixel_spread
+        images = pixels.float().permute(0, 3, 1, 2)
+        return (images - self.pixel_mean) / self.pixel_spread
 
     def maps(self, images: Tensor) -> Tensor:
+        """Map normalized N×3×H×W to N×5×H/8×W/8, merging the backbone's levels from the coarsest down."""
+        levels = self._levels(images)
         merged = None
-        for level, lateral, mixing in reversed(list(zip(self._levels(images), self.lateral, self.mixing, strict=True))):
-            merged = mixing(lateral(level) + (0 if merged is None else F.interpolate(merged, scale_factor=2)))
+        for index in reversed(range(_LEVELS)):
+            features = self.lateral[index](levels[index])
+            if merged is not None:
+                features = features + F.interpolate(merged, scale_factor=2)
+            merged = self.mixing[index](features)
         maps: Tensor = self.head(merged)
         return maps
 
     def answer(self, tiles: Pixels) -> Outputs:
-        """What the exported graph gives for N×H×W×3."""
+        """Return what the exported graph gives for N×H×W×3."""
         with torch.no_grad(), without_tf32():
             maps = self(torch.tensor(tiles, device=self.pixel_mean.device))
         return {name: values.contiguous().cpu().numpy() for name, values in as_outputs(maps).items()}
@@ -68,6 +79,7 @@ class DetectorNetwork(nn.Module):
         return list(self.backbone.forward_intermediates(images, indices=_LEVELS, intermediates_only=True))
 
     def _checked_channels(self) -> list[int]:
+        """Return each level's channels, and drop the backbone's later layers. An unfit backbone is refused."""
         remedy = "Choose a convolutional --backbone, such as resnet18."
         try:
             with torch.no_grad():
@@ -81,7 +93,7 @@ class DetectorNetwork(nn.Module):
 
 
 def as_outputs(maps: Tensor) -> dict[str, Tensor]:
-    """N×5×h×w to `scores` N×h×w and `extents` N×4×h×w."""
+    """Split N×5×h×w into `scores` N×h×w and `extents` N×4×h×w."""
     return {"scores": maps[:, 0].sigmoid(), "extents": maps[:, 1:]}
 
 

@@ -1,4 +1,4 @@
-"""What a trap's unlabelled frames give: its sheets, its hardware, and the insects that can be cut out."""
+"""Takes from a trap's unlabelled frames its sheets, its hardware, and the insects that can be cut out."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import cv2
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from pstn.runtime.arrays import Floats, Pixels
+from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box, Detection
 from pstn.runtime.detection.crops import crop_box, cut_crop
 from pstn.runtime.detection.learned.tiles import Shape, fitting_scale
@@ -32,133 +32,175 @@ from pstn.runtime.sources.plan import ImportPlan
 from pstn.runtime.tracking.boxes import overlaps
 from pstn.train.data.outlines import find_outline
 from pstn.train.detector.cutouts import Cutout
-from pstn.train.detector.scene import Scene, StoredScene
+from pstn.train.detector.sampling import evenly_spaced
+from pstn.train.detector.scene import CompressedScene, Scene, as_corners
 
 logger = logging.getLogger(__name__)
 
-_MOST_NIGHTS, _FRAMES_PER_NIGHT, _MOST_FRAMES = 60, 8, 180
-_FRAMES_BETWEEN = 25
-"""In a video, between those that are used."""
-_SMALLEST, _SURE_SIZE, _SURE_SCORE = 0.0065, 0.012, 0.7
-_SAME_PLACE, _RECTANGULAR = 0.6, 0.9
-_Item = TypeVar("_Item")
-
-
-@dataclass
-class _Seen:
-    """One frame, at the detector's scale."""
-
-    stored: StoredScene
-    shape: tuple[int, ...]
-    boxes: list[Box]
-    cutouts: list[Cutout | None]
-    """For each box, if it is surely one whole insect."""
+_MAX_NIGHTS = 60
+_MAX_FRAMES_PER_NIGHT = 8
+_MAX_FRAMES = 180
+_VIDEO_FRAME_STEP = 25
+_MIN_SIZE = 0.0065
+"""The smallest thing that is searched for, as a share of the frame's width."""
+_MIN_CUTOUT_SIZE = 0.012
+_MIN_CUTOUT_SCORE = 0.7
+_SAME_PLACE_IOU = 0.6
+_RECTANGULAR_SHARE = 0.9
+"""An outline that fills more of its rectangle is a label or a clip, and no insect."""
 
 
 @dataclass
 class Sheets:
-    nights: list[list[StoredScene]] = field(default_factory=list)
+    """What a detector can learn from unlabelled frames."""
+
+    nights: list[list[CompressedScene]] = field(default_factory=list)
     """A few frames of each trap's night."""
     cutouts: list[Cutout] = field(default_factory=list)
     hardware: int = 0
+    """How many things stay in one place across nights."""
     unreadable: int = 0
 
 
-def list_frames(places: Sequence[Path]) -> list[MediaFile]:
-    """Take each place for a card of its own, so that one camera's frames are not left out as strays among another's."""
+class _Camera(NamedTuple):
+    """The frames in which hardware stays in one place: those of one trap, at one size."""
+
+    trap: str | None
+    frame_size: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class _SearchedFrame:
+    """One frame at the detector's scale, with what the sheet detector found in it."""
+
+    compressed: CompressedScene
+    shape: tuple[int, ...]
+    boxes: list[Box]
+    cutouts: list[Cutout | None]
+    """Each box's cutout, if it is surely one whole insect."""
+
+
+def list_frames(paths: Sequence[Path]) -> list[MediaFile]:
+    """List the files of --frames. Each path is a card of its own, so that no camera's frames count as strays."""
     files = []
-    for number, place in enumerate(places):
-        card = ImportPlan.plan([place], Timekeeper(ZoneInfo("UTC"), "exif", "auto"), History())
-        if card.failures and not card.files:
-            raise PstnError(f"--frames {place}: {card.failures[0].error}.")
-        for failure in card.failures:
+    for number, path in enumerate(paths):
+        plan = ImportPlan.plan([path], Timekeeper(ZoneInfo("UTC"), "exif", "auto"), History())
+        if plan.failures and not plan.files:
+            raise PstnError(f"--frames {path}: {plan.failures[0].error}.")
+        for failure in plan.failures:
             logger.warning("%s is left out: %s.", failure.source, failure.error)
-        files += [replace(file, trap=f"{number} {file.trap}") for file in card.files]
+        files += [replace(file, trap=f"{number} {file.trap}") for file in plan.files]
     return files
 
 
 def read_sheets(files: Sequence[MediaFile], tile: Shape) -> Sheets:
     """Read frames from all over each trap's season. What stays in one place across its nights is hardware."""
-    by_night: dict[tuple[object, date | None], list[MediaFile]] = defaultdict(list)
+    files_by_night: dict[tuple[_Camera, date | None], list[MediaFile]] = defaultdict(list)
     for file in files:
-        by_night[(file.trap, file.size), file.night].append(file)
-    nights, sheets = spread(list(by_night), _MOST_NIGHTS), Sheets()
-    count = min(_FRAMES_PER_NIGHT, _MOST_FRAMES // max(1, len(nights)))
-    by_trap: dict[object, list[list[_Seen]]] = defaultdict(list)
-    for night in tqdm(nights, "Reading frames", unit=" nights", disable=None):
-        if seen := [_look_at(pixels, tile) for pixels in _sound_frames(by_night[night], count, sheets)]:
-            by_trap[night[0]].append(seen)
-    if not by_trap:
+        files_by_night[_Camera(file.trap, file.size), file.night].append(file)
+    chosen_nights = evenly_spaced(list(files_by_night), _MAX_NIGHTS)
+    frames_per_night = min(_MAX_FRAMES_PER_NIGHT, _MAX_FRAMES // max(1, len(chosen_nights)))
+    sheets = Sheets()
+    nights_by_camera: dict[_Camera, list[list[_SearchedFrame]]] = defaultdict(list)
+    for camera, night in tqdm(chosen_nights, "Reading frames", unit=" nights", disable=None):
+        frames = _usable_frames(files_by_night[camera, night], frames_per_night, sheets)
+        searched = [_search(pixels, tile) for pixels in frames]
+        if searched:
+            nights_by_camera[camera].append(searched)
+    if not nights_by_camera:
         raise PstnError("No frame in --frames is readable, lit and sharp. Give frames from a night at the trap.")
-    for seen_in_nights in by_trap.values():
-        for seen in seen_in_nights:
-            _add_night(sheets, seen, seen_in_nights)
+    for nights in nights_by_camera.values():
+        _add_nights(sheets, nights)
     return sheets
 
 
-def _sound_frames(files: list[MediaFile], count: int, sheets: Sheets) -> Iterator[Pixels]:
-    chosen = spread(files, count)
+def _usable_frames(files: list[MediaFile], count: int, sheets: Sheets) -> Iterator[Pixels]:
+    """Yield up to `count` frames that are lit and sharp. Unreadable ones are counted in `sheets`."""
+    chosen = evenly_spaced(files, count)
+    frames_per_file = count // len(chosen)
     for file in chosen:
-        for frame in islice(file.frames(), 0, count // len(chosen) * _FRAMES_BETWEEN, _FRAMES_BETWEEN):
+        for frame in islice(file.frames(), 0, frames_per_file * _VIDEO_FRAME_STEP, _VIDEO_FRAME_STEP):
             if frame.pixels is None:
                 logger.warning("%s is left out: %s.", frame.source, frame.error)
                 sheets.unreadable += 1
-            elif health.BLINDING.isdisjoint((*frame.faults, *health.picture_faults(frame.pixels))):
+                continue
+            faults = {*frame.faults, *health.picture_faults(frame.pixels)}
+            if health.BLINDING.isdisjoint(faults):
                 yield frame.pixels
 
 
-def _look_at(frame: Pixels, tile: Shape) -> _Seen:
-    found, small = SheetDetector(min_size=_SMALLEST).detect(frame), rescale(frame, fitting_scale(frame.shape, tile))
-    boxes = [detection.box for detection in found]
-    is_alone = (overlaps(boxes, boxes)[0] > 0).sum(1) == 1
-    cutouts = [_sure_cutout(frame, one) if alone else None for one, alone in zip(found, is_alone, strict=True)]
-    return _Seen(StoredScene.of(Scene(small)), small.shape, boxes, cutouts)
+def _search(frame: Pixels, tile: Shape) -> _SearchedFrame:
+    detections = SheetDetector(min_size=_MIN_SIZE).detect(frame)
+    boxes = [detection.box for detection in detections]
+    cutouts = []
+    for detection, ious in zip(detections, _ious(boxes, boxes), strict=True):
+        touches_only_itself = np.count_nonzero(ious) == 1
+        cutouts.append(_sure_cutout(frame, detection) if touches_only_itself else None)
+    scaled = rescale(frame, fitting_scale(frame.shape, tile))
+    return _SearchedFrame(
+        compressed=CompressedScene.of(Scene(scaled)), shape=scaled.shape, boxes=boxes, cutouts=cutouts
+    )
 
 
-def _sure_cutout(frame: Pixels, found: Detection) -> Cutout | None:
+def _sure_cutout(frame: Pixels, detection: Detection) -> Cutout | None:
     """Cut an insect out if it is clear, away from the edge, and has the same box by GrabCut as by the detector."""
-    box, aspect = found.box, frame.shape[0] / frame.shape[1]
+    box = detection.box
+    aspect = frame.shape[0] / frame.shape[1]
     around = crop_box(box, aspect)
-    is_inside = min(around.x, around.y, 1 - around.x - around.width, 1 - around.y - around.height) > 0
-    if not is_inside or found.score < _SURE_SCORE or max(box.width, box.height * aspect) < _SURE_SIZE:
+    distance_to_edge = min(around.x, around.y, 1 - around.x - around.width, 1 - around.y - around.height)
+    size = max(box.width, box.height * aspect)
+    if distance_to_edge <= 0 or detection.score < _MIN_CUTOUT_SCORE or size < _MIN_CUTOUT_SIZE:
         return None
-    if (outline := find_outline(crop := cut_crop(frame, around))) is None:
+    crop = cut_crop(frame, around)
+    outline = find_outline(crop)
+    if outline is None:
         return None
-    place, points = crop_box(around, aspect), (outline.points() + 1) / 2
-    if cv2.contourArea(points) > _RECTANGULAR * np.prod(cv2.minAreaRect(points)[1]):
+    points = (outline.points() + 1) / 2  # As fractions of the crop.
+    _, rectangle_sides, _ = cv2.minAreaRect(points)
+    if cv2.contourArea(points) > _RECTANGULAR_SHARE * np.prod(rectangle_sides):
         return None
-    (x, y), (width, height) = points.min(0) * place[2:] + place[:2], np.ptp(points, axis=0) * place[2:]
-    return Cutout.of(crop, outline) if overlaps([Box(x, y, width, height)], [box])[0][0, 0] >= _SAME_PLACE else None
+    cropped = crop_box(around, aspect)
+    x, y = points.min(axis=0) * (cropped.width, cropped.height) + (cropped.x, cropped.y)
+    width, height = np.ptp(points, axis=0) * (cropped.width, cropped.height)
+    if not _is_among([Box(x, y, width, height)], [box]).all():
+        return None
+    return Cutout.from_photo(crop, outline)
 
 
-def _add_night(sheets: Sheets, night: list[_Seen], nights: list[list[_Seen]]) -> None:
-    """Sure insects are labelled where they lie, hardware counts as sheet, and the loss leaves out all other boxes."""
-    scenes, taken = [], list[Box]()
-    for seen in night:
-        there = sum(_is_among(seen.boxes, [box for one in other for box in one.boxes]) for other in nights)
-        is_hardware = np.asarray(there >= max(2, len(nights) / 2))
-        is_sure = np.array([cutout is not None for cutout in seen.cutouts], bool) & ~is_hardware
-        for place in np.flatnonzero((is_sure | is_hardware) & ~_is_among(seen.boxes, taken)):
-            taken.append(seen.boxes[place])
-            sheets.hardware += int(is_hardware[place] and night is nights[0])
-            sheets.cutouts += [cutout] if is_sure[place] and (cutout := seen.cutouts[place]) else []
-        corners = as_corners(seen.boxes, seen.shape)
-        scenes.append(StoredScene(seen.stored.jpeg, corners[is_sure], corners[~is_sure & ~is_hardware]))
-    sheets.nights.append(scenes)
+def _add_nights(sheets: Sheets, nights: list[list[_SearchedFrame]]) -> None:
+    """Add one camera's nights.
+
+    Sure insects are labelled where they lie, hardware counts as sheet, and the loss leaves out all other boxes.
+    """
+    boxes_by_night = [[box for frame in night for box in frame.boxes] for night in nights]
+    min_nights_of_hardware = max(2, len(nights) / 2)
+    for night in nights:
+        scenes = []
+        seen_tonight: list[Box] = []
+        for frame in night:
+            nights_present = np.sum([_is_among(frame.boxes, boxes) for boxes in boxes_by_night], axis=0)
+            is_hardware = nights_present >= min_nights_of_hardware
+            has_cutout = np.array([cutout is not None for cutout in frame.cutouts], bool)
+            is_insect = has_cutout & ~is_hardware
+            is_new = ~_is_among(frame.boxes, seen_tonight)
+            for index in np.flatnonzero(is_new & (is_insect | is_hardware)):
+                seen_tonight.append(frame.boxes[index])
+                cutout = frame.cutouts[index]
+                if is_insect[index] and cutout:
+                    sheets.cutouts.append(cutout)
+                elif night is nights[0]:  # Hardware is counted once.
+                    sheets.hardware += 1
+            corners = as_corners(frame.boxes, frame.shape)
+            is_unsure = ~is_insect & ~is_hardware
+            scenes.append(replace(frame.compressed, insects=corners[is_insect], unsure=corners[is_unsure]))
+        sheets.nights.append(scenes)
 
 
-def as_corners(boxes: Sequence[Box], shape: tuple[int, ...]) -> Floats:
-    """From fractions to N×4 pixels of an image of that shape."""
-    sides = np.array(boxes, np.float32).reshape(-1, 4)
-    return np.asarray(np.hstack([sides[:, :2], sides[:, :2] + sides[:, 2:]]) * np.tile(shape[1::-1], 2), np.float32)
+def _ious(rows: Sequence[Box], columns: Sequence[Box]) -> NDArray[np.float64]:
+    ious, _ = overlaps(rows, columns)
+    return ious
 
 
 def _is_among(boxes: Sequence[Box], others: Sequence[Box]) -> NDArray[np.bool_]:
-    return np.asarray(overlaps(boxes, others)[0].max(1, initial=0) >= _SAME_PLACE)
-
-
-def spread(items: list[_Item], count: int) -> list[_Item]:
-    """Choose up to `count` items, evenly spaced."""
-    return [
-        items[place] for place in np.unique(np.linspace(0, len(items) - 1, max(0, count)).round().astype(int)) if items
-    ]
+    """Say for each box whether one of the others is in the same place."""
+    return np.asarray(_ious(boxes, others).max(axis=1, initial=0) >= _SAME_PLACE_IOU)

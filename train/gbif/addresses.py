@@ -1,4 +1,4 @@
-"""Which network addresses a download's links may lead to. The links are strangers', and so only public ones."""
+"""Decides which addresses a download's links may lead to: only public ones, since strangers wrote the links."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import NamedTuple
 
 _NAT64 = IPv6Network("64:ff9b::/96")
+_MAX_PORT = 65535
 
 
 class AllowedAddress(NamedTuple):
@@ -14,17 +15,18 @@ class AllowedAddress(NamedTuple):
 
     address: IPv4Address | IPv6Address
     port: int | None
-    """None for any."""
+    """None allows any port."""
 
     @classmethod
     def parse(cls, text: str) -> AllowedAddress:
         """Read `10.0.0.5`, `10.0.0.5:8080`, `fd00::5` or `[fd00::5]:8080`. Raises ValueError."""
-        if text.count(":") != 1 and "]:" not in text:
-            return cls(ip_address(text.strip("[]")), None)
+        has_port = text.count(":") == 1 or "]:" in text
+        if not has_port:
+            return cls(ip_address(text.strip("[]")), port=None)
         host, _, port = text.rpartition(":")
-        if not 0 < int(port) < 1 << 16:
+        if not 1 <= int(port) <= _MAX_PORT:
             raise ValueError(f"{port} is not a port")
-        return cls(ip_address(host.strip("[]")), int(port))
+        return cls(ip_address(host.strip("[]")), port=int(port))
 
 
 def may_connect(host: str, port: int, allowed: Iterable[AllowedAddress]) -> bool:
@@ -33,7 +35,9 @@ def may_connect(host: str, port: int, allowed: Iterable[AllowedAddress]) -> bool
         address = ip_address(host)
     except ValueError:
         return False
-    return _is_public(address) or any(one.address == address and one.port in (None, port) for one in allowed)
+    if _is_public(address):
+        return True
+    return any(one.address == address and one.port in (None, port) for one in allowed)
 
 
 def _is_public(address: IPv4Address | IPv6Address) -> bool:

@@ -1,4 +1,4 @@
-"""Streaming the tables of a GBIF download in Darwin Core Archive format.
+"""Streams the tables of a GBIF download in Darwin Core Archive format.
 
 python-dwca-reader would first unpack the whole archive, which may be tens of gigabytes.
 """
@@ -25,31 +25,38 @@ from pstn.runtime.errors import PstnError
 
 logger = logging.getLogger(__name__)
 
-_MOST_LINE_BYTES = 1 << 20
-_MOST_DOCUMENT_BYTES = 16 << 20
-_MOST_WARNINGS = 5
+_MAX_LINE_BYTES = 1 << 20
+_MAX_DOCUMENT_BYTES = 16 << 20
+_BUFFER_BYTES = 1 << 16
+_MAX_WARNINGS = 5
 _ASK_AGAIN = "On gbif.org, filter by the media type Image, and download in the format Darwin Core Archive (DWCA)."
 _DOI = re.compile(r"10\.\d{4,9}/[\w./-]{1,80}")
 
 
 @dataclass(frozen=True)
-class Table:
+class ArchiveTable:
     """One data file, as meta.xml describes it."""
 
     file: str
     delimiter: str
     quote: str
     heading_lines: int
-    places: dict[str, int]
+    index_by_term: dict[str, int]
     """The column of each term, by its short name. `id` is the occurrence that a row belongs to."""
     defaults: dict[str, str]
+    """The value of each term where its cell is empty."""
 
-    def cells(self, line: bytes) -> list[str]:
-        """Split a line. GBIF encloses no cell in quotes, so there a quote is plain text."""
-        text = line.decode("utf-8-sig" if line.startswith(b"\xef\xbb\xbf") else "utf-8").rstrip("\r\n")
-        if self.quote:
-            return next(csv.reader([text], delimiter=self.delimiter, quotechar=self.quote, strict=True))
-        return text.split(self.delimiter)
+    def cells(self, line: bytes | None) -> list[str]:
+        """Split a line, where None stands for one that is too long. Raises ValueError or csv.Error with the cause."""
+        if line is None:
+            raise ValueError(f"it is over the limit of {_MAX_LINE_BYTES >> 20} MB")
+        try:
+            text = line.decode().removeprefix("\ufeff").rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise ValueError("it is not UTF-8") from None
+        if not self.quote:  # GBIF encloses no cell in quotes, so there a quote is plain text.
+            return text.split(self.delimiter)
+        return next(csv.reader([text], delimiter=self.delimiter, quotechar=self.quote, strict=True))
 
 
 class Archive:
@@ -60,36 +67,58 @@ class Archive:
         self._zipped = zipped
         self._damaged_rows: Counter[str] = Counter()
         # An archive that was unpacked and packed again has its files in a folder.
-        metas = [name for name in zipped.namelist() if name.rpartition("/")[2] == "meta.xml"]
-        if not metas:
+        meta_files = [name for name in zipped.namelist() if name.rpartition("/")[2] == "meta.xml"]
+        if not meta_files:
             raise PstnError(f"{path} has no meta.xml. A Simple download has no links to photos. {_ASK_AGAIN}")
-        self._folder = min(metas, key=len).removesuffix("meta.xml")
-        meta = self._xml("meta.xml")
+        self._folder = min(meta_files, key=len).removesuffix("meta.xml")
+        meta = self._read_xml("meta.xml")
         self._metadata_file = meta.get("metadata", "metadata.xml")
-        self.occurrences = self._table(meta, "core", "Occurrence")
-        self.multimedia = self._table(meta, "extension", "Multimedia")
-        if "identifier" not in self.multimedia.places:
+        self.occurrences = self._find_table(meta, "core", "Occurrence")
+        self.multimedia = self._find_table(meta, "extension", "Multimedia")
+        if "identifier" not in self.multimedia.index_by_term:
             raise PstnError(f"{path} has no column `identifier` for the links to its photos. {_ASK_AGAIN}")
-        if self.occurrences.places.keys().isdisjoint({"species", "scientificName"}):
+        if self.occurrences.index_by_term.keys().isdisjoint({"species", "scientificName"}):
             raise PstnError(f"{path} has no column `species` or `scientificName`. {_ASK_AGAIN}")
 
     @property
     def damaged_rows(self) -> int:
         return self._damaged_rows.total()
 
-    def rows(self, table: Table, terms: Sequence[str], title: str) -> Iterator[dict[str, str]]:
-        """Yield each row's `id` and terms. A term that the table lacks is empty, and a damaged row is passed over."""
-        places = {term: table.places[term] for term in ("id", *terms) if term in table.places}
-        defaults = {term: table.defaults.get(term, "") for term in ("id", *terms)}
+    def rows(self, table: ArchiveTable, terms: Sequence[str], title: str) -> Iterator[dict[str, str]]:
+        """Yield each row's `id` and terms. A term that the table lacks is empty. `title` is for the progress bar."""
+        terms = ("id", *terms)
+        defaults = {term: table.defaults.get(term, "") for term in terms}
+        indexes = {term: table.index_by_term[term] for term in terms if term in table.index_by_term}
+        for cells in self._undamaged_rows(table, title):
+            row = dict(defaults)
+            for term, index in indexes.items():
+                if cell := cells[index].strip():
+                    row[term] = cell
+            yield row
+
+    def doi(self) -> str:
+        """Return the download's DOI as a link, or nothing if its metadata has none."""
+        if not self._has(self._metadata_file):
+            return ""
+        metadata = self._read_xml(self._metadata_file)
+        cited = [citation.get("identifier", "") for citation in metadata.findall(".//{*}gbif/{*}citation")]
+        found = _DOI.search(" ".join([metadata.get("packageId", ""), *cited]))
+        return f"https://doi.org/{found[0]}" if found else ""
+
+    def credits(self) -> str:
+        """Return the citations and licences of the data sets in the download, as GBIF wrote them."""
+        files = [file for file in ("citations.txt", "rights.txt") if self._has(file)]
+        return "\n\n".join(self._read_whole(file).decode(errors="replace").strip() for file in files)
+
+    def _undamaged_rows(self, table: ArchiveTable, title: str) -> Iterator[list[str]]:
+        """Yield the cells of each row below the headings. Damaged rows are counted, and the first few are named."""
         is_first_pass = table.file not in self._damaged_rows
         self._damaged_rows[table.file] = 0
-        width = max(table.places.values()) + 1
+        width = max(table.index_by_term.values()) + 1
         for number, line in enumerate(self._lines(table.file, title), 1):
             if line is not None and not line.strip():
                 continue
             try:
-                if line is None:
-                    raise ValueError(f"it is over the limit of {_MOST_LINE_BYTES >> 20} MB")
                 cells = table.cells(line)
                 if number <= table.heading_lines:
                     width = max(width, len(cells))
@@ -98,25 +127,10 @@ class Archive:
                     raise ValueError(f"it has {len(cells)} cells, and should have {width}")
             except (ValueError, csv.Error) as error:
                 self._damaged_rows[table.file] += 1
-                if is_first_pass and self._damaged_rows[table.file] <= _MOST_WARNINGS:
-                    cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
-                    logger.warning("%s, line %d is left out: %s.", table.file, number, cause)
+                if is_first_pass and self._damaged_rows[table.file] <= _MAX_WARNINGS:
+                    logger.warning("%s, line %d is left out: %s.", table.file, number, error)
                 continue
-            yield defaults | {term: cell for term, place in places.items() if (cell := cells[place].strip())}
-
-    def doi(self) -> str:
-        """Give the download's DOI as a link, or nothing if its metadata has none."""
-        if not self._has(self._metadata_file):
-            return ""
-        metadata = self._xml(self._metadata_file)
-        cited = [citation.get("identifier", "") for citation in metadata.findall(".//{*}gbif/{*}citation")]
-        found = _DOI.search(" ".join([metadata.get("packageId", ""), *cited]))
-        return f"https://doi.org/{found[0]}" if found else ""
-
-    def credits(self) -> str:
-        """Give the citations and licences of the data sets in the download, as GBIF wrote them."""
-        files = [file for file in ("citations.txt", "rights.txt") if self._has(file)]
-        return "\n\n".join(self._document(file).decode(errors="replace").strip() for file in files)
+            yield cells
 
     def _has(self, file: str) -> bool:
         return self._folder + file in self._zipped.namelist()
@@ -135,39 +149,40 @@ class Archive:
         progress = tqdm(desc=title, total=size, unit="B", unit_scale=True, leave=False, disable=None)
         with self._open(file) as opened, progress:
             # ZipFile's own readline is slow, and may return more than it is asked for.
-            buffered = io.BufferedReader(cast(io.RawIOBase, opened), 1 << 16)
-            is_long = False
-            while line := buffered.readline(_MOST_LINE_BYTES):
+            buffered = io.BufferedReader(cast(io.RawIOBase, opened), _BUFFER_BYTES)
+            is_too_long = False
+            while line := buffered.readline(_MAX_LINE_BYTES):
                 progress.update(len(line))
-                if len(line) == _MOST_LINE_BYTES and not line.endswith(b"\n"):
-                    is_long = True
+                if len(line) == _MAX_LINE_BYTES and not line.endswith(b"\n"):
+                    is_too_long = True
                     continue
-                yield None if is_long else line
-                is_long = False
-            if is_long:
+                yield None if is_too_long else line
+                is_too_long = False
+            if is_too_long:
                 yield None
 
-    def _document(self, file: str) -> bytes:
+    def _read_whole(self, file: str) -> bytes:
         with self._open(file) as opened:
-            content = opened.read(_MOST_DOCUMENT_BYTES + 1)
-        if len(content) > _MOST_DOCUMENT_BYTES:
-            raise PstnError(f"{file} in {self.path} is over the limit of {_MOST_DOCUMENT_BYTES >> 20} MB. {_ASK_AGAIN}")
+            content = opened.read(_MAX_DOCUMENT_BYTES + 1)
+        if len(content) > _MAX_DOCUMENT_BYTES:
+            raise PstnError(f"{file} in {self.path} is over the limit of {_MAX_DOCUMENT_BYTES >> 20} MB. {_ASK_AGAIN}")
         return content
 
-    def _xml(self, file: str) -> ElementTree.Element:
+    def _read_xml(self, file: str) -> ElementTree.Element:
         try:
-            return ElementTree.fromstring(self._document(file))
+            return ElementTree.fromstring(self._read_whole(file))
         except (ElementTree.ParseError, LookupError, ValueError) as error:
             raise PstnError(f"{file} in {self.path} is not XML ({error}). Download it again.") from None
 
-    def _table(self, meta: ElementTree.Element, tag: str, row_type: str) -> Table:
+    def _find_table(self, meta: ElementTree.Element, tag: str, row_type: str) -> ArchiveTable:
+        """Find the table of one row type among the `core` or `extension` sections of meta.xml."""
         sections = [one for one in meta.findall(f"{{*}}{tag}") if one.get("rowType", "").endswith(f"/{row_type}")]
         if not sections:
             raise PstnError(f"{self.path} has no {row_type.lower()} table. {_ASK_AGAIN}")
         # A download may also hold the publishers' own tables of that type, under verbatim/.
         section = min(sections, key=lambda one: _location(one).startswith("verbatim"))
         try:
-            table = _described_table(section)
+            table = _parse_section(section)
         except ValueError as error:
             raise PstnError(f"meta.xml in {self.path} cannot be used ({error}). {_ASK_AGAIN}") from None
         if not self._has(table.file):
@@ -177,6 +192,7 @@ class Archive:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
+    """Open a download's ZIP file, and check that it has the tables and columns that are needed."""
     if path.is_dir():
         raise PstnError(f"{path} is a folder. Pass the ZIP file from GBIF; if a browser unpacked it, pack it again.")
     try:
@@ -191,22 +207,30 @@ def _location(section: ElementTree.Element) -> str:
     return section.findtext("{*}files/{*}location", "").strip()
 
 
-def _described_table(section: ElementTree.Element) -> Table:
-    places = {}
+def _parse_section(section: ElementTree.Element) -> ArchiveTable:
+    """Read one section of meta.xml. Raises ValueError with the cause."""
+    index_by_term = {}
     defaults = {}
     for field in section.findall("{*}field"):
         term = field.get("term", "").rpartition("/")[2]
         if index := field.get("index"):
-            places[term] = int(index)
+            index_by_term[term] = int(index)
         defaults[term] = field.get("default", "")
     for key in (*section.findall("{*}id"), *section.findall("{*}coreid")):
-        places["id"] = int(key.get("index", ""))
+        index_by_term["id"] = int(key.get("index", ""))
     delimiter = section.get("fieldsTerminatedBy", ",").replace("\\t", "\t")
     quote = section.get("fieldsEnclosedBy", '"')
-    if "id" not in places or min(places.values()) < 0:
+    if "id" not in index_by_term or min(index_by_term.values()) < 0:
         raise ValueError("it gives no column for the id, or one below 0")
     if len(delimiter) != 1 or len(quote) > 1:
         raise ValueError("its delimiter or quote is not one character")
     if section.get("encoding", "UTF-8").upper().replace("-", "") != "UTF8":
         raise ValueError("its tables are not UTF-8")
-    return Table(_location(section), delimiter, quote, int(section.get("ignoreHeaderLines", "0")), places, defaults)
+    return ArchiveTable(
+        file=_location(section),
+        delimiter=delimiter,
+        quote=quote,
+        heading_lines=int(section.get("ignoreHeaderLines", "0")),
+        index_by_term=index_by_term,
+        defaults=defaults,
+    )

@@ -1,4 +1,4 @@
-"""Filling each species' folder from its candidates, several species at a time."""
+"""Fills each species' folder from its candidates, several species at a time."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from pstn.train.gbif.addresses import AllowedAddress
 from pstn.train.gbif.candidates import Candidate
 from pstn.train.gbif.fetching import DeadLinkError, Fetcher, UnavailableError, open_fetcher
 from pstn.train.gbif.folder import PhotoFolder
-from pstn.train.gbif.pacing import Pace
+from pstn.train.gbif.pacing import RateLimiter
 from pstn.train.gbif.reducing import reduce_photo
 
 logger = logging.getLogger(__name__)
@@ -31,9 +31,12 @@ _PHOTOS_PER_LOG_LINE = 500
 
 @dataclass(frozen=True)
 class FetchSettings:
+    """The flags of pstn-photos that say how much to fetch, and from where."""
+
     per_species: int
     longest_side: int
     pause: float
+    """Seconds from one request to a server to the next."""
     allowed: tuple[AllowedAddress, ...]
 
 
@@ -43,22 +46,25 @@ class Collector:
     def __init__(self, folder: PhotoFolder, settings: FetchSettings) -> None:
         self._folder = folder
         self._settings = settings
-        self._paces: dict[str, Pace] = defaultdict(lambda: Pace(settings.pause))
+        self._limiters: dict[str, RateLimiter] = defaultdict(lambda: RateLimiter(settings.pause))
         self.fetched = 0
+        """How many photos this run has added."""
         self.passed_over: Counter[str] = Counter()
-        """Links, by cause."""
+        """How many links gave no photo, by cause."""
         self.unavailable: dict[str, set[str]] = defaultdict(set)
         """Each species' links that a later run may try again."""
 
     def lacking(self, species: str) -> int:
+        """Return how many more photos a species should have."""
         return max(0, self._settings.per_species - self._folder.counts[species])
 
     def given_up(self) -> dict[str, str]:
-        """Give the servers that are asked no more, with the cause."""
-        return {host: pace.given_up for host, pace in self._paces.items() if pace.given_up}
+        """Return the servers that are asked no more, with the cause."""
+        return {host: pace.given_up for host, pace in self._limiters.items() if pace.given_up}
 
     def collect(self, candidates: Mapping[str, list[Candidate]]) -> None:
-        """Fetch in a thread of its own, since an event loop would swallow the exception that Ctrl-C raises."""
+        """Fetch the photos that each species lacks, from its candidates."""
+        # The event loop has a thread of its own, since it would swallow the exception that Ctrl-C raises.
         with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
             task = loop.create_task(self._collect(candidates))
             try:
@@ -74,7 +80,7 @@ class Collector:
         waiting = iter(candidates.values())
         progress = tqdm(desc="Fetching", total=expected, unit="photo", leave=False, disable=None)
         with ThreadPoolExecutor(_DECODING_THREADS) as decoder, progress:
-            async with open_fetcher(self._settings.allowed, self._paces) as fetcher:
+            async with open_fetcher(self._settings.allowed, self._limiters) as fetcher:
                 workers = [
                     asyncio.create_task(self._work(waiting, fetcher, decoder, progress))
                     for _ in range(_SPECIES_AT_ONCE)
@@ -89,27 +95,26 @@ class Collector:
     async def _work(
         self, waiting: Iterator[list[Candidate]], fetcher: Fetcher, decoder: Executor, progress: tqdm[NoReturn]
     ) -> None:
-        for own in waiting:
-            for candidate in self._untried(own):
+        """Take one species after another from an iterator that all workers share."""
+        for candidates in waiting:
+            for candidate in self._untried(candidates):
                 if not self.lacking(candidate.occurrence.species):
                     break
                 if self._folder.is_settled(candidate):  # Two occurrences may share a link.
                     continue
-                if self._folder.adopt(candidate) or await self._fetch(candidate, fetcher, decoder):
+                if self._folder.recover(candidate) or await self._fetch(candidate, fetcher, decoder):
                     progress.update()
 
     def _untried(self, candidates: list[Candidate]) -> list[Candidate]:
-        return [
-            one
-            for one in candidates
-            if not self._folder.is_settled(one) and one.url not in self.unavailable[one.occurrence.species]
-        ]
+        unsettled = [candidate for candidate in candidates if not self._folder.is_settled(candidate)]
+        return [one for one in unsettled if one.url not in self.unavailable[one.occurrence.species]]
 
     async def _fetch(self, candidate: Candidate, fetcher: Fetcher, decoder: Executor) -> bool:
-        """Add a candidate's photo to the folder, or note why there is none. Say whether it was added."""
+        """Add a candidate's photo to the folder, or note why there is none. Return whether it was added."""
         try:
             content = await fetcher.fetch(candidate.url)
-            jpeg = await asyncio.wrap_future(decoder.submit(reduce_photo, content, self._settings.longest_side))
+            reducing = decoder.submit(reduce_photo, content, self._settings.longest_side)
+            jpeg = await asyncio.wrap_future(reducing)
             if self._folder.has_copy(jpeg):
                 raise DeadLinkError("a copy of another photo")
         except UnavailableError as error:

@@ -1,4 +1,4 @@
-"""Fetching one link over HTTP: politely, within limits, and only from addresses that are public or allowed."""
+"""Fetches one link over HTTP: politely, within limits, and only from addresses that are public or allowed."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ import aiohttp
 from yarl import URL
 
 from pstn.train.gbif.addresses import AllowedAddress, may_connect
-from pstn.train.gbif.pacing import Pace, retry_after_seconds
+from pstn.train.gbif.pacing import RateLimiter, retry_after_seconds
 
 CONNECTIONS_PER_SERVER = 2
-MOST_BYTES = 30 << 20
-MOST_SECONDS = 60.0
-_MOST_REDIRECTS = 5
-_MOST_TRIES = 3
+MAX_BYTES = 30 << 20
+MAX_SECONDS = 60.0
+_MAX_REDIRECTS = 5
+_MAX_TRIES = 3
 _REDIRECTS = (301, 302, 303, 307, 308)
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
-_MAY_PASS = (HTTPStatus.FORBIDDEN, HTTPStatus.REQUEST_TIMEOUT)
-"""With the server's own errors. A server that blocks a client for a while says Forbidden."""
+_TEMPORARY = (HTTPStatus.FORBIDDEN, HTTPStatus.REQUEST_TIMEOUT)
+"""These may pass, as may the server's own errors. A server that blocks a client for a while says Forbidden."""
 
 
 class DeadLinkError(Exception):
@@ -44,50 +44,51 @@ class _BusyError(UnavailableError):
 
 
 class Fetcher:
-    """Fetches links. It follows redirects itself, so that each one waits for its own server's turn."""
+    """Fetches links, and follows redirects itself, so that each one waits for its own server's turn."""
 
-    def __init__(self, session: aiohttp.ClientSession, paces: Mapping[str, Pace]) -> None:
+    def __init__(self, session: aiohttp.ClientSession, limiters: Mapping[str, RateLimiter]) -> None:
         self._session = session
-        self._paces = paces
-        self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CONNECTIONS_PER_SERVER))
+        self._limiters = limiters
+        self._connections: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CONNECTIONS_PER_SERVER))
 
     async def fetch(self, link: str) -> bytes:
-        """Give what a link leads to. Raises DeadLinkError or UnavailableError."""
+        """Return what a link leads to. Raises DeadLinkError or UnavailableError."""
         url = _web_url(link, URL())
-        for _ in range(_MOST_REDIRECTS + 1):
-            answer = await self._ask_in_turn(url)
+        for _ in range(_MAX_REDIRECTS + 1):
+            answer = await self._request_in_turn(url)
             if isinstance(answer, bytes):
                 return answer
             url = answer
         raise DeadLinkError("too many redirects")
 
-    async def _ask_in_turn(self, url: URL) -> bytes | URL:
+    async def _request_in_turn(self, url: URL) -> bytes | URL:
+        """Wait for the server's turn, and make a request. A busy server is asked again."""
         host = url.raw_host or ""
-        pace = self._paces[host]
+        limiter = self._limiters[host]
         tries = 0
-        async with self._slots[host]:
-            while not pace.given_up:
-                if wait := pace.take_turn(time.monotonic()):
+        async with self._connections[host]:
+            while not limiter.given_up:
+                if wait := limiter.take_turn(time.monotonic()):
                     await asyncio.sleep(wait)
                     continue
                 tries += 1
                 try:
-                    answer = await self._ask(url, pace)
+                    answer = await self._request(url, limiter)
                 except DeadLinkError:
-                    pace.note_answer()
+                    limiter.note_answer()
                     raise
                 except UnavailableError as error:
-                    pace.note_failure()
-                    if not isinstance(error, _BusyError) or tries == _MOST_TRIES:
+                    limiter.note_failure()
+                    if not isinstance(error, _BusyError) or tries == _MAX_TRIES:
                         raise
                 else:
-                    pace.note_answer()
+                    limiter.note_answer()
                     return answer
         raise UnavailableError("server given up on")
 
-    async def _ask(self, url: URL, pace: Pace) -> bytes | URL:
-        """Make one request, and give its body or the place that it redirects to."""
-        timeout = aiohttp.ClientTimeout(total=MOST_SECONDS)
+    async def _request(self, url: URL, limiter: RateLimiter) -> bytes | URL:
+        """Make one request, and return its body or the URL that it redirects to."""
+        timeout = aiohttp.ClientTimeout(total=MAX_SECONDS)
         try:
             async with self._session.get(url, allow_redirects=False, timeout=timeout) as response:
                 status = response.status
@@ -95,15 +96,15 @@ class Fetcher:
                     return _web_url(response.headers["Location"], url)
                 if status in _BUSY:
                     wait = retry_after_seconds(response.headers.get("Retry-After", ""), datetime.now(timezone.utc))
-                    pace.hold(time.monotonic(), wait)
+                    limiter.hold(time.monotonic(), wait)
                     raise _BusyError(f"HTTP {status}")
-                if status in _MAY_PASS or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                if status in _TEMPORARY or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
                     raise UnavailableError(f"HTTP {status}")
                 if status != HTTPStatus.OK:
                     raise DeadLinkError(f"HTTP {status}")
                 return await _read_body(response)
         except asyncio.TimeoutError:
-            raise UnavailableError(f"over the limit of {MOST_SECONDS:g} s") from None
+            raise UnavailableError(f"over the limit of {MAX_SECONDS:g} s") from None
         except aiohttp.ClientSSLError:
             raise UnavailableError("no trusted TLS connection") from None
         except ValueError:
@@ -115,12 +116,15 @@ class Fetcher:
 
 
 @asynccontextmanager
-async def open_fetcher(allowed: Sequence[AllowedAddress], paces: Mapping[str, Pace]) -> AsyncIterator[Fetcher]:
-    """Open a fetcher. `paces` must give a pace for any host, and outlives it."""
+async def open_fetcher(
+    allowed: Sequence[AllowedAddress], limiters: Mapping[str, RateLimiter]
+) -> AsyncIterator[Fetcher]:
+    """Open a fetcher. `limiters` must give a limiter for any host, and outlives it."""
 
     def guarded_socket(address_info: tuple[Any, ...]) -> socket.socket:
         """Check the very address that is about to be connected to, so that no name can resolve past the rule."""
-        family, kind, protocol, _, (host, port, *_) = address_info
+        family, kind, protocol, _, socket_address = address_info
+        host, port = socket_address[:2]  # IPv6 has two more.
         if not may_connect(host, port, allowed):
             raise OSError(errno.EPERM, "private address")
         return socket.socket(family, kind, protocol)
@@ -134,10 +138,11 @@ async def open_fetcher(allowed: Sequence[AllowedAddress], paces: Mapping[str, Pa
     async with aiohttp.ClientSession(
         connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False
     ) as session:
-        yield Fetcher(session, paces)
+        yield Fetcher(session, limiters)
 
 
 def _web_url(link: str, base: URL) -> URL:
+    """Resolve a link against a base. Raises DeadLinkError unless it is a valid http or https URL."""
     try:
         url = base.join(URL(link))
         is_web = url.scheme in ("http", "https") and url.host and url.port
@@ -149,12 +154,12 @@ def _web_url(link: str, base: URL) -> URL:
 
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytes:
-    too_large = DeadLinkError(f"over the limit of {MOST_BYTES >> 20} MB")
-    if (response.content_length or 0) > MOST_BYTES:
+    too_large = DeadLinkError(f"over the limit of {MAX_BYTES >> 20} MB")
+    if (response.content_length or 0) > MAX_BYTES:
         raise too_large
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk
-        if len(body) > MOST_BYTES:
+        if len(body) > MAX_BYTES:
             raise too_large
     return bytes(body)

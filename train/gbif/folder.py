@@ -1,4 +1,4 @@
-"""Writing the training folder. Its tables are also the record from which a stopped run resumes."""
+"""Writes the training folder. Its tables are also the record from which a stopped run resumes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -24,8 +25,20 @@ from pstn.train.gbif.taxa import Species
 SKIPPED_TABLE = "skipped.csv"
 CITATION = "citation.txt"
 _PHOTO_COLUMNS = (
-    *("file", "species", "observer", "date", "life_stage", "licence", "creator", "rights_holder", "publisher"),
-    *("page", "url", "occurrence", "download", "sha256"),
+    "file",
+    "species",
+    "observer",
+    "date",
+    "life_stage",
+    "licence",
+    "creator",
+    "rights_holder",
+    "publisher",
+    "page",
+    "url",
+    "occurrence",
+    "download",
+    "sha256",
 )
 _SKIPPED_COLUMNS = ("species", "url", "cause")
 _TAXONOMY_COLUMNS = ("species", "genus", "family", "order", "gbif_key", "synonyms")
@@ -44,30 +57,32 @@ class PhotoFolder:
         self.without_licence = 0
         self.without_stage = 0
         for row in _resumed_rows(root / PHOTO_TABLE, _PHOTO_COLUMNS):
-            self._note(row)
+            self._count(row)
         self._settled_urls.update(row["url"] for row in _resumed_rows(root / SKIPPED_TABLE, _SKIPPED_COLUMNS))
 
     def is_settled(self, candidate: Candidate) -> bool:
         """Say whether a link has been fetched, or found dead."""
         return candidate.url in self._settled_urls
 
-    def adopt(self, candidate: Candidate) -> bool:
-        """List a photo that a killed run saved and did not list. Say whether there was one."""
-        path = self.root / _file_of(candidate)
+    def recover(self, candidate: Candidate) -> bool:
+        """List a photo that a killed run saved and did not list. Return whether there was one."""
+        path = self.root / _relative_path(candidate)
         if not path.is_file():
             return False
-        self._list(candidate, path.read_bytes())
+        self._add_row(candidate, path.read_bytes())
         return True
 
     def has_copy(self, jpeg: bytes) -> bool:
+        """Say whether the very same photo was fetched from another link."""
         return hashlib.sha256(jpeg).hexdigest() in self._digests
 
     def add(self, candidate: Candidate, jpeg: bytes) -> None:
-        with replacing_file(self.root / _file_of(candidate)) as draft:
+        with replacing_file(self.root / _relative_path(candidate)) as draft:
             draft.write_bytes(jpeg)
-        self._list(candidate, jpeg)
+        self._add_row(candidate, jpeg)
 
     def skip(self, candidate: Candidate, cause: str) -> None:
+        """Record a dead link, so that no later run asks for it."""
         _append(self.root / SKIPPED_TABLE, [candidate.occurrence.species, candidate.url, cause])
         self._settled_urls.add(candidate.url)
 
@@ -89,10 +104,10 @@ class PhotoFolder:
         if len(joined) > len(known):
             _write_table(path, _TAXONOMY_COLUMNS, (_taxonomy_row(joined[name]) for name in sorted(joined)))
 
-    def _list(self, candidate: Candidate, jpeg: bytes) -> None:
+    def _add_row(self, candidate: Candidate, jpeg: bytes) -> None:
         occurrence = candidate.occurrence
         row = {
-            "file": _file_of(candidate),
+            "file": _relative_path(candidate),
             "species": occurrence.species,
             "observer": occurrence.observer or candidate.creator,
             "date": occurrence.date,
@@ -108,15 +123,17 @@ class PhotoFolder:
             "sha256": hashlib.sha256(jpeg).hexdigest(),
         }
         _append(self.root / PHOTO_TABLE, [row[column] for column in _PHOTO_COLUMNS])
-        self._note(row)
+        self._count(row)
 
-    def _note(self, row: dict[str, str]) -> None:
+    def _count(self, row: dict[str, str]) -> None:
         self._settled_urls.add(row["url"])
         self._digests.add(row["sha256"])
         if (self.root / row["file"]).is_file():
             self.counts[row["species"]] += 1
-            self.without_licence += not row["licence"]
-            self.without_stage += not row["life_stage"]
+            if not row["licence"]:
+                self.without_licence += 1
+            if not row["life_stage"]:
+                self.without_stage += 1
 
 
 def refuse_other_folder(root: Path) -> None:
@@ -127,6 +144,7 @@ def refuse_other_folder(root: Path) -> None:
 
 @contextmanager
 def open_folder(root: Path, doi: str) -> Iterator[PhotoFolder]:
+    """Make or resume a training folder, and lock it against other runs. `doi` is that of the download."""
     root.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(root / ".lock").acquire(timeout=0)
@@ -136,7 +154,7 @@ def open_folder(root: Path, doi: str) -> Iterator[PhotoFolder]:
         yield PhotoFolder(root, doi)
 
 
-def _file_of(candidate: Candidate) -> str:
+def _relative_path(candidate: Candidate) -> str:
     """Name a photo by its occurrence's digits and a digest of its link, so that no stranger's text is in a path."""
     number = re.sub("[^0-9]", "", candidate.occurrence.id)[:20]
     digest = hashlib.sha256(candidate.url.encode()).hexdigest()[:12]
@@ -157,16 +175,18 @@ def _resumed_rows(path: Path, columns: Sequence[str]) -> Iterator[dict[str, str]
     if rows is None:
         raise PstnError(f"{path} lacks one of the columns {', '.join(columns)}. Restore it, or choose a new --out.")
     with replacing_file(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
-        headings: list[str] = []
-        for row in rows:
-            if not headings:  # Columns that the user added are kept, after ours.
-                headings = [*columns, *(heading for heading in row if heading and heading not in columns)]
-                file.write(csv_text([headings]))
-            if row[columns[-1]]:  # Else its writing was cut short.
+        first_row = next(rows, None)
+        if first_row is None:
+            file.write(csv_text([columns]))
+            return
+        added_by_user = [heading for heading in first_row if heading and heading not in columns]
+        headings = [*columns, *added_by_user]
+        file.write(csv_text([headings]))
+        for row in chain([first_row], rows):
+            was_cut_short = not row[columns[-1]]
+            if not was_cut_short:
                 file.write(csv_text([[row[heading] for heading in headings]]))
                 yield row
-        if not headings:
-            file.write(csv_text([columns]))
 
 
 def _write_table(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

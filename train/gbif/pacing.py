@@ -1,4 +1,4 @@
-"""When one server may be asked for its next photo."""
+"""Decides when one server may be asked for its next photo."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 
-LONGEST_WAIT = 600
-"""Seconds. A server that asks for more is left alone for the rest of the run."""
-MOST_FAILURES_IN_A_ROW = 20
-_UNSTATED_WAIT = 30
+MAX_WAIT_SECONDS = 600
+"""A server that asks for more is left alone for the rest of the run."""
+MAX_FAILURES_IN_A_ROW = 20
+_DEFAULT_WAIT_SECONDS = 30
 
 
 @dataclass
-class Pace:
-    """One server's turns. Times are seconds on any steady clock."""
+class RateLimiter:
+    """Spaces the requests to one server, and gives up on one that keeps failing. Times are in seconds."""
 
     pause: float
     next_start: float = 0
@@ -23,7 +23,7 @@ class Pace:
     """Why the server is asked no more."""
 
     def take_turn(self, now: float) -> float:
-        """Give 0 and count a request as begun, or else give the seconds to wait before asking again."""
+        """Return 0 and count a request as begun, or else return the seconds to wait before asking again."""
         if now < self.next_start:
             return self.next_start - now
         self.next_start = now + self.pause
@@ -31,8 +31,8 @@ class Pace:
 
     def hold(self, now: float, seconds: float) -> None:
         """Keep all requests back, as the server asked."""
-        if seconds > LONGEST_WAIT:
-            self.given_up = f"asks for a wait of over {LONGEST_WAIT // 60} minutes"
+        if seconds > MAX_WAIT_SECONDS:
+            self.given_up = f"asks for a wait of over {MAX_WAIT_SECONDS // 60} minutes"
         else:
             self.next_start = max(self.next_start, now + seconds)
 
@@ -41,8 +41,8 @@ class Pace:
 
     def note_failure(self) -> None:
         self.failures += 1
-        if self.failures >= MOST_FAILURES_IN_A_ROW:
-            self.given_up = self.given_up or f"failed {MOST_FAILURES_IN_A_ROW} times in a row"
+        if self.failures >= MAX_FAILURES_IN_A_ROW and not self.given_up:
+            self.given_up = f"failed {MAX_FAILURES_IN_A_ROW} times in a row"
 
 
 def retry_after_seconds(header: str, now: datetime) -> float:
@@ -52,5 +52,7 @@ def retry_after_seconds(header: str, now: datetime) -> float:
     try:
         until = parsedate_to_datetime(header)
     except (ValueError, OverflowError):
-        return _UNSTATED_WAIT
-    return max(0, (until.replace(tzinfo=until.tzinfo or timezone.utc) - now).total_seconds())
+        return _DEFAULT_WAIT_SECONDS
+    if until.tzinfo is None:
+        until = until.replace(tzinfo=timezone.utc)
+    return max(0, (until - now).total_seconds())

@@ -1,4 +1,4 @@
-"""Finding the species in a download, and the class that each gets."""
+"""Finds the species in a download, and the class that each gets."""
 
 from __future__ import annotations
 
@@ -19,25 +19,28 @@ from pstn.runtime.names.parsing import parse_name
 logger = logging.getLogger(__name__)
 
 TAXON_TERMS = ("species", "scientificName", "family", "order", "speciesKey")
-_LONGEST_NAME = 80
+_MAX_NAME_LENGTH = 80
+_MAX_SPECIES_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Species:
+    """One row of a training folder's taxonomy."""
+
     lineage: Lineage
     synonyms: set[str] = field(default_factory=set)
 
     @property
     def name(self) -> str:
-        """Its class, and its folder."""
+        """The name of the species' class, and of its folder."""
         return self.lineage.finest.name
 
 
 @lru_cache(maxsize=1 << 17)
 def binomial(text: str) -> str | None:
-    """Give the species that a text names for certain, if any. It has only letters, a space and hyphens."""
+    """Return the species that a text names for certain, if any. The name has only letters, a space and hyphens."""
     parsed = parse_name(text)
-    if parsed.rank != "species" or parsed.is_doubtful or parsed.is_interim or len(parsed.name) > _LONGEST_NAME:
+    if parsed.rank != "species" or parsed.is_doubtful or parsed.is_interim or len(parsed.name) > _MAX_NAME_LENGTH:
         return None
     return parsed.name
 
@@ -54,11 +57,11 @@ def gather_species(named_rows: Iterable[tuple[str, Mapping[str, str]]]) -> dict[
     return found
 
 
-def listed_species(found: dict[str, Species], checklist: Checklist) -> dict[str, Species]:
+def species_on_checklist(found: dict[str, Species], checklist: Checklist) -> dict[str, Species]:
     """Keep the species that are on a checklist. Where it has one as a synonym, its accepted name is the class."""
     matches = match_classes(checklist, {name: species.lineage for name, species in found.items()})
     matches.log_pairs(checklist.origin)
-    listed = {}
+    kept = {}
     by_class: dict[str, Species] = {}
     for name, species in found.items():
         accepted = _accepted_name(species, checklist)
@@ -66,28 +69,35 @@ def listed_species(found: dict[str, Species], checklist: Checklist) -> dict[str,
             continue
         label = accepted or name
         lineage = replace(species.lineage, species=label, genus=parse_name(label).genus)
-        listed[name] = by_class.setdefault(label, Species(lineage))
-        listed[name].synonyms.update({name, *species.synonyms} - {label})
-    matches.doubtful[:] = [one for one in matches.doubtful if one.label not in listed]
+        of_class = by_class.setdefault(label, Species(lineage))  # Several of GBIF's species may be one class.
+        of_class.synonyms.update({name, *species.synonyms} - {label})
+        kept[name] = of_class
+    matches.doubtful[:] = [one for one in matches.doubtful if one.label not in kept]
     if matches.doubtful:
         logger.warning("These are left out for now. %s", matches.question(checklist.origin))
-    if not listed:
+    if not kept:
         raise PstnError(
             f"{checklist.origin} names none of the download's species, such as {next(iter(found))}. "
             f"{checklist.describe_headings()} List one scientific name on each line."
         )
-    logger.info("%s has %d of the download's %d species.", checklist.origin, len(listed), len(found))
-    matched = {row.name for name in listed for row in matches.rows(name)} | by_class.keys()
-    if lacking := sorted({entry.name for entry in checklist.entries if entry.lineage.species} - matched):
-        logger.info("The download has no photo for %d of its species: %s", len(lacking), "; ".join(lacking[:20]))
-    return listed
+    logger.info("%s has %d of the download's %d species.", checklist.origin, len(kept), len(found))
+    with_photos = set(by_class)
+    for name in kept:
+        with_photos.update(row.name for row in matches.rows(name))
+    wanted = {entry.name for entry in checklist.entries if entry.lineage.species}
+    if lacking := sorted(wanted - with_photos):
+        logger.info(
+            "The download has no photo for %d of its species: %s", len(lacking), "; ".join(lacking[:_MAX_SPECIES_SHOWN])
+        )
+    return kept
 
 
 def _accepted_name(species: Species, checklist: Checklist) -> str | None:
     """Find a species on the checklist by GBIF's name, or else by the names that it was recorded under."""
     if entry := checklist.find(species.name):
         return binomial(entry.name)
-    names = {binomial(entry.name) for synonym in species.synonyms if (entry := checklist.find(synonym))}
+    entries = [checklist.find(synonym) for synonym in species.synonyms]
+    names = {binomial(entry.name) for entry in entries if entry}
     return names.pop() if len(names) == 1 else None
 
 
