@@ -5,14 +5,30 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 
 from tests.helpers import ROOT
 
 SOUND_TENSORRT = "__version__ = '10.3.0'"
 
 
+@dataclass
+class Install:
+    """What install.sh did, with stand-ins for nvidia-smi and Python."""
+
+    log: str
+    pip_calls: list[str]
+    """The arguments of each `pip install`."""
+    constraints: str
+    """Those of the last call."""
+
+    @property
+    def extras(self):
+        return re.search(r"\[(.*)\]", self.pip_calls[-1])[1].split(",")
+
+
 def copy_of_the_clone(folder):
-    """The tracked and new files, without what earlier builds left."""
+    """Copy the tracked and new files, without what earlier builds left."""
     listed = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     for name in filter(None, subprocess.check_output(listed, cwd=ROOT, text=True).split("\0")):
         if (ROOT / name).is_file():
@@ -22,7 +38,7 @@ def copy_of_the_clone(folder):
 
 
 def manuals_line(start):
-    """The line of docs/deployment.md that starts so."""
+    """Return the line of docs/deployment.md that starts so."""
     manual = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
     [line] = re.findall(rf"^{re.escape(start)}\b.*", manual, re.MULTILINE)
     return line.partition("  #")[0]
@@ -32,33 +48,43 @@ def manuals_install(kind):
     return manuals_line(f"./install.sh {kind}")
 
 
-def install_with_stand_ins(folder, kind, *, driver, python_version=(3, 11), bits=64, tensorrt=SOUND_TENSORRT, status=0):
-    """Run the manual's line with stand-ins for nvidia-smi and Python, so that nothing is installed.
+def write_script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
 
-    `tensorrt` is the source of that module's stand-in.
-    Return the extras and the constraints of its last `pip install`, and its stderr.
+
+def install_with_stand_ins(
+    folder, kind, *, driver=None, python_version=(3, 11), bits=64, numpy="1.21.5", tensorrt=None, kit=None, status=0
+):
+    """Run the manual's line, or a kit's script, with stand-ins for nvidia-smi and Python, so that nothing is installed.
+
+    `tensorrt` is the source of a stand-in for that module. Without one, the check of TensorRT passes.
     """
-    scripts = {
-        "nvidia-smi": f"echo {driver}" if driver else "exit 9",
-        "pstn-infer": "",
-        "python3": f"""case "$1 $2" in
-            -c*) exec "{sys.executable}" -c "import sys; sys.version_info = {python_version}
+    check_tensorrt = f'PYTHONPATH="{folder}:{ROOT}/.typing" exec "{sys.executable}" "$@"' if tensorrt else ":"
+    (folder / "tensorrt.py").write_text(tensorrt or "")
+    pip_log = folder / "pip-calls"
+    constraints = folder / "constraints"
+    pip_log.touch()
+    constraints.touch()
+    write_script(folder / "nvidia-smi", f"echo {driver}" if driver else "exit 9")
+    write_script(folder / "pstn-infer", "")
+    write_script(
+        folder / "python3",
+        f"""case "$1 $2" in
+            "-c import cv2"*) echo {numpy} ;;
+            -c*) exec "{sys.executable}" -S -c "import platform, sys; sys.version_info = {python_version}
 sys.maxsize = 2 ** {bits - 1} - 1; $2" ;;
             "-m venv") for last; do :; done; mkdir -p "$last/bin"
                 cp "$0" "$last/bin/python"; cp "{folder}/pstn-infer" "$last/bin" ;;
-            *.tensorrt_import) PYTHONPATH="{folder}:{ROOT}/.typing" exec "{sys.executable}" "$@" ;;
-            "-m pip") cp "$5" "{folder}/constraints"; echo "$6" >"{folder}/wanted" ;;
+            *.tensorrt_import) {check_tensorrt} ;;
+            "-m pip") cp "$5" "{constraints}"; shift 5; echo "$@" >>"{pip_log}" ;;
+            *"/pip install") shift 2; echo "$@" >>"{pip_log}" ;;
         esac""",
-    }
-    (folder / "tensorrt.py").write_text(tensorrt)
-    for name, text in scripts.items():
-        (folder / name).write_text(f"#!/bin/sh\n{text}\n")
-        (folder / name).chmod(0o755)
+    )
+    command = f"sh '{kit}/install.sh' {kind}" if kit else manuals_install(kind)
     environment = {"HOME": str(folder), "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(manuals_install(kind), shell=True, cwd=ROOT, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, shell=True, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     assert ("Installed" in done.stdout) == (status == 0)
-    if status:
-        return [], "", done.stderr
-    [extras] = re.findall(r"\[(.*)\]$", (folder / "wanted").read_text())
-    return extras.split(","), (folder / "constraints").read_text(), done.stderr
+    return Install(log=done.stderr, pip_calls=pip_log.read_text().splitlines(), constraints=constraints.read_text())

@@ -1,6 +1,7 @@
 """The quick checks of installing. tests/node/ runs the real installs."""
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -11,10 +12,20 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.helpers import ROOT
-from tests.installing import copy_of_the_clone, install_with_stand_ins
+from tests.installing import SOUND_TENSORRT, install_with_stand_ins
 from tests.runtime.test_real_bindings import BINDINGS, needs_bindings
 
 EXTRAS = msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]["optional-dependencies"]
+
+
+def small_clone(folder):
+    """Copy the files that say how pstn is built, and one branch of each package."""
+    files = ["pyproject.toml", "build_backend.py", "README.md", "LICENSE", "MANIFEST.in"]
+    packages = ["runtime", "runtime/backends", "runtime/backends/trt", "train", "calibration", "export"]
+    for name in files + [f"{package}/__init__.py" for package in packages]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    return folder
 
 
 @pytest.fixture
@@ -29,7 +40,7 @@ def jetpacks_pip(tmp_path):
     for wheel in (BINDINGS / "old").glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(outside)
-    clone = copy_of_the_clone(tmp_path / "clone")
+    clone = small_clone(tmp_path / "clone")
 
     def install(*flags):
         offline = ("--no-deps", "--no-index", "--no-compile", "--no-cache-dir", "--find-links", BINDINGS / "new")
@@ -44,16 +55,18 @@ def test_jetpacks_pip_installs_pstn(jetpacks_pip, tmp_path):
     done = jetpacks_pip()
     assert "Successfully installed pstn-" in done.stdout, done.stdout + done.stderr
     assert (tmp_path / "venv" / "bin" / "pstn-infer").exists()
-    assert list(tmp_path.glob("venv/lib/*/site-packages/pstn/runtime/backends/trt/engines.py"))
+    assert list(tmp_path.glob("venv/lib/*/site-packages/pstn/runtime/backends/trt/__init__.py"))
 
 
 @needs_bindings
 def test_pip_26_2_installs_a_clone_and_then_installs_it_again(tmp_path):
     venv.create(tmp_path / "venv")
-    pip = [tmp_path / "venv" / "bin" / "python", BINDINGS / "new" / "pip-26.2.1-py3-none-any.whl" / "pip"]
+    # Unpacked, pip is compiled once, and not by each of its processes.
+    shutil.unpack_archive(BINDINGS / "new" / "pip-26.2.1-py3-none-any.whl", tmp_path / "unpacked", "zip")
+    pip = [tmp_path / "venv" / "bin" / "python", tmp_path / "unpacked" / "pip"]
     offline = ("--no-deps", "--no-index", "--no-compile", "--no-cache-dir", "--find-links", BINDINGS / "new")
     environment = {"PATH": os.environ["PATH"], "PIP_CONFIG_FILE": os.devnull}
-    clone = copy_of_the_clone(tmp_path / "clone")
+    clone = small_clone(tmp_path / "clone")
     for flags in (["--editable"], []):
         done = subprocess.run(
             [*pip, "install", *offline, *flags, clone], env=environment, capture_output=True, text=True
@@ -82,13 +95,12 @@ def test_without_our_backend_that_pip_installs_nothing(jetpacks_pip, tmp_path):
         ("trainer", "580.65.06", (3, 10), "train-cu12 export gpu-cu12 trt-cu12"),
         ("trainer", "580.65.06", (3, 11), "train export gpu trt"),
         ("server", "535.54.03", (3, 12), "gpu-cu12 trt-cu12"),
-        ("jetson", None, (3, 11), "jetson"),
         ("cpu", None, (3, 10), "cpu"),
         ("pi", None, (3, 11), "cpu-headless"),
     ],
 )
 def test_the_script_chooses_by_driver_and_python(tmp_path, kind, driver, python, extras):
-    chosen, _, _ = install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python)
+    chosen = install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python).extras
     assert chosen == extras.split()
     assert set(chosen) <= EXTRAS.keys()
 
@@ -110,12 +122,12 @@ def test_the_extras_for_cuda_12_train_with_the_same_packages():
     ],
 )
 def test_the_script_refuses_before_it_makes_anything(tmp_path, kind, driver, python, message):
-    assert message in install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python, status=1)[2]
+    assert message in install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python, status=1).log
     assert not (tmp_path / "pstn").exists()
 
 
 def test_the_script_refuses_a_32_bit_system(tmp_path):
-    log = install_with_stand_ins(tmp_path, "pi", driver=None, bits=32, status=1)[2]
+    log = install_with_stand_ins(tmp_path, "pi", bits=32, status=1).log
     assert "install the 64-bit Raspberry Pi OS" in log
     assert not (tmp_path / "pstn").exists()
 
@@ -130,7 +142,7 @@ def test_the_headless_extra_differs_from_cpu_only_in_its_opencv():
 def test_the_script_leaves_a_folder_of_other_files_alone(tmp_path):
     (tmp_path / "pstn").mkdir()
     (tmp_path / "pstn" / "thesis.txt").touch()
-    assert "holds other files" in install_with_stand_ins(tmp_path, "cpu", driver=None, status=1)[2]
+    assert "holds other files" in install_with_stand_ins(tmp_path, "cpu", status=1).log
     assert [path.name for path in (tmp_path / "pstn").iterdir()] == ["thesis.txt"]
 
 
@@ -144,9 +156,13 @@ def test_the_script_leaves_a_folder_of_other_files_alone(tmp_path):
     ],
 )
 def test_the_script_stops_with_the_remedy_where_tensorrt_does_not_load(tmp_path, kind, tensorrt, remedy):
-    _, _, log = install_with_stand_ins(tmp_path, kind, driver="580.65.06", tensorrt=tensorrt, status=1)
+    log = install_with_stand_ins(tmp_path, kind, driver="580.65.06", tensorrt=tensorrt, status=1).log
     assert remedy in log
     assert "Traceback" not in log
+
+
+def test_the_script_goes_on_where_tensorrt_loads(tmp_path):
+    assert install_with_stand_ins(tmp_path, "jetson", tensorrt=SOUND_TENSORRT).extras == ["jetson"]
 
 
 @pytest.mark.parametrize(

@@ -3,25 +3,47 @@
 import os
 import resource
 import struct
+import subprocess
+import sys
 import zlib
 from functools import partial
 
 import pytest
 from PIL import Image
 
-from tests.helpers import ROOT, call, finish, records, start
+from tests.helpers import call, finish, records, start
 
-_CAP, _CPU_SECONDS = 1 << 30, 60
+_CAP_BYTES = 1 << 30
+_CPU_SECONDS = 60
+_FEW_THREADS = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+"""Each thread's stack counts against the cap, and a large machine would start many."""
+_REFUSALS = """import pathlib, sys
+from pstn.runtime.errors import PstnError
+{imports}
+for path in map(pathlib.Path, sys.argv[1:]):
+    try:
+        {expression}
+    except PstnError as error:
+        print(error)
+"""
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_DATA, (_CAP_BYTES, _CAP_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
 
 
 def under_a_cap(command, *arguments, status):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (_CAP, _CAP))
-        resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
+    return finish(start(command, *arguments, preexec_fn=cap, env=_FEW_THREADS), status)
 
-    # Each thread's stack counts against the cap, and a large machine would start many.
-    few_threads = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
-    return finish(start(command, *arguments, preexec_fn=cap, env=few_threads), status)
+
+def refusals_under_a_cap(imports, expression, paths):
+    """Return the message that an expression raises for each `path`. One process serves all, without torch."""
+    program = _REFUSALS.format(imports=imports, expression=expression)
+    command = [sys.executable, "-c", program, *paths]
+    done = subprocess.run(command, preexec_fn=cap, env=os.environ | _FEW_THREADS, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
 
 
 infer_under_a_cap = partial(under_a_cap, "pstn-infer", "--format", "jsonl")
@@ -52,35 +74,34 @@ def test_a_huge_list_is_refused(equivariant_bundle, photos, tmp_path):
     assert "over the limit of 64 MB" in infer_under_a_cap(*flags, photos, status=1)[1]
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('[[trap]]\nname = "a"\n' * 10_001, "over the limit of 10,000 traps"),
-        ("[[trap]]\n" * 7_000_000, "over the limit of 4 MB"),
-        ("region = " + "[" * 100_000, "not valid TOML"),
-        ("a." * 500_000 + "a = 1", "line 1 is over the limit of 200 full stops"),
-        (f'[[trap]]\nname = "{"a" * 201}"\nframes = "a"', "line 2: `name`"),
-    ],
-    ids=["traps", "size", "nesting", "key", "name"],
-)
-def test_a_season_file_beyond_the_limits_is_refused(tmp_path, text, message):
-    (tmp_path / "season.toml").write_text(text)
-    assert message in under_a_cap("pstn-season", tmp_path / "season.toml", "--db", tmp_path / "a.sqlite", status=1)[1]
+def test_a_season_file_beyond_the_limits_is_refused(tmp_path):
+    texts = {
+        "over the limit of 10,000 traps": '[[trap]]\nname = "a"\n' * 10_001,
+        "over the limit of 4 MB": "[[trap]]\n" * 7_000_000,
+        "not valid TOML": "region = " + "[" * 100_000,
+        "line 1 is over the limit of 200 full stops": "a." * 500_000 + "a = 1",
+        "line 2: `name`": f'[[trap]]\nname = "{"a" * 201}"\nframes = "a"',
+    }
+    paths = [tmp_path / f"{number}.toml" for number in range(len(texts))]
+    for path, text in zip(paths, texts.values(), strict=True):
+        path.write_text(text)
+    messages = refusals_under_a_cap("from pstn.runtime.season.traps import read_season", "read_season(path)", paths)
+    for expected, message in zip(texts, messages, strict=True):
+        assert expected in message
 
 
-@pytest.mark.parametrize(
-    ("name", "text", "message"),
-    [
-        ("a.txt", "0 .5 .5 .1 .1\n" * 4_000_000, "the limit is 10000"),
-        ("a.json", '{"annotations": [], "info": ' + "[" * 1_000_000, "not in COCO format"),
-    ],
-    ids=["boxes", "nesting"],
-)
-def test_drawn_boxes_beyond_the_limits_are_refused(tmp_path, name, text, message):
-    Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg")
-    (tmp_path / name).write_text(text)
-    bundle = ROOT / "tests" / "format_3" / "ours.pstn"
-    assert message in under_a_cap("pstn-eval", bundle, "--boxes", tmp_path, status=1)[1]
+def test_drawn_boxes_beyond_the_limits_are_refused(tmp_path):
+    texts = {"a.txt": "0 .5 .5 .1 .1\n" * 4_000_000, "a.json": '{"annotations": [], "info": ' + "[" * 1_000_000}
+    for name, text in texts.items():
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (64, 48)).save(tmp_path / name / "a.jpg")
+        (tmp_path / name / name).write_text(text)
+    imports = "from pstn.train.detector.drawn_boxes import read_boxes"
+    too_many, too_deep = refusals_under_a_cap(
+        imports, "read_boxes(path, ['test'])", [tmp_path / name for name in texts]
+    )
+    assert "the limit is 10000" in too_many
+    assert "not in COCO format" in too_deep
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ import msgspec
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.text import read_text
+from pstn.runtime.names.alignment import refuse_misaligned_rows
 from pstn.runtime.names.entries import Entry, list_entries, table_entries
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.overrides import apply_synonymies, read_overrides
@@ -50,7 +51,7 @@ class Checklist:
     checklist.find("large yellow underwing").lineage.family
     """
 
-    def __init__(self, text: str, origin: str) -> None:
+    def __init__(self, text: str, origin: str, *, is_stored: bool = False) -> None:
         self.text = text
         """The file's text, from which the checklist can be made again."""
         self.origin = origin
@@ -64,7 +65,10 @@ class Checklist:
         if table := find_table(overrides.other_lines, origin):
             self.headings = tuple(table.headings)
             self.columns = frozenset(table.index_by_column)
-            entries = list(table_entries(table))
+            rows = list(table.rows())
+            if not is_stored:
+                refuse_misaligned_rows(table, rows)
+            entries = list(table_entries(table, rows))
         else:
             entries = list(list_entries(overrides.other_lines))
         self.entries = apply_synonymies(entries, overrides.synonymies)
@@ -78,7 +82,8 @@ class Checklist:
 
     @classmethod
     def from_text(cls, text: str, origin: str = "The checklist") -> Checklist:
-        return cls(text, origin)
+        """Make a stored checklist again. Its misaligned rows are not refused, since nobody can correct them there."""
+        return cls(text, origin, is_stored=True)
 
     @classmethod
     def read(cls, path: Path) -> Checklist:

@@ -91,9 +91,8 @@ class _SizeReader:
         return _Size.of(parse_lengths(body_sizes), all_sizes)
 
 
-def table_entries(table: TaxonTable) -> Iterator[Entry]:
+def table_entries(table: TaxonTable, rows: list[TableRow]) -> Iterator[Entry]:
     """Yield an entry for each row that names a taxon."""
-    rows = list(table.rows())
     rows_by_id = {row.columns["id"]: row for row in rows if "id" in row.columns}
     sizes = _SizeReader(table)
     for row in rows:

@@ -39,7 +39,7 @@ _HEADINGS_BY_COLUMN = {
     "length": "length lengthmm lengthcm bodylength bodylengthmm",
 }
 """The headings that each known column may have, in order of preference, without case, spaces or punctuation."""
-_IDENTIFYING_COLUMNS = frozenset({*NAME_COLUMNS, "class", "accepted_name"})
+IDENTIFYING_COLUMNS = frozenset({*NAME_COLUMNS, "class", "accepted_name"})
 """A line is the headings if it has one of these."""
 _UNIQUE_COLUMNS = ("scientific_name", "species", "family", "months")
 _ONE_LINE_COLUMNS = (*NAME_COLUMNS, "class", "genus", "family")
@@ -61,6 +61,10 @@ class TableRow:
     """The known columns that are filled in."""
     cells: list[str]
     """At least one for each heading."""
+    cell_count: int
+    """How many cells were written."""
+    lines: Sequence[str]
+    """The text of the row. A quoted cell may span several lines."""
 
 
 @dataclass(frozen=True)
@@ -78,17 +82,17 @@ class TaxonTable:
 
     def rows(self) -> Iterator[TableRow]:
         """Yield the rows, without blank ones, comments and repeated headings."""
-        for line, written in self._records():
+        for line, lines, written in self._records():
             cells = [_tidy_cell(cell) for cell in written]
             missing = len(self.headings) - len(cells)
             cells += [""] * missing
             if not any(cells) or cells == self.headings or _is_comment(cells):
                 continue
             columns = {column: cells[index] for column, index in self.index_by_column.items() if cells[index]}
-            yield TableRow(line=line, columns=columns, cells=cells)
+            yield TableRow(line=line, columns=columns, cells=cells, cell_count=len(written), lines=lines)
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield each record's first line number and its cells as they are written. A record may span lines."""
+    def _records(self) -> Iterator[tuple[int, Sequence[str], list[str]]]:
+        """Yield each record's first line number, its lines, and its cells as they are written."""
         # A quote that is left open swallows the blank line that is added here, which is how it shows.
         body = [*self.lines[self.heading_line :], "\n"]
         reader = csv.reader(body, delimiter=self.delimiter, skipinitialspace=True)
@@ -98,8 +102,9 @@ class TaxonTable:
                 has_open_quote = cells and reader.line_num == len(body)
                 if has_open_quote or self._has_line_break_in_a_name(cells):
                     raise PstnError(f"{self.origin}, line {line}: a cell runs over several lines. Close its quote.")
-                yield line, cells
-                line = self.heading_line + reader.line_num + 1
+                last_line = self.heading_line + reader.line_num
+                yield line, self.lines[line - 1 : last_line], cells
+                line = last_line + 1
         except csv.Error as error:
             raise PstnError(
                 f"{self.origin}, line {line} is no row of a table ({error}). Close its quote, or save the file as CSV."
@@ -125,7 +130,7 @@ def find_table(lines: Sequence[str], origin: str) -> TaxonTable | None:
             index_by_column = _find_columns(headings, origin)
             month_columns = find_month_columns(headings, _split_line(line_above, delimiter), origin)
             has_months_cell = "months" in index_by_column
-            if not _IDENTIFYING_COLUMNS.isdisjoint(index_by_column):
+            if not IDENTIFYING_COLUMNS.isdisjoint(index_by_column):
                 if not (month_columns or has_months_cell):
                     _warn_of_unused_months(headings, origin)
                 return TaxonTable(

@@ -2,6 +2,8 @@
 
 import subprocess
 
+from tests.installing import write_script
+
 
 def conda(prefix, platform, *packages):
     channel = ("--channel", "conda-forge", "--override-channels", "--platform", platform)
@@ -14,10 +16,4 @@ def emulate(python, processor, root="/usr/aarch64-linux-gnu"):
     A file under `root` takes the place of this machine's own.
     """
     real = python.rename(python.with_name(f"{python.name}-arm64"))
-    script(python, f'exec qemu-aarch64-static -cpu {processor} -L "{root}" -0 "$0" "{real}" "$@"')
-
-
-def script(path, line):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{line}\n")
-    path.chmod(0o755)
+    write_script(python, f'exec qemu-aarch64-static -cpu {processor} -L "{root}" -0 "$0" "{real}" "$@"')

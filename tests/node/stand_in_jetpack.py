@@ -11,7 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.node.arm64 import conda, emulate, script
+from tests.installing import write_script
+from tests.node.arm64 import conda, emulate
 
 PROGRAMS = {
     "qemu-aarch64-static": "the Debian package qemu-user-static",
@@ -75,13 +76,13 @@ def _make_toolkit(toolkit):
         command = ["aarch64-linux-gnu-gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", toolkit / "lib64" / name]
         subprocess.run(command, input=source, text=True, check=True)
     shutil.rmtree(toolkit / "x86")
-    script(toolkit / "bin" / "nvcc", "exit 1")  # pycuda's build only looks where it is.
+    write_script(toolkit / "bin" / "nvcc", "exit 1")  # pycuda's build only looks where it is.
 
 
 def _make_commands(folder, prefix):
     for compiler in ("gcc", "g++"):
         # Unoptimized, pycuda compiles in a fraction of the time.
-        script(folder / compiler, f'exec aarch64-linux-gnu-{compiler} "$@" -O0')
+        write_script(folder / compiler, f'exec aarch64-linux-gnu-{compiler} "$@" -O0')
     (folder / "python3").symlink_to(prefix / "bin" / "python3.10")
     (folder / "qemu-aarch64-static").symlink_to(shutil.which("qemu-aarch64-static"))
 

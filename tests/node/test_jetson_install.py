@@ -1,9 +1,11 @@
 """The manual's Jetson install, word for word, on an emulated arm64 with JetPack 6's library versions."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +68,17 @@ def test_jetpacks_own_pip_installs_pstn(system):
     versions = {package["name"]: package["version"] for package in listed}
     assert (versions["pip"], versions["setuptools"]) == (jetpack.PIP, jetpack.SETUPTOOLS)
     assert "Successfully installed pstn-" in system("~/plain/bin/pip install --no-deps .").stdout
+
+
+def test_it_installs_from_a_kit_with_only_loopback(system, equivariant_bundle, tmp_path):
+    clone = copy_of_the_clone(tmp_path / "clone")
+    environment = os.environ | {"PYTHON": sys.executable, "PYTHONPATH": ""}
+    subprocess.run(["./install.sh", "gather", "jetson", tmp_path / "kit"], cwd=clone, env=environment, check=True)
+    (tmp_path / "tensorrt.py").write_text(SOUND_TENSORRT)
+    offline = f"PYTHONPATH={shlex.quote(str(tmp_path))} PIP_CONFIG_FILE=/dev/null unshare --map-root-user --net sh"
+    system(offline, tmp_path / "kit" / "install.sh", "jetson", tmp_path / "pstn")
+    report = system("", tmp_path / "pstn" / "bin" / "pstn-doctor", "--model", equivariant_bundle, status=1).stdout
+    assert "cuInit failed: the stand-in has no device" in report
 
 
 def test_numpy_and_opencv_stay_the_systems(system, jetson):

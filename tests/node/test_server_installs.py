@@ -36,8 +36,8 @@ def cuda_packages(tmp_path_factory):
 )
 @pytest.mark.parametrize("kind", ["server", "trainer"])
 def test_each_driver_gets_one_cuda_that_it_can_run(cuda_packages, tmp_path, kind, driver, python, cuda):
-    extras, constraints, _ = install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python)
-    packages = cuda_packages(extras, constraints, python)
+    install = install_with_stand_ins(tmp_path, kind, driver=driver, python_version=python)
+    packages = cuda_packages(install.extras, install.constraints, python)
     assert f"nvidia-cudnn-cu{cuda}" in packages
     # Most packages for CUDA 13 have no suffix.
     assert {12 if name.endswith("-cu12") else 13 for name in packages} == {cuda}

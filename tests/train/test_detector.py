@@ -19,6 +19,7 @@ from pstn.runtime.detection.learned.decoding import decode
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.detector import training
 from pstn.train.detector.checkpoint import DetectorCheckpoint
+from pstn.train.detector.composing import SceneDataset
 from pstn.train.detector.scene import Scene, random_window
 from pstn.train.detector.sheets import list_frames, read_sheets
 from pstn.train.detector.targets import as_example
@@ -30,14 +31,28 @@ from tests.runtime.scenes import scene
 BRIEF = SMALL_DETECTOR | {"epochs": 3, "steps_per_epoch": 2, "batch": 2}
 
 
+def with_scenes_reused(make_example, count=600):
+    """Composing a scene takes longer than learning from it, so the first `count` are shown again."""
+    examples = []
+
+    def example(dataset, seed):
+        if len(examples) < count:
+            examples.append(make_example(dataset, seed))
+            return examples[-1]
+        return examples[seed % count]
+
+    return example
+
+
 @pytest.fixture(scope="module")
 def finder(photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("finder")
     card = Night(seed=1, arrivals_per_frame=1).save(folder / "card", 5, datetime(2025, 7, 1, 22), 10)
-    flags = ("--data", photos, "--frames", card, "--recipe", write_recipe(folder / "small.toml", SMALL_DETECTOR))
-    assert (
-        "finder.results.jpg" in call("pstn-train", "--task", "detector", *flags, "--out", folder / "finder.pt").stdout
-    )
+    recipe = write_recipe(folder / "small.toml", SMALL_DETECTOR | {"steps_per_epoch": 200, "workers": 0})
+    flags = ("--task", "detector", "--data", photos, "--frames", card, "--recipe", recipe)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(SceneDataset, "__getitem__", with_scenes_reused(SceneDataset.__getitem__))
+        assert "finder.results.jpg" in call("pstn-train", *flags, "--out", folder / "finder.pt").stdout
     return folder / "finder.pt"
 
 

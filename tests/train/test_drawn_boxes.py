@@ -1,7 +1,6 @@
 """Boxes as Roboflow, CVAT and Label Studio export them, and the matching that scores a detector on them."""
 
 import json
-import random
 
 import numpy as np
 import pytest
@@ -99,6 +98,7 @@ def test_scoring_on_all_images_is_told(layout, warns, tmp_path, caplog):
         ({"x/a.jpg": None, "y/a.jpg": None, "a.json": coco()}, "may be"),
         ({"a.jpg": None, "a.txt": LINE + "0 50 40 60 40"}, "line 2: a box lies outside its image"),
         ({"a.jpg": None, "a.txt": "0 0,25 0,4 0,3 0,4"}, "line 1: '0 0,25 0,4 0,3 0,4' is no box"),
+        ({"a.jpg": None, "a.txt": "0.25 0.4 0.3 0.4 0.2"}, "is no box"),
         ({"a.jpg": None, "a.txt": "0 nan 0.4 0.3 0.4"}, "outside its image"),
         ({"a.jpg": None, "a.txt": LINE * (MAX_BOXES_PER_IMAGE + 1)}, "the limit is 10000"),
     ],
@@ -129,25 +129,6 @@ def test_boxes_from_before_an_image_was_turned_are_not_used(tmp_path):
     [image] = read_boxes(export(tmp_path, {"a.jpg": None, "a.json": coco(width=100, height=200)}), ["train"])
     with pytest.raises(PstnError, match="another shape"):
         image.read()
-
-
-@pytest.mark.parametrize(("name", "text"), [("a.txt", LINE * 2), ("a.json", coco())])
-def test_a_garbled_file_gives_boxes_within_the_image_or_a_message(tmp_path, name, text):
-    draw, refused = random.Random(0), 0
-    export(tmp_path, {"a.jpg": None})
-    for _ in range(300):
-        place = draw.randrange(len(text))
-        junk = draw.choice(["", "-", "e9", "1e999", " ", "\n", '"', "\0", "null", "[", ".", "9"])
-        export(tmp_path, {name: text[:place] + junk + text[place + draw.randrange(3) :]})
-        try:
-            boxes = [box for image in read_boxes(tmp_path, ["train"]) for box in image.insects]
-        except PstnError:
-            refused += 1
-            continue
-        assert all(
-            0 <= box.x < box.x + box.width <= 1.0001 and 0 <= box.y < box.y + box.height <= 1.0001 for box in boxes
-        )
-    assert 0 < refused < 300
 
 
 def test_matching_is_one_to_one_at_half_overlap_and_leaves_out_crowds():

@@ -5,7 +5,6 @@ An image's file lies beside it, or at the same place under `labels` as the image
 
 from __future__ import annotations
 
-import io
 import logging
 import math
 import re
@@ -20,7 +19,9 @@ from pstn.train.detector.boxed_images import BoxedImage, clip_to_image, part_nam
 
 logger = logging.getLogger(__name__)
 
+_LINE = re.compile("^.*", re.MULTILINE)
 _BEGINS_WITH_A_BOX = re.compile(r"\s*\d+([ \t]+[-+.\deE]+){4}")
+_FRACTION = re.compile(r"\d*\.0*[1-9]\d*")
 _MAX_LINE_LENGTH_SHOWN = 60
 
 
@@ -67,7 +68,9 @@ def _label_files(root: Path, text_paths: Sequence[Path], image_paths: Sequence[P
 
 
 def _boxes_in(path: Path) -> Iterator[Box]:
-    for number, line in enumerate(io.StringIO(read_text(path)), 1):
+    # The lines are not made a list, so that a file of millions is refused within little memory.
+    for number, match in enumerate(_LINE.finditer(read_text(path)), 1):
+        line = match[0]
         if not line.strip():
             continue
         where = f"{path}, line {number}"
@@ -77,10 +80,12 @@ def _boxes_in(path: Path) -> Iterator[Box]:
 
 def _parse_line(line: str, where: str) -> Box:
     """Read a class and then a centre and size, perhaps with a score or a track, or the corners of a polygon."""
-    _, *words = line.split()
+    class_word, *words = line.split()
     try:
         numbers = [float(word) for word in words]
     except ValueError:
+        numbers = []
+    if _FRACTION.fullmatch(class_word):  # The class is missing, so each number would be taken for the one before.
         numbers = []
     if len(numbers) in (4, 5):
         x, y, width, height = numbers[:4]
