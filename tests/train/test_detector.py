@@ -1,9 +1,9 @@
 """A learned detector from photos and frames to a bundle, and through a night."""
 
+import errno
 import json
 import shutil
 from datetime import datetime
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -17,11 +17,12 @@ from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.bundle.detector import DetectorGraphs
 from pstn.runtime.detection.learned.decoding import decode
 from pstn.runtime.errors import WrongAnswersError
-from pstn.train.detector import training
+from pstn.train.detector import composing, cutouts, training
 from pstn.train.detector.checkpoint import DetectorCheckpoint
 from pstn.train.detector.composing import SceneDataset
+from pstn.train.detector.cutouts import Cutout
 from pstn.train.detector.scene import Scene, random_window
-from pstn.train.detector.sheets import list_frames, read_sheets
+from pstn.train.detector.sheets import Sheets, list_frames, read_sheets
 from pstn.train.detector.targets import as_example
 from tests.helpers import SMALL_DETECTOR, STAND_IN_GPU, call, finish, start, write_recipe
 from tests.nvidia_builder import builder_for_a40
@@ -31,28 +32,15 @@ from tests.runtime.scenes import scene
 BRIEF = SMALL_DETECTOR | {"epochs": 3, "steps_per_epoch": 2, "batch": 2}
 
 
-def with_scenes_reused(make_example, count=600):
-    """Composing a scene takes longer than learning from it, so the first `count` are shown again."""
-    examples = []
-
-    def example(dataset, seed):
-        if len(examples) < count:
-            examples.append(make_example(dataset, seed))
-            return examples[-1]
-        return examples[seed % count]
-
-    return example
-
-
 @pytest.fixture(scope="module")
 def finder(photos, tmp_path_factory):
+    """A detector from photos and frames alone. With fewer steps or scenes, it gives some moths two boxes."""
     folder = tmp_path_factory.mktemp("finder")
     card = Night(seed=1, arrivals_per_frame=1).save(folder / "card", 5, datetime(2025, 7, 1, 22), 10)
-    recipe = write_recipe(folder / "small.toml", SMALL_DETECTOR | {"steps_per_epoch": 200, "workers": 0})
-    flags = ("--task", "detector", "--data", photos, "--frames", card, "--recipe", recipe)
-    with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(SceneDataset, "__getitem__", with_scenes_reused(SceneDataset.__getitem__))
-        assert "finder.results.jpg" in call("pstn-train", *flags, "--out", folder / "finder.pt").stdout
+    flags = ("--data", photos, "--frames", card, "--recipe", write_recipe(folder / "small.toml", SMALL_DETECTOR))
+    assert (
+        "finder.results.jpg" in call("pstn-train", "--task", "detector", *flags, "--out", folder / "finder.pt").stdout
+    )
     return folder / "finder.pt"
 
 
@@ -66,15 +54,42 @@ def both(finder, equivariant_checkpoint):
 @pytest.fixture(scope="module")
 def boxes(tmp_path_factory):
     """A YOLO export of drawn frames."""
-    folder, random = tmp_path_factory.mktemp("boxes"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("boxes")
+    random = np.random.default_rng(0)
+    empty = scene()
     for number in range(8):
         lines, moths = [], [(*moth[:3], random.uniform(0, 360)) for moth in (*THREE, *OTHERS)]
         for moth in moths:
-            is_body = cv2.absdiff(scene(moth), scene()).max(2) > 30
+            is_body = cv2.absdiff(scene(moth), empty).max(2) > 30
             x, y, width, height = cv2.boundingRect(cv2.morphologyEx(is_body.astype(np.uint8), cv2.MORPH_OPEN, None))
             lines.append(f"0 {(x + width / 2) / 640} {(y + height / 2) / 480} {width / 640} {height / 480}\n")
         save(folder / f"{number}.jpg", scene(*moths, seed=number)).with_suffix(".txt").write_text("".join(lines))
     return folder
+
+
+def test_a_composed_scene_has_a_box_around_each_pasted_insect_and_nowhere_else(monkeypatch):
+    for clutter in ("soil", "add_hardware"):
+        monkeypatch.setattr(composing, clutter, lambda *_: None)
+    monkeypatch.setattr(composing, "_WITH_SURROUND_SHARE", 0)
+    monkeypatch.setattr(composing, "draw_sheet", lambda side, _: np.full((side, side, 3), 200, np.float32))
+    monkeypatch.setattr(cutouts, "_recoloured", lambda colour, *_: colour)
+    monkeypatch.setattr(composing, "_photograph", lambda canvas, _: canvas.astype(np.uint8))
+    opacity = cv2.ellipse(np.zeros((128, 128), np.uint8), (64, 64), (50, 30), 0, 0, 360, 255, cv2.FILLED)
+    outline = cv2.ellipse2Poly((0, 0), (50, 30), 0, 0, 360, 10).astype(np.float32)
+    black = Cutout(pixels=np.dstack([np.zeros((128, 128, 3), np.uint8), opacity]), hull=outline)
+    monkeypatch.setattr(composing, "draw_other_insect", lambda _: black)
+    scenes = SceneDataset(side=192, specimens=[black], sheets=Sheets(), boxed=[])
+    insects = 0
+    for seed in range(20):
+        composed = scenes.scene(seed)
+        is_insect = composed.pixels.max(2) < 95  # A shadow leaves at least half of the light.
+        for left, top, right, bottom in composed.insects.round().astype(int):
+            assert is_insect[top:bottom, left:right].any()
+            insects += 1
+        for left, top, right, bottom in np.concatenate([composed.insects, composed.unsure]).round().astype(int):
+            is_insect[max(0, top - 2) : bottom + 2, max(0, left - 2) : right + 2] = False
+        assert not is_insect.any()
+    assert insects > 100
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -159,13 +174,17 @@ def test_the_gate_refuses_a_graph_that_reads_the_colours_backward(both, tmp_path
         pass_detector_gate(tmp_path / "spoiled.onnx", precision, graph.reference)
 
 
+def fail_as_a_full_disk(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
 def test_a_resumed_run_on_drawn_boxes_ends_as_an_unbroken_one(boxes, tmp_path, monkeypatch):
     flags = ("--task", "detector", "--boxes", boxes, "--recipe", write_recipe(tmp_path / "r.toml", BRIEF), "--out")
     whole = call("pstn-train", *flags, tmp_path / "whole.pt")
     assert "on 1 held-out images" in whole.stdout
     assert "learned little" in whole.stderr
     with monkeypatch.context() as patched:
-        patched.setattr(training, "_write_metrics", lambda *_: Path("/").write_text("The disk fails."))
+        patched.setattr(training, "_write_metrics", fail_as_a_full_disk)
         call("pstn-train", *flags, tmp_path / "cut.pt", status=1)
     assert "Pass --resume" in call("pstn-train", *flags, tmp_path / "cut.pt", status=1).stderr
     assert "had seed = 0" in call("pstn-train", *flags, tmp_path / "cut.pt", "--resume", "--seed", 1, status=1).stderr
