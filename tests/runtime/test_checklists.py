@@ -84,6 +84,11 @@ def test_a_tables_own_synonyms(text):
     assert Checklist.from_text(text).find("Xanthia icteritia").name == "Cirrhia icteritia"
 
 
+def test_no_text_in_a_cell_ends_a_table():
+    checklist = Checklist.of(["notes,species", "end of the table", ",Aglia tau"])
+    assert checklist.find("Aglia tau")
+
+
 def test_a_name_for_two_taxa_is_not_guessed():
     checklist = Checklist.from_text("species,family,common name\nIdia prima,Xidae,Snout\nIdia altera,Yidae,Snout\n")
     assert checklist.find("Snout") is None
@@ -125,6 +130,12 @@ def test_a_doubtful_class_is_asked_about_and_either_answer_settles_it(rows):
     same, *_, absent = str(asked.value).splitlines()[1].split("`")[1::2]
     assert tuple(allowed_classes([*lines, same], classes, taxonomy)) == classes
     assert tuple(allowed_classes([*lines, f"{absent},"], classes, taxonomy)) == ("Noctua comes",)
+
+
+def test_a_row_that_two_classes_may_be_is_asked_about():
+    classes, taxonomy = placed(dict.fromkeys(["Xanthia icteritia", "Tiliacea icteritia"], "Noctuidae"))
+    with pytest.raises(PstnError, match="may have 2 of the model's species"):
+        allowed_classes(["family,species", "Noctuidae,Cirrhia icteritia"], classes, taxonomy)
 
 
 def test_an_epithet_in_another_family_or_of_another_class_is_another_species():

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+from dataclasses import replace
 from datetime import datetime
 
 import cv2
@@ -46,8 +47,16 @@ def finder(photos, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def both(finder, equivariant_checkpoint):
+    """A bundle whose detector's threshold is midway between three moths and all else, so no count is close."""
+    checkpoint = DetectorCheckpoint.load(finder)
+    found = replace(checkpoint, threshold=0.01).detector().detect(scene(*THREE))
+    scores = sorted((detection.score for detection in found), reverse=True)
+    weakest_moth, strongest_other = [*scores, 0][2:4]
+    replace(checkpoint, threshold=(weakest_moth + strongest_other) / 2).save(finder.with_name("clear.pt"))
     out = finder.with_name("both.pstn")
-    call("pstn-export", "--checkpoint", equivariant_checkpoint, "--detector", finder, "--out", out)
+    call(
+        "pstn-export", "--checkpoint", equivariant_checkpoint, "--detector", finder.with_name("clear.pt"), "--out", out
+    )
     return out
 
 

@@ -285,6 +285,15 @@ def test_a_deleted_photo_is_replaced_by_another_and_an_edited_table_is_kept(fetc
     assert [row["note"] for row in rows_of(out / "photos.csv")] == ["seen", "seen", None]
 
 
+def test_a_corrected_taxonomy_is_kept_when_species_are_added(fetch, server, out):
+    fetch([record(server.link("a"))])
+    table = out / "taxonomy.csv"
+    table.write_bytes(table.read_bytes().replace(b"Noctuidae", b"Erebidae"))
+    fetch([record(server.link("a")), record(server.link("b"), species="Noctua comes")])
+    families = {row["species"]: row["family"] for row in rows_of(table)}
+    assert families == {"Noctua comes": "Noctuidae", "Noctua pronuba": "Erebidae"}
+
+
 def test_our_own_server_gets_no_connection_unless_it_is_allowed(server, out, tmp_path, monkeypatch):
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **named: resolve("127.0.0.1", *rest, **named))
