@@ -1,4 +1,4 @@
-"""A drawn season on one worker, on two and on a Ray cluster of two cores, interleaved; and the writer alone.
+"""Times a drawn season on one worker, on two and on a Ray cluster of two cores, interleaved; and the writer alone.
 
 python -m benchmarks.season BUNDLE [RAY_ADDRESS]
 """
@@ -16,13 +16,17 @@ from pathlib import Path
 from examples.drawn_night import Night
 from pstn.runtime.store.season_store import open_season
 
-TRAPS, FRAMES, ROUNDS = 8, 500, 2
+TRAPS = 8
+FRAMES = 500
+ROUNDS = 2
+MERGE_ROUNDS = 5
 EVENING = datetime(2025, 7, 1, 22)
 
 
 def draw_season(folder: Path) -> Path:
-    """Every trap has the same night, in files of its own."""
-    drawn, tables = Night(seed=0).save(folder / "drawn", FRAMES, EVENING, 10), []
+    """Give every trap the same night, in files of its own. Return the path of season.toml."""
+    drawn = Night(seed=0).save(folder / "drawn", FRAMES, EVENING, 10)
+    tables = []
     for trap in map(str, range(TRAPS)):
         (folder / trap).mkdir()
         for frame in drawn.iterdir():
@@ -35,8 +39,8 @@ def draw_season(folder: Path) -> Path:
 def seconds_for(season: Path, bundle: str, db: Path, *flags: str) -> float:
     command = [Path(sys.executable).with_name("pstn-season"), season, "--model", bundle, "--db", db, *flags]
     began = time.perf_counter()
-    said = subprocess.check_output(list(map(str, command)), stderr=subprocess.DEVNULL, text=True)
-    assert f"added {TRAPS * FRAMES} frames" in said, said
+    printed = subprocess.check_output(list(map(str, command)), stderr=subprocess.DEVNULL, text=True)
+    assert f"added {TRAPS * FRAMES} frames" in printed, printed
     return time.perf_counter() - began
 
 
@@ -50,17 +54,21 @@ def frames_merged_per_second(source: Path, target: Path) -> float:
         return store.outcome.frames / (time.perf_counter() - began)
 
 
-def main(bundle: str, *ray: str) -> None:
-    ways = [("--workers", "1"), ("--workers", "2"), *(("--ray", address) for address in ray)]
+def main(bundle: str, *ray_addresses: str) -> None:
+    ways = [("--workers", "1"), ("--workers", "2")]
+    ways += [("--ray", address) for address in ray_addresses]
     with tempfile.TemporaryDirectory() as temporary:
-        season = draw_season(folder := Path(temporary))
-        rounds = [
-            [seconds_for(season, bundle, folder / f"{turn}-{place}.sqlite", *way) for place, way in enumerate(ways)]
-            for turn in range(ROUNDS)
-        ]
-        for way, seconds in zip(ways, zip(*rounds, strict=True), strict=True):
-            print(*way, *(f"{own:.1f} s" for own in seconds))
-        rates = [frames_merged_per_second(folder / "0-0.sqlite", folder / f"{turn}.sqlite") for turn in range(5)]
+        folder = Path(temporary)
+        season = draw_season(folder)
+        seconds: dict[tuple[str, str], list[float]] = {flags: [] for flags in ways}
+        for round_number in range(ROUNDS):
+            for index, flags in enumerate(ways):
+                db = folder / f"{round_number}-{index}.sqlite"
+                seconds[flags].append(seconds_for(season, bundle, db, *flags))
+        for flags in ways:
+            print(*flags, *(f"{taken:.1f} s" for taken in seconds[flags]))
+        source = folder / "0-0.sqlite"
+        rates = [frames_merged_per_second(source, folder / f"{number}.sqlite") for number in range(MERGE_ROUNDS)]
         print(f"The writer merges {statistics.median(rates):.0f} frames a second.")
 
 

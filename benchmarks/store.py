@@ -1,10 +1,11 @@
-"""What the store costs: deriving a long night, a merge that adds nothing, and the size of a parcel.
+"""Measures what the store costs: deriving a long night, a merge that adds nothing, and the size of a parcel.
 
 python -m benchmarks.store BUNDLE [CARD...]
 """
 
 from __future__ import annotations
 
+import statistics
 import sys
 import tempfile
 import time
@@ -15,12 +16,15 @@ from benchmarks.copied_nights import multiply
 from examples.crowded_night import CrowdedNight
 from pstn.runtime import Pipeline, Review, read_visits
 from pstn.runtime.store import rows
+from pstn.runtime.store.copies import write_copy
 from pstn.runtime.store.database import open_for_run
 from pstn.runtime.store.deriving.nights import catch_up
-from pstn.runtime.store.exchanging import write_copy
 from pstn.runtime.store.season_store import open_season
 
-FRAMES, INTERVAL, NIGHTS = 10_000, 3, 300
+FRAMES = 10_000
+INTERVAL = 3
+NIGHTS = 300
+ROUNDS = 5
 _EVENING = datetime(2025, 7, 1, 21)
 
 
@@ -28,32 +32,39 @@ def record(bundle: str, db: Path, frames: int) -> None:
     night = CrowdedNight(0, frames * INTERVAL, stay=min(1800, frames))
     with Pipeline(bundle, db=db, timezone="UTC", trap="0", detector="sheet") as pipeline:
         for seconds in range(0, frames * INTERVAL, INTERVAL):
-            pipeline.process(night.frame(seconds)[0], _EVENING + timedelta(seconds=seconds))
+            pixels = night.frame(seconds)[0]
+            pipeline.process(pixels, _EVENING + timedelta(seconds=seconds))
 
 
 def print_deriving(path: Path) -> None:
     with open_for_run(path) as db:
-        counts = (rows.value_of(db, f"SELECT count(*) FROM {table}") for table in ("links", "readings", "night_visits"))
-        print("{:,} detections, {:,} readings and {:,} visits".format(*counts), end=" ")
+        detections = rows.value_of(db, "SELECT count(*) FROM links")
+        readings = rows.value_of(db, "SELECT count(*) FROM readings")
+        visits = rows.value_of(db, "SELECT count(*) FROM night_visits")
         seconds = []
-        for _ in range(5):
+        for _ in range(ROUNDS):
             db.execute("DELETE FROM night_frames")
             began = time.process_time()
             catch_up(db)
             seconds.append(time.process_time() - began)
-    print(f"in {FRAMES:,} frames are derived in {sorted(seconds)[2]:.2f} s")
+    print(
+        f"{detections:,} detections, {readings:,} readings and {visits:,} visits "
+        f"in {FRAMES:,} frames are derived in {statistics.median(seconds):.2f} s"
+    )
 
 
 def print_parcel(db: Path, what: object) -> None:
-    write_copy(db, parcel := db.with_suffix(".parcel"), date(1970, 2, 1))
-    print(f"A parcel of {what}: {parcel.stat().st_size / len(read_visits(db)) / 1000:.1f} kB a visit")
+    parcel = db.with_suffix(".parcel")
+    write_copy(db, parcel, since=date(1970, 2, 1))
+    bytes_per_visit = parcel.stat().st_size / len(read_visits(db))
+    print(f"A parcel of {what}: {bytes_per_visit / 1000:.1f} kB a visit")
 
 
 def print_merges(db: Path) -> None:
-    multiply(db, 1, NIGHTS)
-    firsts = {visit.night: visit.visit for visit in reversed(read_visits(db))}
+    multiply(db, traps=1, repeats=NIGHTS)
+    first_of_night = {visit.night: visit.visit for visit in reversed(read_visits(db))}
     with Review(db, person="benchmark") as review:
-        for visit in firsts.values():
+        for visit in first_of_night.values():
             review.join([visit, visit + 1])
     with open_season(db.with_name("season.sqlite")) as store:
         for which in ("first", "second"):
@@ -64,13 +75,16 @@ def print_merges(db: Path) -> None:
 
 def main(bundle: str, *cards: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        record(bundle, long := Path(folder, "long.sqlite"), FRAMES)
+        long = Path(folder, "long.sqlite")
+        record(bundle, long, FRAMES)
         print_deriving(long)
         print_parcel(long, "that night")
-        record(bundle, short := Path(folder, "short.sqlite"), 200)
+        short = Path(folder, "short.sqlite")
+        record(bundle, short, frames=200)
         print_merges(short)
         for number, card in enumerate(cards):
-            with Pipeline(bundle, db=(db := Path(folder, f"{number}.sqlite")), timezone="UTC") as pipeline:
+            db = Path(folder, f"{number}.sqlite")
+            with Pipeline(bundle, db=db, timezone="UTC") as pipeline:
                 list(pipeline.run(card))
             print_parcel(db, card)
 

@@ -1,1 +1,1 @@
-"""Running the cards of many traps into one database: a task for each night, and one writer."""
+"""Runs the cards of many traps into one database: a task for each night, and one writer."""

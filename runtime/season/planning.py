@@ -1,9 +1,10 @@
-"""Finding what is new on a trap's cards, night by night."""
+"""Finds what is new on a trap's cards, night by night."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from pstn.runtime.io.batching import batched
@@ -24,6 +25,8 @@ _FILES_PER_TASK = 500
 
 @dataclass(frozen=True)
 class TrapPlan:
+    """What one [[trap]] table's folder holds."""
+
     nights: list[str]
     """The date of each night that the trap's cards have, stored or not. Frames without a time have an empty one."""
     due: dict[str, list[MediaFile]]
@@ -35,37 +38,63 @@ class TrapPlan:
 
 
 def plan_trap(trap: SeasonTrap, history: StoredHistory, workers: Workers) -> TrapPlan:
-    """The workers read the files' headers, which is most of the work."""
+    """Sort a trap's files into nights, and find those that are not yet stored."""
     assert trap.frames is not None
     settings = trap.settings
     zone = named_zone(settings.timezone)
-    paths = [Path(trap.frames)]
-    listed = list(list_files(paths, settings.exclude))
-    batches = batched((found for found in listed if isinstance(found, Path)), _FILES_PER_TASK)
-    futures = [workers.submit(inspect_files, Path.cwd(), trap, batch) for batch in batches]
-    inspected = [file for future in futures for file in future.result()]
+    folders = [Path(trap.frames)]
+    listed = list(list_files(folders, settings.exclude))
+    paths = [found for found in listed if isinstance(found, Path)]
+    failures = [found for found in listed if isinstance(found, Frame)]
     keeper = Timekeeper(zone, settings.time_from, settings.video_clock)
+    card = ImportPlan.arrange(_inspect(trap, paths, workers), folders, keeper, history, trap.name)
+
     by_night = defaultdict(list)
     of_other_nights = []
-    for file in ImportPlan.arrange(inspected, paths, keeper, history, trap.name).files:
+    for file in card.files:
         time = file.time or file.near
         night = night_of(time) if time else None
         if trap.stay.has(night):
             by_night[night.isoformat() if night else ""].append(file)
         else:
             of_other_nights.append(file)
-    nights = sorted(by_night, key=lambda night: (not night, night))
-    warn_of_other_times(file for night in nights for file in by_night[night])
-    due = {night: files for night in nights if (files := [file for file in by_night[night] if _is_due(file, history)])}
-    history.refuse_other_zone((file for files in due.values() for file in files), zone.key)
-    return TrapPlan(nights, due, [found for found in listed if isinstance(found, Frame)], of_other_nights)
+    nights = sorted(by_night, key=lambda night: (night == "", night))  # Frames without a time come last.
+    warn_of_other_times(chain.from_iterable(by_night[night] for night in nights))
+
+    due = {}
+    for date in nights:
+        if files := [file for file in by_night[date] if _is_due(file, history)]:
+            due[date] = files
+    history.refuse_other_zone(chain.from_iterable(due.values()), zone.key)
+    return TrapPlan(nights=nights, due=due, failures=failures, of_other_nights=of_other_nights)
+
+
+def _inspect(trap: SeasonTrap, paths: list[Path], workers: Workers) -> list[MediaFile]:
+    """Let the workers read the files' headers, which is most of the work of planning."""
+    futures = [workers.submit(inspect_files, Path.cwd(), trap, batch) for batch in batched(paths, _FILES_PER_TASK)]
+    inspected = []
+    for future in futures:
+        inspected += future.result()
+    return inspected
 
 
 def _is_due(file: MediaFile, history: StoredHistory) -> bool:
-    """A video may have grown, and a file that was unreadable may be readable now."""
-    if file.stored_frames >= (file.video.promised_frames or file.stored_frames + 1 if file.video else 1):
+    """Say whether a file has a frame to store. A video may have grown, and an unreadable file may be readable now."""
+    if _is_wholly_stored(file):
         return False
     if not (file.stored_frames or history.has_failed(file)):
         return True
-    first = next(file.frames(), None)
-    return first is not None and not (first.error and history.has_failed(file))
+    next_frame = next(file.frames(), None)
+    if next_frame is None:
+        return False
+    fails_again = bool(next_frame.error) and history.has_failed(file)
+    return not fails_again
+
+
+def _is_wholly_stored(file: MediaFile) -> bool:
+    """Say whether all frames that a file's header promises are stored. A video may promise no number."""
+    if not file.video:
+        return file.stored_frames > 0
+    if not file.video.promised_frames:
+        return False
+    return file.stored_frames >= file.video.promised_frames

@@ -7,9 +7,9 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -20,8 +20,8 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.io.folders import walk_files
 from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.season.gathering import place_trap
-from pstn.runtime.season.planning import plan_trap
-from pstn.runtime.season.tasks import Engine, EngineError, NightResult, NightTask, run_night
+from pstn.runtime.season.planning import TrapPlan, plan_trap
+from pstn.runtime.season.tasks import Engine, ModelLoadError, NightResult, NightTask, run_night
 from pstn.runtime.season.traps import SeasonTrap
 from pstn.runtime.season.workers import Workers
 from pstn.runtime.store.season_store import SeasonStore
@@ -31,114 +31,173 @@ logger = logging.getLogger(__name__)
 _TASKS_PER_WORKER = 3
 """How far the workers may be ahead of the writer, which merges in order so that visits get the same numbers."""
 _RECOUNT_SECONDS = 1.0
+"""How often the writer counts the workers again while it waits for a night."""
+_PROGRESS_SECONDS_ON_TERMINAL = 0.5
+_PROGRESS_SECONDS_IN_LOG = 30
 
 
 def checked_against(bundle: Bundle | None, traps: Iterable[SeasonTrap]) -> None:
     """Refuse settings that this model cannot serve, before any work is done."""
-    lists: set[object] = {None}
-    for trap in (trap for trap in traps if trap.frames):
-        setting = "detector"
-        try:
-            choose_detector(bundle, trap.settings)
-            setting = "sheet_width_mm"
-            if trap.settings.sheet_width_mm:
+    checked_lists = set()
+    for trap in traps:
+        if not trap.frames:
+            continue
+        settings = trap.settings
+        with _as_fault_of(trap, "detector"):
+            choose_detector(bundle, settings)
+        if settings.sheet_width_mm:
+            with _as_fault_of(trap, "sheet_width_mm"):
                 check_measuring(bundle)
-            setting = "species"
-            if (species := trap.settings.species) is not None and species not in lists:
-                lists.add(species)
-                checklist = Checklist.of(species)
+        if settings.species is not None and settings.species not in checked_lists:
+            checked_lists.add(settings.species)
+            with _as_fault_of(trap, "species"):
+                checklist = Checklist.of(settings.species)
                 if bundle:
                     allowed_classes(checklist, bundle.manifest.classes, bundle.taxonomy)
-        except PstnError as error:
-            raise trap.table.fault(setting, str(error)) from None
 
 
-@dataclass
+@contextmanager
+def _as_fault_of(trap: SeasonTrap, setting: str) -> Iterator[None]:
+    """Put the line of season.toml that has a setting into an error's message."""
+    try:
+        yield
+    except PstnError as error:
+        raise trap.table.fault(setting, str(error)) from None
+
+
+class _RunningTask(NamedTuple):
+    task: NightTask
+    future: Future[NightResult]
+
+
 class Season:
-    store: SeasonStore
-    workers: Workers
-    engine: Engine
-    nights: int = 0
-    unreadable: int = 0
-    _traps: list[SeasonTrap] = field(default_factory=list)
-    _progress: Any = None
-    _said: set[str] = field(default_factory=set)
+    """The writer of a season: it plans each trap, hands its nights to the workers, and merges their results."""
+
+    def __init__(self, store: SeasonStore, workers: Workers, model: Engine) -> None:
+        self._store = store
+        self._workers = workers
+        self._model = model
+        self.nights = 0
+        """The nights that have been run and merged."""
+        self.unreadable = 0
+        """The files in those that could not be read."""
+        self._traps: list[SeasonTrap] = []
+        self._progress: Any = None
+        self._logged_warnings: set[str] = set()
 
     def run(self, traps: Sequence[SeasonTrap]) -> None:
+        """Run all that is new on the traps' cards. A trap or a night that fails is noted, and the rest go on."""
         self._traps = [trap for trap in traps if trap.frames]
-        expected = [self._guess_new_files(trap) for trap in self._traps]
-        logger.info("Running %d traps on %d workers.", len({trap.name for trap in self._traps}), self.workers.count)
-        pause = 0.5 if os.isatty(2) else 30
-        with tqdm(total=sum(expected), unit=" files", mininterval=pause, smoothing=0.05) as self._progress:
-            plans = map(self._plan, self._traps, expected)
-            self._run_tasks(task for tasks in plans for task in tasks)
+        guesses = [self._guess_new_files(trap) for trap in self._traps]
+        names = {trap.name for trap in self._traps}
+        logger.info("Running %d traps on %d workers.", len(names), self._workers.count)
+        interval = _PROGRESS_SECONDS_ON_TERMINAL if os.isatty(2) else _PROGRESS_SECONDS_IN_LOG
+        with tqdm(total=sum(guesses), unit=" files", mininterval=interval, smoothing=0.05) as self._progress:
+            self._run_tasks(self._all_tasks(guesses))
 
     def _guess_new_files(self, trap: SeasonTrap) -> int:
-        """Count without opening any, so that the time left is known before every trap is planned."""
-        listed = sum(1 for _ in walk_files(Path(trap.frames or ""), lambda _: None))
-        return max(0, listed - self.store.count_files(trap.name))
-
-    def _plan(self, trap: SeasonTrap, expected: int) -> Iterator[NightTask]:
+        """Count a trap's new files without opening any, so that the time left is known before all are planned."""
         assert trap.frames is not None
-        self._progress.total -= expected
+        listed = sum(1 for _ in walk_files(Path(trap.frames), lambda _error: None))
+        return max(0, listed - self._store.count_files(trap.name))
+
+    def _all_tasks(self, guesses: Sequence[int]) -> Iterator[NightTask]:
+        """Yield a task for each night that is due. A trap is planned only when the workers need its tasks."""
+        for trap, guess in zip(self._traps, guesses, strict=True):
+            self._progress.total -= guess
+            plan = self._plan(trap)
+            if plan is None:
+                continue
+            self._progress.total += sum(len(files) for files in plan.due.values())
+            for night, files in plan.due.items():
+                yield NightTask(
+                    model=self._model,
+                    working_folder=Path.cwd(),
+                    trap=trap,
+                    night=night,
+                    files=files,
+                    stored=self._store.night_for_task(trap.name, night),
+                )
+
+    def _plan(self, trap: SeasonTrap) -> TrapPlan | None:
+        """Plan a trap, store its position and warn of what is left out. Return None if planning fails."""
+        assert trap.frames is not None
         try:
             if not Path(trap.frames).is_dir():
                 raise PstnError(f"there is no folder {trap.frames}. Paths are from the folder of this file.")
-            plan = plan_trap(trap, self.store.history(trap.name), self.workers)
+            plan = plan_trap(trap, self._store.history(trap.name), self._workers)
         except Exception as error:
             self._fail(f"{trap.table.where('frames')}, trap {trap.name}", error)
-            return
-        place_trap(self.store, trap, plan.nights)
+            return None
+        place_trap(self._store, trap, plan.nights)
         for failure in plan.failures:
             self._fail(f"Trap {trap.name}, {failure.source}", PstnError(failure.error))
-        stays = [other.stay for other in self._traps if (other.name, other.frames) == (trap.name, trap.frames)]
-        if unread := [file for file in plan.of_other_nights if not any(stay.has(file.night) for stay in stays)]:
+        self._warn_of_files_outside_dates(trap, plan)
+        if plan.due:
+            self._warn_of_other_model(trap)
+        return plan
+
+    def _warn_of_files_outside_dates(self, trap: SeasonTrap, plan: TrapPlan) -> None:
+        """Warn of the files that no table of this trap and folder has the dates for."""
+        stays = [other.stay for other in self._traps if other.name == trap.name and other.frames == trap.frames]
+        left_out = [file for file in plan.of_other_nights if not any(stay.has(file.night) for stay in stays)]
+        if left_out:
             logger.warning(
                 "%s: left out %d files from before `first_night` or after `last_night`, such as %s.",
-                *(trap.table.where("frames"), len(unread), unread[0].source),
+                trap.table.where("frames"),
+                len(left_out),
+                left_out[0].source,
             )
-        self._progress.total += sum(map(len, plan.due.values()))
-        before = self.store.last_settings(trap.name) if plan.due else None
-        if before and self.engine.checkpoint not in before.model.digest:
+
+    def _warn_of_other_model(self, trap: SeasonTrap) -> None:
+        before = self._store.last_settings(trap.name)
+        if before and self._model.checkpoint not in before.model.digest:
             logger.warning(
                 "The trap %s goes on with another model. Earlier visits keep their names; "
                 "pstn-infer --reidentify names them again.",
                 trap.name,
             )
-        for night, files in plan.due.items():
-            yield NightTask(self.engine, Path.cwd(), trap, night, files, self.store.night_for_task(trap.name, night))
 
     def _run_tasks(self, tasks: Iterable[NightTask]) -> None:
-        running: deque[tuple[NightTask, Future[NightResult]]] = deque()
+        running: deque[_RunningTask] = deque()
         for task in tasks:
-            running.append((task, self.workers.submit(run_night, task)))
-            while len(running) > _TASKS_PER_WORKER * self.workers.count:
-                _, oldest = running[0]
+            running.append(_RunningTask(task, self._workers.submit(run_night, task)))
+            while len(running) > _TASKS_PER_WORKER * self._workers.count:
+                oldest = running[0].future
                 if wait([oldest], _RECOUNT_SECONDS).done:  # Workers that join meanwhile need tasks too.
-                    self._merge(*running.popleft())
+                    self._merge(running.popleft())
         while running:
-            self._merge(*running.popleft())
+            self._merge(running.popleft())
 
-    def _merge(self, task: NightTask, future: Future[NightResult]) -> None:
-        what = f"Trap {task.trap.name}, " + (f"night of {task.night}" if task.night else "frames without a time")
+    def _merge(self, running: _RunningTask) -> None:
+        """Wait for a night, and merge it or note its failure."""
+        task = running.task
+        night = f"night of {task.night}" if task.night else "frames without a time"
+        subject = f"Trap {task.trap.name}, {night}"
         try:
-            result = future.result()
+            result = running.future.result()
         except Exception as error:
-            if isinstance(error, EngineError) and not self.nights:
+            if isinstance(error, ModelLoadError) and not self.nights:  # Then every night would fail alike.
                 raise
-            self._fail(what, error)
+            self._fail(subject, error)
         else:
-            for warning in [*result.unreadable, *(one for one in result.warnings if one not in self._said)]:
-                logger.warning("%s", warning)
-            self._said.update(result.warnings)
-            try:
-                self.store.merge_task(result.database)
-                self.nights, self.unreadable = self.nights + 1, self.unreadable + len(result.unreadable)
-            except PstnError as error:
-                self._fail(what, error)
+            self._merge_result(subject, result)
         self._progress.update(len(task.files))
 
-    def _fail(self, what: str, error: Exception) -> None:
+    def _merge_result(self, subject: str, result: NightResult) -> None:
+        new_warnings = [warning for warning in result.warnings if warning not in self._logged_warnings]
+        for warning in result.unreadable + new_warnings:
+            logger.warning("%s", warning)
+        self._logged_warnings.update(result.warnings)
+        try:
+            self._store.merge_task(result.database)
+        except PstnError as error:
+            self._fail(subject, error)
+            return
+        self.nights += 1
+        self.unreadable += len(result.unreadable)
+
+    def _fail(self, subject: str, error: Exception) -> None:
         cause = error if isinstance(error, PstnError) else f"{type(error).__name__}: {error}"
-        self.store.outcome.failures.append(f"{what}: {cause}")
-        logger.warning("%s: %s", what, cause)
+        self._store.outcome.failures.append(f"{subject}: {cause}")
+        logger.warning("%s: %s", subject, cause)

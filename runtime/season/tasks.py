@@ -1,4 +1,4 @@
-"""What a worker does. It reads frames and the bundle from a shared folder, and never opens the season's database."""
+"""The tasks that a worker runs. A worker reads frames and the bundle from a shared folder, and never the database."""
 
 from __future__ import annotations
 
@@ -21,36 +21,45 @@ from pstn.runtime.season.traps import SeasonTrap
 from pstn.runtime.settings import NO_MODEL, Capacity
 from pstn.runtime.sources.media import MediaFile, inspect_file
 from pstn.runtime.sources.plan import ImportPlan
-from pstn.runtime.store.parcels import serialized
+from pstn.runtime.store.parcels import serialize
 from pstn.runtime.store.recording import StoringRecorder
 from pstn.runtime.store.season_store import open_task_database
 
 
-class EngineError(PstnError):
+class ModelLoadError(PstnError):
     """A worker cannot open the model."""
 
 
 @dataclass(frozen=True)
 class Engine:
+    """Which bundle the workers are to open, and how they are to run it."""
+
     bundle: Path | None
     hashes: tuple[str, ...]
-    """Of its files, as the writer saw them."""
+    """Of the bundle's files, as the writer saw them."""
     checkpoint: str
+    """The digest of the checkpoint that the bundle was exported from."""
     backend: str
     precision: str | None
     capacity: Capacity
 
     @classmethod
     def of(cls, bundle: Bundle | None, backend: str, precision: str | None, capacity: Capacity) -> Engine:
-        if bundle is None:
-            return cls(None, (), NO_MODEL, backend, precision, capacity)
-        hashes, checkpoint = tuple(bundle.manifest.hashes.values()), bundle.manifest.provenance.get("checkpoint_sha256")
-        return cls(bundle.path.absolute(), hashes, str(checkpoint), backend, precision, capacity)
+        return cls(
+            bundle=bundle.path.absolute() if bundle else None,
+            hashes=tuple(bundle.manifest.hashes.values()) if bundle else (),
+            checkpoint=str(bundle.manifest.provenance.get("checkpoint_sha256")) if bundle else NO_MODEL,
+            backend=backend,
+            precision=precision,
+            capacity=capacity,
+        )
 
 
 @dataclass(frozen=True)
 class NightTask:
-    engine: Engine
+    """All that a worker needs to run one trap's night."""
+
+    model: Engine
     working_folder: Path
     trap: SeasonTrap
     night: str
@@ -62,80 +71,87 @@ class NightTask:
 
 @dataclass
 class NightResult:
+    """What a worker sends back: a database of the night, and the lines for the writer to log."""
+
     database: bytes = b""
     unreadable: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
-class _Loaded:
+class _LoadedModel:
     bundle: Bundle | None
     classifier: Classifier
     detectors: dict[str | None, Detector] = field(default_factory=dict)
     resources: ExitStack = field(default_factory=ExitStack)
 
 
-_loaded: dict[Engine, _Loaded] = {}
-"""A worker's engines stay open from task to task."""
+_loaded_models: dict[Engine, _LoadedModel] = {}
+"""The models that this worker has opened. They stay open from task to task."""
 
 
 def inspect_files(working_folder: Path, trap: SeasonTrap, paths: list[Path]) -> list[MediaFile]:
-    with _seeing(working_folder, trap):
+    """Read the headers of some of a trap's files."""
+    with _in_shared_folder(working_folder, trap):
         return [inspect_file(path) for path in paths]
 
 
 def run_night(task: NightTask) -> NightResult:
+    """Take a night's new files through the pipeline, into a temporary database."""
     settings = task.trap.settings
     result = NightResult()
-    with _seeing(task.working_folder, task.trap), open_task_database(task.stored) as db:
-        with _warnings_to(result.warnings):
-            loaded = _load(task.engine)
-            detector = _detector(loaded, task.engine, choose_detector(loaded.bundle, settings))
-        with _warnings_to([]):  # The writer has read the list already, and said what is odd in it.
+    with _in_shared_folder(task.working_folder, task.trap), open_task_database(task.stored) as db:
+        with _collecting_warnings(result.warnings):
+            loaded = _load(task.model)
+            detector = _detector(loaded, task.model, choose_detector(loaded.bundle, settings))
+        with _collecting_warnings([]):  # The writer has read the list already, and said what is odd in it.
             classifier = loaded.classifier.for_region(settings.species)
-        with _warnings_to(result.warnings):
+        with _collecting_warnings(result.warnings):
             recorder_for = partial(StoringRecorder, db, classifier=classifier, traps_are_named=True)
             stages = assemble(loaded.bundle, classifier, detector, settings, recorder_for)
             for record in stages.take_card(ImportPlan(task.files, []), helpers=0):
                 if record.error:
                     result.unreadable.append(f"{record.source}: {record.error}")
-        result.database = serialized(db)
+        result.database = serialize(db)
     return result
 
 
-def _load(engine: Engine) -> _Loaded:
-    if engine not in _loaded:
+def _load(model: Engine) -> _LoadedModel:
+    if model not in _loaded_models:
         single_threaded_libraries()
-        with _as_engine_error():
-            bundle = open_bundle(engine.bundle)
-            if bundle and tuple(bundle.manifest.hashes.values()) != engine.hashes:
-                raise PstnError(f"{engine.bundle} is another bundle than the one that this run began with. Run again.")
-            classifier = open_classifier(bundle, engine.backend, engine.precision, engine.capacity)
-        _loaded[engine] = _Loaded(bundle, classifier)
-    return _loaded[engine]
+        with _as_model_load_error():
+            bundle = open_bundle(model.bundle)
+            if bundle and tuple(bundle.manifest.hashes.values()) != model.hashes:
+                raise PstnError(f"{model.bundle} is another bundle than the one that this run began with. Run again.")
+            classifier = open_classifier(bundle, model.backend, model.precision, model.capacity)
+        _loaded_models[model] = _LoadedModel(bundle, classifier)
+    return _loaded_models[model]
 
 
-def _detector(loaded: _Loaded, engine: Engine, choice: DetectorChoice) -> Detector:
+def _detector(loaded: _LoadedModel, model: Engine, choice: DetectorChoice) -> Detector:
+    """Return a detector for one trap's region. Each kind is opened once."""
     if choice.digest not in loaded.detectors:
-        with _as_engine_error():
-            opening = choice.open(
-                engine.backend, engine.precision, engine.capacity.workspace_mb, engine.capacity.threads
-            )
+        capacity = model.capacity
+        with _as_model_load_error():
+            opening = choice.open(model.backend, model.precision, capacity.workspace_mb, capacity.threads)
             loaded.detectors[choice.digest] = loaded.resources.enter_context(opening)
     return loaded.detectors[choice.digest].aimed(choice.region, choice.min_size)
 
 
 @contextmanager
-def _as_engine_error() -> Iterator[None]:
+def _as_model_load_error() -> Iterator[None]:
     try:
         yield
     except PstnError as error:
-        raise EngineError(str(error)) from None
+        raise ModelLoadError(str(error)) from None
 
 
 @contextmanager
-def _seeing(working_folder: Path, trap: SeasonTrap) -> Iterator[None]:
-    """Fail where the shared folder is missing or goes away. Its files would all be recorded as unreadable."""
+def _in_shared_folder(working_folder: Path, trap: SeasonTrap) -> Iterator[None]:
+    """Work in the writer's folder, and fail if the trap's frames are missing there, before or afterwards.
+
+    Otherwise all its files would be recorded as unreadable.
+    """
 
     def check() -> None:
         if trap.frames and not Path(trap.frames).is_dir():
@@ -151,16 +167,20 @@ def _seeing(working_folder: Path, trap: SeasonTrap) -> Iterator[None]:
 
 
 @contextmanager
-def _warnings_to(messages: list[str]) -> Iterator[None]:
-    """Collect them for the writer to print, since nobody reads a worker's log."""
+def _collecting_warnings(messages: list[str]) -> Iterator[None]:
+    """Collect pstn's warnings in `messages` for the writer to log, since nobody reads a worker's log."""
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             messages.append(record.getMessage())
 
     logger = logging.getLogger("pstn")
-    before, logger.handlers, logger.propagate = (logger.handlers, logger.propagate), [Collector(logging.WARNING)], False
+    handlers_before = logger.handlers
+    propagate_before = logger.propagate
+    logger.handlers = [Collector(logging.WARNING)]
+    logger.propagate = False
     try:
         yield
     finally:
-        logger.handlers, logger.propagate = before
+        logger.handlers = handlers_before
+        logger.propagate = propagate_before

@@ -23,7 +23,7 @@ _PATHS = ("frames", "database", "species")
 _ZONES = frozenset(available_timezones())
 
 
-class _Whereabouts(msgspec.Struct):
+class _SourceAndPosition(msgspec.Struct):
     frames: str | None = None
     database: str | None = None
     latitude: Annotated[float, Meta(ge=-90, le=90)] | None = None
@@ -47,6 +47,7 @@ class SeasonTrap:
 
 
 def read_season(path: Path) -> list[SeasonTrap]:
+    """Read season.toml, or raise an error that names the line at fault."""
     if not path.is_file():
         raise PstnError(f"There is no file {path}. Copy examples/season.toml, and fill it in.")
     file = read_trap_file(path)
@@ -54,53 +55,59 @@ def read_season(path: Path) -> list[SeasonTrap]:
         raise file.top.fault(name, f"`{name}` belongs to one trap, so put it below a line [[trap]].")
     if not file.traps:
         raise PstnError(f"{path} lists no trap. Begin each with a line [[trap]], as in examples/season.toml.")
-    traps = [_trap(stay, table.below(file.top), path.parent) for stay, table in file.traps]
+    traps = [_read_trap(stay, table.below(file.top), path.parent) for stay, table in file.traps]
     _refuse_shared_folders(traps)
     return traps
 
 
-def _trap(stay: Stay, table: Table, folder: Path) -> SeasonTrap:
-    typed = _as_typed(table, folder)
-    settings = table.convert(TrapSettings, **typed)
-    place = table.convert(_Whereabouts, **typed)
-    if not (place.frames or place.database):
+def _read_trap(stay: Stay, table: Table, folder: Path) -> SeasonTrap:
+    parsed = _parse_text_fields(table, folder)
+    settings = table.convert(TrapSettings, **parsed)
+    source = table.convert(_SourceAndPosition, **parsed)
+    if not (source.frames or source.database):
         raise table.fault("trap", f"the trap {stay.name} needs `frames`, the folder of its cards, or `database`.")
-    if place.frames and not settings.timezone:
+    if source.frames and not settings.timezone:
         raise table.fault("trap", f'the trap {stay.name} needs a `timezone`, such as "Europe/Copenhagen".')
     if settings.timezone and settings.timezone not in _ZONES:
         remedy = suggestion(settings.timezone, _ZONES) or "Give a name such as Europe/Copenhagen."
         raise table.fault("timezone", f"{settings.timezone[:60]!r} is not a time zone. {remedy}")
     position = None
-    if place.latitude is not None and place.longitude is not None:
-        position = Position(place.latitude, place.longitude)
-    elif place.latitude is not None or place.longitude is not None:
+    if source.latitude is not None and source.longitude is not None:
+        position = Position(source.latitude, source.longitude)
+    elif source.latitude is not None or source.longitude is not None:
         raise table.fault("trap", f"the trap {stay.name} needs both `latitude` and `longitude`, or neither.")
-    return SeasonTrap(stay, settings, place.frames, place.database, position, table)
+    return SeasonTrap(
+        stay=stay, settings=settings, frames=source.frames, database=source.database, position=position, table=table
+    )
 
 
-def _as_typed(table: Table, folder: Path) -> dict[str, Any]:
-    """Read the text that stands for a path or a list."""
-    typed: dict[str, Any] = {}
+def _parse_text_fields(table: Table, folder: Path) -> dict[str, Any]:
+    """Parse those of a table's texts that stand for a path or a list. Paths are from `folder`."""
+    parsed: dict[str, Any] = {}
     for name in ("name", "frames", "database", *TrapSettings.__struct_fields__):
-        if not isinstance(text := table.values.get(name), str):
+        text = table.values.get(name)
+        if not isinstance(text, str):
             continue
         if not text or re.search(r"[\x00-\x1f]", text):
             raise table.fault(
                 name, f"`{name}` is empty, or has a backslash that TOML reads as a code. Write paths with /."
             )
         if name in _PATHS:
-            typed[name] = str(folder / os.path.expanduser(text.replace("\\", "/")))  # noqa: PTH111 - It never raises.
+            path = os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 - Path's raises for an unknown user.
+            parsed[name] = str(folder / path)
         elif name == "region":
-            typed[name] = [side.strip() for side in text.split(",")]
+            parsed[name] = [side.strip() for side in text.split(",")]
         elif name == "exclude":
-            typed[name] = [text]
-    return typed
+            parsed[name] = [text]
+    return parsed
 
 
 def _refuse_shared_folders(traps: list[SeasonTrap]) -> None:
-    folders = [(real_path(Path(trap.frames)).parts, trap) for trap in traps if trap.frames]
-    for (outer, first), (inner, second) in pairwise(sorted(folders, key=lambda pair: pair[0])):
-        if inner[: len(outer)] == outer and first.name != second.name and not first.settings.exclude:
+    """Refuse a trap whose folder is another trap's, or lies in it."""
+    folders = [(real_path(Path(trap.frames)), trap) for trap in traps if trap.frames]
+    folders.sort(key=lambda pair: pair[0].parts)  # A folder then comes just before those within it.
+    for (outer, first), (inner, second) in pairwise(folders):
+        if inner.is_relative_to(outer) and first.name != second.name and not first.settings.exclude:
             raise second.table.fault(
                 "frames",
                 f"these frames are also the trap {first.name}'s, and would count twice. "

@@ -1,4 +1,4 @@
-"""Copying the write-ahead log into the database, while nobody can write.
+"""Copies the write-ahead log into the database, while nobody can write.
 
 In SQLite 3.7.0 to 3.51.2, a checkpoint can corrupt the file if another connection commits during it:
 https://sqlite.org/wal.html#walresetbug. So pstn's connections never checkpoint by themselves, and `checkpoint` holds
@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 LOG_BYTES = 16 << 20
-"""SQLite cuts a log back to this size when it starts it again, so a longer one is due for a checkpoint."""
+"""The size to which SQLite cuts a log back when it starts it again. A longer log is due for a checkpoint."""
 
 
 def checkpoint(db: sqlite3.Connection) -> None:
@@ -35,6 +35,6 @@ def checkpoint_if_long(db: sqlite3.Connection) -> None:
 
 
 def _file_of(db: sqlite3.Connection) -> str:
-    """Return the database's path, or "" for a temporary one. It is read as bytes, since a path need not be text."""
-    [name] = db.execute("SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'").fetchone()
-    return os.fsdecode(name)
+    """Return the database's path, or "" for a temporary one. The path is read as bytes, since it need not be text."""
+    main = db.execute("SELECT CAST(file AS BLOB) AS file FROM pragma_database_list WHERE name = 'main'").fetchone()
+    return os.fsdecode(main["file"])

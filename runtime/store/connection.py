@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -13,12 +13,14 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import real_path
 from pstn.runtime.store.checkpoints import LOG_BYTES, checkpoint_if_long
 from pstn.runtime.store.rows import DamagedRowsError
-from pstn.runtime.store.schema import APPLICATION_ID, FORMAT, SCHEMA
+from pstn.runtime.store.schema import APPLICATION_ID, FORMAT, reference_database
 
 PATIENCE_SECONDS = 60
+"""How long a connection waits for another's write lock."""
 
 
 def connect(path: Path, options: str = "mode=rwc", *, patience: float = PATIENCE_SECONDS) -> sqlite3.Connection:
+    """Connect without automatic checkpoints. `options` are those of an SQLite URI, and `patience` is in seconds."""
     db = _open(f"{real_path(path).as_uri()}?{options}", patience)
     db.execute("PRAGMA wal_autocheckpoint = 0")  # checkpoints.py says why.
     db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
@@ -36,16 +38,16 @@ def scratch_database(copy_of: sqlite3.Connection | None = None) -> sqlite3.Conne
     return db
 
 
-def schema_parts() -> list[tuple[str, str]]:
-    """List the name and the statement of each table, index, view and trigger."""
-    with closing(sqlite3.connect(":memory:")) as model:
-        model.executescript(SCHEMA)
-        return model.execute("SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'").fetchall()
+def schema_statements() -> dict[str, str]:
+    """Return the statement that creates each table, index, view and trigger, by its name."""
+    with reference_database() as reference:
+        parts = reference.execute("SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'")
+        return {part["name"]: part["sql"] for part in parts}
 
 
 def create_tables(db: sqlite3.Connection) -> None:
-    """Create them within the caller's transaction, which `executescript` would end."""
-    for _, statement in schema_parts():
+    """Create the schema within the caller's transaction, which `executescript` would end."""
+    for statement in schema_statements().values():
         db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     db.execute(f"PRAGMA user_version = {FORMAT}")
@@ -53,6 +55,7 @@ def create_tables(db: sqlite3.Connection) -> None:
 
 @contextmanager
 def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """Hold the write lock, and commit at the end or roll back on an error."""
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
@@ -68,22 +71,22 @@ def snapshot(db: sqlite3.Connection) -> Iterator[None]:
 
 
 def read_leniently(db: sqlite3.Connection) -> None:
-    """Let damaged text be read, so that its row is named by its checksum and can be left out. It is slower."""
+    """Replace invalid UTF-8 when reading, so that a row with damaged text fails its checksum and not the query."""
     db.text_factory = lambda stored: stored.decode(errors="replace")
 
 
-def lacks_space(error: Exception) -> bool:
+def is_disk_full(error: Exception) -> bool:
     return "disk is full" in str(error) or "disk I/O" in str(error)
 
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Turn SQLite's errors into a cause and a remedy."""
+    """Turn SQLite's errors into a `PstnError` with a cause and a remedy."""
     try:
         yield
     except (sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError) as error:
         cause = str(error)
-        if lacks_space(error):
+        if is_disk_full(error):
             remedy = "Every frame before this one is kept. Free some space, and run the same command again."
         elif "locked" in cause:
             remedy = "Another program, such as a database browser, has it open. Close that."
@@ -98,6 +101,6 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def _open(uri: str, patience: float) -> sqlite3.Connection:
-    db = sqlite3.connect(uri, patience, isolation_level=None, check_same_thread=False, uri=True)
+    db = sqlite3.connect(uri, timeout=patience, isolation_level=None, check_same_thread=False, uri=True)
     db.row_factory = sqlite3.Row
     return db

@@ -1,4 +1,4 @@
-"""Corrects our reading of files that are stored: their times, and whose they are."""
+"""Corrects the times of stored files, and which trap they belong to."""
 
 from __future__ import annotations
 
@@ -22,17 +22,18 @@ _FRAMES = "SELECT * FROM placed_frames WHERE content = ? AND copy = ? AND +folde
 
 
 def correct_files(db: sqlite3.Connection, files: Iterable[MediaFile], trap: str | None, timezone: str) -> None:
-    """Correct them all in one transaction, and derive the nights that they leave and enter."""
+    """Correct stored files in one transaction, and derive the nights that they leave and enter."""
     corrected = 0
     with transaction(db):
         trap_id = None if trap is None else add_trap(db, trap, is_named=True)
         for file in files:
             if not (file.stored and file.stored.key):
                 continue
-            for frame in db.execute(_FRAMES, (*file.stored.key, file.stored.folder)).fetchall():
+            key = file.stored.key
+            for frame in db.execute(_FRAMES, (key.content, key.copy, file.stored.folder)).fetchall():
                 changes = _timing(file, frame, timezone)
-                if trap_id not in (None, frame["trap"]):
-                    changes["origin"] = origin_of(db, trap_id or 0, frame["key"])
+                if trap_id is not None and trap_id != frame["trap"]:
+                    changes["origin"] = origin_of(db, trap_id, frame["key"])
                 if any(frame[name] != value for name, value in changes.items()):
                     correct_frame(db, frame["id"], **changes)
                     corrected += 1

@@ -21,7 +21,7 @@ from pstn.runtime.store.connection import (
     connect,
     create_tables,
     explained,
-    lacks_space,
+    is_disk_full,
     read_leniently,
     scratch_database,
     transaction,
@@ -36,7 +36,11 @@ from pstn.runtime.store.schema import APPLICATION_ID, FORMAT
 logger = logging.getLogger(__name__)
 
 _ROOM_TO_MIGRATE = 4
-"""Times the file's size: the new tables and their copy in the log."""
+"""The free disk that a migration needs, in times the file's size: for the new tables, and their copy in the log."""
+_OPENING_PATIENCE_SECONDS = 2
+"""After this long, a run says that it is waiting for another program."""
+_LOCK_PATIENCE_SECONDS = 0.5
+"""Long enough for pstn-doctor, which takes a run's lock for a moment."""
 
 
 @contextmanager
@@ -46,8 +50,8 @@ def open_for_run(path: Path) -> Iterator[sqlite3.Connection]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with _only_writer(path), ExitStack() as resources:
         with explained(path):
-            db = resources.enter_context(closing(connect(path, patience=2)))
-            is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
+            db = resources.enter_context(closing(connect(path, patience=_OPENING_PATIENCE_SECONDS)))
+            is_new = _is_empty(db)
             version = FORMAT if is_new else _format_of(db, path)
             _prepare_writing(db, path)
             if is_new:
@@ -64,7 +68,7 @@ def open_for_run(path: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def open_for_review(path: Path) -> Iterator[sqlite3.Connection]:
-    """Open it to write beside a run."""
+    """Open a database for writing decisions, which may be done while a run writes it too."""
     refuse_writing_over_network(path)
     with open_as_it_is(path) as (_, version):
         needs_migration = version < FORMAT
@@ -81,7 +85,7 @@ def open_for_review(path: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def open_as_it_is(path: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
-    """Give one consistent view and its format, even while a run writes. The file is never changed."""
+    """Yield one consistent view of a database and its format, even while a run writes. The file is never changed."""
     if not path.is_file():
         raise PstnError(f"There is no database {path}. Name the file that pstn-infer --db wrote.")
     with explained(path), closing(_connect_to_read(path)) as db:
@@ -92,7 +96,7 @@ def open_as_it_is(path: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
 
 @contextmanager
 def open_for_reading(path: Path, *, skip_damaged: bool = False) -> Iterator[tuple[sqlite3.Connection, list[str]]]:
-    """Give a view in the present format, and what its reader must be warned of.
+    """Yield a view of a database in the present format, and the warnings for its reader.
 
     A file that is older, damaged or not fully derived is worked on in a temporary copy.
     """
@@ -108,17 +112,9 @@ def open_for_reading(path: Path, *, skip_damaged: bool = False) -> Iterator[tupl
         if version < FORMAT or skip_damaged or not is_up_to_date(db):
             check_structure(db)
             db = scratch_database(copy_of=db)
-            resources.close()
+            resources.close()  # The file itself is no longer needed.
             resources.callback(db.close)
-            read_leniently(db)
-            with transaction(db):
-                if version < FORMAT:
-                    warnings += migrate(db, version, skip_damaged=skip_damaged)
-                elif skip_damaged:
-                    warnings += remove_damaged_rows(db)
-                else:
-                    check_rows(db)
-            catch_up(db)
+            warnings += _update_copy(db, version, skip_damaged=skip_damaged)
         yield db, warnings
 
 
@@ -126,16 +122,22 @@ def open_for_reading(path: Path, *, skip_damaged: bool = False) -> Iterator[tupl
 def open_for_report(
     path: Path, *, unread: Collection[str] = (), skip_damaged: bool = False
 ) -> Iterator[tuple[sqlite3.Connection, list[str]]]:
-    """Open it for reading, and check all but the `unread` tables for damage."""
+    """Open a database for reading, and check all but the `unread` tables for damage."""
     with open_for_reading(path, skip_damaged=skip_damaged) as (db, warnings):
         read_leniently(db)
         check_structure(db, but=unread)
-        check_rows(db, but=unread)
         db.text_factory = str
+        try:
+            check_rows(db, but=unread)
+        except sqlite3.OperationalError:  # Some text is not UTF-8. Lenient reading is slower, but names the row.
+            read_leniently(db)
+            check_rows(db, but=unread)
+            raise
         yield db, warnings
 
 
 def has_log(path: Path) -> bool:
+    """Say whether a write-ahead log with any content lies beside a database."""
     log = Path(f"{real_path(path)}-wal")
     return log.exists() and log.stat().st_size > 0
 
@@ -151,7 +153,31 @@ def has_writer(path: Path) -> bool | None:
         return None
 
 
+def _has_journal(path: Path) -> bool:
+    return Path(f"{real_path(path)}-journal").exists()
+
+
+def _is_empty(db: sqlite3.Connection) -> bool:
+    return not rows.exists(db, "SELECT 1 FROM sqlite_master")
+
+
+def _update_copy(copy: sqlite3.Connection, version: int, *, skip_damaged: bool) -> list[str]:
+    """Migrate, check and derive a temporary copy. Return the warnings for its reader."""
+    warnings = []
+    read_leniently(copy)
+    with transaction(copy):
+        if version < FORMAT:
+            warnings = migrate(copy, version, skip_damaged=skip_damaged)
+        elif skip_damaged:
+            warnings = remove_damaged_rows(copy)
+        else:
+            check_rows(copy)
+    catch_up(copy)
+    return warnings
+
+
 def _announce_migration(path: Path) -> None:
+    """Say that a migration begins, or refuse it if the disk has no room for it."""
     needed = _ROOM_TO_MIGRATE * path.stat().st_size
     free = shutil.disk_usage(path).free
     if needed > free:
@@ -185,15 +211,15 @@ def _connect_to_read(path: Path) -> sqlite3.Connection:
     except sqlite3.Error as error:
         db.close()
         # Reading in WAL mode makes a file. Where the disk has no room for that, nobody can write either.
-        if lacks_space(error) and not has_log(path) and not Path(f"{real_path(path)}-journal").exists():
+        if is_disk_full(error) and not has_log(path) and not _has_journal(path):
             return connect(path, "immutable=1")
         raise
     return db
 
 
 def _reading_options(path: Path) -> str:
-    real = real_path(path)
-    has_journal = Path(f"{real}-journal").exists()
+    """Choose the URI options with which a database can be read safely where it lies."""
+    has_journal = _has_journal(path)
     if kind := network_file_system(path):
         if has_journal or has_log(path):
             raise PstnError(
@@ -207,18 +233,22 @@ def _reading_options(path: Path) -> str:
     if has_log(path):
         return "mode=ro"
     # Only a connection that may write clears away the two files that reading in WAL mode makes.
-    return "mode=rw" if os.access(real, os.W_OK) and os.access(real.parent, os.W_OK) else "immutable=1"
+    real = real_path(path)
+    is_writable = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+    return "mode=rw" if is_writable else "immutable=1"
 
 
 def _was_being_written(db: sqlite3.Connection) -> bool:
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'heartbeat'").fetchone():
+    """Say whether a run had the database open when this file was last written."""
+    if not rows.has_table(db, "heartbeat"):  # Format 1 has none.
         return bool(rows.value_of(db, "PRAGMA journal_mode") == "wal")
-    return bool(db.execute("SELECT 1 FROM heartbeat WHERE json LIKE '%\"ended\":null%'").fetchone())
+    return rows.exists(db, "SELECT 1 FROM heartbeat WHERE json LIKE '%\"ended\":null%'")
 
 
 def _format_of(db: sqlite3.Connection, path: Path) -> int:
+    """Return a database's format. Refuse a file that is not pstn's, is newer, or has a damaged schema."""
     if rows.value_of(db, "PRAGMA application_id") != APPLICATION_ID:
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        if _is_empty(db):
             raise PstnError(f"{path} is empty. If it is a copy, copy it again, with any -wal file beside it.")
         raise PstnError(f"{path} is not a pstn database. Name another file.")
     version: int = rows.value_of(db, "PRAGMA user_version")
@@ -235,7 +265,7 @@ def _lock_of(path: Path) -> FileLock:
 @contextmanager
 def _only_writer(path: Path) -> Iterator[None]:
     try:
-        held = _lock_of(path).acquire(timeout=0.5)  # pstn-doctor takes it for a moment.
+        held = _lock_of(path).acquire(timeout=_LOCK_PATIENCE_SECONDS)
     except Timeout:
         raise PstnError(
             f"Another pstn-infer or pstn-season is writing {path}. Stop it, or choose another --db."

@@ -9,14 +9,14 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from pstn.runtime.bundle.taxonomy import Rank
-from pstn.runtime.classification.naming import Candidate
+from pstn.runtime.classification.naming import Candidate, Prediction
 from pstn.runtime.errors import PstnError
+from pstn.runtime.names.ranks import Rank
 from pstn.runtime.store import rows
 
 Kind = Literal["name", "join", "split", "audit", "undo"]
-STANDS = "NOT EXISTS (SELECT 1 FROM decisions AS undoing WHERE undoing.undoes = decisions.uid)"
-"""The condition on `decisions` that one has not been undone."""
+IS_NOT_UNDONE = "NOT EXISTS (SELECT 1 FROM decisions AS undoing WHERE undoing.undoes = decisions.uid)"
+"""An SQL condition on the table `decisions`."""
 
 
 class RefusedError(PstnError):
@@ -24,7 +24,7 @@ class RefusedError(PstnError):
 
 
 class Name(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a visit is. Without any field it is unknown."""
+    """What a visit is called. A name without any field means unknown."""
 
     label: str | None = None
     taxon: str | None = None
@@ -32,17 +32,24 @@ class Name(msgspec.Struct, frozen=True, omit_defaults=True):
     is_moth: bool | None = None
     is_insect: bool = True
 
+    @classmethod
+    def of_prediction(cls, prediction: Prediction) -> Name:
+        return cls(label=prediction.label, taxon=prediction.taxon, rank=prediction.rank, is_moth=prediction.is_moth)
+
     @property
     def heading(self) -> str:
+        """The name as people see it, under which reports count its visits."""
         if self.taxon:
             return f"{self.taxon} sp." if self.rank == "genus" else self.taxon
         if not self.is_insect:
             return "Not an insect"
-        return {True: "Unknown moth", False: "Not a moth", None: "Unknown"}[self.is_moth]
+        if self.is_moth is None:
+            return "Unknown"
+        return "Unknown moth" if self.is_moth else "Not a moth"
 
 
 class Named(msgspec.Struct, frozen=True, tag="name", omit_defaults=True):
-    """The insect in this detection's crop has this name."""
+    """The claim that the insect in a detection's crop has this name."""
 
     name: Name
     top: tuple[Candidate, ...] = ()
@@ -53,17 +60,17 @@ class Named(msgspec.Struct, frozen=True, tag="name", omit_defaults=True):
 
 
 class Paired(msgspec.Struct, frozen=True, tag="pair"):
-    """This detection and another are one insect, or two."""
+    """The claim that a detection and the one given here are one insect, or two."""
 
     frame: bytes
     number: int
     is_same: bool
     is_restated: bool = False
-    """They were in one visit already."""
+    """True if the two were in one visit already."""
 
 
-class Dealt(msgspec.Struct, frozen=True, tag="audit"):
-    """This detection's visit is in an audit's sample."""
+class InAudit(msgspec.Struct, frozen=True, tag="audit"):
+    """The claim that a detection's visit is in an audit's sample."""
 
     species: str
     """As the model had named it."""
@@ -71,12 +78,16 @@ class Dealt(msgspec.Struct, frozen=True, tag="audit"):
     """The digests of the models whose names the sample was drawn from."""
 
 
-Claim: TypeAlias = Named | Paired | Dealt
+Claim: TypeAlias = Named | Paired | InAudit
 decode_claim = msgspec.json.Decoder(Claim).decode
+decode_candidates = msgspec.json.Decoder(tuple[Candidate, ...]).decode
+"""Reads the column `top`."""
 
 
 @dataclass(frozen=True)
 class Mark:
+    """A claim about one detection, which is given by its frame's key and its number."""
+
     frame: bytes
     number: int
     claim: Claim
@@ -84,6 +95,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Action:
+    """What a decision does."""
+
     kind: Kind
     marks: Sequence[Mark] = ()
     undoes: str | None = None
@@ -91,6 +104,8 @@ class Action:
 
 @dataclass(frozen=True)
 class Decision:
+    """An action, with who took it and when."""
+
     uid: str
     sequence: int
     person: str
@@ -99,18 +114,33 @@ class Decision:
 
 
 def add_decision(db: sqlite3.Connection, decision: Decision) -> None:
+    """Store a decision and its marks. `apply_decision` then changes the visits."""
     action = decision.action
-    rows.add(db, "decisions", **vars(decision), kind=action.kind, undoes=action.undoes)
-    for place, mark in enumerate(action.marks):
+    rows.add(
+        db,
+        "decisions",
+        uid=decision.uid,
+        sequence=decision.sequence,
+        person=decision.person,
+        time=decision.time,
+        kind=action.kind,
+        undoes=action.undoes,
+    )
+    for index, mark in enumerate(action.marks):
         claim = rows.as_json(mark.claim)
-        rows.add(db, "marks", decision=decision.uid, place=place, frame=mark.frame, number=mark.number, claim=claim)
+        rows.add(db, "marks", decision=decision.uid, place=index, frame=mark.frame, number=mark.number, claim=claim)
 
 
 def read_decisions(db: sqlite3.Connection, condition: str, *parameters: object) -> list[Decision]:
+    """Read the decisions that meet an SQL condition, with their marks."""
     decisions = []
     for row in rows.select(db, "decisions", condition, *parameters):
-        found = rows.select(db, "marks", "decision = ? ORDER BY place", row["uid"])
-        marks = [Mark(mark["frame"], mark["number"], decode_claim(mark["claim"])) for mark in found]
-        action = Action(row["kind"], marks, row["undoes"])
-        decisions.append(Decision(row["uid"], row["sequence"], row["person"], row["time"], action))
+        marks = [
+            Mark(frame=mark["frame"], number=mark["number"], claim=decode_claim(mark["claim"]))
+            for mark in rows.select(db, "marks", "decision = ? ORDER BY place", row["uid"])
+        ]
+        action = Action(kind=row["kind"], marks=marks, undoes=row["undoes"])
+        decisions.append(
+            Decision(uid=row["uid"], sequence=row["sequence"], person=row["person"], time=row["time"], action=action)
+        )
     return decisions

@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.kept_crops import KeptCrop, as_jpeg
 from pstn.runtime.io.files import printable
 from pstn.runtime.store import rows
-from pstn.runtime.store.frames import time_columns
+from pstn.runtime.store.frames import folder_column, time_columns
 from pstn.runtime.store.series import Entry
 
 
 def frame_row(entry: Entry) -> dict[str, Any]:
+    """Return the columns of `frame_facts` that follow from the frame alone."""
     frame = entry.frame
-    folder = frame.source if frame.kind == "camera" else os.path.abspath(Path(frame.source).parent)  # noqa: PTH100
     row: dict[str, Any] = dict.fromkeys(("content", "copy", "fingerprint", "time", "seconds"))
     row |= {
         "kind": frame.kind,
         "source": printable(frame.source),
-        "folder": printable(folder),
+        "folder": printable(folder_column(frame.kind, frame.source)),
         "position": frame.index,
         "frame_rate": frame.frame_rate,
-        "error": frame.error and printable(frame.error),
-        "kept": entry.kept and printable(str(entry.kept)),
+        "error": printable(frame.error) if frame.error else None,
+        "kept": printable(str(entry.kept)) if entry.kept else None,
         "time_source": frame.time_source,
         "faults": "",
     }
     if frame.key:
-        row |= frame.key._asdict()
-        row["file_key"] = f"{frame.key.content}~{frame.key.copy}#{'error' if frame.error else ''}{frame.index}"
+        row["content"] = frame.key.content
+        row["copy"] = frame.key.copy
+        position = f"error{frame.index}" if frame.error else frame.index
+        row["file_key"] = f"{frame.key.content}~{frame.key.copy}#{position}"
     if frame.time:
         row |= time_columns(frame.time)
     if entry.tracked:
@@ -47,23 +46,31 @@ def frame_row(entry: Entry) -> dict[str, Any]:
 
 
 def detection_rows(entry: Entry, angles: Mapping[int, float]) -> list[dict[str, Any]]:
-    """`angles` are those of each track's latest view."""
+    """Return a frame's rows of `detection_facts`. `angles` has the angle of each track's latest view."""
     if entry.tracked is None:
         return []
     detections = []
     for number, track in enumerate(entry.tracked.visits):
         detection = entry.tracked.detections[number]
-        seen = entry.tracked.facts.appearances[number]
-        red, green, blue = seen.colour
-        row = {"number": number, "score": detection.score, "angle": angles.get(track or 0, 0.0), "is_counted": True}
-        row |= detection.box._asdict()
-        row |= {"size": seen.size, "red": red, "green": green, "blue": blue}
+        appearance = entry.tracked.facts.appearances[number]
+        red, green, blue = appearance.colour
+        row = {
+            "number": number,
+            **detection.box._asdict(),
+            "score": detection.score,
+            "angle": 0.0 if track is None else angles.get(track, 0.0),
+            "size": appearance.size,
+            "red": red,
+            "green": green,
+            "blue": blue,
+            "is_counted": True,
+        }
         detections.append(row)
     return detections
 
 
 def crop_of(entry: Entry, track: int, frame_id: int, classifier: Classifier) -> KeptCrop:
-    """Describe the crop of a track that was looked at. It gets its JPEG only if it is kept."""
+    """Describe the crop of a track that was looked at, without a JPEG. `with_jpeg` adds that if the crop is kept."""
     assert entry.tracked is not None
     view = entry.views[track]
     return KeptCrop(
@@ -81,6 +88,5 @@ def crop_of(entry: Entry, track: int, frame_id: int, classifier: Classifier) -> 
     )
 
 
-def as_kept(crop: KeptCrop, entry: Entry, track: int, classifier: Classifier) -> KeptCrop:
-    pixels: Pixels = entry.crops[track]
-    return replace(crop, jpeg=as_jpeg(pixels, classifier.input_size))
+def with_jpeg(crop: KeptCrop, entry: Entry, track: int, classifier: Classifier) -> KeptCrop:
+    return replace(crop, jpeg=as_jpeg(entry.crops[track], classifier.input_size))

@@ -1,4 +1,4 @@
-"""A run's heartbeat: what it last did, written to its database every few seconds."""
+"""Writes a run's heartbeat, which says what it last did, to its database every few seconds."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from pstn.runtime.io.files import printable, real_path
+from pstn.runtime.store import rows
 from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import connect
 from pstn.runtime.store.database import open_as_it_is
@@ -28,7 +29,7 @@ def _now() -> datetime:
 
 
 class Heartbeat(msgspec.Struct, kw_only=True):
-    """docs/unattended.md explains each field."""
+    """The state of a run at one moment. docs/unattended.md explains each field."""
 
     time: datetime = msgspec.field(default_factory=_now)
     started: datetime = msgspec.field(default_factory=_now)
@@ -66,7 +67,7 @@ class Pulse:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """Mark a wait for the camera, which may rightly be long. All other time is work, which must not be."""
+        """Mark a wait for the camera, which may rightly be long. Any other long pause counts as a hang."""
         self._busy_since = None
         try:
             yield
@@ -74,33 +75,49 @@ class Pulse:
             self._busy_since = time.monotonic()
 
     def busy_seconds(self) -> float:
+        """Return how long the run has worked without finishing a frame or waiting."""
         since = self._busy_since
         return 0.0 if since is None else time.monotonic() - since
 
     def count_frame(self, taken: datetime | None, health: tuple[str, ...], error: str | None) -> None:
-        self._busy_since, self.beat.error = time.monotonic(), error and printable(error)
-        if error is None:
-            self._frames_at.append(self._busy_since)
-            self.beat.frames, self.beat.last_frame, self.beat.health = self.beat.frames + 1, taken, health
-            if (span := self._frames_at[-1] - self._frames_at[0]) > 0:
-                self.beat.frames_per_minute = round(60 * (len(self._frames_at) - 1) / span, 2)
+        """Note that the run has finished a frame, or met an error in its place."""
+        now = time.monotonic()
+        self._busy_since = now
+        if error is not None:
+            self.beat.error = printable(error)
+            return
+        self.beat.error = None
+        self.beat.frames += 1
+        self.beat.last_frame = taken
+        self.beat.health = health
+        self._frames_at.append(now)
+        intervals = len(self._frames_at) - 1
+        seconds = now - self._frames_at[0]
+        if seconds > 0:
+            self.beat.frames_per_minute = round(60 * intervals / seconds, 2)
 
     def now(self) -> Heartbeat:
-        waited = time.monotonic() - (self._frames_at[-1] if self._frames_at else self._began)
-        timing = {"seconds_without_frame": round(waited, 1), "busy_seconds": round(self.busy_seconds(), 1)}
-        return msgspec.structs.replace(self.beat, time=_now(), **timing)
+        """Return a copy of the heartbeat, with its times brought up to the present."""
+        last_frame_at = self._frames_at[-1] if self._frames_at else self._began
+        return msgspec.structs.replace(
+            self.beat,
+            time=_now(),
+            seconds_without_frame=round(time.monotonic() - last_frame_at, 1),
+            busy_seconds=round(self.busy_seconds(), 1),
+        )
 
 
 @contextmanager
-def beating(path: Path, pulse: Pulse) -> Iterator[None]:
+def writing_heartbeats(path: Path, pulse: Pulse) -> Iterator[None]:
     """Write the heartbeat on a thread, so that it goes on while the run waits for a camera or hangs in an engine."""
-    stop, folder = threading.Event(), real_path(path).parent
+    stop = threading.Event()
+    folder = real_path(path).parent
 
     def write() -> None:
         # A beat that is missed shows by its age, and the run itself reports a full disk.
         with suppress(sqlite3.Error, OSError):
             pulse.beat.free_disk_gb = round(shutil.disk_usage(folder).free / 1e9, 3)
-            db.execute("REPLACE INTO heartbeat VALUES (1, ?)", [msgspec.json.encode(pulse.now()).decode()])
+            db.execute("REPLACE INTO heartbeat VALUES (1, ?)", [rows.as_json(pulse.now())])
             checkpoint(db)
 
     def keep_writing() -> None:
@@ -121,8 +138,12 @@ def beating(path: Path, pulse: Pulse) -> Iterator[None]:
 
 
 def read_heartbeat(path: Path) -> Heartbeat | None:
-    """Return None if no run has left one."""
+    """Read the heartbeat from a file of any format. Return None if no run has left one."""
     with open_as_it_is(path) as (db, _):
-        has_table = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'heartbeat'").fetchone()
-        row = db.execute("SELECT json FROM heartbeat").fetchone() if has_table else None
-        return msgspec.json.decode(row[0], type=Heartbeat) if row else None
+        return stored_heartbeat(db) if rows.has_table(db, "heartbeat") else None
+
+
+def stored_heartbeat(db: sqlite3.Connection) -> Heartbeat | None:
+    """Read the heartbeat from an open database. Return None if no run has left one."""
+    stored = rows.value_of(db, "SELECT json FROM heartbeat")
+    return None if stored is None else msgspec.json.decode(stored, type=Heartbeat)

@@ -13,8 +13,9 @@ from pstn.runtime.io.files import printable
 from pstn.runtime.sources.frame import FileKey
 from pstn.runtime.sources.history import History, StoredFile
 from pstn.runtime.sources.media import MediaFile
+from pstn.runtime.store import rows
 from pstn.runtime.store.migration.format_1_files import Format1Files
-from pstn.runtime.store.traps import Night, find_trap, read_traps, zone_of
+from pstn.runtime.store.traps import Night, read_traps, trap_id_of, zone_of
 
 _FILES = """
 SELECT content, copy, traps.name AS trap, folder, source, kind,
@@ -30,8 +31,9 @@ ORDER BY min(f.id)
 
 
 class StoredHistory(History):
+    """The files that a database has: all of them, or with `trap` those of that trap alone."""
+
     def __init__(self, db: sqlite3.Connection, trap: str | None = None) -> None:
-        """With `trap`, it knows of that trap's files alone."""
         self._db = db
         self._trap = trap
 
@@ -40,7 +42,9 @@ class StoredHistory(History):
 
     def timezone(self, trap: str | None) -> str | None:
         traps = read_traps(self._db)
-        zones = {traps[trap].timezone} if trap in traps else {known.timezone for known in traps.values()}
+        if trap in traps:
+            return traps[trap].timezone
+        zones = {known.timezone for known in traps.values()}
         if len(zones) > 1:
             raise PstnError("The database's traps are in several time zones. Pass --timezone or --trap.")
         return zones.pop() if zones else None
@@ -56,11 +60,13 @@ class StoredHistory(History):
         """Say whether the file's next frame is stored as unreadable."""
         query = """SELECT 1 FROM placed_frames JOIN traps ON traps.id = trap
                    WHERE content = ? AND copy = ? AND position = ? AND error NOT NULL AND name = ?"""
-        return bool(file.key and self._db.execute(query, (*file.key, file.stored_frames, file.trap)).fetchone())
+        if file.key is None:
+            return False
+        return rows.exists(self._db, query, file.key.content, file.key.copy, file.stored_frames, file.trap)
 
     def traps_of_folder(self, folder: str) -> list[str]:
         query = "SELECT name FROM traps WHERE id IN (SELECT trap FROM placed_frames WHERE folder = ?)"
-        return [name for [name] in self._db.execute(query, [printable(folder)])]
+        return rows.column_of(self._db, query, printable(folder))
 
     def find_under_other_key(self, path: Path, time: datetime | None, *, is_video: bool) -> StoredFile | None:
         return self._format_1.find(path, time, is_video=is_video)
@@ -68,7 +74,7 @@ class StoredHistory(History):
     def refuse_other_zone(self, files: Iterable[MediaFile], timezone: str) -> None:
         """Refuse new files for a night that is stored in another zone. A trap may move, but only between nights."""
         for trap, night in {(file.trap, file.night) for file in files if file.trap and file.night}:
-            stored = zone_of(self._db, Night(find_trap(self._db, trap or "") or 0, str(night)))
+            stored = zone_of(self._db, Night(trap_id_of(self._db, trap), str(night)))
             if stored not in (None, timezone):
                 raise PstnError(
                     f"The night of {night} at the trap {trap} was begun in another time zone. "
@@ -80,19 +86,20 @@ class StoredHistory(History):
         return Format1Files(self._db, self.files_with_content, self.files_of)
 
     def _files(self, condition: str, *parameters: str | None) -> list[StoredFile]:
-        return [
-            StoredFile(
-                key=FileKey(row["content"], row["copy"]) if row["content"] else None,
-                trap=row["trap"],
-                folder=row["folder"],
-                name=PurePath(row["source"]).name,
-                start=row["start"],
-                end=row["ending"],
-                frames=row["frames"],
-                is_video=row["kind"] == "video",
-                is_blank=bool(row["is_blank"]),
-                fingerprint=row["fingerprint"],
-            )
-            for row in self._db.execute(_FILES.format(condition=condition), parameters)
-            if self._trap in (None, row["trap"])
-        ]
+        found = self._db.execute(_FILES.format(condition=condition), parameters)
+        return [_stored_file(row) for row in found if self._trap in (None, row["trap"])]
+
+
+def _stored_file(row: rows.Row) -> StoredFile:
+    return StoredFile(
+        key=FileKey(row["content"], row["copy"]) if row["content"] else None,
+        trap=row["trap"],
+        folder=row["folder"],
+        name=PurePath(row["source"]).name,
+        start=row["start"],
+        end=row["ending"],
+        frames=row["frames"],
+        is_video=row["kind"] == "video",
+        is_blank=bool(row["is_blank"]),
+        fingerprint=row["fingerprint"],
+    )

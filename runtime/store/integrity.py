@@ -6,35 +6,42 @@ import re
 import sqlite3
 from collections import Counter
 from collections.abc import Collection
-from contextlib import closing
 from functools import cache
 
 from pstn.runtime.store import rows
 from pstn.runtime.store.rows import DamagedError, DamagedRowsError
-from pstn.runtime.store.schema import SCHEMA
+from pstn.runtime.store.schema import reference_database
 
 _VITAL = ("models", "settings", "checklists", "origins", "positions", "decisions")
+"""The tables whose damaged rows a report cannot do without."""
 _EXPENDABLE = ("frame_facts", "corrections", "detection_facts", "crops", "readings", "marks")
+"""The facts whose damaged rows `--skip-damaged` leaves out."""
 _DERIVED = ("night_frames", "night_visits")
 
 
 def check_schema(db: sqlite3.Connection) -> None:
-    """Damage to the schema's text can change a column, a key or a view, and leave a file that SQLite finds sound."""
-    for name, parts in _sound_schema().items():
-        if missing := sorted(parts.items() - _definition(db, name).items()):
-            raise DamagedError(f"its table {name} lacks the {missing[0][0]}")
+    """Compare each table and view with the schema. Damage to its text can leave a file that SQLite finds sound."""
+    for name, sound in _sound_schema().items():
+        found = _definition(db, name)
+        for part in sorted(sound):
+            if found.get(part) != sound[part]:
+                raise DamagedError(f"its table {name} lacks the {part}")
 
 
 def check_structure(db: sqlite3.Connection, but: Collection[str] = ()) -> None:
-    """Check the whole file, or all but some tables. That covers the tables without checksums, by their indexes."""
-    scopes = [table for table in rows.tables() if table not in but] if but else ["1"]
-    for scope in scopes:
-        verdict = rows.value_of(db, f"PRAGMA integrity_check({scope})")
+    """Run SQLite's own check on the file, or on all but some tables. Its indexes cover the tables without checksums."""
+    if but:
+        checks = [f"PRAGMA integrity_check({table})" for table in rows.tables() if table not in but]
+    else:
+        checks = ["PRAGMA integrity_check(1)"]  # Stop at the first fault.
+    for check in checks:
+        verdict = rows.value_of(db, check)
         if verdict != "ok":
             raise DamagedError(f"its structure is broken ({verdict.splitlines()[-1]})")
 
 
 def check_rows(db: sqlite3.Connection, but: Collection[str] = ()) -> None:
+    """Compare each row with its checksum, in all but some tables."""
     _check_tables(db, _VITAL, DamagedError)
     _check_tables(db, [table for table in (*_EXPENDABLE, *_DERIVED) if table not in but], DamagedRowsError)
 
@@ -45,36 +52,47 @@ def remove_damaged_rows(db: sqlite3.Connection) -> list[str]:
     removed: Counter[str] = Counter()
     for table in _EXPENDABLE:
         key = rows.tables()[table].key
-        condition = " AND ".join(f"{name} IS ?" for name in key)
-        for values in [[row[name] for name in key] for row in rows.damaged_rows(db, table)]:
-            removed[table] += db.execute(f"DELETE FROM {table} WHERE {condition}", values).rowcount
+        damaged_keys = []
+        for row in rows.damaged_rows(db, table):
+            damaged_keys.append([row[name] for name in key])
+        if damaged_keys:
+            removed[table] = rows.delete_by_key(db, table, key, damaged_keys)
     db.execute("DELETE FROM night_frames")
-    return left_out(removed)
+    return warnings_of_removed_rows(removed)
 
 
-def left_out(removed: Counter[str]) -> list[str]:
+def warnings_of_removed_rows(removed: Counter[str]) -> list[str]:
+    """Return a warning if any damaged rows were left out. `removed` counts them by table."""
+    if not removed:
+        return []
     counts = ", ".join(f"{count} of {table}" for table, count in removed.items())
-    return [f"Damaged rows are left out ({counts}), so counts and names may be wrong."] if removed else []
+    return [f"Damaged rows are left out ({counts}), so counts and names may be wrong."]
 
 
 @cache
 def _sound_schema() -> dict[str, dict[str, str]]:
-    with closing(sqlite3.connect(":memory:")) as model:
-        model.executescript(SCHEMA)
-        names = model.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')").fetchall()
-        return {name: _definition(model, name) for [name] in names}
+    with reference_database() as db:
+        names = rows.column_of(db, "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
+        return {name: _definition(db, name) for name in names}
 
 
 def _definition(db: sqlite3.Connection, name: str) -> dict[str, str]:
-    """Give a view's query without its comments, or the type of a table's columns and their places in its key."""
+    """Return the parts of a table or a view, each under the words by which a message names it."""
     if query := rows.value_of(db, "SELECT sql FROM sqlite_master WHERE type = 'view' AND name = ?", name):
-        return {"query that it was made with": " ".join(re.sub("--.*", "", query).split())}
+        without_comments = re.sub("--.*", "", query)
+        return {"query that it was made with": " ".join(without_comments.split())}
     columns = db.execute("SELECT name, type, pk FROM pragma_table_info(?)", [name])
-    return {f"column {column}": f"{kind} {in_key}" for column, kind, in_key in columns}
+    return {f"column {column['name']}": f"{column['type']} {column['pk']}" for column in columns}
 
 
 def _check_tables(db: sqlite3.Connection, tables: Collection[str], error: type[DamagedError]) -> None:
-    damaged = (rows.describe(table, row) for table in tables for row in rows.damaged_rows(db, table))
-    if example := next(damaged, None):
-        others = sum(1 for _ in damaged)
-        raise error(f"{example} is not as it was written" + (f", nor are {others} more" if others else ""))
+    example = None
+    count = 0
+    for table in tables:
+        for row in rows.damaged_rows(db, table):
+            example = example or rows.describe(table, row)
+            count += 1
+    if count > 1:
+        raise error(f"{example} is not as it was written, nor are {count - 1} more")
+    if count:
+        raise error(f"{example} is not as it was written")

@@ -10,8 +10,8 @@ import msgspec
 
 from pstn.runtime.bundle.calibration import Calibration
 from pstn.runtime.bundle.stored_calibration import with_present_calibration
-from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.naming import Namer
+from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.traits import Traits
 from pstn.runtime.settings import TrapSettings
 from pstn.runtime.store import rows
@@ -38,10 +38,12 @@ class Model(msgspec.Struct, frozen=True):
 
     @property
     def lineages(self) -> dict[str, Lineage]:
-        """By class."""
-        return dict(zip(self.classes, self.taxonomy or map(Lineage.from_name, self.classes), strict=True))
+        """The lineage of each class, from the taxonomy or else from the class's name."""
+        taxonomy = self.taxonomy or [Lineage.from_name(label) for label in self.classes]
+        return dict(zip(self.classes, taxonomy, strict=True))
 
     def names_as(self, other: Model) -> bool:
+        """Say whether two models have the same weights and species list, so that naming again would change nothing."""
         return (self.digest, self.classes, self.species) == (other.digest, other.classes, other.species)
 
 
@@ -55,7 +57,7 @@ class RunSettings:
     """The digest of a learned one. None for the sheet detector."""
 
     def changes_from(self, before: RunSettings) -> list[str]:
-        """List the differences in words."""
+        """List how these settings differ from earlier ones, in words."""
         changes = []
         if self.model.digest != before.model.digest:
             changes.append(f"another model, {self.model.name}")
@@ -65,16 +67,18 @@ class RunSettings:
             changes.append(f"the learned detector {self.detector}" if self.detector else "the sheet detector")
         if self.trap.region != before.trap.region:
             changes.append("--region " + ",".join(f"{side:g}" for side in self.trap.region))
-        if (width := self.trap.sheet_width_mm) != before.trap.sheet_width_mm:
+        width = self.trap.sheet_width_mm
+        if width != before.trap.sheet_width_mm:
             changes.append(f"--sheet-width-mm {width:g}" if width else "no sheet width")
         for name in ("timezone", "min_size", "time_from", "video_clock"):
-            if (value := getattr(self.trap, name)) != getattr(before.trap, name):
+            value = getattr(self.trap, name)
+            if value != getattr(before.trap, name):
                 changes.append(f"--{name.replace('_', '-')} {value}")
         return changes
 
 
 def add_model(db: sqlite3.Connection, model: Model) -> int:
-    """Return its key, which does not depend on what its bundle's folder is called."""
+    """Add a model unless it is there. Return its key, which does not depend on what its bundle's folder is called."""
     nameless = msgspec.structs.replace(model, name="")
     for key, stored in read_models(db).items():  # An older format's calibration was written otherwise.
         if msgspec.structs.replace(stored, name="") == nameless:
@@ -85,19 +89,22 @@ def add_model(db: sqlite3.Connection, model: Model) -> int:
 
 
 def add_settings(db: sqlite3.Connection, settings: RunSettings) -> int:
+    """Add a run's settings and its model unless they are there, and return the settings' key."""
     model = add_model(db, settings.model)
-    own = msgspec.structs.replace(settings.trap, species=None, exclude=(), detector="auto")
-    key = rows.key_of(model, own, settings.detector)
-    rows.add(db, "settings", key=key, model=model, json=rows.as_json(own), detector=settings.detector)
+    # The model has the species list, the detector has a column, and --exclude changes no frame.
+    flags = msgspec.structs.replace(settings.trap, species=None, exclude=(), detector="auto")
+    key = rows.key_of(model, flags, settings.detector)
+    rows.add(db, "settings", key=key, model=model, json=rows.as_json(flags), detector=settings.detector)
     return key
 
 
 def read_models(db: sqlite3.Connection) -> dict[int, Model]:
-    """By key, the latest last."""
-    return {row["key"]: _decoded(row["json"]) for row in rows.select(db, "models", "1 ORDER BY id")}
+    """Return the stored models by key, the latest last."""
+    return {row["key"]: _decode_model(row["json"]) for row in rows.select(db, "models", "1 ORDER BY id")}
 
 
 def read_settings(db: sqlite3.Connection) -> dict[int, RunSettings]:
+    """Return each set of settings that a run has used, by key."""
     models = read_models(db)
     return {
         row["key"]: RunSettings(
@@ -110,7 +117,7 @@ def read_settings(db: sqlite3.Connection) -> dict[int, RunSettings]:
 
 
 def add_checklist(db: sqlite3.Connection, text: str) -> None:
-    """Make a list the latest that people reviewed with, even if another has come between."""
+    """Store a checklist as the latest that people reviewed with, unless it is that already."""
     latest = rows.first(db, "checklists", "1 ORDER BY sequence DESC, key DESC")
     if latest is None or latest["text"] != text:
         sequence = rows.next_sequence(latest["sequence"] if latest else None)
@@ -121,23 +128,23 @@ def read_checklists(db: sqlite3.Connection) -> list[str]:
     """Return the text of each species list that a model ran with, and then of each that people reviewed with."""
     of_models = [model.species_list for model in read_models(db).values() if model.species_list]
     of_reviews = [row["text"] for row in rows.select(db, "checklists", "1 ORDER BY sequence, key")]
-    latest_first = dict.fromkeys(reversed([*of_models, *of_reviews]))
+    latest_first = dict.fromkeys(reversed(of_models + of_reviews))  # A list that was used twice counts as the later.
     return list(reversed(latest_first))
 
 
 def namer_of(db: sqlite3.Connection, key: int) -> Namer:
     """Return a model's namer, for the mixture that calibration assumes."""
     row = rows.one(db, "models", "key = ?", key)
-    return _namer(row["json"])
+    return _build_namer(row["json"])
 
 
 @lru_cache(16)
-def _decoded(stored: str) -> Model:
+def _decode_model(stored: str) -> Model:
     return msgspec.convert(with_present_calibration(msgspec.json.decode(stored)), Model)
 
 
 @lru_cache(16)
-def _namer(stored: str) -> Namer:
-    model = _decoded(stored)
+def _build_namer(stored: str) -> Namer:
+    model = _decode_model(stored)
     allowed = {name: model.traits.get(name, Traits()) for name in model.species or ()}
     return Namer(model.classes, list(model.lineages.values()), model.calibration or Calibration(), allowed)

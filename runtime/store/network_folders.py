@@ -1,4 +1,4 @@
-"""Keeping a database that is in use off network folders.
+"""Keeps a database that is in use off network folders.
 
 Its write-ahead log is indexed in shared memory, which two machines cannot share. Each would take itself for the only
 user, and could overwrite or delete what the other has committed.
@@ -29,9 +29,11 @@ def network_file_system(path: Path) -> str | None:
         return "smb"
     # Of two mounts at one place, the later hides the earlier.
     kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    nearest = next((kinds[place] for place in (real, *real.parents) if place in kinds), "")
-    kind = nearest.removeprefix("fuse.")
-    return kind if kind in _NETWORK_FILE_SYSTEMS else None
+    for mount_point in (real, *real.parents):  # The nearest first.
+        if mount_point in kinds:
+            kind: str = kinds[mount_point].removeprefix("fuse.")
+            return kind if kind in _NETWORK_FILE_SYSTEMS else None
+    return None
 
 
 def refuse_writing_over_network(path: Path) -> None:

@@ -15,11 +15,14 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-TRACKS, LOOKS, SAMPLES = "tracks", "looks", "samples"
+# The parts of `progress` that several modules use.
+TRACKS = "tracks"
+LOOKS = "looks"
+SAMPLES = "samples"
 
 
 def load(db: sqlite3.Connection, night: Night, part: str, kind: type[T]) -> T | None:
-    """Return None if it is missing or damaged. A run can do without any part."""
+    """Read one part of a night's state. Return None if it is missing or damaged, since a run can do without any."""
     try:
         row = rows.first(db, "progress", f"{OF_NIGHT} AND part = ?", *night, part)
     except rows.DamagedError as error:
@@ -33,5 +36,6 @@ def save(db: sqlite3.Connection, night: Night, part: str, state: object) -> None
 
 
 def checksum_of(db: sqlite3.Connection, night: Night, part: str) -> int | None:
+    """Return the checksum of a stored part, which tells whether it has changed. None if the part is missing."""
     found: int | None = rows.value_of(db, f"SELECT checksum FROM progress WHERE {OF_NIGHT} AND part = ?", *night, part)
     return found

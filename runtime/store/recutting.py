@@ -28,6 +28,8 @@ _BOXES = "SELECT d.* FROM frame_facts JOIN detection_facts AS d ON d.frame = key
 
 @dataclass(frozen=True)
 class Cut:
+    """A crop that was cut from its frame's file again, with what is needed to read and measure it."""
+
     crop: KeptCrop
     pixels: Pixels
     """As a run gives them to the model. The crop's JPEG is resized and compressed."""
@@ -44,7 +46,7 @@ class Cut:
         return ruler.measure(self.pixels, self.frame_width, self.box, degrees)
 
 
-class _View(NamedTuple):
+class _RatedDetection(NamedTuple):
     frame: int
     number: int
     worth: float
@@ -53,47 +55,55 @@ class _View(NamedTuple):
 def read_again(frame: rows.Row) -> Pixels | None:
     """Decode a row of `frame_facts`. Return None if its file is no longer there, or a camera's frame was not kept."""
     if frame["kind"] == "camera":
-        return next(inspect_file(Path(frame["kept"])).frames()).pixels if frame["kept"] else None
-    if not (path := Path(frame["folder"], Path(frame["source"]).name)).is_file():
+        if not frame["kept"]:
+            return None
+        kept = inspect_file(Path(frame["kept"]))
+        return next(kept.frames()).pixels
+    path = Path(frame["folder"], Path(frame["source"]).name)
+    if not path.is_file():
         return None
     file = inspect_file(path)
     if file.content != frame["content"] and not is_stored_as(path, frame["content"], is_video=file.is_video):
         return None
-    file.stored_frames = frame["position"]
+    file.stored_frames = frame["position"]  # So that a video's earlier frames are passed over.
     return next((found.pixels for found in file.frames()), None)
 
 
 def cut_again(db: sqlite3.Connection, visit: int, input_size: int) -> Cut | None:
     """Cut out the first of a visit's best views, which a run looks at too. Return None if that frame's file is gone."""
-    if (view := _first_best_view(db, visit)) is None:
+    best = _first_best_detection(db, visit)
+    if best is None:
         return None
-    frame = rows.one(db, "frame_facts", "id = ?", view.frame)
-    detection = rows.one(db, "detection_facts", "frame = ? AND number = ?", frame["key"], view.number)
-    if (whole := read_again(frame)) is None:
+    frame = rows.one(db, "frame_facts", "id = ?", best.frame)
+    detection = rows.one(db, "detection_facts", "frame = ? AND number = ?", frame["key"], best.number)
+    whole = read_again(frame)
+    if whole is None:
         return None
     box = box_of(detection)
     pixels = cut_crop(whole, box)
     crop = KeptCrop(
-        frame=view.frame,
-        number=view.number,
+        frame=best.frame,
+        number=best.number,
         jpeg=as_jpeg(pixels, input_size),
         picture=picture_of(whole, box),
         angle=detection["angle"],
         label=None,
-        worth=view.worth,
+        worth=best.worth,
         sharpness=0.0,
         side=len(pixels),
     )
-    return Cut(crop, pixels, box, whole.shape[1], read_settings(db)[frame["settings"]].trap)
+    settings = read_settings(db)[frame["settings"]]
+    return Cut(crop=crop, pixels=pixels, box=box, frame_width=whole.shape[1], settings=settings.trap)
 
 
-def _first_best_view(db: sqlite3.Connection, visit: int) -> _View | None:
+def _first_best_detection(db: sqlite3.Connection, visit: int) -> _RatedDetection | None:
     best = None
-    for frame, number, faults in db.execute(_DETECTIONS, [visit]).fetchall():
-        boxes = {row["number"]: box_of(row) for row in db.execute(_BOXES, [frame])}
-        worths = dict(zip(boxes, view_worths(list(boxes.values()), faults.split()), strict=True))
-        if best is None or worths[number] > best.worth:
-            best = _View(frame, number, worths[number])
+    for detection in db.execute(_DETECTIONS, [visit]).fetchall():
+        boxes = {row["number"]: box_of(row) for row in db.execute(_BOXES, [detection["frame"]])}
+        worths = view_worths(list(boxes.values()), detection["faults"].split())
+        worth = dict(zip(boxes, worths, strict=True))[detection["number"]]
+        if best is None or worth > best.worth:
+            best = _RatedDetection(frame=detection["frame"], number=detection["number"], worth=worth)
         if best.worth >= 1:
             break
     return best

@@ -1,4 +1,4 @@
-"""Putting right the times of a camera's frames, when the node's clock is stepped after they were taken.
+"""Corrects the times of a camera's frames, when the node's clock is stepped after they were taken.
 
 The frames that no time server has vouched for are noted in `progress`, so that a later run in the same boot finds them.
 """
@@ -30,10 +30,14 @@ class _Span(msgspec.Struct):
     first: int
     last: int
     booted: float
+    """When the node booted, by the clock as it was then set. A step of the clock changes this by as much."""
     is_flagged: bool
+    """True if nothing spoke for the clock, so that the frames have the flag `clock`."""
 
 
 class _Unconfirmed(msgspec.Struct):
+    """The frames of one boot whose times may still change."""
+
     boot: str
     spans: list[_Span] = []
 
@@ -43,7 +47,7 @@ def note_frame(db: sqlite3.Connection, trap: int, frame: int, clock: ClockReadin
     if clock.evidence == "time server":
         return
     spans = _load(db, trap, clock.boot)
-    new = _Span(frame, frame, clock.booted, is_flagged=clock.evidence is None)
+    new = _Span(first=frame, last=frame, booted=clock.booted, is_flagged=clock.evidence is None)
     if spans and _continues(spans[-1], new):
         spans[-1].last = frame
     else:
@@ -82,12 +86,15 @@ def _step(span: _Span, clock: ClockReading) -> float:
 
 
 def _move_frames(db: sqlite3.Connection, span: _Span, clock: ClockReading, zone: tzinfo) -> None:
+    """Correct a span's frames by the clock's step, and take their flag off if the clock is now trusted."""
     step = _step(span, clock)
     frames = db.execute("SELECT * FROM night_frames WHERE frame BETWEEN ? AND ?", (span.first, span.last)).fetchall()
     for frame in frames:
-        faults = " ".join(flag for flag in frame["faults"].split() if flag != health.CLOCK or not clock.evidence)
+        faults = frame["faults"].split()
+        if clock.evidence:
+            faults = [flag for flag in faults if flag != health.CLOCK]
         times = time_columns(datetime.fromtimestamp(frame["seconds"] + step, zone)) if step else {}
-        correct_frame(db, frame["frame"], faults=faults, **times)
+        correct_frame(db, frame["frame"], faults=" ".join(faults), **times)
     if step:
         count = span.last - span.first + 1
         logger.warning("The clock was stepped by %+.0f s. Moving %d earlier frames by as much.", step, count)

@@ -1,4 +1,4 @@
-"""Has a model read stored visits' crops. Earlier readings are kept."""
+"""Lets a model read stored visits' crops again. Earlier readings are kept."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from pstn.runtime.classification.visits import View
 from pstn.runtime.io.batching import batched
 from pstn.runtime.store import rows
 from pstn.runtime.store.connection import transaction
+from pstn.runtime.store.deriving.mixtures import NamersByNight
 from pstn.runtime.store.deriving.nights import catch_up
 from pstn.runtime.store.deriving.visits import (
     IS_UNREAD,
@@ -33,14 +34,16 @@ from pstn.runtime.store.traps import OF_NIGHT, Night
 
 logger = logging.getLogger(__name__)
 
-_VISITS_PER_TRANSACTION, _VISITS_PER_LINE = 50, 1000
+_VISITS_PER_TRANSACTION = 50
+_VISITS_PER_LOG_LINE = 1000
 
-_Stated = tuple[str | None, str | None]
-"""A taxon and its rank."""
+_TaxonAndRank = tuple[str | None, str | None]
 
 
 @dataclass
 class Reidentified:
+    """Counts of the visits that `reidentify` has been through."""
+
     visits: int = 0
     """Those that were named again. One that this model and list had named already is passed over."""
     changed: int = 0
@@ -61,21 +64,22 @@ def reidentify(db: sqlite3.Connection, successor_of: Callable[[Model], tuple[Cla
     for row in db.execute("SELECT visit, model, top = '[]' AS is_unread FROM night_visits ORDER BY visit"):
         by_model[row["model"]].append(row)
     outcome = Reidentified()
-    earlier: dict[int, _Stated] = {}
+    earlier: dict[int, _TaxonAndRank] = {}
     for key, visits in by_model.items():
         classifier, model = successor_of(models[key])
         due = [row["visit"] for row in visits if row["is_unread"] or not model.names_as(models[key])]
         for batch in batched(due, _VISITS_PER_TRANSACTION):
             earlier |= _reidentify_batch(db, batch, classifier, model, outcome)
     catch_up(db)  # Each night now learns from the new readings of those before it.
-    outcome.changed = sum(_stated(db, visit) != name for visit, name in earlier.items())
+    outcome.changed = sum(_models_taxon(db, visit) != name for visit, name in earlier.items())
     return outcome
 
 
 def read_visit_again(db: sqlite3.Connection, visit: int, classifier: Classifier, model: int) -> None:
+    """Read one visit's crops with a model, and name the visit from them."""
     read = _read_crops(db, visit, classifier)
     with transaction(db):
-        _add_readings(db, read, model)
+        _add_readings(db, read, model, NamersByNight(db))
 
 
 def complete_night(db: sqlite3.Connection, night: Night, classifier: Classifier, model: int) -> None:
@@ -89,15 +93,15 @@ def complete_night(db: sqlite3.Connection, night: Night, classifier: Classifier,
 
 def complete_trap(db: sqlite3.Connection, trap: int, classifier: Classifier, model: int) -> None:
     """Name the visits that no model has read, as a correction or a run that was killed may leave them."""
-    for [visit] in db.execute(f"SELECT visit FROM night_visits WHERE trap = ? AND {IS_UNREAD}", [trap]).fetchall():
+    for visit in rows.column_of(db, f"SELECT visit FROM night_visits WHERE trap = ? AND {IS_UNREAD}", trap):
         read_visit_again(db, visit, classifier, model)
     catch_up(db)
 
 
 def _reidentify_batch(
     db: sqlite3.Connection, visits: Sequence[int], classifier: Classifier, model: Model, outcome: Reidentified
-) -> dict[int, _Stated]:
-    """Return what was stated before of each visit that was named again."""
+) -> dict[int, _TaxonAndRank]:
+    """Name some visits again in one transaction. Return what the last model had stated of each that was named."""
     earlier = {}
     read = {}
     for visit in visits:  # Outside the transaction, which would hold up a reviewer.
@@ -108,19 +112,20 @@ def _reidentify_batch(
             outcome.unreadable += 1
     with transaction(db):
         key = add_model(db, model)
-        for visit, own in read.items():
-            before = _stated(db, visit)
-            _add_readings(db, own, key)
-            if not (own and before):
+        namers = NamersByNight(db)
+        for visit, crops in read.items():
+            before = _models_taxon(db, visit)
+            _add_readings(db, crops, key, namers)
+            if not (crops and before):
                 continue
             earlier[visit] = before
             outcome.visits += 1
-            if outcome.visits % _VISITS_PER_LINE == 0:
+            if outcome.visits % _VISITS_PER_LOG_LINE == 0:
                 logger.info("Named %d visits.", outcome.visits)
     return earlier
 
 
-def _stated(db: sqlite3.Connection, visit: int) -> _Stated | None:
+def _models_taxon(db: sqlite3.Connection, visit: int) -> _TaxonAndRank | None:
     name = model_name_of(db, visit)
     return (name.prediction.taxon, name.prediction.rank) if name else None
 
@@ -135,28 +140,35 @@ def _read_crops(db: sqlite3.Connection, visit: int, classifier: Classifier) -> l
 
 def _read_from_file(db: sqlite3.Connection, visit: int, classifier: Classifier) -> list[_ReadCrop]:
     """Read a visit that has no crop from its frame's own pixels, so that it gets the name that a run would give."""
-    if (cut := cut_again(db, visit, classifier.input_size)) is None:
+    cut = cut_again(db, visit, classifier.input_size)
+    if cut is None:
         logger.warning("Visit %d has no picture to be named by, since its file is gone.", visit)
         return []
-    [reading] = classifier.read([cut.pixels])
+    reading = next(classifier.read([cut.pixels]))
     crop = replace(cut.crop, length_mm=cut.length_mm(reading.angle))
     return [_with_reading(crop, reading, classifier)]
 
 
 def _with_reading(crop: KeptCrop, reading: Reading, classifier: Classifier) -> _ReadCrop:
     labelled = replace(crop, label=classifier.name(reading).top[0].label, embedding=reading.embedding)
-    view = View(reading._replace(length_mm=crop.length_mm), crop.worth, crop.sharpness)
+    view = View(reading=reading._replace(length_mm=crop.length_mm), worth=crop.worth, sharpness=crop.sharpness)
     return _ReadCrop(labelled, view)
 
 
-def _add_readings(db: sqlite3.Connection, read: Sequence[_ReadCrop], model: int) -> None:
-    """Add them to the visits that their detections are now in. A person may have just split the one that was read."""
-    visits = {visit for crop, _ in read if (visit := visit_at(db, (crop.frame, crop.number)))}
-    names = [name for visit in visits if (name := model_name_of(db, visit))]
-    sequence = rows.next_sequence(max((name.sequence for name in names), default=0))
+def _add_readings(db: sqlite3.Connection, read: Sequence[_ReadCrop], model: int, namers: NamersByNight) -> None:
+    """Add readings, and name the visits that their detections are now in. A person may have just split the visit."""
+    visits = set()
+    latest_sequence = 0
+    for crop, _ in read:
+        if visit := visit_at(db, (crop.frame, crop.number)):
+            visits.add(visit)
+    for visit in visits:
+        if name := model_name_of(db, visit):
+            latest_sequence = max(latest_sequence, name.sequence)
+    sequence = rows.next_sequence(latest_sequence)
     for crop, view in read:
         key = key_of_frame(db, crop.frame)
         add_crop(db, key, crop)
         add_reading(db, key, crop, view, model, sequence)
     for visit in visits:
-        pool_again(db, visit)
+        pool_again(db, visit, namers)

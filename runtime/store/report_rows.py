@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import date, datetime
 
+import msgspec
+
 from pstn.runtime.classification.naming import Candidate
 from pstn.runtime.detection.base import Box
 from pstn.runtime.names.ranks import SPECIES_LEVEL, Rank
@@ -12,8 +14,9 @@ from pstn.runtime.sources.health import is_unset_clock
 from pstn.runtime.store.decisions import Name
 
 
-@dataclass(frozen=True, slots=True)
-class StoredFrame:
+class StoredFrame(msgspec.Struct, frozen=True, gc=False):
+    """A frame that counts. It is a Struct because a report makes millions, and a dataclass is slower to build."""
+
     id: int
     trap: str
     kind: str
@@ -30,13 +33,15 @@ class StoredFrame:
     error: str | None
     kept: str | None
     content: str | int
-    """Tells it from its trap's other frames of the same time."""
+    """Tells this frame from its trap's others of the same time."""
     file: str
     """A path that no other file in the report has. A live frame that was not kept is given one."""
 
 
 @dataclass(frozen=True, slots=True)
 class StoredVisit:
+    """A visit, under the name that the report states."""
+
     id: int
     top: tuple[Candidate, ...]
     label: str | None
@@ -83,7 +88,7 @@ class StoredVisit:
 
     @property
     def heading(self) -> str:
-        return Name(None, self.taxon, self.rank, self.is_moth, self.is_insect).heading
+        return Name(taxon=self.taxon, rank=self.rank, is_moth=self.is_moth, is_insect=self.is_insect).heading
 
     @property
     def seconds(self) -> float | None:
@@ -99,6 +104,13 @@ class StoredDetection:
 
 @dataclass(frozen=True)
 class SettingsChange:
+    """A frame from which on a trap ran with other settings."""
+
     trap: str
     time: datetime | None
     changes: list[str]
+
+
+def parse_time(stored: str | None) -> datetime | None:
+    """Read the column `time`."""
+    return datetime.fromisoformat(stored) if stored else None

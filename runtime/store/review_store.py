@@ -9,20 +9,34 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
-import msgspec
-
 from pstn.runtime.classification.kept_crops import KeptCrop, missing_crop
 from pstn.runtime.classification.naming import Candidate
 from pstn.runtime.store import audits, deciding, preview, rows, sightings
 from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import snapshot, transaction
 from pstn.runtime.store.database import open_for_review
-from pstn.runtime.store.decisions import STANDS, Action, Decision, Name, RefusedError, add_decision, read_decisions
+from pstn.runtime.store.decisions import (
+    IS_NOT_UNDONE,
+    Action,
+    Decision,
+    Name,
+    RefusedError,
+    add_decision,
+    read_decisions,
+)
 from pstn.runtime.store.deriving.facts import Place
-from pstn.runtime.store.deriving.nights import derive_due, take_in_decision
-from pstn.runtime.store.deriving.visits import decode_model_name, last_change, name_in, pool_again, read_crops, visit_at
+from pstn.runtime.store.deriving.mixtures import NamersByNight
+from pstn.runtime.store.deriving.nights import apply_decision, derive_due
+from pstn.runtime.store.deriving.visits import (
+    decode_model_name,
+    last_change_id,
+    name_in,
+    pool_again,
+    read_crops,
+    visit_at,
+)
 from pstn.runtime.store.frames import key_of_frame
-from pstn.runtime.store.heartbeat import Heartbeat
+from pstn.runtime.store.heartbeat import Heartbeat, stored_heartbeat
 from pstn.runtime.store.models import Model, add_checklist, read_checklists, read_models
 from pstn.runtime.store.names_given import NameGiven, names_given
 from pstn.runtime.store.readings import add_crop, read_crop
@@ -50,7 +64,7 @@ class VisitTile:
     trap: str
     night: str | None
     shown: Place
-    """The detection of its best crop, of which the next three are too."""
+    """The detection of its best crop. The angle, the embedding and the worth are that crop's."""
     angle: float
     embedding: bytes | None
     crop_worth: float
@@ -60,14 +74,14 @@ class VisitTile:
     person: str | None
     is_disputed: bool
     confidence: float
-    """That a model's species is right. For any other name, the best candidate's probability."""
+    """The probability that a model's species is right. For any other name, that of the best candidate."""
     candidate: str | None
     change: int
     """Larger for a visit that changed later."""
 
 
 class ReviewStore:
-    """Use it from one thread at a time."""
+    """Reads visits for review, and writes decisions. Use it from one thread at a time."""
 
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self._db = db
@@ -81,23 +95,24 @@ class ReviewStore:
             self._read_until = None
         with snapshot(self._db):
             query = "SELECT visit, id FROM visit_changes WHERE id > ?"
-            changes = {visit: change for visit, change in self._db.execute(query, [self._read_until or 0])}  # noqa: C416
+            changes = {row["visit"]: row["id"] for row in self._db.execute(query, [self._read_until or 0])}
             if self._read_until is None:
                 found = self._db.execute(_TILES)
             else:
                 changed = "visit IN (SELECT visit FROM visit_changes WHERE id > ?)"
                 found = self._db.execute(f"{_TILES} WHERE {changed}", [self._read_until])
             tiles = {row["visit"]: self._tile(row, changes.get(row["visit"], 0)) for row in found}
-            self._read_until = last_change(self._db)
+            self._read_until = last_change_id(self._db)
         return dict.fromkeys(changes) | tiles
 
     def tile(self, visit: int) -> VisitTile:
-        deciding.visit_row(self._db, visit)
-        return self._tile(self._db.execute(f"{_TILES} WHERE visit = ?", [visit]).fetchone(), 0)
+        deciding.visit_row(self._db, visit)  # Refuses a visit that is gone.
+        row = self._db.execute(f"{_TILES} WHERE visit = ?", [visit]).fetchone()
+        return self._tile(row, change=0)
 
-    def tile_at(self, place: Place) -> VisitTile | None:
+    def tile_at(self, detection: Place) -> VisitTile | None:
         """Return the visit that a detection is now in."""
-        visit = visit_at(self._db, place)
+        visit = visit_at(self._db, detection)
         return None if visit is None else self.tile(visit)
 
     def decide(
@@ -109,13 +124,13 @@ class ReviewStore:
         """
         db = self._db
         with transaction(db):
-            for made in read_decisions(db, "uid = ?", uid):
+            if made := self.decision(uid):
                 return made.action
             action = plan()
             sequence = rows.next_sequence(rows.value_of(db, "SELECT max(sequence) FROM decisions"))
             now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-            add_decision(db, Decision(uid, sequence, person, now, action))
-            take_in_decision(db, uid)
+            add_decision(db, Decision(uid=uid, sequence=sequence, person=person, time=now, action=action))
+            apply_decision(db, uid)
             derive_due(db)
             if check:
                 check()
@@ -123,6 +138,8 @@ class ReviewStore:
             self._give_crops(deciding.visits_paired_by(db, uid))
         self._save_in_file()
         return action
+
+    # The next five plan an action for `decide`, and change nothing.
 
     def naming(self, names: Iterable[tuple[Place, Name]]) -> Action:
         return deciding.naming(self._db, names)
@@ -137,20 +154,24 @@ class ReviewStore:
         return deciding.undoing(self._db, uid)
 
     def auditing(self, size: int, trap: str | None) -> Action:
-        return audits.deal(self._db, size, trap)
+        return audits.draw_audit(self._db, size, trap)
 
     def decisions(self, count: int, person: str | None = None) -> list[Decision]:
-        """List people's latest that still stand, and so can be undone."""
-        condition = f"kind != 'undo' AND coalesce(person = ?, person != '') AND {STANDS} ORDER BY sequence DESC LIMIT ?"
+        """List the latest decisions that can still be undone, of one person or of everyone."""
+        condition = (
+            f"kind != 'undo' AND coalesce(person = ?, person != '') AND {IS_NOT_UNDONE} ORDER BY sequence DESC LIMIT ?"
+        )
         return read_decisions(self._db, condition, person, count)
 
     def latest_decision(self, person: str) -> Decision:
-        if not (latest := self.decisions(1, person)):
+        latest = self.decisions(1, person)
+        if not latest:
             raise RefusedError(f"{person} has made no decision that is left to undo.")
         return latest[0]
 
     def decision(self, uid: str) -> Decision | None:
-        return next(iter(read_decisions(self._db, "uid = ?", uid)), None)
+        found = read_decisions(self._db, "uid = ?", uid)
+        return found[0] if found else None
 
     def decided_visits(self, uid: str) -> list[int]:
         """List the visits that a decision bears on, or did until it was undone."""
@@ -175,26 +196,26 @@ class ReviewStore:
         return read_checklists(self._db)
 
     def count_models_and_checklists(self) -> tuple[int, int]:
-        """Both are only ever added, so the counts tell whether they have changed."""
-        query = "SELECT (SELECT count(*) FROM models), (SELECT count(*) FROM checklists)"
-        models, checklists = self._db.execute(query).fetchone()
+        """Count the models and the checklists. Both are only ever added, so the counts tell of any change."""
+        models = rows.value_of(self._db, "SELECT count(*) FROM models")
+        checklists = rows.value_of(self._db, "SELECT count(*) FROM checklists")
         return models, checklists
 
     def crops(self, visit: int) -> list[KeptCrop]:
-        """Return the best first. A visit of which no picture is left has a grey square."""
+        """Return a visit's crops, the best first. A visit of which no picture is left has a grey square."""
         return read_crops(self._db, visit) or [missing_crop(0, 0, _CROP_SIDE)]
 
-    def crop(self, place: Place) -> KeptCrop | None:
-        return read_crop(self._db, *place)
+    def crop(self, detection: Place) -> KeptCrop | None:
+        return read_crop(self._db, *detection)
 
     def candidates(self, visit: int) -> tuple[Candidate, ...]:
-        """Return the latest model's, best first."""
-        return decode_model_name(deciding.visit_row(self._db, visit)["by_model"]).prediction.top
+        """Return the latest model's candidates for a visit, the best first."""
+        row = deciding.visit_row(self._db, visit)
+        return decode_model_name(row["by_model"]).prediction.top
 
     def length_mm(self, visit: int) -> float | None:
-        length: float | None = rows.value_of(
-            self._db, "SELECT round(length_mm, 1) FROM night_visits WHERE visit = ?", visit
-        )
+        query = "SELECT round(length_mm, 1) FROM night_visits WHERE visit = ?"
+        length: float | None = rows.value_of(self._db, query, visit)
         return length
 
     def names_given(self, visit: int) -> list[NameGiven]:
@@ -203,8 +224,8 @@ class ReviewStore:
     def sightings(self, visit: int) -> list[Sighting]:
         return sightings.sightings_of(self._db, visit)
 
-    def sighting_at(self, place: Place) -> Sighting | None:
-        return sightings.sighting_at(self._db, place)
+    def sighting_at(self, detection: Place) -> Sighting | None:
+        return sightings.sighting_at(self._db, detection)
 
     def arrival(self, visit: int) -> Arrival:
         return sightings.arrival_of(self._db, visit)
@@ -220,8 +241,7 @@ class ReviewStore:
 
     def live(self) -> tuple[preview.Preview | None, Heartbeat | None]:
         """Return a camera's newest frame, and the heartbeat."""
-        beat = rows.value_of(self._db, "SELECT json FROM heartbeat")
-        return preview.watch(self._db), beat and msgspec.json.decode(beat, type=Heartbeat)
+        return preview.watch(self._db), stored_heartbeat(self._db)
 
     def timezone(self, trap: str | None) -> str:
         """Return a trap's zone. One that has no frame yet is in that of the latest settings."""
@@ -233,17 +253,23 @@ class ReviewStore:
         return preview.preview_jpeg(self._db, detail=detail)
 
     def _save_in_file(self) -> None:
-        with suppress(sqlite3.OperationalError):  # It is saved. This only spares the file its -wal beside it.
+        """Copy the log into the file, so that the file alone can be sent. If that fails, the log still has it all."""
+        with suppress(sqlite3.OperationalError):
             checkpoint(self._db)
 
     def _give_crops(self, visits: Iterable[int]) -> None:
         """Cut a crop for each part of a split that has none, if its file is still there."""
         for visit in visits:
-            if not read_crops(self._db, visit) and (cut := cut_again(self._db, visit, _CROP_SIDE)):
-                crop = cut.crop
-                with transaction(self._db):
-                    add_crop(self._db, key_of_frame(self._db, crop.frame), crop)
-                    pool_again(self._db, visit_at(self._db, (crop.frame, crop.number)) or visit)
+            if read_crops(self._db, visit):
+                continue
+            cut = cut_again(self._db, visit, _CROP_SIDE)
+            if cut is None:
+                continue
+            crop = cut.crop
+            with transaction(self._db):
+                add_crop(self._db, key_of_frame(self._db, crop.frame), crop)
+                visit_now = visit_at(self._db, (crop.frame, crop.number)) or visit
+                pool_again(self._db, visit_now, NamersByNight(self._db))
 
     def _tile(self, row: rows.Row, change: int) -> VisitTile:
         name = name_in(row)
@@ -251,7 +277,7 @@ class ReviewStore:
             id=row["visit"],
             trap=row["trap"],
             night=row["night"] or None,
-            shown=deciding.shown_of(self._db, row),
+            shown=deciding.shown_detection(self._db, row),
             angle=row["crop_angle"],
             embedding=row["embedding"],
             crop_worth=row["crop_worth"] or 0.0,

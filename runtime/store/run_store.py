@@ -15,18 +15,22 @@ from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.store.connection import explained, transaction
 from pstn.runtime.store.correcting import correct_files
 from pstn.runtime.store.database import open_for_run
-from pstn.runtime.store.heartbeat import Pulse, beating
+from pstn.runtime.store.heartbeat import Pulse, writing_heartbeats
 from pstn.runtime.store.history import StoredHistory
 from pstn.runtime.store.models import Model, RunSettings, add_model, read_models
 from pstn.runtime.store.preview import PreviewWriter
 from pstn.runtime.store.recording import StoringRecorder
 from pstn.runtime.store.reidentifying import Reidentified, complete_trap, reidentify
-from pstn.runtime.store.traps import CAMERA_TRAP, find_trap, read_traps, rename_trap
+from pstn.runtime.store.traps import CAMERA_TRAP, read_traps, rename_trap, trap_id_of
 
 
 class RunStore:
+    """Records a run's frames, and corrects, completes and names again what is stored."""
+
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
-        self._db, self.path, self.history = db, path, StoredHistory(db)
+        self._db = db
+        self.path = path
+        self.history = StoredHistory(db)
         self._previews = PreviewWriter(db)
 
     def correct(self, files: Iterable[MediaFile], trap: str | None, timezone: str) -> None:
@@ -34,7 +38,7 @@ class RunStore:
         correct_files(self._db, files, trap, timezone)
 
     def camera_trap(self, camera: str, name: str | None) -> str:
-        """The trap that a camera's frames belong to."""
+        """Return the trap that a camera's frames belong to. `name` is that of --trap, if it was given."""
         seen_by = self.history.traps_of_folder(camera)
         if name is not None:
             self.claim(seen_by, name)
@@ -45,9 +49,12 @@ class RunStore:
         return candidates[0]
 
     def claim(self, holders: Collection[str], name: str) -> bool:
-        """Give a person's name to the one trap that has this source's frames, if it has only a made-up one."""
+        """Rename the one trap that holds a source's frames, unless a person named it. Return whether that was done."""
         traps = read_traps(self._db)
-        if len(holders) != 1 or name in traps or (trap := traps[next(iter(holders))]).is_named:
+        if len(holders) != 1 or name in traps:
+            return False
+        trap = traps[next(iter(holders))]
+        if trap.is_named:
             return False
         with transaction(self._db):
             rename_trap(self._db, trap, name)
@@ -61,11 +68,11 @@ class RunStore:
         with transaction(self._db):
             key = add_model(self._db, model)
         for trap in traps:
-            complete_trap(self._db, find_trap(self._db, trap) or 0, classifier, key)
+            complete_trap(self._db, trap_id_of(self._db, trap), classifier, key)
 
     def show(self, frame: Frame, region: Box, found: Sequence[tuple[Box, str]], health: tuple[str, ...]) -> None:
         """Put a camera's frame where the live page finds it, if that is due."""
-        self._previews.offer(frame, region, found, health)
+        self._previews.offer(frame, region, [box for box, _ in found], health)
 
     def reidentify(self, successor_of: Callable[[Model], tuple[Classifier, Model]]) -> Reidentified:
         return reidentify(self._db, successor_of)
@@ -82,8 +89,9 @@ def refuse_to_go_on_without_model(db: sqlite3.Connection, path: Path) -> None:
 
 @contextmanager
 def open_store(path: Path, pulse: Pulse, *, has_model: bool = True) -> Iterator[RunStore]:
+    """Open a database for a run, and keep its heartbeat there for as long as it is open."""
     with open_for_run(path) as db, explained(path):
         if not has_model:
             refuse_to_go_on_without_model(db, path)
-        with beating(path, pulse):
+        with writing_heartbeats(path, pulse):
             yield RunStore(db, path)

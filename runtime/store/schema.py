@@ -1,5 +1,9 @@
 """The tables of format 5. `sqlite3 night.sqlite .schema` shows them with these comments."""
 
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
 FORMAT = 5
 APPLICATION_ID = int.from_bytes(b"pstn", "big")
 
@@ -283,3 +287,12 @@ SELECT json_object(
 CREATE TRIGGER visits_are_named_in_review INSTEAD OF UPDATE ON visits
 BEGIN SELECT raise(ABORT, 'name a visit in pstn-review, or with pstn.runtime.Review'); END;
 """
+
+
+@contextmanager
+def reference_database() -> Iterator[sqlite3.Connection]:
+    """Open an empty database of this format in memory, for asking what the schema defines."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        db.executescript(SCHEMA)
+        yield db

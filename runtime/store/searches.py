@@ -1,10 +1,9 @@
-"""Storing each trap's last search of a card, so that a continued run searches the same frames and finds the same."""
+"""Stores each trap's last search of a card, so that a continued run searches the same frames and finds the same."""
 
 from __future__ import annotations
 
 import sqlite3
 from dataclasses import dataclass, replace
-from datetime import date
 
 import cv2
 import numpy as np
@@ -13,21 +12,25 @@ from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Detection
 from pstn.runtime.detection.stillness import Stillness
 from pstn.runtime.store import progress
-from pstn.runtime.store.traps import Night
+from pstn.runtime.store.traps import Night, parse_night
 from pstn.runtime.tracking.tracker import Tracked
 
-_SEARCH, _PICTURE = "search", "searched picture"
+# The two parts of `progress` that hold a search.
+_SEARCH = "search"
+_PICTURE = "searched picture"
 
 
 @dataclass(frozen=True)
 class Search:
+    """Where the search for insects stands after a frame."""
+
     stillness: Stillness
     tracked: Tracked | None = None
     """The last frame, which a still one repeats."""
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _StoredSearch:
     settings: int
     found: list[Detection]
     searches_wanted: int
@@ -37,42 +40,65 @@ class _Stored:
     """None where there is no picture."""
 
 
-class Searches:
-    """Those made under one set of settings. Another detector or region would have found other boxes."""
+class StoredSearches:
+    """Loads and saves the searches made under one set of settings. Another detector or region finds other boxes."""
 
     def __init__(self, db: sqlite3.Connection, settings: int) -> None:
-        self._db, self._settings = db, settings
-        self._night: Night | None = None
-        self._picture: Pixels | None = None
+        self._db = db
+        self._settings = settings
+        self._saved_night: Night | None = None
+        self._saved_picture: Pixels | None = None
 
     def load(self) -> dict[tuple[object, ...], Search]:
-        """By trap's name and night. A damaged one is left out, which costs its night a search."""
-        self._night, searches = None, dict[tuple[object, ...], Search]()
+        """Return the searches by trap's name and night. A damaged one is left out, which costs its night a search."""
+        self._saved_night = None
+        searches: dict[tuple[object, ...], Search] = {}
         query = "SELECT name, trap, night FROM traps JOIN progress ON trap = id WHERE part = ?"
-        for name, trap, night in self._db.execute(query, [_SEARCH]).fetchall():
-            if search := self._load(Night(trap, night)):
-                searches[name, date.fromisoformat(night) if night else None] = search
+        for row in self._db.execute(query, [_SEARCH]).fetchall():
+            if search := self._load(Night(row["trap"], row["night"])):
+                searches[row["name"], parse_night(row["night"])] = search
         return searches
 
     def save(self, night: Night, search: Search) -> None:
-        """Call it within the frame's transaction. The picture is large, so it is written only when it has changed."""
-        stillness, picture = search.stillness, search.stillness.picture
-        if night != self._night or picture is not self._picture:
-            self._db.execute("DELETE FROM progress WHERE trap = ? AND part IN (?, ?)", (night.trap, _SEARCH, _PICTURE))
-            if picture is not None:
-                progress.save(self._db, night, _PICTURE, cv2.imencode(".png", picture)[1].tobytes())
-            self._night, self._picture = night, picture
-        tracked = replace(search.tracked, looks={}) if search.tracked and picture is not None else None
-        counts = (stillness.searches_wanted, stillness.in_a_row, stillness.changes)
-        progress.save(self._db, night, _SEARCH, _Stored(self._settings, list(stillness.found or ()), *counts, tracked))
+        """Save a trap's last search, within its frame's transaction."""
+        stillness = search.stillness
+        self._save_picture(night, stillness.picture)
+        tracked = None
+        if search.tracked and stillness.picture is not None:
+            tracked = replace(search.tracked, looks={})
+        stored = _StoredSearch(
+            settings=self._settings,
+            found=list(stillness.found or ()),
+            searches_wanted=stillness.searches_wanted,
+            in_a_row=stillness.in_a_row,
+            changes=stillness.changes,
+            tracked=tracked,
+        )
+        progress.save(self._db, night, _SEARCH, stored)
+
+    def _save_picture(self, night: Night, picture: Pixels | None) -> None:
+        """Replace the trap's searched picture. It is large, so it is written only when it has changed."""
+        if night == self._saved_night and picture is self._saved_picture:
+            return
+        self._db.execute("DELETE FROM progress WHERE trap = ? AND part IN (?, ?)", (night.trap, _SEARCH, _PICTURE))
+        if picture is not None:
+            _, png = cv2.imencode(".png", picture)
+            progress.save(self._db, night, _PICTURE, png.tobytes())
+        self._saved_night = night
+        self._saved_picture = picture
 
     def _load(self, night: Night) -> Search | None:
-        stored = progress.load(self._db, night, _SEARCH, _Stored)
+        stored = progress.load(self._db, night, _SEARCH, _StoredSearch)
         if stored is None or stored.settings != self._settings:
             return None
         picture = None
         if png := progress.load(self._db, night, _PICTURE, bytes):
             picture = np.asarray(cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR), np.uint8)
-        return Search(
-            Stillness(stored.found, stored.searches_wanted, stored.in_a_row, stored.changes, picture), stored.tracked
+        stillness = Stillness(
+            found=stored.found,
+            searches_wanted=stored.searches_wanted,
+            in_a_row=stored.in_a_row,
+            changes=stored.changes,
+            picture=picture,
         )
+        return Search(stillness, stored.tracked)

@@ -12,32 +12,35 @@ from pstn.runtime.store import rows
 from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import explained, scratch_database, snapshot, transaction
 from pstn.runtime.store.database import open_as_it_is, open_for_run
-from pstn.runtime.store.exchanging import as_target, merge_file
+from pstn.runtime.store.exchanging import merge_file
 from pstn.runtime.store.heartbeat import read_heartbeat
 from pstn.runtime.store.history import StoredHistory
-from pstn.runtime.store.merging import Merger, Outcome
+from pstn.runtime.store.merge_outcome import MergeOutcome
+from pstn.runtime.store.merging import Merger, raising_target_errors
 from pstn.runtime.store.models import RunSettings, read_settings
 from pstn.runtime.store.names_given import describe_disagreements
-from pstn.runtime.store.parcels import deserialized, serialized
+from pstn.runtime.store.parcels import deserialize, serialize
 from pstn.runtime.store.run_store import refuse_to_go_on_without_model
 from pstn.runtime.store.schema import FORMAT
 from pstn.runtime.store.traps import (
+    OF_NIGHT,
     Night,
     Position,
     add_positions,
     add_trap,
-    find_trap,
     nights_of,
     read_positions,
-    zone_of,
+    trap_id_of,
 )
 from pstn.runtime.store.vitals import has_received_vitals
 
 
 class SeasonStore:
+    """Reads what a season has of each trap, and merges nodes' files and workers' nights into it."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self.outcome = Outcome()
+        self.outcome = MergeOutcome()
 
     def history(self, trap: str) -> StoredHistory:
         return StoredHistory(self._db, trap)
@@ -47,6 +50,7 @@ class SeasonStore:
         return int(rows.value_of(self._db, query, self._id(trap)))
 
     def last_settings(self, trap: str) -> RunSettings | None:
+        """Return the settings that a trap's newest frame was read with."""
         query = "SELECT settings FROM placed_frames WHERE trap = ? ORDER BY night DESC, seconds DESC LIMIT 1"
         key = rows.value_of(self._db, query, self._id(trap))
         return None if key is None else read_settings(self._db)[key]
@@ -62,18 +66,20 @@ class SeasonStore:
             add_positions(self._db, add_trap(self._db, trap, is_named=True), nights, position, corrects=corrects)
 
     def night_for_task(self, trap: str, date: str) -> bytes | None:
-        """Return a database of what is stored of one night, if anything is."""
+        """Return a database of what is stored of one night, or None if nothing is."""
         night = Night(self._id(trap), date)
-        if zone_of(self._db, night) is None:
+        if not rows.exists(self._db, f"SELECT 1 FROM night_frames WHERE {OF_NIGHT}", *night):
             return None
-        with closing(scratch_database()) as own, snapshot(self._db), as_target():
-            merger = Merger(self._db, own, Outcome(), is_own=True)
-            merger.merge_trap(self._db.execute("SELECT * FROM traps WHERE id = ?", [night.trap]).fetchone(), trap)
+        with closing(scratch_database()) as task_db, snapshot(self._db), raising_target_errors():
+            trap_row = self._db.execute("SELECT * FROM traps WHERE id = ?", [night.trap]).fetchone()
+            merger = Merger(self._db, task_db, MergeOutcome(), is_own=True)
+            merger.merge_trap(trap_row, trap)
             merger.merge_night(night)
-            return serialized(own)
+            return serialize(task_db)
 
     def merge_task(self, database: bytes) -> None:
-        with closing(deserialized(database)) as source, as_target():
+        """Merge the database that a worker has sent back."""
+        with closing(deserialize(database)) as source, raising_target_errors():
             merger = Merger(source, self._db, self.outcome, is_own=True)
             for trap in merger.traps():
                 merger.merge_trap(trap, trap["name"])
@@ -81,14 +87,14 @@ class SeasonStore:
         checkpoint(self._db)  # So that a copy without the -wal file lacks little.
 
     def merge_file(self, path: Path, trap: str | None, *, renames: bool = True) -> None:
-        with as_target():
+        with raising_target_errors():
             merge_file(path, self._db, self.outcome, trap, renames=renames)
 
     def disagreements(self) -> list[str]:
         return describe_disagreements(self._db)
 
     def _id(self, trap: str) -> int:
-        return find_trap(self._db, trap) or 0
+        return trap_id_of(self._db, trap)
 
 
 def is_season(path: Path) -> bool:
@@ -100,8 +106,9 @@ def is_season(path: Path) -> bool:
         beat = read_heartbeat(path)
         with open_as_it_is(path) as (db, version):
             if beat is None:
-                return bool(rows.value_of(db, "SELECT 1 FROM frames"))
-            return beat.trap is None and version == FORMAT and has_received_vitals(db)  # As after --reidentify.
+                return rows.exists(db, "SELECT 1 FROM frames")
+            # --reidentify leaves a heartbeat without a trap in a season's database too.
+            return beat.trap is None and version == FORMAT and has_received_vitals(db)
     except PstnError:
         return False
 
@@ -116,5 +123,7 @@ def open_season(path: Path, *, runs_without_model: bool = False) -> Iterator[Sea
 
 @contextmanager
 def open_task_database(stored: bytes | None) -> Iterator[sqlite3.Connection]:
-    with closing(deserialized(stored) if stored else scratch_database()) as db:
+    """Open a worker's temporary database: what `night_for_task` gave, or an empty one."""
+    db = deserialize(stored) if stored else scratch_database()
+    with closing(db):
         yield db

@@ -1,4 +1,4 @@
-"""Which visits a report has, and at which rank it states a model's name."""
+"""Selects the visits that a report has, and the rank at which it states a model's name."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pstn.runtime.bundle.taxonomy import RANKS, Lineage, Rank
 from pstn.runtime.classification.choice import NO_RANK, choose_rank
 from pstn.runtime.classification.naming import Option, Prediction
 from pstn.runtime.names.higher_taxa import MOTH_ORDER
+from pstn.runtime.names.lineage import Lineage
+from pstn.runtime.names.ranks import RANKS, Rank
 
 
 class Stated(NamedTuple):
+    """The name that a report states for a visit."""
+
     label: str | None
     taxon: str | None
     rank: Rank | None
@@ -22,6 +25,8 @@ class Stated(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
+    """A report's filters."""
+
     verified_only: bool = False
     min_confidence: float = 0.0
     """A model's name that is less likely right gives way to a coarser one. A visit with none is left out."""
@@ -46,11 +51,21 @@ class Selection:
         least = self.min_confidence
         if not least and name.rank == "species":
             least = self.least_for_species
-        place = int(choose_rank([[one.probability for one in options]], least)[0]) if options else NO_RANK
-        if place == NO_RANK:
-            return None if self.min_confidence else Stated(None, None, None, name.confidence)
-        taxon, rank, probability = options[place]
-        return Stated(name.label if place == 0 else None, taxon, rank, name.confidence, probability)
+        index = NO_RANK
+        if options:
+            probabilities = [option.probability for option in options]
+            index = int(choose_rank([probabilities], least)[0])
+        if index == NO_RANK:
+            unknown = Stated(label=None, taxon=None, rank=None, confidence=name.confidence)
+            return None if self.min_confidence else unknown
+        option = options[index]
+        return Stated(
+            label=name.label if index == 0 else None,
+            taxon=option.taxon,
+            rank=option.rank,
+            confidence=name.confidence,
+            taxon_probability=option.probability,
+        )
 
 
 def options_of(prediction: Prediction, lineages: Mapping[str, Lineage]) -> Sequence[Option]:
@@ -60,12 +75,20 @@ def options_of(prediction: Prediction, lineages: Mapping[str, Lineage]) -> Seque
     if prediction.grounds:
         return prediction.grounds.options
     # A database up to format 3 kept names without their evidence. The sum of its candidates stands for a probability.
-    candidates = [(lineages.get(one.label, Lineage()), one.probability) for one in prediction.top]
-    options = []
-    for rank in RANKS[RANKS.index(prediction.rank) :]:
-        best = candidates[0][0].at(rank) if candidates else None
-        taxon = prediction.taxon if rank == prediction.rank else best
-        summed = sum(probability for lineage, probability in candidates if lineage.at(rank) == taxon)
-        if rank == prediction.rank or (taxon and taxon != MOTH_ORDER):
-            options.append(Option(str(taxon), rank, prediction.confidence if rank == "species" else min(1.0, summed)))
+    candidates = [lineages.get(candidate.label, Lineage()) for candidate in prediction.top]
+
+    def option(taxon: str, rank: Rank) -> Option:
+        if rank == "species":
+            return Option(taxon, rank, prediction.confidence)
+        summed = 0.0
+        for lineage, candidate in zip(candidates, prediction.top, strict=True):
+            if lineage.at(rank) == taxon:
+                summed += candidate.probability
+        return Option(taxon, rank, min(1.0, summed))
+
+    options = [option(prediction.taxon, prediction.rank)]
+    for rank in RANKS[RANKS.index(prediction.rank) + 1 :]:
+        taxon = candidates[0].at(rank) if candidates else None
+        if taxon and taxon != MOTH_ORDER:
+            options.append(option(taxon, rank))
     return options

@@ -37,7 +37,7 @@ class Entry:
     """None if the frame has an error."""
     crops: dict[int, Pixels] = field(default_factory=dict)
     views: dict[int, View] = field(default_factory=dict)
-    """Both by track, of those that were looked at."""
+    """The crops and the views are by track, of the tracks that were looked at."""
     kept: Path | None = None
     search: Search | None = None
     """Of a card's frame. A camera's is not kept, since no frame of it comes twice."""
@@ -54,7 +54,9 @@ class Entry:
         return joiner.advance(self.tracked.facts.seconds, tracks, glimpses)
 
 
-class Sighting(NamedTuple):
+class VisitDetection(NamedTuple):
+    """A detection with its visit's number and present name."""
+
     box: Box
     visit: int | None
     name: Prediction
@@ -62,13 +64,17 @@ class Sighting(NamedTuple):
 
 @dataclass(frozen=True)
 class Recorded:
+    """A frame whose detections have been given their visits."""
+
     frame: Frame
-    sightings: list[Sighting] = field(default_factory=list)
+    sightings: list[VisitDetection] = field(default_factory=list)
     health: tuple[str, ...] = ()
 
 
 @dataclass
 class _OpenVisit:
+    """A visit that may go on, with the views that name it."""
+
     number: int
     views: list[tuple[int, View]] = field(default_factory=list)
     """Each with its track, in case that is parted from the visit."""
@@ -76,11 +82,11 @@ class _OpenVisit:
 
     def add(self, track: int, view: View) -> None:
         self.views.append((track, view))
-        self.evidence = self.evidence.with_view(*view)
+        self.evidence = self.evidence.with_view(view.reading, view.worth, view.sharpness)
 
 
 class Series:
-    """Frames of one trap and night that one tracker follows."""
+    """Numbers and names the visits in frames of one trap and night, which one tracker follows."""
 
     def __init__(self, first: Frame, classifier: Classifier, numbers: Iterator[int]) -> None:
         self.tracker = Tracker()
@@ -94,6 +100,7 @@ class Series:
         """By the track with which each began."""
 
     def continues_with(self, frame: Frame) -> bool:
+        """Say whether a frame belongs to this series. If not, the series is finished and another is opened."""
         return frame.trap_night == self._trap_night
 
     def add(self, entry: Entry, draw: Callable[[Recorded], None] | None) -> list[Recorded]:
@@ -103,9 +110,11 @@ class Series:
         parted = entry.advance(self._joiner)
         self._pool(entry.views, parted)
         sightings = []
-        for found, track in zip(entry.tracked.detections, entry.tracked.visits, strict=True):
-            if track is not None and (visit := self._visits.get(self._joiner.first_track_of(track))):
-                sightings.append(Sighting(found.box, visit.number, self._name_of(visit)))
+        for detection, track in zip(entry.tracked.detections, entry.tracked.visits, strict=True):
+            if track is None:
+                continue
+            if visit := self._visits.get(self._joiner.first_track_of(track)):
+                sightings.append(VisitDetection(box=detection.box, visit=visit.number, name=self._name_of(visit)))
         still_open = {self._joiner.first_track_of(track) for track in entry.tracker.state.tracks}
         self._visits = {first: visit for first, visit in self._visits.items() if first in still_open}
         recorded = Recorded(entry.frame, sightings, entry.tracked.health)
@@ -118,18 +127,20 @@ class Series:
         return []
 
     def _pool(self, views: Mapping[int, View], parted: Sequence[Sequence[int]]) -> None:
-        """Give each view to its visit. Where tracks were parted from theirs, the earlier views are dealt out again."""
-        due = list(views.items())
+        """Give each view to its visit. If tracks were parted from theirs, all earlier views are given out again."""
+        to_give: list[tuple[int, View]] = []
         if parted:
-            due[:0] = [view for visit in self._visits.values() for view in visit.views]
+            for visit in self._visits.values():
+                to_give += visit.views
             self._visits = {first: _OpenVisit(visit.number) for first, visit in self._visits.items()}
+        to_give += views.items()
         parts = [tracks[0] for tracks in parted]
         arrivals = [track for track in views if self._joiner.first_track_of(track) == track and track not in parts]
         # In this order, visits get the numbers that a database gives them.
-        for first in [*arrivals, *parts]:
+        for first in arrivals + parts:
             if first not in self._visits:
                 self._visits[first] = _OpenVisit(next(self._numbers))
-        for track, view in due:
+        for track, view in to_give:
             self._visits[self._joiner.first_track_of(track)].add(track, view)
 
     def _name_of(self, visit: _OpenVisit) -> Prediction:
@@ -147,7 +158,7 @@ class Recorder:
         self._live_seconds: float | None = None
 
     def open_series(self, first: Frame, search: Search) -> Series:
-        """`search` is the last one of that frame's night."""
+        """Begin a series at the frame `first`. `search` is the last search of that frame's night."""
         return Series(first, self._classifier, self._numbers)
 
     def searches(self) -> Mapping[tuple[object, ...], Search] | None:
@@ -155,7 +166,7 @@ class Recorder:
         return None
 
     def follow_clock(self, frame: Frame) -> bool:
-        """Put earlier frames right by the clock that dated this one, and return whether any changed."""
+        """Correct earlier frames' times by the clock that dated this one, and return whether any changed."""
         return False
 
     def with_clock_checked(self, frame: Frame) -> Frame:

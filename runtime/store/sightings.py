@@ -13,11 +13,13 @@ from pstn.runtime.store.deriving.facts import Place
 from pstn.runtime.store.frames import box_of
 
 _SIGHTINGS = """
-SELECT f.id, d.number, x, y, d.width, d.height, time, source, f.width AS across, f.height AS down FROM links
+SELECT f.id, d.number, x, y, d.width, d.height, time, source, f.width AS frame_width, f.height AS frame_height
+FROM links
 JOIN placed_frames AS f ON f.id = links.frame JOIN detection_facts AS d ON d.frame = key AND d.number = links.number
 WHERE {condition} ORDER BY turn, f.id, d.number
 """
-_ARRIVAL = "SELECT min(turn), time FROM links JOIN night_frames USING (frame) WHERE visit = ? AND NOT links.is_twin"
+_ARRIVAL = """SELECT min(turn) AS turn, time FROM links JOIN night_frames USING (frame)
+WHERE visit = ? AND NOT links.is_twin"""
 _SHARED_FRAMES = """SELECT count(*) FROM (
     SELECT 1 FROM links WHERE visit IN (SELECT value FROM json_each(?)) AND NOT is_twin
     GROUP BY frame HAVING count(DISTINCT visit) > 1
@@ -47,18 +49,19 @@ class Arrival(NamedTuple):
 
 
 def sightings_of(db: sqlite3.Connection, visit: int) -> list[Sighting]:
-    """List them in the night's order."""
+    """List a visit's detections in the night's order."""
     return _read(db, "visit = ? AND NOT links.is_twin", visit)
 
 
-def sighting_at(db: sqlite3.Connection, place: Place) -> Sighting | None:
-    """Return None for a detection that is in no visit."""
-    return next(iter(_read(db, "links.frame = ? AND links.number = ?", *place)), None)
+def sighting_at(db: sqlite3.Connection, detection: Place) -> Sighting | None:
+    """Read one detection. Return None if it is in no visit."""
+    found = _read(db, "links.frame = ? AND links.number = ?", *detection)
+    return found[0] if found else None
 
 
 def arrival_of(db: sqlite3.Connection, visit: int) -> Arrival:
-    turn, time = db.execute(_ARRIVAL, [visit]).fetchone()
-    return Arrival(turn or 0.0, time)
+    first = db.execute(_ARRIVAL, [visit]).fetchone()
+    return Arrival(turn=first["turn"] or 0.0, time=first["time"])
 
 
 def count_shared_frames(db: sqlite3.Connection, visits: Collection[int]) -> int:
@@ -67,7 +70,7 @@ def count_shared_frames(db: sqlite3.Connection, visits: Collection[int]) -> int:
 
 
 def mm_per_pixel(db: sqlite3.Connection, frame: int) -> float | None:
-    """Return None for a frame that was read without the sheet's width."""
+    """Return a frame's scale, or None if it was read without the sheet's width."""
     scale: float | None = rows.value_of(db, _MM_PER_PIXEL, frame)
     return scale
 
@@ -80,7 +83,7 @@ def _read(db: sqlite3.Connection, condition: str, *parameters: int) -> list[Sigh
             box=box_of(row),
             time=row["time"],
             source=row["source"],
-            size=(row["across"], row["down"]),
+            size=(row["frame_width"], row["frame_height"]),
         )
         for row in db.execute(_SIGHTINGS.format(condition=condition), parameters)
     ]

@@ -11,11 +11,11 @@ import msgspec
 from pstn.runtime.sources import health
 from pstn.runtime.store import progress, rows
 from pstn.runtime.store.connection import transaction
-from pstn.runtime.store.heartbeat import Heartbeat
-from pstn.runtime.store.traps import Night, find_trap
+from pstn.runtime.store.heartbeat import Heartbeat, stored_heartbeat
+from pstn.runtime.store.traps import Night, find_trap, trap_id_of
 
 _PART = "vitals"
-"""They are kept in `progress`, since they are the state of a run, and nothing that is counted rests on them."""
+"""The part of `progress` that holds them. They are the state of a run, and nothing that is counted rests on them."""
 
 
 class Vitals(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,28 +45,30 @@ class Vitals(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_vitals(db: sqlite3.Connection, trap: int) -> list[Vitals]:
-    """List those that were received, and that of the database's own camera, in the order of time."""
-    days = db.execute("SELECT night FROM progress WHERE trap = ? AND part = ?", (trap, _PART)).fetchall()
-    found = [vitals for [day] in days if (vitals := progress.load(db, Night(trap, day), _PART, Vitals))]
-    if stored := rows.value_of(db, "SELECT json FROM heartbeat"):
-        beat = msgspec.json.decode(stored, type=Heartbeat)
-        if beat.trap and find_trap(db, beat.trap) == trap:
-            found.append(Vitals.of(beat))
+    """List a trap's vitals in the order of time: those that were received, and those of the database's own camera."""
+    found = []
+    for day in rows.column_of(db, "SELECT night FROM progress WHERE trap = ? AND part = ?", trap, _PART):
+        if vitals := progress.load(db, Night(trap, day), _PART, Vitals):
+            found.append(vitals)
+    beat = stored_heartbeat(db)
+    if beat and beat.trap and find_trap(db, beat.trap) == trap:
+        found.append(Vitals.of(beat))
     return sorted(found, key=lambda vitals: vitals.time)
 
 
 def add_vitals(db: sqlite3.Connection, trap: str, received: Iterable[Vitals]) -> None:
-    """Add them in any order, and as often as they come."""
+    """Keep the latest vitals of each day in UTC. They may come in any order, and more than once."""
     with transaction(db):
         for vitals in received:
-            day = Night(find_trap(db, trap) or 0, vitals.time.astimezone(timezone.utc).date().isoformat())
+            date = vitals.time.astimezone(timezone.utc).date()
+            day = Night(trap_id_of(db, trap), date.isoformat())
             stored = progress.load(db, day, _PART, Vitals)
             if stored is None or stored.time < vitals.time:
                 progress.save(db, day, _PART, vitals)
 
 
 def has_received_vitals(db: sqlite3.Connection) -> bool:
-    return bool(rows.value_of(db, "SELECT 1 FROM progress WHERE part = ?", _PART))
+    return rows.exists(db, "SELECT 1 FROM progress WHERE part = ?", _PART)
 
 
 def remove_vitals(db: sqlite3.Connection) -> None:

@@ -10,6 +10,7 @@ from pstn.runtime import Prediction, Review, read_visits
 from pstn.runtime.store import rows
 from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.database import open_for_review
+from pstn.runtime.store.deriving.mixtures import NamersByNight
 from pstn.runtime.store.deriving.visits import model_name_of, pool_again
 from pstn.runtime.store.frames import key_of_frame
 from pstn.runtime.store.models import add_model
@@ -71,7 +72,7 @@ def let_model_say(db, visit, model=None, **changes):
                 Prediction(**vars(before.prediction) | {"taxon_probability": None, "grounds": None} | changes)
             ),
         )
-        pool_again(connection, visit)
+        pool_again(connection, visit, NamersByNight(connection))
 
 
 def by_uid(db):

@@ -13,7 +13,7 @@ import pytest
 from pstn.runtime import PstnError
 from pstn.runtime.season.cluster import RayWorkers
 from pstn.runtime.season.running import Season
-from pstn.runtime.season.seats import seats_of
+from pstn.runtime.season.slots import slots_of
 from tests.helpers import ROOT
 from tests.runtime.ray_cluster import ALONE, skip_unless_alone
 
@@ -46,7 +46,7 @@ def test_a_node_that_joins_late_gets_work_and_each_worker_holds_its_own_gpu(tmp_
     ],
 )
 def test_workers_are_spread_over_every_gpu(nodes, backend, expected):
-    assert Counter((seat.node, seat.gpu_share) for seat in seats_of(nodes, backend)) == expected
+    assert Counter((slot.node, slot.gpu_share) for slot in slots_of(nodes, backend)) == expected
 
 
 def test_more_nights_are_handed_out_when_workers_join_during_a_long_one(monkeypatch):

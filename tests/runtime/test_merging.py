@@ -62,7 +62,7 @@ def test_a_merge_that_adds_nothing_derives_and_checks_nothing(record, merge, mon
     join(node, 1, 2)
     join(node, 4, 5)
     merge(node)
-    for costly in ("derive", "check_structure", "take_in_decision"):
+    for costly in ("derive", "check_structure", "apply_decision"):
         monkeypatch.setattr(merging, costly, None)
     merge(node)
     assert "added 0 frames and 0 visits" in merge.out

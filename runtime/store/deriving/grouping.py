@@ -1,4 +1,7 @@
-"""Makes visits of tracks, as joins and splits say: people's, and the joins of look-alikes."""
+"""Groups tracks into visits, as joins and splits say: people's, and the joins of look-alikes.
+
+A split may cut a track. A piece is a track or such a part of one, and is known by its first detection.
+"""
 
 from __future__ import annotations
 
@@ -18,77 +21,103 @@ class Pair(NamedTuple):
     is_same: bool
 
 
+class _Groups:
+    """A union-find of pieces, in which two groups can be kept from ever being united."""
+
+    def __init__(self) -> None:
+        self._parents: dict[Place, Place] = {}
+        self._kept_apart: dict[Place, list[Place]] = defaultdict(list)
+        """By a group's root, a piece of each group that it must not be united with."""
+
+    def root_of(self, piece: Place) -> Place:
+        while piece in self._parents:
+            piece = self._parents[piece]
+        return piece
+
+    def keep_apart(self, first_root: Place, second_root: Place) -> None:
+        self._kept_apart[first_root].append(second_root)
+        self._kept_apart[second_root].append(first_root)
+
+    def unite_unless_kept_apart(self, first_root: Place, second_root: Place) -> None:
+        if any(self.root_of(piece) == second_root for piece in self._kept_apart[first_root]):
+            return
+        self._parents[second_root] = first_root
+        self._kept_apart[first_root] += self._kept_apart.pop(second_root, [])
+
+
 def group_into_visits(track_of: Mapping[Place, int | None], pairs: Sequence[Pair]) -> list[list[Place]]:
     """Group detections, which come in the night's order. Where a join and a split conflict, the first in `pairs` holds.
 
     A split cuts a track before the second insect's first detection.
     """
     cuts = {pair.later for pair in pairs if not pair.is_same and track_of[pair.earlier] == track_of[pair.later]}
-    piece_of = _pieces(track_of, cuts)
-    leaders: dict[Place, Place] = {}
-    kept_apart: dict[Place, list[Place]] = defaultdict(list)
-
-    def leader_of(place: Place) -> Place:
-        piece = piece_of[place]
-        while piece in leaders:
-            piece = leaders[piece]
-        return piece
-
+    piece_of = _cut_into_pieces(track_of, cuts)
+    groups = _Groups()
     for pair in pairs:
-        first, second = leader_of(pair.earlier), leader_of(pair.later)
+        first = groups.root_of(piece_of[pair.earlier])
+        second = groups.root_of(piece_of[pair.later])
         if first == second:
             continue
-        if not pair.is_same:
-            kept_apart[first].append(second)
-            kept_apart[second].append(first)
-        elif second not in map(leader_of, kept_apart[first]):
-            leaders[second] = first
-            kept_apart[first] += kept_apart.pop(second, [])
-    leader_of_piece = {piece: leader_of(piece) for piece in set(piece_of.values())}
+        if pair.is_same:
+            groups.unite_unless_kept_apart(first, second)
+        else:
+            groups.keep_apart(first, second)
+    root_of = {piece: groups.root_of(piece) for piece in set(piece_of.values())}
     visits = defaultdict(list)
-    for place, piece in piece_of.items():
-        visits[leader_of_piece[piece]].append(place)
+    for detection, piece in piece_of.items():
+        visits[root_of[piece]].append(detection)
     return list(visits.values())
 
 
-def pairs_for(
+def pairs_to_regroup(
     track_of: Mapping[Place, int | None], cuts: Collection[Place], wanted: Mapping[Place, Hashable]
 ) -> list[Pair]:
-    """List the pairs that group these detections as `wanted`, whatever was decided before.
+    """List the pairs that put each detection in its `wanted` group, whatever was decided before.
 
     `cuts` are the detections before which earlier splits may have cut their tracks.
     """
-    apart = []
-    for own in _by_track(track_of):
-        apart += [Pair(before, place, False) for before, place in pairwise(own) if wanted[before] != wanted[place]]
-    heads = defaultdict(list)
-    for head in dict.fromkeys(_pieces(track_of, {*cuts, *(pair.later for pair in apart)}).values()):
-        heads[wanted[head]].append(head)
-    is_parted = {(wanted[pair.earlier], wanted[pair.later]) for pair in apart}
-    for first, second in pairwise(heads):
-        if (first, second) not in is_parted:
-            apart.append(Pair(heads[first][0], heads[second][0], False))
-    same = [Pair(first, other, True) for first, *others in heads.values() for other in others]
-    return apart + same
+    # Cut each track where it passes from one group to another.
+    splits = []
+    for detections in _by_track(track_of):
+        for earlier, later in pairwise(detections):
+            if wanted[earlier] != wanted[later]:
+                splits.append(Pair(earlier, later, is_same=False))
+
+    all_cuts = set(cuts) | {split.later for split in splits}
+    pieces_of_group = defaultdict(list)
+    for piece in dict.fromkeys(_cut_into_pieces(track_of, all_cuts).values()):
+        pieces_of_group[wanted[piece]].append(piece)
+
+    # Keep each group apart from the next, unless a cut does so.
+    parted_groups = {(wanted[split.earlier], wanted[split.later]) for split in splits}
+    for first, second in pairwise(pieces_of_group):
+        if (first, second) not in parted_groups:
+            splits.append(Pair(pieces_of_group[first][0], pieces_of_group[second][0], is_same=False))
+
+    # Join each group's pieces to its first.
+    joins = []
+    for pieces in pieces_of_group.values():
+        joins += [Pair(pieces[0], piece, is_same=True) for piece in pieces[1:]]
+    return splits + joins
 
 
-def _pieces(track_of: Mapping[Place, int | None], cuts: Collection[Place]) -> dict[Place, Place]:
-    """Cut the tracks. Return for each detection the first of its piece."""
-    head_of_track: dict[int, Place] = {}
+def _cut_into_pieces(track_of: Mapping[Place, int | None], cuts: Collection[Place]) -> dict[Place, Place]:
+    """Cut the tracks before each of `cuts`, and return each detection's piece."""
+    latest_piece: dict[int, Place] = {}
     piece_of = {}
-    for place, track in track_of.items():
+    for detection, track in track_of.items():
         if track is None:
-            piece_of[place] = place
+            piece_of[detection] = detection
             continue
-        if track not in head_of_track or place in cuts:
-            head_of_track[track] = place
-        piece_of[place] = head_of_track[track]
+        if track not in latest_piece or detection in cuts:
+            latest_piece[track] = detection
+        piece_of[detection] = latest_piece[track]
     return piece_of
 
 
 def _by_track(track_of: Mapping[Place, int | None]) -> Iterable[list[Place]]:
     tracks = defaultdict(list)
-    for place, track in track_of.items():
+    for detection, track in track_of.items():
         if track is not None:
-            tracks[track].append(place)
+            tracks[track].append(detection)
     return tracks.values()

@@ -20,16 +20,25 @@ RUN_SEQUENCE = 1
 So naming visits again changes no count. Nor does deriving a night from before tracks were joined, whose readings
 have 0: people may have named and published its visits as they are.
 """
+_FLOAT16_BYTES = 2
 
 
 def is_well_formed(embedding: object) -> bool:
-    """Whether a stored value can be unpacked. A night is derived without one that damage has garbled."""
-    return isinstance(embedding, bytes) and len(embedding) % 2 == 0 and embedding != model_tag(embedding)
+    """Say whether a stored embedding can be unpacked. A night is derived without one that damage has garbled."""
+    if not isinstance(embedding, bytes):
+        return False
+    has_values = embedding != model_tag(embedding)
+    return has_values and len(embedding) % _FLOAT16_BYTES == 0
 
 
 def glimpse_of(embedding: bytes, box: Box, size: float) -> Glimpse:
-    model = (model_tag(embedding), len(embedding))
-    return Glimpse(model, unpacked([embedding])[0], size, is_cut(box))
+    """Turn a stored embedding into what the joiner compares."""
+    return Glimpse(
+        model=(model_tag(embedding), len(embedding)),
+        embedding=unpacked([embedding])[0],
+        size=size,
+        is_cut=is_cut(box),
+    )
 
 
 def follow_tracks(frames: Iterable[Row], track_of: Mapping[Place, int], glimpses: Mapping[Place, Glimpse]) -> Joiner:
@@ -38,9 +47,10 @@ def follow_tracks(frames: Iterable[Row], track_of: Mapping[Place, int], glimpses
     for (frame_id, _), track in track_of.items():
         tracks[frame_id].append(track)
     glimpsed: dict[int, dict[int, Glimpse]] = defaultdict(dict)
-    for place, glimpse in glimpses.items():
-        if place in track_of:
-            glimpsed[place[0]][track_of[place]] = glimpse
+    for detection, glimpse in glimpses.items():
+        if detection in track_of:
+            frame_id, _ = detection
+            glimpsed[frame_id][track_of[detection]] = glimpse
     joiner = Joiner()
     for frame in frames:
         if not frame["error"]:
@@ -52,8 +62,9 @@ def joined_pairs(joiner: Joiner, track_of: Mapping[Place, int]) -> list[Pair]:
     """State each join as a person would, the earliest first: the last detection before it, and the first after."""
     pairs = []
     last: dict[int, Place] = {}
-    for place, track in track_of.items():
+    for detection, track in track_of.items():
         if track not in last and track in joiner.joins:
-            pairs.append(Pair(last[joiner.joins[track].earlier], place, is_same=True))
-        last[track] = place
+            earlier_track = joiner.joins[track].earlier
+            pairs.append(Pair(last[earlier_track], detection, is_same=True))
+        last[track] = detection
     return pairs

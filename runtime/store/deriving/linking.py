@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from pstn.runtime.detection.base import Box
-from pstn.runtime.store.deriving.facts import Linking, Place, Tracks
-from pstn.runtime.store.frames import box_of, picture_of_frame
+from pstn.runtime.store.deriving.facts import LastFrame, Linking, Place, Tracks
+from pstn.runtime.store.frames import box_of, picture_identity
 from pstn.runtime.store.rows import Row
 from pstn.runtime.tracking.appearance import Appearance
 from pstn.runtime.tracking.boxes import overlaps
@@ -18,9 +18,11 @@ from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance, after
 
 _BOXES = msgspec.json.Decoder(list[Box])
 _SAME_INSECT = 0.3
+"""The overlap from which a twin's box and a box of the counted frame are one insect."""
 _NO_COLOUR = (math.nan, math.nan, math.nan)
 
 Detections = Mapping[int, Sequence[Row]]
+"""The rows of `detection_facts`, by their frame's id."""
 
 
 def find_twins(frames: Iterable[Row], detections: Detections) -> dict[int, int]:
@@ -30,50 +32,59 @@ def find_twins(frames: Iterable[Row], detections: Detections) -> dict[int, int]:
     """
     by_picture = defaultdict(list)
     for frame in frames:
-        by_picture[picture_of_frame(frame)].append(frame)
-    twins: dict[int, int] = {}
+        by_picture[picture_identity(frame)].append(frame)
+    twins = {}
     for same in by_picture.values():
-        if len(same) > 1:
-            counted, *others = sorted(same, key=lambda frame: (-len(detections[frame["id"]]), frame["key"]))
-            twins |= {other["id"]: counted["id"] for other in others}
+        if len(same) == 1:
+            continue
+        fullest_first = sorted(same, key=lambda frame: (-len(detections[frame["id"]]), frame["key"]))
+        counted = fullest_first[0]
+        for twin in fullest_first[1:]:
+            twins[twin["id"]] = counted["id"]
     return twins
 
 
 def match_twins(twins: Mapping[int, int], detections: Detections) -> dict[Place, Place]:
-    """Find for each detection of a twin the one that stands for it."""
+    """Find for each detection of a twin the detection of the counted frame that stands for it."""
     matched = {}
     for twin, counted in twins.items():
-        if not detections[twin]:
+        of_twin = detections[twin]
+        if not of_twin:
             continue
-        shares, _ = overlaps(list(map(box_of, detections[twin])), list(map(box_of, detections[counted])))
-        for detection, own in zip(detections[twin], shares, strict=True):
-            if own.max() >= _SAME_INSECT:
-                matched[twin, detection["number"]] = (counted, detections[counted][int(own.argmax())]["number"])
+        of_counted = detections[counted]
+        all_overlaps, _ = overlaps([box_of(row) for row in of_twin], [box_of(row) for row in of_counted])
+        for detection, overlap in zip(of_twin, all_overlaps, strict=True):
+            if overlap.max() >= _SAME_INSECT:
+                nearest = of_counted[int(overlap.argmax())]
+                matched[twin, detection["number"]] = (counted, nearest["number"])
     return matched
 
 
 def link_frames(frames: Iterable[Row], detections: Detections) -> Tracks:
+    """Run the tracker's linking over a night's frames, which come in its order and without their twins."""
     state = TrackerState()
     next_track = 1
     track_of = {}
     health = {}
+    # An unreadable file leaves the tracks as they are. A camera's error is an outage.
     taken = [frame for frame in frames if not frame["error"] or frame["kind"] == "camera"]
     for frame in taken:
         if frame["error"]:
             state = after_outage(state)
             continue
         frame_id = frame["id"]
-        own = detections[frame_id]
-        state, linked, flags = advance(state, _facts_of(frame, own), next_track)
+        of_frame = detections[frame_id]
+        state, linked, flags = advance(state, _facts_of(frame, of_frame), next_track)
         health[frame_id] = " ".join(flags)
-        for detection, track in zip(own, linked.visits, strict=True):
+        for detection, track in zip(of_frame, linked.visits, strict=True):
             if track is None:
                 continue
             next_track = max(next_track, track + 1)
             if detection["is_counted"]:
                 track_of[frame_id, detection["number"]] = track
-    last = (taken[-1]["turn"], taken[-1]["source"], taken[-1]["position"]) if taken else None
-    return Tracks(track_of, health, Linking(state, next_track, len(taken), last))
+    last = LastFrame.of(taken[-1]) if taken else None
+    linking = Linking(state=state, next_track=next_track, frames=len(taken), last=last)
+    return Tracks(track_of=track_of, health=health, linking=linking)
 
 
 def _facts_of(frame: Row, detections: Sequence[Row]) -> FrameFacts:

@@ -23,10 +23,10 @@ from pstn.runtime.store import progress
 from pstn.runtime.store.frames import mark_due
 from pstn.runtime.store.models import namer_of, read_models
 from pstn.runtime.store.readings import decode_view
-from pstn.runtime.store.traps import OF_NIGHT, Night
+from pstn.runtime.store.traps import OF_NIGHT, Night, select_nights
 
 _MOST_TRACKS = 200
-"""Of one night and one model. They are spread evenly over it."""
+"""The most tracks that are sampled for one night and one model. They are spread evenly over the night."""
 _READINGS = f"""SELECT readings.model, track, f.key, readings.number, evidence FROM placed_frames AS f
 CROSS JOIN readings ON readings.frame = f.key AND evidence NOT NULL
 CROSS JOIN links ON links.frame = f.id AND links.number = readings.number AND track NOT NULL
@@ -37,6 +37,8 @@ _LATER = "SELECT DISTINCT trap, night FROM night_visits WHERE trap = ? AND night
 
 _Samples = dict[int, tuple[Sample, ...]]
 """By model."""
+_TrackEvidence = dict[tuple[bytes, int], bytes]
+"""The column `evidence` of one track's readings, by their frame's key and their number."""
 
 
 class Namers(dict[int, Namer]):
@@ -56,20 +58,29 @@ class Namers(dict[int, Namer]):
     def _mixture(self, model: int) -> Mixture:
         samples: list[Sample] = []
         for days in range(-NIGHTS_REMEMBERED, 0):
-            earlier = Night(self._night.trap, _shifted(self._night, days))
-            stored = progress.load(self._db, earlier, progress.SAMPLES, _Samples)
-            if stored is None and progress.checksum_of(self._db, earlier, progress.SAMPLES) is not None:  # Damaged.
-                stored = _take_samples(self._db, earlier)
-            samples += (stored or {}).get(model, ())
-        return _learned(tuple(samples))
+            earlier = Night(self._night.trap, _date_after(self._night, days))
+            samples += _load_samples(self._db, earlier).get(model, ())
+        return _cached_mixture(tuple(samples))
+
+
+class NamersByNight(dict[Night, Namers]):
+    """Each night's namers, so that the visits of one transaction share the loading of a week's samples."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def __missing__(self, night: Night) -> Namers:
+        self[night] = Namers(self._db, night)
+        return self[night]
 
 
 def learns_mixtures(db: sqlite3.Connection) -> bool:
+    """Say whether any stored model's names depend on the nights before."""
     return any(namer_of(db, key).learns_mixture for key in read_models(db))
 
 
 def nights_without_samples(db: sqlite3.Connection) -> list[Night]:
-    return [Night(*row) for row in db.execute(_WITHOUT_SAMPLES)] if learns_mixtures(db) else []
+    return select_nights(db, _WITHOUT_SAMPLES) if learns_mixtures(db) else []
 
 
 def update_samples(db: sqlite3.Connection, night: Night) -> None:
@@ -89,41 +100,63 @@ def has_later_nights(db: sqlite3.Connection, night: Night) -> bool:
 
 
 def _later_nights(db: sqlite3.Connection, night: Night) -> list[Night]:
-    return [Night(*row) for row in db.execute(_LATER, (*night, _shifted(night, NIGHTS_REMEMBERED)))]
+    return select_nights(db, _LATER, night.trap, night.date, _date_after(night, NIGHTS_REMEMBERED))
+
+
+def _load_samples(db: sqlite3.Connection, night: Night) -> _Samples:
+    """Return a night's stored samples. Damaged ones are taken again."""
+    stored = progress.load(db, night, progress.SAMPLES, _Samples)
+    if stored is not None:
+        return stored
+    is_damaged = progress.checksum_of(db, night, progress.SAMPLES) is not None
+    return _take_samples(db, night) if is_damaged else {}
 
 
 def _take_samples(db: sqlite3.Connection, night: Night) -> _Samples:
-    tracks: dict[int, dict[int, dict[tuple[bytes, int], bytes]]] = defaultdict(lambda: defaultdict(dict))
-    for model, track, frame, number, evidence in db.execute(_READINGS, night):
-        tracks[model][track][frame, number] = evidence  # Of one detection's, the latest counts.
     month = month_of(date.fromisoformat(night.date))
     samples = {}
-    for model, own in sorted(tracks.items()):
-        if not (namer := namer_of(db, model)).learns_mixture:
+    for model, tracks in sorted(_read_evidence(db, night).items()):
+        namer = namer_of(db, model)
+        if not namer.learns_mixture:
             continue
-        chosen = [views for place, views in enumerate(own.values()) if place * _MOST_TRACKS % len(own) < _MOST_TRACKS]
-        sampled = (_sample(namer, views.values(), month) for views in chosen)
+        chosen = _spread_evenly(list(tracks.values()), _MOST_TRACKS)
+        sampled = (_sample(namer, evidence.values(), month) for evidence in chosen)
         samples[model] = tuple(sample for sample in sampled if sample)
     return samples
 
 
+def _read_evidence(db: sqlite3.Connection, night: Night) -> dict[int, dict[int, _TrackEvidence]]:
+    """Return a night's evidence by model and track. Of one detection's readings, the latest counts."""
+    by_model: dict[int, dict[int, _TrackEvidence]] = defaultdict(lambda: defaultdict(dict))
+    for row in db.execute(_READINGS, night):
+        of_track = by_model[row["model"]][row["track"]]
+        of_track[row["key"], row["number"]] = row["evidence"]
+    return by_model
+
+
+def _spread_evenly(tracks: list[_TrackEvidence], most: int) -> list[_TrackEvidence]:
+    """Choose up to `most` tracks, at even distances."""
+    return [track for index, track in enumerate(tracks) if index * most % len(tracks) < most]
+
+
 def _sample(namer: Namer, stored: Iterable[bytes], month: int | None) -> Sample | None:
-    """Pool a track's readings. Give None if one is damaged, which a report will name, and must not stop a run."""
+    """Pool a track's readings into a sample. Return None if one is damaged, since that must not stop a run."""
     evidence = Evidence()
     try:
-        for one in stored:
-            view = decode_view(one, angle=0.0)
+        for packed in stored:
+            view = decode_view(packed, angle=0.0)
             evidence = evidence.with_view(view.reading, view.worth, view.sharpness)
-        sample = sample_of(namer.name(evidence.reading(month)))
+        prediction = namer.name(evidence.reading(month))
+        sample = sample_of(prediction)
     except (msgspec.DecodeError, ValueError, LookupError, ArithmeticError, TypeError):
         return None
     return sample if math.isfinite(sample.not_moth + sample.listed) else None
 
 
 @lru_cache(16)
-def _learned(samples: tuple[Sample, ...]) -> Mixture:
+def _cached_mixture(samples: tuple[Sample, ...]) -> Mixture:
     return learn_mixture(samples)
 
 
-def _shifted(night: Night, days: int) -> str:
+def _date_after(night: Night, days: int) -> str:
     return (date.fromisoformat(night.date) + timedelta(days=days)).isoformat()

@@ -7,9 +7,14 @@ from collections.abc import Sequence
 
 from pstn.runtime.store import rows
 from pstn.runtime.store.deriving.loading import read_marks
-from pstn.runtime.store.deriving.naming import ModelName
+from pstn.runtime.store.deriving.mixtures import NamersByNight
 from pstn.runtime.store.deriving.nights import derive
-from pstn.runtime.store.deriving.visits import new_number, pool_again, uid_from, visit_at, write_visit
+from pstn.runtime.store.deriving.visits import (
+    add_visit_marks,
+    begin_visit,
+    pool_again,
+    visit_at,
+)
 from pstn.runtime.store.traps import OF_NIGHT, Night
 
 _OF_TRACKS = "visit = ? AND track IN (SELECT value FROM json_each(?))"
@@ -27,17 +32,17 @@ def part_visit(db: sqlite3.Connection, night: Night, visit: int, tracks: Sequenc
     The whole night is derived only where more may follow from that: people have joined or split its visits, it has
     frames that were read twice, or these tracks have been a visit before.
     """
-    part = (visit, rows.as_json(tracks))
-    has_history = rows.value_of(db, _HAS_NUMBER, *part) or rows.value_of(db, _HAS_TWINS, visit)
-    if has_history or rows.value_of(db, _HAS_PAIRS, *night):
+    part = (visit, rows.as_json(tracks))  # The parameters of `_OF_TRACKS`.
+    has_history = rows.exists(db, _HAS_NUMBER, *part) or rows.exists(db, _HAS_TWINS, visit)
+    if has_history or rows.exists(db, _HAS_PAIRS, *night):
         derive(db, night)
         return
-    frame, number = db.execute(_FIRST, part).fetchone()
-    new = new_number(db, (frame, number))
+    first = db.execute(_FIRST, part).fetchone()
     model = rows.value_of(db, "SELECT model FROM night_visits WHERE visit = ?", visit)
-    write_visit(db, new, uid_from(db, (frame, number)), night, ModelName(model), [])
-    db.execute(f"UPDATE links SET visit = ? WHERE {_OF_TRACKS}", (new, *part))
-    moved = [(mark.decision, mark.index, new) for mark in read_marks(db, visit) if visit_at(db, mark.place) == new]
-    db.executemany("REPLACE INTO visit_marks VALUES (?, ?, ?)", moved)
-    pool_again(db, visit)
-    pool_again(db, new)
+    new_visit = begin_visit(db, night, (first["frame"], first["number"]), model)
+    db.execute(f"UPDATE links SET visit = ? WHERE {_OF_TRACKS}", (new_visit, *part))
+    moved = [mark for mark in read_marks(db, visit) if visit_at(db, mark.detection) == new_visit]
+    add_visit_marks(db, new_visit, moved)
+    namers = NamersByNight(db)
+    pool_again(db, visit, namers)
+    pool_again(db, new_visit, namers)

@@ -1,1 +1,1 @@
-"""Brings formats 1 to 3 to the present one. Nothing outside this package knows them."""
+"""Brings databases of older formats to the present one."""

@@ -16,15 +16,15 @@ from msgspec import Meta
 
 from pstn.runtime.classification.naming import Candidate
 from pstn.runtime.sources import health
-from pstn.runtime.sources.timestamps import night_of
 from pstn.runtime.store import rows
+from pstn.runtime.store.frames import time_columns
 from pstn.runtime.store.rows import DamagedError, DamagedRowsError
 from pstn.runtime.store.traps import CAMERA_TRAP
 
 logger = logging.getLogger(__name__)
 
 TABLES = {"setup": 1, "frames": 14, "visits": 7, "detections": 8, "progress": 3}
-"""With their numbers of columns."""
+"""Format 1's tables, with their numbers of columns."""
 _IS_CORRECTED = """(label NOT NULL AND label != json_extract(top, '$[0].label')
 OR abs(confidence - json_extract(top, '$[0].probability')) > 1e-6)"""
 # A frame had one detection for each visit, which so numbers them.
@@ -45,6 +45,12 @@ _AS_FORMAT_2 = {
                NULL AS person FROM was_visits
         UNION ALL SELECT 2 * id + 1, id, label, confidence, top, NULL, 'SQL' FROM was_visits WHERE {_IS_CORRECTED}""",
 }
+_LOST_VISITS = "SELECT DISTINCT visit FROM was_detections WHERE visit NOT IN (SELECT id FROM was_visits)"
+_NUMBER = r"\d[\d.e-]*"
+_FLAGS = re.compile(
+    rf"--region (?P<x>{_NUMBER}),(?P<y>{_NUMBER}),(?P<width>{_NUMBER}),(?P<height>{_NUMBER}) "
+    rf"--min-size (?P<min_size>{_NUMBER}) --time-from (?P<time_from>\w+)"
+)
 _Fraction = Annotated[float, Meta(ge=-0.001, le=1.001)]
 _Degrees = Annotated[float, Meta(ge=-360, le=360)]
 
@@ -76,10 +82,11 @@ class _Frame(msgspec.Struct):
     error: str | None
 
     def __post_init__(self) -> None:
-        time = datetime.fromisoformat(self.time) if self.time else None
-        if (self.seconds, self.night) != ((time.timestamp(), night_of(time).isoformat()) if time else (None, None)):
+        expected = time_columns(datetime.fromisoformat(self.time)) if self.time else {}
+        if self.seconds != expected.get("seconds") or self.night != expected.get("night"):
             raise ValueError("its times disagree")
-        if not {health.FROZEN, health.GAP, *health.BLINDING}.issuperset(self.health.split()) or "\ufffd" in self.source:
+        known_flags = {health.FROZEN, health.GAP, *health.BLINDING}
+        if not known_flags.issuperset(self.health.split()) or "\N{REPLACEMENT CHARACTER}" in self.source:
             raise ValueError("its text is garbled")
 
 
@@ -105,29 +112,34 @@ class _Detection(msgspec.Struct):
 
 
 def reshape(db: sqlite3.Connection, *, skip_damaged: bool) -> Counter[str]:
-    """Return how many damaged rows were left out."""
-    setup = msgspec.json.decode(str(rows.value_of(db, "SELECT max(json) FROM was_setup")), type=_Setup)
-    number = r"(\d[\d.e-]*)"
-    flags = re.fullmatch(rf"--region {','.join([number] * 4)} --min-size {number} --time-from (\w+)", setup.flags)
-    if not flags:
-        raise DamagedError("its settings are unreadable")
+    """Check format 1's rows, and make format 2's tables of them. Return how many damaged rows were left out."""
+    stored_setup = rows.value_of(db, "SELECT max(json) FROM was_setup")
+    setup = msgspec.json.decode(str(stored_setup), type=_Setup)
+    flags = _parse_flags(setup.flags)
     skipped = _check_rows(db, setup, skip_damaged=skip_damaged)
-    numbers = msgspec.convert(flags.groups()[:5], list[float], strict=False)
-    values = msgspec.structs.asdict(setup) | dict(zip(("x", "y", "width", "height", "min_size"), numbers, strict=True))
-    values["classes"] = rows.as_json(setup.classes)
-    values["species"] = setup.species and rows.as_json(setup.species)
-    values["time_from"] = flags[6]
-    values["trap"] = _trap_name(db)
+    parameters = msgspec.structs.asdict(setup) | flags
+    parameters["classes"] = rows.as_json(setup.classes)
+    parameters["species"] = rows.as_json(setup.species) if setup.species else None
+    parameters["trap"] = _trap_name(db)
     for table, query in _AS_FORMAT_2.items():
-        db.execute(f"CREATE TEMP TABLE was_{table} AS {query}", values)
+        db.execute(f"CREATE TEMP TABLE was_{table} AS {query}", parameters)
     if corrected := rows.value_of(db, "SELECT count(person) FROM was_identifications"):
         logger.warning("%d visits have a name that the model did not give. Taking them as a person's.", corrected)
-    lost = db.execute(
-        "SELECT DISTINCT visit FROM was_detections WHERE visit NOT IN (SELECT id FROM was_visits)"
-    ).fetchall()
+    lost = rows.column_of(db, _LOST_VISITS)
     if lost and not skipped:
-        logger.warning("%d visits have detections, and were deleted or lost, such as %d.", len(lost), lost[0][0])
+        logger.warning("%d visits have detections, and were deleted or lost, such as %d.", len(lost), lost[0])
     return skipped
+
+
+def _parse_flags(text: str) -> dict[str, object]:
+    """Read the region, the least size and the source of times, which format 1 kept as a command line."""
+    match = _FLAGS.fullmatch(text)
+    if not match:
+        raise DamagedError("its settings are unreadable")
+    flags: dict[str, object] = {"time_from": match["time_from"]}
+    for name in ("x", "y", "width", "height", "min_size"):
+        flags[name] = msgspec.convert(match[name], float, strict=False)
+    return flags
 
 
 def _check_rows(db: sqlite3.Connection, setup: _Setup, *, skip_damaged: bool) -> Counter[str]:
@@ -138,15 +150,18 @@ def _check_rows(db: sqlite3.Connection, setup: _Setup, *, skip_damaged: bool) ->
         unsound = []
         for row in db.execute(f"SELECT {', '.join(kind.__struct_fields__)} FROM was_{table}"):
             try:
-                if isinstance(checked := msgspec.convert(dict(row), kind), _Visit):
+                checked = msgspec.convert(dict(row), kind)
+                if isinstance(checked, _Visit):
                     _check_candidates(checked, setup)
             except (msgspec.DecodeError, ValueError) as error:
                 if not skip_damaged:
-                    raise DamagedRowsError(f"the row of {table} with {key[0]} {row[0]} is unsound ({error})") from None
+                    which = f"{key[0]} {row[key[0]]}"
+                    raise DamagedRowsError(f"the row of {table} with {which} is unsound ({error})") from None
                 unsound.append([row[name] for name in key])
-        db.executemany(f"DELETE FROM was_{table} WHERE {' AND '.join(f'{name} IS ?' for name in key)}", unsound)
-        skipped[table] = len(unsound)
-    return +skipped
+        if unsound:
+            rows.delete_by_key(db, f"was_{table}", key, unsound)
+            skipped[table] = len(unsound)
+    return skipped
 
 
 def _check_candidates(visit: _Visit, setup: _Setup) -> None:
@@ -156,7 +171,7 @@ def _check_candidates(visit: _Visit, setup: _Setup) -> None:
 
 
 def _trap_name(db: sqlite3.Connection) -> str:
-    """Name its one trap after the folder that holds all its files."""
+    """Name format 1's only trap after the folder that holds all its files."""
     sources = db.execute("SELECT min(source), max(source) FROM was_frames WHERE kind != 'camera'").fetchone()
     folders = [list(PurePath(str(source)).parts[:-1]) for source in sources if source]
     if not folders:

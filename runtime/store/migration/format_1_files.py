@@ -14,14 +14,17 @@ from pstn.runtime.sources.media import sampled_digest
 from pstn.runtime.sources.timestamps import night_of
 
 COPY = -1
-"""What such a file has in the column `copy`."""
+"""What a file that format 1 read has in the column `copy`."""
 
 
 def is_stored_as(path: Path, content: str, *, is_video: bool) -> bool:
+    """Say whether format 1's digest of a file is `content`."""
     return content == sampled_digest(path, os.fsencode(path.name), head_only=is_video)
 
 
 class Format1Files:
+    """Looks files up under format 1's digests, with the two queries of a `StoredHistory`."""
+
     def __init__(
         self,
         db: sqlite3.Connection,
@@ -41,12 +44,14 @@ class Format1Files:
             return None
         at_its_time = self._beginning_at(time) if time else []
         found = [old for old in at_its_time if is_video and Path(old.folder, old.name) == path.absolute()]
-        for name in {path.name, *(old.name for old in at_its_time)}:
+        names = {path.name} | {old.name for old in at_its_time}
+        for name in names:
             with suppress(OSError):
                 found += self._with_content(sampled_digest(path, os.fsencode(name), head_only=is_video))
         return max(found, key=lambda old: old.frames, default=None)
 
     def _beginning_at(self, time: datetime) -> list[StoredFile]:
+        """List format 1's files that begin at a time. One night's are kept in memory, since a card comes in order."""
         if night_of(time) != self._night:
             self._night = night_of(time)
             self._by_start = {}

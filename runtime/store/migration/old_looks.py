@@ -11,7 +11,7 @@ import msgspec
 from pstn.runtime.detection.base import Box
 from pstn.runtime.store import progress, rows
 from pstn.runtime.store.migration.old_tables import is_sound, old_rows
-from pstn.runtime.store.open_night import Looks
+from pstn.runtime.store.open_night import Looks, StoredLook
 from pstn.runtime.store.traps import Night
 from pstn.runtime.tracking.tracker import Look
 
@@ -37,12 +37,15 @@ class _Format1Evidence(msgspec.Struct):
 
 
 def convert_looks(db: sqlite3.Connection, version: int) -> None:
-    """Damaged ones are left out, since that only has their visits looked at once more."""
+    """Convert the last looks of open visits. Damaged ones are left out, which only costs each visit another look."""
+    nights = _of_format_1(db) if version == 1 else _of_later_formats(db)
     with suppress(msgspec.DecodeError, TypeError):
-        for night, old in _of_format_1(db) if version == 1 else _of_later_formats(db):
-            ends = {visit: db.execute(_LAST_DETECTION, [visit]).fetchone() for visit in old.last}
-            last = [(end["key"], end["number"], old.last[visit]) for visit, end in ends.items() if end]
-            progress.save(db, night, progress.LOOKS, Looks(last, old.background))
+        for night, old in nights:
+            looks = []
+            for visit, look in old.last.items():
+                if last := db.execute(_LAST_DETECTION, [visit]).fetchone():
+                    looks.append(StoredLook(frame=last["key"], number=last["number"], look=look))
+            progress.save(db, night, progress.LOOKS, Looks(last=looks, background=old.background))
 
 
 def _of_later_formats(db: sqlite3.Connection) -> Iterator[tuple[Night, _OldLooks]]:
@@ -52,7 +55,7 @@ def _of_later_formats(db: sqlite3.Connection) -> Iterator[tuple[Night, _OldLooks
 
 
 def _of_format_1(db: sqlite3.Connection) -> Iterator[tuple[Night, _OldLooks]]:
-    """It kept only those of the night that it read last."""
+    """Yield the looks of the night that was read last, which are all that format 1 kept."""
     states = {(kind, visit): state for kind, visit, state, *_ in db.execute("SELECT * FROM was_progress")}
     last = {}
     for kind, visit in states:
@@ -60,7 +63,7 @@ def _of_format_1(db: sqlite3.Connection) -> Iterator[tuple[Night, _OldLooks]]:
             track = msgspec.msgpack.decode(states.get(("track", visit), b""), type=_Format1Track)
             seen = msgspec.msgpack.decode(states[kind, visit], type=_Format1Evidence)
             worth = _WORTH_OF_A_POOR_LOOK if seen.is_provisional else 1.0
-            last[visit] = Look(track.box, seen.picture, track.size, worth, sharpness=1.0)
+            last[visit] = Look(box=track.box, picture=seen.picture, size=track.size, worth=worth, sharpness=1.0)
     night = rows.value_of(db, "SELECT night FROM placed_frames WHERE error IS NULL ORDER BY id DESC")
     if night is not None:
-        yield Night(1, night), _OldLooks(last)
+        yield Night(trap=1, date=night), _OldLooks(last)

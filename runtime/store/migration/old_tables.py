@@ -13,17 +13,27 @@ import msgspec
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.store import rows
-from pstn.runtime.store.connection import schema_parts
+from pstn.runtime.store.connection import schema_statements
 from pstn.runtime.store.migration import format_1
 from pstn.runtime.store.rows import DamagedError, DamagedRowsError
 
 logger = logging.getLogger(__name__)
 
 OldRow = dict[str, Any]
-"""Read a column that an earlier format lacks with `get`."""
+"""A row of an old table. Read a column that an earlier format lacks with `get`."""
 
-_FORMAT_2 = {"traps": 5, "models": 7, "settings": 12, "trap_frames": 21, "trap_visits": 5, "trap_detections": 14}
-_FORMAT_2 |= {"crops": 13, "identifications": 12, "progress": 5, "heartbeat": 2}
+_FORMAT_2 = {
+    "traps": 5,
+    "models": 7,
+    "settings": 12,
+    "trap_frames": 21,
+    "trap_visits": 5,
+    "trap_detections": 14,
+    "crops": 13,
+    "identifications": 12,
+    "progress": 5,
+    "heartbeat": 2,
+}
 _ADDED_IN_3 = {
     "traps": 2,
     "settings": 1,
@@ -34,7 +44,7 @@ _ADDED_IN_3 = {
     "preview": 5,
 }
 _TABLES = {1: format_1.TABLES, 2: _FORMAT_2, 3: Counter(_FORMAT_2) + Counter(_ADDED_IN_3)}
-"""By format, with their numbers of columns."""
+"""Each format's tables, with their numbers of columns."""
 _VIEWS = ("frames", "detections", "visits", "setup")
 _EXPENDABLE = {
     "trap_frames": ("id",),
@@ -43,8 +53,15 @@ _EXPENDABLE = {
     "crops": ("visit", "place"),
     "identifications": ("id",),
 }
-_INDEXES = {"trap_detections": ("frame", "visit"), "identifications": ("visit",), "crops": ("visit",)}
-_INDEXES |= {"trap_frames": ("id",), "trap_visits": ("id",)}
+"""The tables whose damaged rows `--skip-damaged` leaves out, with their keys."""
+_INDEXES = {
+    "trap_detections": ("frame", "visit"),
+    "identifications": ("visit",),
+    "crops": ("visit",),
+    "trap_frames": ("id",),
+    "trap_visits": ("id",),
+}
+"""The columns by which the migration looks rows up."""
 
 
 def old_rows(db: sqlite3.Connection, table: str, condition: str = "1", *parameters: object) -> Iterator[OldRow]:
@@ -54,19 +71,23 @@ def old_rows(db: sqlite3.Connection, table: str, condition: str = "1", *paramete
 def set_aside(db: sqlite3.Connection, version: int) -> None:
     """Make room for the present tables. Whatever of the user's has one of their names is kept under another."""
     db.execute("PRAGMA legacy_alter_table = ON")  # So that people's own views go on reading `frames` and the rest.
-    for view in _VIEWS if version > 1 else ():
-        db.execute(f"DROP VIEW IF EXISTS {view}")
+    if version > 1:  # In format 1 these are tables.
+        for view in _VIEWS:
+            db.execute(f"DROP VIEW IF EXISTS {view}")
     for table, columns in _TABLES[version].items():
         if _count_columns(db, table) < columns:
             raise DamagedError(f"its table {table} lacks a column")
         db.execute(f"ALTER TABLE {table} RENAME TO was_{table}")
-    present = {name.lower() for name, _ in schema_parts()}
-    for kind, name, table in db.execute("SELECT type, name, tbl_name FROM sqlite_master").fetchall():
-        is_of_old_table = table.removeprefix("was_") in _TABLES[version] and kind != "table"
+    present = {name.lower() for name in schema_statements()}
+    for part in db.execute("SELECT type, name, tbl_name FROM sqlite_master").fetchall():
+        kind = part["type"]
+        name = part["name"]
+        is_of_old_table = part["tbl_name"].removeprefix("was_") in _TABLES[version] and kind != "table"
         if is_of_old_table and (kind == "trigger" or name in present):
             db.execute(f'DROP {kind} "{name}"')
         elif name.lower() in present and kind == "table":
-            logger.warning("This format has a table %s, so yours becomes %s.", name, _keep(db, name, name))
+            new_name = _rename_as_old(db, name, name)
+            logger.warning("This format has a table %s, so yours becomes %s.", name, new_name)
         elif name.lower() in present:
             raise PstnError(f"This format needs the name of your {kind} {name}. Give that another name.")
 
@@ -76,7 +97,7 @@ def check(db: sqlite3.Connection, version: int, *, skip_damaged: bool) -> Counte
     if version == 1:
         skipped = format_1.reshape(db, skip_damaged=skip_damaged)
     else:
-        skipped = _check_sums(db, version, skip_damaged=skip_damaged)
+        skipped = _check_checksums(db, version, skip_damaged=skip_damaged)
     for table, columns in _INDEXES.items():
         for column in columns:
             db.execute(f"CREATE INDEX was_{table}_by_{column} ON was_{table} ({column})")
@@ -84,20 +105,21 @@ def check(db: sqlite3.Connection, version: int, *, skip_damaged: bool) -> Counte
 
 
 def clear_away(db: sqlite3.Connection, version: int) -> None:
-    for [table] in db.execute("SELECT name FROM temp.sqlite_master WHERE type = 'table'").fetchall():
+    """Drop the old tables, but for those to which a user has added columns."""
+    for table in rows.column_of(db, "SELECT name FROM temp.sqlite_master WHERE type = 'table'"):
         db.execute(f"DROP TABLE temp.{table}")
-    if version > 2:  # They have moved, and must not slip into a copy.
+    if version > 2:  # Positions have their own table now, and these must not slip into a copy.
         db.execute("UPDATE was_traps SET latitude = NULL, longitude = NULL")
     for table, columns in _TABLES[version].items():
         if _count_columns(db, f"was_{table}") > columns:
-            logger.warning(
-                "The table %s has columns of your own. It stays, as %s.", table, _keep(db, f"was_{table}", table)
-            )
+            new_name = _rename_as_old(db, f"was_{table}", table)
+            logger.warning("The table %s has columns of your own. It stays, as %s.", table, new_name)
         else:
             db.execute(f"DROP TABLE was_{table}")
 
 
-def _keep(db: sqlite3.Connection, table: str, name: str) -> str:
+def _rename_as_old(db: sqlite3.Connection, table: str, name: str) -> str:
+    """Give a table a free name that is `name` after one `old_` or more, and return that."""
     name = f"old_{name}"
     while _count_columns(db, name):
         name = f"old_{name}"
@@ -109,27 +131,36 @@ def _count_columns(db: sqlite3.Connection, table: str) -> int:
     return int(rows.value_of(db, "SELECT count(*) FROM pragma_table_info(?)", table))
 
 
-def _check_sums(db: sqlite3.Connection, version: int, *, skip_damaged: bool) -> Counter[str]:
+def _check_checksums(db: sqlite3.Connection, version: int, *, skip_damaged: bool) -> Counter[str]:
     skipped: Counter[str] = Counter()
     for table in ("traps", "models", "settings", "decisions", *_EXPENDABLE):
         if table not in _TABLES[version]:
             continue
         key = _EXPENDABLE.get(table, ("id",))
-        damaged = [[row.get(name) for name in key] for row in old_rows(db, table) if not is_sound(table, row)]
-        if damaged and not (skip_damaged and table in _EXPENDABLE):
-            error = DamagedRowsError if table in _EXPENDABLE else DamagedError
-            raise error(f"the row of {table} with {key[0]} {damaged[0][0]!r:.40} is not as it was written")
-        db.executemany(f"DELETE FROM was_{table} WHERE {' AND '.join(f'{name} IS ?' for name in key)}", damaged)
-        skipped[table] = len(damaged)
-    return +skipped
+        damaged_keys = []
+        for row in old_rows(db, table):
+            if is_sound(table, row):
+                continue
+            if not (skip_damaged and table in _EXPENDABLE):
+                error = DamagedRowsError if table in _EXPENDABLE else DamagedError
+                raise error(f"the row of {table} with {key[0]} {row.get(key[0])!r:.40} is not as it was written")
+            damaged_keys.append([row.get(name) for name in key])
+        if damaged_keys:
+            rows.delete_by_key(db, f"was_{table}", key, damaged_keys)
+            skipped[table] = len(damaged_keys)
+    return skipped
 
 
 def is_sound(table: str, row: Mapping[str, Any]) -> bool:
+    """Compare a row of format 2 or 3 with its checksum."""
     if table == "identifications" and row.get("checksum") is None and row.get("person") is not None:
-        return True  # It was typed in.
-    summed = [
-        (name, float(value) if isinstance(value, int) else value + 0.0 if isinstance(value, float) else value)
-        for name, value in sorted(row.items())
-        if value is not None and name != "checksum" and (table, name) != ("traps", "name")
-    ]
+        return True  # A person has typed it in by SQL.
+    summed = []
+    for name, value in sorted(row.items()):
+        is_trap_name = table == "traps" and name == "name"  # People could change that by SQL.
+        if value is None or name == "checksum" or is_trap_name:
+            continue
+        if isinstance(value, int | float):
+            value = float(value) + 0.0  # Adding turns -0.0 into 0.0.
+        summed.append((name, value))
     return bool(row.get("checksum") == zlib.crc32(msgspec.msgpack.encode(summed)))
