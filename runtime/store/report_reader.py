@@ -49,18 +49,20 @@ _NAME_COLUMNS = "visit, top, label, taxon, rank, confidence, is_moth, is_insect,
 _NAMES_OF_NIGHT = f"SELECT {_NAME_COLUMNS} FROM night_visits AS v WHERE {OF_NIGHT} AND is_insect"
 _SHORT_NAMES_OF_NIGHT = f"""SELECT visit, confidence, person, label, taxon, rank, is_moth FROM night_visits
 WHERE {OF_NIGHT} AND is_insect"""
-_END_FRAME = """(
-    SELECT frame FROM links CROSS JOIN night_frames USING (frame) WHERE visit = v.visit AND NOT links.is_twin
-    ORDER BY seconds {0}, turn {0} LIMIT 1
-)"""
+# A visit's first frame with `min`, and its last with `max`. SQLite takes `frame` from the row that has that value,
+# which is faster than sorting. A visit's frames either all have a time, or none has.
+_END_FRAME = """(SELECT frame FROM (
+    SELECT frame, {0}(coalesce(seconds, turn)) FROM links CROSS JOIN night_frames USING (frame)
+    WHERE visit = v.visit AND NOT links.is_twin
+))"""
 _VISITS = f"""
 SELECT {_NAME_COLUMNS}, v.night, uid, traps.name AS trap, named_at, crop_angle, round(length_mm, 1) AS length_mm,
        arrival.time AS arrival, departure.time AS departure, arrival.time_source, kind, source, position,
        (SELECT count(DISTINCT frame) FROM links WHERE visit = v.visit AND NOT is_twin) AS frames,
        coalesce((SELECT worth FROM crops WHERE frame = best.key AND number = crop_number), 0) AS crop_worth
 FROM night_visits AS v CROSS JOIN traps ON traps.id = v.trap
-CROSS JOIN night_frames AS arrival ON arrival.frame = {_END_FRAME.format("ASC")}
-CROSS JOIN night_frames AS departure ON departure.frame = {_END_FRAME.format("DESC")}
+CROSS JOIN night_frames AS arrival ON arrival.frame = {_END_FRAME.format("min")}
+CROSS JOIN night_frames AS departure ON departure.frame = {_END_FRAME.format("max")}
 CROSS JOIN frame_facts AS best ON best.id = coalesce(crop_frame, arrival.frame)
 WHERE {{condition}} ORDER BY visit
 """

@@ -164,14 +164,16 @@ def delete_by_key(db: sqlite3.Connection, table: str, key: Sequence[str], keys: 
     return db.executemany(f"DELETE FROM {table} WHERE {condition}", keys).rowcount
 
 
-def damaged_rows(db: sqlite3.Connection, table: str) -> Iterator[Row]:
+def damaged_rows(db: sqlite3.Connection, table: str) -> Iterator[dict[str, Any]]:
     """Yield the rows of a table that fail their checksums."""
-    for row in select_unchecked(db, table, "1"):
+    cursor = db.execute(_selection(table))
+    cursor.row_factory = None  # Tuples are faster, and a report checks millions of rows.
+    for row in cursor:
         if not _is_sound(row):
-            yield row
+            yield dict(zip(tables()[table].columns, row, strict=True))
 
 
-def describe(table: str, row: Row) -> str:
+def describe(table: str, row: Row | Mapping[str, Any]) -> str:
     """Name a row by its key, for a message."""
     parts = []
     for name in tables()[table].key:
@@ -216,5 +218,6 @@ def _checksum(values: Sequence[Any]) -> int:
     return zlib.crc32(msgspec.msgpack.encode(values))
 
 
-def _is_sound(row: Row) -> bool:
-    return bool(row[-1] == _checksum(row[:-1]))
+def _is_sound(row: Row | tuple[Any, ...]) -> bool:
+    stored_checksum: int = row[-1]
+    return stored_checksum == _checksum(row[:-1])

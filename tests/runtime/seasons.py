@@ -2,10 +2,14 @@
 
 import csv
 import json
+import pickle
+from concurrent.futures import Future
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
 from examples.drawn_night import Night
+from pstn.runtime.season import tasks, workers
 from tests.helpers import call
 from tests.runtime.cards import EVENING, ZONE
 
@@ -23,6 +27,29 @@ FILES = {
     "darwin-core": "zip",
     "camtrap-dp": "dp",
 }
+
+
+class InlineWorkers:
+    """Runs each task at once, in this process. Tasks and results are pickled, as they are for a real worker."""
+
+    count = 1
+
+    def submit(self, function, *arguments):
+        future = Future()
+        try:
+            result = function(*pickle.loads(pickle.dumps(arguments)))
+        except Exception as error:
+            future.set_exception(pickle.loads(pickle.dumps(error)))
+        else:
+            future.set_result(pickle.loads(pickle.dumps(result)))
+        return future
+
+
+def use_inline_workers(monkeypatch):
+    """Spare `call("pstn-season", ...)` the start of a process for each worker."""
+    monkeypatch.setattr(workers, "local_workers", lambda *_: nullcontext(InlineWorkers()))
+    monkeypatch.setattr(tasks, "_loaded_models", {})
+    monkeypatch.setattr(tasks, "single_threaded_libraries", lambda: None)
 
 
 def describe(folder, *names, more=""):

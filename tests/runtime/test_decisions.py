@@ -16,7 +16,7 @@ from tests.helpers import call
 from tests.runtime.cards import BROWN, GREEN, RED, THREE, ZONE, Recording, at, name_at, query, save, save_resting
 from tests.runtime.reviewers import reviewing
 from tests.runtime.scenes import scene
-from tests.runtime.seasons import describe
+from tests.runtime.seasons import describe, use_inline_workers
 from tests.runtime.stored import audit, by_uid, join, name, split, undo
 
 DAY = 86400
@@ -33,7 +33,12 @@ def copy_of(db, *flags):
 
 
 def show(recording, card, seconds, species, turn, *, blur=0.0):
-    """Run a frame with one of two look-alikes, in one place."""
+    """Run a frame with one of two look-alikes, in one place.
+
+    One class is allowed, so that the best crop is the sharpest, whatever the tiny model would call each.
+    """
+    if "--species" not in recording.flags:
+        recording.allow("banded_brown")
     frame = scene((species, 150, 150, turn), BROWN, seed=seconds)
     if blur:
         frame[70:230, 70:230] = cv2.GaussianBlur(frame[70:230, 70:230], (0, 0), blur)
@@ -119,6 +124,8 @@ def test_people_who_disagree_are_listed_until_someone_who_knows_of_it_decides(re
     assert [line.partition(" The later")[0] for line in lines] == [
         "Visit 1: Anna says Aglia tau, and Eva says Noctua comes."
     ]
+    if command != BRINGING_IN[0]:  # Both commands have stored the same, so the page need not show it twice.
+        return
     with reviewing(recording.db) as server:
         assert list(server.cards(show="disputed")) == [1]
         assert [one["by"] for one in server.get("visits/1")["names_given"] if one["by_person"]] == ["Eva", "Anna"]
@@ -192,7 +199,10 @@ def test_a_closed_database_on_a_full_disk_is_reported_and_copied(recording, card
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640])
-def test_a_copy_has_no_positions_unless_asked_and_its_sources_permissions(equivariant_bundle, tmp_path, mode):
+def test_a_copy_has_no_positions_unless_asked_and_its_sources_permissions(
+    equivariant_bundle, tmp_path, monkeypatch, mode
+):
+    use_inline_workers(monkeypatch)
     save_resting(tmp_path / "cards" / "heath", [0])
     call("pstn-season", describe(tmp_path, "heath"), "--db", db := tmp_path / "s.sqlite", "--model", equivariant_bundle)
     db.chmod(mode)

@@ -11,7 +11,7 @@ from pstn.runtime import read_visits
 from tests.helpers import REAL_DATA, call, needs_real_data
 from tests.runtime.cards import OTHERS, RED, THREE, ZONE, at, name_at, query, save, save_resting
 from tests.runtime.scenes import scene, write_video
-from tests.runtime.seasons import DRAWN_NAMES, PROJECT, table
+from tests.runtime.seasons import DRAWN_NAMES, PROJECT, table, use_inline_workers
 from tests.runtime.stored import by_uid, name
 
 DAY = 86400
@@ -19,7 +19,9 @@ GARDEN, FOREST = ("56.1", "10.1"), ("57.2", "9.2")
 
 
 @pytest.fixture
-def season(equivariant_bundle, tmp_path):
+def season(equivariant_bundle, tmp_path, monkeypatch):
+    use_inline_workers(monkeypatch)
+
     def run(*tables, db="season", status=0):
         (tmp_path / "season.toml").write_text(PROJECT + "".join(tables))
         flags = ("--db", tmp_path / f"{db}.sqlite", "--model", equivariant_bundle, "--workers", 1)
@@ -94,7 +96,8 @@ def test_seasons_of_two_places_are_merged_in_either_order(season, tmp_path, orde
 
 
 @needs_real_data
-def test_a_real_box_that_was_moved(equivariant_bundle, tmp_path):
+def test_a_real_box_that_was_moved(equivariant_bundle, tmp_path, monkeypatch):
+    use_inline_workers(monkeypatch)
     case = shutil.copytree(REAL_DATA / "cases" / "trap-moved", tmp_path / "case")
     for place in ("garden", "forest"):
         call("pstn-season", case / f"{place}.toml", "--db", case / "all.sqlite", "--model", equivariant_bundle)

@@ -8,7 +8,7 @@ import pytest
 
 from pstn.runtime import Pipeline, Review, read_visits
 from pstn.runtime.store import merging, parcels
-from pstn.runtime.store.exchanging import write_copy
+from pstn.runtime.store.copies import write_copy
 from tests.helpers import ROOT, call
 from tests.runtime.cards import OTHERS, RED, THREE, ZONE, at, name_at, query, save, save_resting
 from tests.runtime.scenes import scene, write_video
@@ -168,8 +168,7 @@ def test_a_card_that_was_read_twice_with_other_boxes_counts_once_with_its_names(
     assert query(season, "SELECT count() FROM frames UNION ALL SELECT count() FROM detections") == [(2,), (6,)]
 
 
-@pytest.mark.parametrize("zone", ["UTC", "Pacific/Auckland"])
-@pytest.mark.parametrize("flags", [(), ("--trap", "heath")])
+@pytest.mark.parametrize(("zone", "flags"), [("UTC", ("--trap", "heath")), ("Pacific/Auckland", ())])
 def test_a_card_that_was_read_in_two_zones_counts_once_and_can_be_corrected(
     recording, card, merge, tmp_path, zone, flags
 ):

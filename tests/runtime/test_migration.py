@@ -23,19 +23,25 @@ QUERIES = (
     "JOIN frames ON frames.id = frame GROUP BY 1, 2",
 )
 COUNTED = ("visit", "night", "first_seen", "last_seen", "frames", "candidate_1")
-KILLED_AT_A_STATEMENT = """
+KILLED_AT_STATEMENTS = '''
+"""For each number on stdin, run pstn-infer in a fork that is killed at that statement, and print how it ended."""
 import itertools, os, sqlite3, sys
+import pstn.runtime.pipeline
 from pstn.runtime.commands.infer import main
 
-def connect(*arguments, real=sqlite3.connect, count=itertools.count(), last=int(sys.argv.pop()), **options):
+def connect(*arguments, real=sqlite3.connect, count=itertools.count(), **options):
     db = real(*arguments, **options)
     db.execute("PRAGMA cache_size = 1")  # So that an open transaction reaches the disk.
     db.set_trace_callback(lambda _: next(count) == last and os.kill(os.getpid(), 9))
     return db
 
-sqlite3.connect = connect
-main()
-"""
+for line in sys.stdin:
+    last = int(line)
+    if os.fork() == 0:
+        sqlite3.connect = connect
+        main()
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+'''
 
 
 @pytest.fixture
@@ -96,11 +102,13 @@ def test_a_read_only_file_is_reported_on_and_left_as_it_is(begun, tmp_path):
 
 def test_ten_kills_during_a_migration_lose_nothing(begun):
     before, formats = begun.report("csv").read_bytes(), []
-    for statement in range(10, 130, 12):
-        line = [sys.executable, "-c", KILLED_AT_A_STATEMENT, *map(str, begun.flags), "card", str(statement)]
-        assert subprocess.run(line, capture_output=True).returncode == -signal.SIGKILL
-        formats += query(begun.db, "PRAGMA user_version")
-        assert begun.report("csv").read_bytes() == before
+    line = [sys.executable, "-c", KILLED_AT_STATEMENTS, *map(str, begun.flags), "card"]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as runs:
+        for statement in range(10, 130, 12):
+            print(statement, file=runs.stdin, flush=True)
+            assert runs.stdout.readline() == f"{-signal.SIGKILL}\n"
+            formats += query(begun.db, "PRAGMA user_version")
+            assert begun.report("csv").read_bytes() == before
     assert formats == [(1,)] * 10
     begun.run("card", status=1)
     assert counted(begun.report("csv")) == counted(Path("whole.csv"))

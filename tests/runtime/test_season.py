@@ -1,78 +1,119 @@
-"""pstn-season, with real processes and a real Ray cluster."""
+"""pstn-season. Tests of what a worker process or a Ray cluster does have real ones, and the others inline workers."""
 
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from pstn.runtime import read_visits
-from pstn.runtime.season.workers import visible_gpus
+from pstn.runtime.season.workers import LocalWorkers, visible_gpus
 from tests.helpers import ROOT, call, finish, start
 from tests.runtime.cards import GREEN, OTHERS, RED, ZONE, name_at, query, save_resting
 from tests.runtime.ray_cluster import ALONE, skip_unless_alone
 from tests.runtime.scenes import scene, write_video
-from tests.runtime.seasons import describe, draw_season, every_report, table
+from tests.runtime.seasons import describe, draw_season, every_report, table, use_inline_workers
 
 DAY = 86400
 STAND_IN_CRASH = '''
-"""A stand-in for a decoder that crashes its process on one file."""
+"""A stand-in for a decoder that crashes its process on some files, each a number of times."""
 import os, sys
 def watch(event, arguments):
-    if event == "open" and str(arguments[0]).endswith({name!r}) and "onnxruntime" in sys.modules:
-        with open({log!r}, "a") as log:
-            log.write(".")
-        if os.path.getsize({log!r}) <= {times}:
-            os._exit(9)
+    if event != "open" or "onnxruntime" not in sys.modules:
+        return
+    for name, times in {crashes!r}.items():
+        if str(arguments[0]).endswith(name):
+            log = os.path.join({folder!r}, name + ".crashes")
+            with open(log, "a") as file:
+                file.write(".")
+            if os.path.getsize(log) <= times:
+                os._exit(9)
+sys.addaudithook(watch)
+'''
+STAND_IN_HANG = '''
+"""A stand-in for a decoder that never returns from the files of one folder. Their headers can be read."""
+import sys, threading, traceback
+def watch(event, arguments):
+    if event == "open" and {folder!r} in str(arguments[0]):
+        if any(frame.f_code.co_name == "run_night" for frame, _ in traceback.walk_stack(sys._getframe())):
+            threading.Event().wait()
 sys.addaudithook(watch)
 '''
 
 
+@pytest.fixture(autouse=True)
+def _inline_workers(monkeypatch):
+    use_inline_workers(monkeypatch)
+
+
 @pytest.fixture
-def run(equivariant_bundle, tmp_path):
-    def ran(*flags, status=0, env=None):
-        command = (tmp_path / "season.toml", "--db", tmp_path / "season.sqlite", "--model", equivariant_bundle, *flags)
-        return finish(start("pstn-season", *command, env=env), status)
+def command(equivariant_bundle, tmp_path):
+    return tmp_path / "season.toml", "--db", tmp_path / "season.sqlite", "--model", equivariant_bundle
+
+
+@pytest.fixture
+def run(command):
+    def ran(*flags, status=0):
+        result = call("pstn-season", *command, *flags, status=status)
+        return result.stdout, result.stderr
 
     return ran
 
 
-@pytest.fixture(scope="module")
-def six_traps(equivariant_bundle, tmp_path_factory):
-    """A season's file, and the reports that pstn-infer gives for it trap by trap."""
-    season, names = draw_season(folder := tmp_path_factory.mktemp("season"), traps=6, nights=2, frames=8)
+def season_and_reports(bundle, folder, traps):
+    """Draw a season. Return its file, and the reports that pstn-infer gives for it trap by trap."""
+    season, names = draw_season(folder, traps=traps, nights=2, frames=8)
     for name in names:
-        flags = ("--model", equivariant_bundle, "--timezone", ZONE, "--trap", name, folder / "cards" / name)
-        flags += ("--threads", 1)  # As a worker has. ONNX Runtime rounds otherwise on two.
-        call("pstn-infer", *flags, "--db", folder / "one.sqlite")
-        call("pstn-infer", *flags, "--db", folder / f"{name}.sqlite")
-    assert len(Counter(visit.trap for visit in read_visits(folder / "one.sqlite"))) == 6
+        infer_trap(bundle, folder, name, folder / "one.sqlite")
+    assert {visit.trap for visit in read_visits(folder / "one.sqlite")} == set(names)
     return season, every_report(season, folder / "one.sqlite")
 
 
-def test_a_database_for_each_trap_gives_the_same_reports(six_traps):
-    season, expected = six_traps
-    assert every_report(season, *sorted(season.parent.glob("trap-*.sqlite"))) == expected
+def infer_trap(bundle, folder, name, db):
+    flags = ("--model", bundle, "--timezone", ZONE, "--trap", name, "--db", db)
+    flags += ("--threads", 1)  # As a worker has. ONNX Runtime rounds otherwise on two.
+    call("pstn-infer", *flags, folder / "cards" / name)
 
 
-def test_local_workers_give_the_same_reports(six_traps, equivariant_bundle):
-    season, expected = six_traps
-    command = (season, "--db", db := season.with_name("local.sqlite"), "--model", equivariant_bundle, "--workers", 2)
+def with_sitecustomize(folder):
+    """Return the environment in which each new process runs the folder's sitecustomize.py."""
+    paths = [str(folder), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+@pytest.fixture(scope="module")
+def two_traps(equivariant_bundle, tmp_path_factory):
+    return season_and_reports(equivariant_bundle, tmp_path_factory.mktemp("season"), traps=2)
+
+
+def test_a_database_for_each_trap_gives_the_same_reports(two_traps, equivariant_bundle, tmp_path):
+    season, expected = two_traps
+    for name in ("trap-0", "trap-1"):
+        infer_trap(equivariant_bundle, season.parent, name, tmp_path / f"{name}.sqlite")
+    assert every_report(season, tmp_path / "trap-0.sqlite", tmp_path / "trap-1.sqlite") == expected
+
+
+def test_local_workers_give_the_same_reports(two_traps, equivariant_bundle, tmp_path):
+    season, expected = two_traps
+    db = tmp_path / "season.sqlite"
+    command = (season, "--db", db, "--model", equivariant_bundle, "--workers", 2)
     out, err = finish(start("pstn-season", *command))
-    assert "ran 12 nights, and added 96 frames" in out
-    assert "96/96" in err
+    assert "ran 4 nights, and added 32 frames" in out
+    assert "32/32" in err
     assert every_report(season, db) == expected
-    assert "ran 0 nights, and added 0 frames" in finish(start("pstn-season", *command))[0]
+    assert "ran 0 nights, and added 0 frames" in call("pstn-season", *command).stdout
 
 
 @pytest.mark.slow
-def test_a_ray_cluster_that_loses_a_node_gives_the_same_reports(six_traps, equivariant_bundle):
+def test_a_ray_cluster_that_loses_a_node_gives_the_same_reports(equivariant_bundle, tmp_path):
     skip_unless_alone()
-    season, expected = six_traps
+    season, expected = season_and_reports(equivariant_bundle, tmp_path, traps=6)
     command = [Path(sys.executable).with_name("pstn-season"), season, "--model", equivariant_bundle]
     command += ["--db", db := season.with_name("ray.sqlite")]
     in_a_cluster = [*ALONE, sys.executable, "-m", "tests.runtime.ray_cluster", *command]
@@ -110,16 +151,15 @@ def test_a_video_that_goes_on_past_noon_is_linked_to_the_next_nights_frames(run,
     assert "ran 0 nights" in run()[0]
 
 
-@pytest.mark.parametrize(("crashes", "status", "nights"), [(2, 0, 3), (99, 1, 2)])
-def test_a_lost_task_runs_again_and_a_night_that_keeps_failing_is_named(run, tmp_path, crashes, status, nights):
+def test_a_lost_task_runs_again_and_a_night_that_keeps_failing_is_named(run, command, tmp_path):
     save_resting(tmp_path / "cards" / "heath", [0, DAY, 2 * DAY])
     describe(tmp_path, "heath")
-    crash = STAND_IN_CRASH.format(name=name_at(DAY), log=str(tmp_path / "log"), times=crashes)
-    (tmp_path / "sitecustomize.py").write_text(crash)
-    _, err = run("--workers", 2, status=status, env={"PYTHONPATH": str(tmp_path)})
-    assert ("Trap heath, night of 2025-07-02: its worker died" in err) == bool(status)
-    assert len(read_visits(tmp_path / "season.sqlite")) == 3 * nights
-    assert f"ran {3 - nights} nights" in run()[0]
+    crashes = {name_at(0): 99, name_at(DAY): 2}
+    (tmp_path / "sitecustomize.py").write_text(STAND_IN_CRASH.format(crashes=crashes, folder=str(tmp_path)))
+    _, err = finish(start("pstn-season", *command, "--workers", 2, env=with_sitecustomize(tmp_path)), status=1)
+    assert "Trap heath, night of 2025-07-01: its worker died" in err
+    assert Counter(visit.night.day for visit in read_visits(tmp_path / "season.sqlite")) == {2: 3, 3: 3}
+    assert "ran 1 nights" in run()[0]
 
 
 def test_bad_files_and_a_missing_folder_end_nothing_and_equal_empty_files_stay_apart(run, tmp_path):
@@ -145,7 +185,7 @@ def test_each_trap_has_its_own_species_and_region(run, tmp_path):
     run("--workers", 1)
     visits = read_visits(tmp_path / "season.sqlite")
     assert [visit.candidate_1 for visit in visits if visit.trap == "wood"] == ["streaked_green"] * 2
-    assert (len(visits), visits[0].candidate_1) == (5, "narrow_red")
+    assert [bool(visit.candidate_2) for visit in visits if visit.trap == "heath"] == [True] * 3
 
 
 def test_one_card_under_two_traps_is_warned_of(run, tmp_path):
@@ -160,18 +200,36 @@ def test_a_model_that_no_worker_can_open_is_one_message(run, tmp_path):
     assert run("--precision", "int8", status=1)[1].count("but not int8") == 1
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_leaves_no_worker_and_is_continued(six_traps, equivariant_bundle, tmp_path, stop):
-    season, expected = six_traps
-    command = (season, "--db", db := tmp_path / "season.sqlite", "--model", equivariant_bundle, "--workers", 2)
-    process = start("pstn-season", *command)
-    assert "Running 6 traps" in process.stderr.readline()
-    while not query(db, "SELECT 1 FROM frames"):
-        time.sleep(0.01)
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGTERM, 128 + signal.SIGTERM), (signal.SIGKILL, -signal.SIGKILL)]
+)
+def test_a_stopped_run_leaves_no_worker_and_is_continued(two_traps, equivariant_bundle, tmp_path, stop, status):
+    season, expected = two_traps
+    db = tmp_path / "season.sqlite"
+    command = (season, "--db", db, "--model", equivariant_bundle, "--workers", 1)
+    # The last night never ends, so the signal finds a worker in it however fast the machine is.
+    (tmp_path / "sitecustomize.py").write_text(STAND_IN_HANG.format(folder="trap-1/card-1"))
+    process = start("pstn-season", *command, env=with_sitecustomize(tmp_path))
+    assert "Running 2 traps" in process.stderr.readline()
+    deadline = time.monotonic() + 240
+    while query(db, "SELECT count(*) FROM frames") != [(24,)] and time.monotonic() < deadline:
+        time.sleep(0.05)
     process.send_signal(stop)
-    finish(process, 128 + stop if stop == signal.SIGTERM else -stop)  # The workers hold its pipes until they end.
-    finish(start("pstn-season", *command))
+    finish(process, status)  # The workers hold its pipes until they end.
+    assert "ran 1 nights" in call("pstn-season", *command).stdout
     assert every_report(season, db) == expected
+
+
+def test_workers_take_turns_at_the_gpus(tmp_path):
+    with closing(LocalWorkers(2, ["3", "5"])) as workers:
+        # Opening a pipe waits for its other end, so the first worker is busy until the second has answered.
+        os.mkfifo(tmp_path / "pipe")
+        busy = workers.submit(Path.read_text, tmp_path / "pipe")
+        with (tmp_path / "pipe").open("w"):
+            second = workers.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result(60)
+        busy.result(60)
+        first = workers.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result(60)
+    assert (first, second) == ("3", "5")
 
 
 def test_gpus_are_those_that_cuda_may_see(monkeypatch, tmp_path):

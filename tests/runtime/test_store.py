@@ -42,6 +42,7 @@ def test_a_few_different_crops_are_kept_at_no_less_than_the_input_size(recording
     small = [
         cv2.resize(scene((*RED[:3], turn), BROWN, seed=seed), None, fx=0.4, fy=0.4) for seed, turn in enumerate(turns)
     ]
+    recording.allow("narrow_red")
     run_frames(recording, card, small)
     assert sorted(map(len, kept_frames(recording.db).values())) == [1, 3]
     assert {Image.open(io.BytesIO(jpeg)).size for [jpeg] in query(recording.db, "SELECT jpeg FROM crops")} == {(56, 56)}
@@ -49,8 +50,8 @@ def test_a_few_different_crops_are_kept_at_no_less_than_the_input_size(recording
 
 @pytest.mark.parametrize("blurred", [0, 1, 2])
 def test_a_blurred_view_is_not_kept_and_does_not_sway_the_name(recording, card, blurred):
-    recording.allow("narrow_red", "spotted_brown")
-    frames = [scene((*RED[:3], 60 * step), BROWN, seed=step) for step in range(3)]
+    recording.allow("narrow_red", "streaked_green")
+    frames = [scene((*RED[:3], 60 * step), GREEN, seed=step) for step in range(3)]
     frames[blurred][70:230, 70:230] = cv2.GaussianBlur(frames[blurred][70:230, 70:230], (0, 0), 5)
     run_frames(recording, card, frames)
     [red] = [visit for visit in recording.visits if visit.label == "narrow_red"]
@@ -132,14 +133,13 @@ def test_a_live_copy_without_its_log_has_the_frames_and_says_that_it_may_lack_so
     assert len(recording.visits) == 3
 
 
-def damaged(content, chance):
-    """With a few bytes changed, a stretch zeroed, or its end cut off."""
+def damaged(content, used, chance):
+    """Return a file with a few of its `used` bytes changed, a stretch zeroed, or its end cut off."""
     spoilt, start = bytearray(content), chance.randrange(len(content))
     if (kind := chance.randrange(6)) == 0:
         return spoilt[:start]
     if kind == 1:
         spoilt[start : start + 512] = bytes(len(spoilt[start : start + 512]))
-    used = [index for index, byte in enumerate(content) if byte]
     for index in chance.sample(used, chance.choice([1, 1, 3, 10]) * (kind > 1)):
         spoilt[index] ^= 1 << chance.randrange(8)
     return spoilt
@@ -153,8 +153,9 @@ def test_damaged_bytes_give_the_right_report_or_name_the_damage(survey, tmp_path
         return [(tmp_path / form).read_bytes() for form in forms]
 
     right, content, chance, outcomes = report(survey), survey.read_bytes(), random.Random(0), Counter()
+    used = [index for index, byte in enumerate(content) if byte]
     for number in range(120):
-        (db := tmp_path / f"{number}.sqlite").write_bytes(damaged(content, chance))
+        (db := tmp_path / f"{number}.sqlite").write_bytes(damaged(content, used, chance))
         try:
             outcomes["right" if report(db) == right else f"wrong report of {number}"] += 1
         except PstnError as error:
@@ -196,6 +197,13 @@ def test_the_sound_part_of_a_damaged_database_can_be_reported(recording, card):
     assert re.search("the row of frame_facts with key .* is not as it was written", recording.log)
     assert len(recording.report("csv", "--skip-damaged").read_text().splitlines()) == 4
     assert "Damaged rows are left out (1 of frame_facts)" in recording.log
+
+
+def test_text_that_is_no_longer_utf8_is_named_by_its_row(recording, card):
+    recording.run(save_resting(card, [0, 60]))
+    query(recording.db, "UPDATE frame_facts SET source = CAST(x'ff' AS TEXT) WHERE id = 2")
+    recording.report("csv", status=1)
+    assert re.search("the row of frame_facts with key .* is not as it was written.*--skip-damaged", recording.log)
 
 
 @pytest.mark.parametrize(("table", "column"), [("readings", "checksum"), ("detection_facts", "size")])

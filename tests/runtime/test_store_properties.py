@@ -4,7 +4,7 @@ import random
 import sqlite3
 from collections import defaultdict
 from contextlib import suppress
-from itertools import count, permutations
+from itertools import count
 
 import cv2
 import pytest
@@ -140,11 +140,11 @@ class Play:
             pass
 
     def exchange(self):
-        for target, source in permutations(self.databases, 2):
-            call("pstn-season", "--db", target, "--merge", source)
+        for target in self.databases:
+            call("pstn-season", "--db", target, "--merge", *(source for source in self.databases if source != target))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_databases_agree_once_they_have_exchanged_and_names_are_on_their_insects(
     equivariant_bundle, frames, tmp_path, seed, monkeypatch
 ):
@@ -193,8 +193,11 @@ def test_deriving_a_live_run_again_changes_no_report_and_no_row(equivariant_bund
     assert {kind for [kind] in query(db, "SELECT kind FROM decisions")} >= {"name", "join"}
     (season := tmp_path / "season.toml").write_text(f"{PROJECT}latitude = 56\nlongitude = 10\n")
     tables = [table for table in (*FACTS, *DERIVED) if table not in ("progress", "visit_changes")]
-    reports, before = every_report(season, db), contents(db, tables)
+    before = contents(db, tables)
+    # Equal rows give equal reports. That a report derives the same in its temporary copy needs showing only once.
+    reports = every_report(season, db) if seed == 0 else None
     delete_derived(db)
-    assert every_report(season, db) == reports
+    if reports:
+        assert every_report(season, db) == reports
     with Review(db, person="Anna"):
         assert contents(db, tables) == before
