@@ -147,6 +147,15 @@ def test_the_later_of_a_join_and_a_split_holds(recording, card):
     assert [(visit.visit, visit.frames) for visit in recording.visits] == [(1, 4), (2, 4)]
 
 
+def test_a_split_between_two_whole_tracks_holds_against_their_earlier_join(recording, card):
+    save_resting(card, [0, 10], [RED])
+    recording.run(save_resting(card, [20, 30], [GREEN]))
+    join(recording.db, 1, 2)
+    assert [visit.frames for visit in recording.visits] == [4]
+    split(recording.db, 1, at(20))
+    assert [(visit.first_seen.second, visit.frames) for visit in recording.visits] == [(0, 2), (20, 2)]
+
+
 def test_the_file_alone_holds_every_saved_decision(recording, card, tmp_path):
     recording.run(save_resting(card, [0]))
     copy = copy_of(recording.db)
