@@ -294,7 +294,7 @@ class _StoredSeries(Series):
     def _add_without_deriving(
         self, entry: Entry, frame_id: int, key: bytes, draw: Callable[[Recorded], None] | None
     ) -> None:
-        """Place a frame and add its crops and readings. All its crops are kept, since its visits are not yet known."""
+        """Put a frame in its night, with its readings. All its crops are kept, since its visits are not known."""
         place_frames(self._db, "f.id = ?", frame_id)
         for track, view in entry.views.items():
             crop = crop_of(entry, track, frame_id, self._classifier)
