@@ -174,8 +174,8 @@ class Pipeline:
                         return
                     record = self._take_live(stages, replace(frame, trap=trap), keeper)
                     if self._store:
-                        found = [(one.box, str(one)) for one in record.detections]
-                        self._store.show(frame, self._detector.region, found, record.health)
+                        boxes = [detection.box for detection in record.detections]
+                        self._store.show(frame, self._detector.region, boxes, record.health)
                     beat.frames_not_kept = keeper.not_kept if keeper else 0
                     del frame  # Else two frames are in memory while the next is decoded.
                     yield self._counted(record)
@@ -266,8 +266,8 @@ class Pipeline:
 
     def _plan(self, paths: list[Path], exclude: Sequence[str], *, correct: bool) -> ImportPlan:
         history = self._store.history if self._store else History()
-        keeper = Timekeeper(self._zone, self._settings.time_from, self._settings.video_clock)
-        card = ImportPlan.plan(paths, keeper, history, trap=self._trap, exclude=exclude)
+        resolver = Timekeeper(self._zone, self._settings.time_from, self._settings.video_clock)
+        card = ImportPlan.plan(paths, resolver, history, trap=self._trap, exclude=exclude)
         if self._store is None:
             return card
         is_claimed = self._trap and self._store.claim(card.stored_frames(), self._trap)

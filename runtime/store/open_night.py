@@ -66,6 +66,7 @@ class OpenNight:
         self._checksum = progress.checksum_of(db, night, progress.TRACKS)
         self.linking = progress.load(db, night, progress.TRACKS, Linking) or Linking()
         self._looks = progress.load(db, night, progress.LOOKS, Looks) or Looks()
+        self._saved_looks: dict[int, Look] = {}
         self._joiner = read_joiner(db, night)
         self._last_detections: dict[int, Place] = {}
         """Of each open track."""
@@ -85,6 +86,7 @@ class OpenNight:
             track = rows.value_of(self._db, _TRACK_AT, stored.frame, stored.number)
             if track in self.linking.state.tracks:
                 looks[track] = stored.look
+        self._saved_looks = looks
         return Tracker(state=self.linking.state, last_looks=looks, background=self._looks.background, last=last)
 
     def angles(self) -> dict[int, float]:
@@ -115,7 +117,7 @@ class OpenNight:
         if entry.tracker:
             self._forget_ended_tracks(entry.tracker)
             self._save_linking(frame, entry.tracker)
-            if entry.views or entry.tracker.background != self._looks.background:
+            if entry.tracker.last_looks != self._saved_looks or entry.tracker.background != self._looks.background:
                 self._save_looks(entry.tracker)
         for tracks in parted:
             self._part(tracks)
@@ -231,4 +233,5 @@ class OpenNight:
                 frame_id, number = self._last_detections[track]
                 looks.append(StoredLook(frame=key_of_frame(self._db, frame_id), number=number, look=look))
         self._looks = Looks(last=looks, background=tracker.background)
+        self._saved_looks = tracker.last_looks
         progress.save(self._db, self._night, progress.LOOKS, self._looks)

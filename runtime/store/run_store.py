@@ -70,9 +70,9 @@ class RunStore:
         for trap in traps:
             complete_trap(self._db, trap_id_of(self._db, trap), classifier, key)
 
-    def show(self, frame: Frame, region: Box, found: Sequence[tuple[Box, str]], health: tuple[str, ...]) -> None:
+    def show(self, frame: Frame, region: Box, boxes: Sequence[Box], health: tuple[str, ...]) -> None:
         """Put a camera's frame where the live page finds it, if that is due."""
-        self._previews.offer(frame, region, [box for box, _ in found], health)
+        self._previews.offer(frame, region, boxes, health)
 
     def reidentify(self, successor_of: Callable[[Model], tuple[Classifier, Model]]) -> Reidentified:
         return reidentify(self._db, successor_of)
