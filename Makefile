@@ -23,7 +23,7 @@ test-opencv: $(INSTALLED)
 	tests/system_packages.sh opencv
 	$(BIN)/python -m tests.opencv_versions
 
-# A V4L2 camera in a virtual machine, the installs, and the slow RTSP cases. docs/deployment.md says what they need.
+# A V4L2 camera in a virtual machine, the installs, and the slow RTSP cases. docs/architecture.md says what they need.
 test-node: $(INSTALLED)
 	tests/system_packages.sh node
 	$(BIN)/python -m pytest -p tests.no_skips -m node --verbose tests/node tests/runtime/test_rtsp.py

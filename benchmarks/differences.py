@@ -16,6 +16,7 @@ import numpy as np
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.io.images import fit_square, sheet_colour
 from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.end_to_end import read_sheets
 from pstn.train.data.outlines import Outline, find_outline
 from pstn.train.data.photos import load_photos
 from pstn.train.data.posing import pack_pose, show_in_pose
@@ -23,7 +24,6 @@ from pstn.train.data.split import Collection as Photos
 from pstn.train.data.split import held_out_photos
 from pstn.train.data.test_views import FixedView
 from pstn.train.data.trap_views import Specimen, boxed_pose, lay_on_sheet, photograph
-from pstn.train.data.whole_way import read_sheets
 from pstn.train.evaluation.scoring import Answers, answer_views
 
 DIFFERENCES = ("background", "lamp", "resolution", "shadow", "margin", "camera")

@@ -24,7 +24,7 @@ from PIL import Image, JpegImagePlugin
 from examples.drawn_night import Night
 from pstn.runtime import Pipeline
 from pstn.runtime.io.images import read_image
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.plan import ImportPlan
 
@@ -53,7 +53,7 @@ def cost_in_decodes(bundle: Path, card: Path, db: Path) -> str:
     decoding = []
     with Pipeline(bundle, timezone="UTC", db=db, threads=1, max_batch=1) as pipeline:
         began = time.process_time()
-        planned = len(ImportPlan.plan([card], Timekeeper(ZoneInfo("UTC")), History()).files)
+        planned = len(ImportPlan.plan([card], TimeResolver(ZoneInfo("UTC")), History()).files)
         planning = (time.process_time() - began) / planned
         for record in pipeline.run(card):
             done = time.process_time()
@@ -98,7 +98,7 @@ def time_to_order(scratch: Path) -> None:
             (folder / f"{random.randrange(10**6)}-{taken:%Y%m%d%H%M%S}.jpg").write_bytes(content + b"%d" % index)
         written = files
         began = time.thread_time()
-        plan = ImportPlan.plan([card], Timekeeper(ZoneInfo("UTC")), History())
+        plan = ImportPlan.plan([card], TimeResolver(ZoneInfo("UTC")), History())
         next(plan.frames())
         traps = len({file.trap for file in plan.files})
         print(f"{len(plan.files)} files of {traps} traps ordered in {time.thread_time() - began:.1f} s")

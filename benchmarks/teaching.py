@@ -24,9 +24,9 @@ from pstn.runtime import Pipeline, Review
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.io.images import fit_square
 from pstn.train.checkpoint import Checkpoint
+from pstn.train.data.end_to_end import detector_crops, laid_frames, matching_box, read_sheets
 from pstn.train.data.layouts import Photo, find_photos
 from pstn.train.data.photos import Photos, load_photos
-from pstn.train.data.whole_way import detector_crops, laid_frames, matching_box, read_sheets
 
 _PHOTOS_PER_NEW_SPECIES = 5
 _SPECIES_IN_A_NIGHT = 50

@@ -28,9 +28,9 @@ from pstn.train.data.split import Collection, held_out_photos
 from pstn.train.data.taxonomy import with_true_ranks
 from pstn.train.evaluation.pictures import draw_reliability
 from pstn.train.fitting.features import traces
-from pstn.train.fitting.probe import remember
-from pstn.train.memory import Memory
+from pstn.train.fitting.probe import extract_stored_features
 from pstn.train.specimens.reader import SpecimenReader
+from pstn.train.stored_features import StoredFeatures
 
 logger = logging.getLogger(__name__)
 
@@ -53,15 +53,17 @@ def calibrate(
     """
     checkpoint.model.to(device)
     checkpoint = replace(checkpoint, taxonomy=with_true_ranks(checkpoint.taxonomy))
-    if teachable and checkpoint.memory is None:
-        checkpoint = replace(checkpoint, memory=_remembered(checkpoint, collection))
+    if teachable and checkpoint.stored_features is None:
+        checkpoint = replace(checkpoint, stored_features=_remembered(checkpoint, collection))
     photos = _held_out_photos(checkpoint, collection)
     kept = _read_views(checkpoint, photos, not_moths, findings)
     checkpoint = _with_views(checkpoint, kept)
-    views = Views.join([kept, *taught_not_moths(checkpoint.memory)])
-    if checkpoint.memory:
-        memory = with_units(checkpoint.memory, collection.select(checkpoint.split.train))
-        checkpoint, scores = _scored_from_memory(replace(checkpoint, memory=memory), memory, views)
+    views = Views.join([kept, *taught_not_moths(checkpoint.stored_features)])
+    if checkpoint.stored_features:
+        stored_features = with_units(checkpoint.stored_features, collection.select(checkpoint.split.train))
+        checkpoint, scores = _scored_from_memory(
+            replace(checkpoint, stored_features=stored_features), stored_features, views
+        )
     else:
         checkpoint, scores = _scored_from_photos(checkpoint, collection, views)
     by_strangers = share_by_strangers(checkpoint, collection, photos)
@@ -83,7 +85,7 @@ def _held_out_photos(checkpoint: Checkpoint, collection: Collection) -> list[Pho
     """List the validation photos, and the training photos that cross-validation can hold out, within the budget."""
     recipe = checkpoint.model.recipe
     validation = held_out_photos(collection, checkpoint.split, "validation")
-    training = collection.select(tuple(checkpoint.memory.photos)) if checkpoint.memory else []
+    training = collection.select(tuple(checkpoint.stored_features.photos)) if checkpoint.stored_features else []
     # The order of digests is as good as random.
     photos = sorted(validation, key=lambda photo: photo.digest) + sorted(training, key=lambda photo: photo.digest)
     return with_known_classes(photos, checkpoint.classes)[: view_budget(recipe)]
@@ -123,17 +125,19 @@ def _with_views(checkpoint: Checkpoint, views: Views) -> Checkpoint:
     return replace(checkpoint, split=noted, calibration_views=vars(views))
 
 
-def _scored_from_memory(checkpoint: Checkpoint, memory: Memory, views: Views) -> tuple[Checkpoint, Scores]:
+def _scored_from_memory(
+    checkpoint: Checkpoint, stored_features: StoredFeatures, views: Views
+) -> tuple[Checkpoint, Scores]:
     """Answer the views, with the centres that the remembered statistics give. A closed-form head is rescaled."""
     model, recipe = checkpoint.model.cpu(), checkpoint.model.recipe
-    statistics = memory.statistics_with_lessons(len(checkpoint.classes))
+    statistics = stored_features.statistics_with_taught(len(checkpoint.classes))
     if not recipe.has_closed_form_head:
         centres = centres_from(model.head, statistics)
         return replace(checkpoint, centres=centres), Scores.of(views, model.head, centres)
-    scores, scale = cross_validate(views, statistics, memory, recipe)
+    scores, scale = cross_validate(views, statistics, stored_features, recipe)
     if recipe.refits:
         model.held_out_head = closed_form_head(statistics, recipe, scale)
-        statistics.add(*memory.validation_rows())
+        statistics.add(*stored_features.validation_rows())
     model.head = closed_form_head(statistics, recipe, scale)
     return replace(checkpoint, centres=centres_from(model.head, statistics)), scores
 
@@ -145,7 +149,7 @@ def _scored_from_photos(checkpoint: Checkpoint, collection: Collection, views: V
     return replace(checkpoint, centres=centres), Scores.of(views, model.held_out_head or model.head, centres)
 
 
-def _remembered(checkpoint: Checkpoint, collection: Collection) -> Memory:
+def _remembered(checkpoint: Checkpoint, collection: Collection) -> StoredFeatures:
     training = collection.select(checkpoint.split.train)
     if lacking := sorted(set(checkpoint.classes) - {photo.label for photo in training}):
         raise PstnError(
@@ -154,7 +158,7 @@ def _remembered(checkpoint: Checkpoint, collection: Collection) -> Memory:
         )
     validation = held_out_photos(collection, checkpoint.split, "validation")
     training, validation = (with_known_classes(photos, checkpoint.classes) for photos in (training, validation))
-    return remember(SpecimenReader.of(checkpoint, training), training, validation)
+    return extract_stored_features(SpecimenReader.of(checkpoint, training), training, validation)
 
 
 def _measure_centres(checkpoint: Checkpoint, collection: Collection) -> Centres:

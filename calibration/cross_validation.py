@@ -23,9 +23,9 @@ from pstn.calibration.scores import Scores
 from pstn.calibration.views import Views
 from pstn.runtime.bundle.novelty import Centres
 from pstn.train.fitting.discriminant import ClassStatistics, best_scale
-from pstn.train.memory import Memory
 from pstn.train.model.network import Head
 from pstn.train.recipe import Recipe
+from pstn.train.stored_features import StoredFeatures
 
 FOLDS = 10
 
@@ -44,17 +44,19 @@ def closed_form_head(statistics: ClassStatistics, recipe: Recipe, scale: float) 
     return head
 
 
-def cross_validate(views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe) -> CrossValidation:
+def cross_validate(
+    views: Views, statistics: ClassStatistics, stored_features: StoredFeatures, recipe: Recipe
+) -> CrossValidation:
     """Answer each view with a head that has not learned its insect, nor any other photo of the same unit.
 
-    `statistics` holds the training photos and the lessons of `memory`, and no validation photo.
+    `statistics` holds the training photos and the lessons of `stored_features`, and no validation photo.
     """
     classes = len(statistics.counts)
     logits = torch.zeros(*views.sample_weights.shape, classes)
     distances = np.zeros((len(views), classes), np.float32)
-    with _as_refitted(statistics, memory, recipe):
+    with _as_refitted(statistics, stored_features, recipe):
         whole = centres_from(closed_form_head(statistics, recipe, 1.0), statistics)
-    for insects, rest, lacking in _folds(views, statistics, memory, recipe):
+    for insects, rest, lacking in _folds(views, statistics, stored_features, recipe):
         rows = views.shows(insects)
         head = closed_form_head(rest, recipe, 1.0)
         centres = _at_scale_of(whole, centres_from(head, rest), (rest.counts > 0.5).numpy())
@@ -71,8 +73,10 @@ def cross_validate(views: Views, statistics: ClassStatistics, memory: Memory, re
     return CrossValidation(replace(unscaled, logits=scale * logits), scale)
 
 
-def _as_refitted(statistics: ClassStatistics, memory: Memory, recipe: Recipe) -> AbstractContextManager[None]:
-    return statistics.including(*memory.validation_rows()) if recipe.refits else nullcontext()
+def _as_refitted(
+    statistics: ClassStatistics, stored_features: StoredFeatures, recipe: Recipe
+) -> AbstractContextManager[None]:
+    return statistics.including(*stored_features.validation_rows()) if recipe.refits else nullcontext()
 
 
 def _at_scale_of(whole: Centres, fold: Centres, has_photos: NDArray[np.bool_]) -> Centres:
@@ -86,25 +90,25 @@ def _at_scale_of(whole: Centres, fold: Centres, has_photos: NDArray[np.bool_]) -
 
 
 def _folds(
-    views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe
+    views: Views, statistics: ClassStatistics, stored_features: StoredFeatures, recipe: Recipe
 ) -> Iterator[tuple[set[str], ClassStatistics, Tensor]]:
     """Yield each fold's insects, the statistics without them, and for each class whether it is left with no photo."""
     insects = set(views.insects)
-    if unlearned := insects - memory.photos.keys():
+    if unlearned := insects - stored_features.photos.keys():
         yield unlearned, statistics, statistics.counts == 0
     members = defaultdict(list)
     # In the order of classes, so that the photos of one class fall into different folds.
-    for digest in sorted(memory.photos, key=lambda digest: (memory.photos[digest]["label"], digest)):
-        members[memory.photos[digest].get("unit", digest)].append(digest)
+    for digest in sorted(stored_features.photos, key=lambda digest: (stored_features.photos[digest]["label"], digest)):
+        members[stored_features.photos[digest].get("unit", digest)].append(digest)
     learned = [group for group in members.values() if not insects.isdisjoint(group)]
     if not learned:
         return
-    with _as_refitted(statistics, memory, recipe):
+    with _as_refitted(statistics, stored_features, recipe):
         for fold in range(min(FOLDS, len(learned))):
             held_out = [digest for group in learned[fold::FOLDS] for digest in group]
-            features = torch.cat([memory.photos[digest]["features"] for digest in held_out])
-            labels = torch.tensor([memory.photos[digest]["label"] for digest in held_out])
-            weights = torch.full((len(held_out),), float(memory.views_per_photo))
+            features = torch.cat([stored_features.photos[digest]["features"] for digest in held_out])
+            labels = torch.tensor([stored_features.photos[digest]["label"] for digest in held_out])
+            weights = torch.full((len(held_out),), float(stored_features.views_per_photo))
             lacking = statistics.counts.index_add(0, labels, -weights.double()) < 0.5
             # A class without photos has no mean. Its last photo stays in the sums, and the class is masked.
             has_others = ~lacking[labels]

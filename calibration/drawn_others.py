@@ -12,8 +12,8 @@ from numpy.random import Generator
 from pstn.calibration.drawn_insects import SIDE, draw_insect
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.train.data.trap_views import photograph
-from pstn.train.detector.clutter import add_hardware, add_surround, draw_sheet, soil
-from pstn.train.detector.scene import log_uniform
+from pstn.train.detector.clutter import add_dirt, add_hardware, add_surround, draw_sheet
+from pstn.train.detector.sampling import log_uniform
 
 _INSECT_SHARE = 0.6
 _SIDES = (28, 200)
@@ -44,7 +44,7 @@ def _clutter(random: Generator) -> Floats:
     """Cut out what stands out most on a soiled sheet, as a detector would."""
     clean = draw_sheet(_SCENE, random)
     scene = clean.copy()
-    soil(scene, random)
+    add_dirt(scene, random)
     if random.random() < 0.7:
         add_hardware(scene, random)
     if random.random() < 0.15:

@@ -19,7 +19,7 @@ from pstn.runtime.arrays import Floats
 from pstn.runtime.bundle.calibration import Calibration
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.evaluation.scoring import Answers
-from pstn.train.memory import NOT_A_MOTH
+from pstn.train.stored_features import NOT_A_MOTH
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def fit_calibration(checkpoint: Checkpoint, scores: Scores, wanted_precision: fl
     is_moth = ~views.is_not_moth()
     if may_be_moth[views.labels.numpy()][is_moth].any():
         is_moth &= may_be_moth[views.labels.numpy()]
-    lessons = checkpoint.memory.taught_by_class() if checkpoint.memory else {}
+    lessons = checkpoint.stored_features.taught_by_class() if checkpoint.stored_features else {}
     taught = [own.numpy() for label, own in lessons.items() if label != NOT_A_MOTH and may_be_moth[label]]
     width = DEEPEST_FEATURES * checkpoint.model.recipe.head_bands
     outlier_scores = held_out_scores(views, is_moth, width, taught)

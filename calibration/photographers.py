@@ -10,16 +10,17 @@ from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.layouts import Photo
 from pstn.train.data.split import Collection
 from pstn.train.fitting.view_plan import held_out_units
-from pstn.train.memory import Memory
+from pstn.train.stored_features import StoredFeatures
 
 
-def with_units(memory: Memory, training: Sequence[Photo]) -> Memory:
+def with_units(stored_features: StoredFeatures, training: Sequence[Photo]) -> StoredFeatures:
     """Note which photos cross-validation holds out together, so that teaching does the same without them."""
     units = held_out_units(training)
     photos = {
-        digest: one | {"unit": units[digest]} if digest in units else one for digest, one in memory.photos.items()
+        digest: one | {"unit": units[digest]} if digest in units else one
+        for digest, one in stored_features.photos.items()
     }
-    return replace(memory, photos=photos)
+    return replace(stored_features, photos=photos)
 
 
 def share_by_strangers(checkpoint: Checkpoint, collection: Collection, held_out: Sequence[Photo]) -> float:
@@ -27,7 +28,7 @@ def share_by_strangers(checkpoint: Checkpoint, collection: Collection, held_out:
 
     A photo whose class has no other says nothing of that, and is not counted.
     """
-    remembered = checkpoint.memory.photos if checkpoint.memory else {}
+    remembered = checkpoint.stored_features.photos if checkpoint.stored_features else {}
     units = {digest: one.get("unit", digest) for digest, one in remembered.items()}
     learned = defaultdict(list)
     for photo in collection.select(checkpoint.split.train):

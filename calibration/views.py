@@ -23,9 +23,9 @@ from pstn.train.data.photos import Photos
 from pstn.train.data.test_views import FixedView, trial
 from pstn.train.data.trap_views import Specimen, boxed_pose, show_at_trap
 from pstn.train.fitting.precision import mixed_precision
-from pstn.train.memory import NOT_A_MOTH, Memory
 from pstn.train.model.eager import Eager
 from pstn.train.recipe import Recipe
+from pstn.train.stored_features import NOT_A_MOTH, StoredFeatures
 
 Kind = Literal["clear", "poor", "at_trap", "not_moths", "drawn"]
 NOT_MOTH_KINDS: tuple[Kind, ...] = ("not_moths", "drawn")
@@ -146,18 +146,20 @@ def read_drawn(eager: Eager, views_of_moths: int) -> Views:
     return replace(read_not_moths(eager, drawn), kinds=["drawn"] * count)
 
 
-def validation_views(memory: Memory, recipe: Recipe) -> Views:
+def validation_views(stored_features: StoredFeatures, recipe: Recipe) -> Views:
     """Give the views that training took of the validation photos, in one or more passes over them."""
-    count = len(memory.validation_labels)
-    photos = round(count * memory.validation_weight / memory.views_per_photo) if recipe.refits else count
+    count = len(stored_features.validation_labels)
+    photos = (
+        round(count * stored_features.validation_weight / stored_features.views_per_photo) if recipe.refits else count
+    )
     insects = [f"photo {row % photos}" for row in range(count)]
-    return Views.of_features(memory.validation_features, memory.validation_labels, insects, "clear")
+    return Views.of_features(stored_features.validation_features, stored_features.validation_labels, insects, "clear")
 
 
-def taught_not_moths(memory: Memory | None) -> list[Views]:
+def taught_not_moths(stored_features: StoredFeatures | None) -> list[Views]:
     """Give the views of each lesson that a person called no moth."""
     views = []
-    for insect, lesson in memory.taught.items() if memory else ():
+    for insect, lesson in stored_features.taught.items() if stored_features else ():
         if lesson["label"] == NOT_A_MOTH:
             count = len(lesson["features"])
             views.append(

@@ -34,17 +34,17 @@ from pstn.runtime.output.records import Record
 from pstn.runtime.settings import MAX_TRAP_NAME, MIN_SIZE, WHOLE_REGION, Capacity, TrapSettings
 from pstn.runtime.sources.camera.address import without_secrets
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
 from pstn.runtime.sources.dating import FrameDater
+from pstn.runtime.sources.duplicates import warn_of_other_times
 from pstn.runtime.sources.frame import Frame, at_most
 from pstn.runtime.sources.gauges import Gauges
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.plan import ImportPlan
-from pstn.runtime.sources.repeats import warn_of_other_times
 from pstn.runtime.sources.timestamps import named_zone
 from pstn.runtime.stages import Stages
 from pstn.runtime.store.connection import explained
-from pstn.runtime.store.heartbeat import Pulse
+from pstn.runtime.store.heartbeat import HeartbeatTracker
 from pstn.runtime.store.models import Model
 from pstn.runtime.store.reidentifying import Reidentified
 from pstn.runtime.store.run_store import open_store
@@ -114,7 +114,7 @@ class Pipeline:
         capacity = Capacity(max_batch=max_batch, workspace_mb=workspace_mb, threads=self._threads.engine)
         self._open_detector = partial(self._detector.open, backend, precision, workspace_mb, capacity.threads)
         self._open_classifier = partial(open_classifier, self._bundle, backend, precision, capacity, species)
-        self._pulse = Pulse()
+        self.pulse = HeartbeatTracker()
         self._gauges = Gauges()
         self._dater = FrameDater()
         self._processed = 0
@@ -122,7 +122,7 @@ class Pipeline:
         self._resources = ExitStack()
         self._store = None
         if db is not None:
-            opening = open_store(Path(db), self._pulse, has_model=self._bundle is not None)
+            opening = open_store(Path(db), self.pulse, has_model=self._bundle is not None)
             self._store = self._resources.enter_context(opening)
 
     def run(
@@ -158,7 +158,7 @@ class Pipeline:
         with self._working():
             name = printable(without_secrets(camera))
             trap = self._live_trap(name)
-            beat = self._pulse.beat
+            beat = self.pulse.beat
             beat.camera = name
             beat.interval = interval
             beat.trap = trap
@@ -168,7 +168,7 @@ class Pipeline:
                 stages = self._stages
                 frames = at_most(opened.frames(), max_frames)
                 while True:
-                    with self._pulse.waiting():
+                    with self.pulse.waiting():
                         frame = next(frames, None)
                     if frame is None:
                         return
@@ -188,8 +188,8 @@ class Pipeline:
         with self._working():
             if time:
                 time = time.astimezone(self._zone) if time.tzinfo else time.replace(tzinfo=self._zone)
-            trap = self._pulse.beat.trap or self._live_trap(_ARRAYS)
-            self._pulse.beat.trap = trap
+            trap = self.pulse.beat.trap or self._live_trap(_ARRAYS)
+            self.pulse.beat.trap = trap
             frame = Frame(
                 source=_ARRAYS,
                 index=self._processed,
@@ -234,7 +234,7 @@ class Pipeline:
         """Explain the database's errors, and leave the cause of a failure in the heartbeat."""
         if self._is_closed:
             raise PstnError("This Pipeline is closed. Take its records within the `with` block.")
-        self._pulse.beat.failure = None
+        self.pulse.beat.failure = None
         try:
             with ExitStack() as explaining:
                 if self._store:
@@ -242,20 +242,20 @@ class Pipeline:
                 yield
         except Exception as error:
             is_expected = isinstance(error, PstnError | OSError)
-            self._pulse.beat.failure = printable(str(error)) if is_expected else type(error).__name__
+            self.pulse.beat.failure = printable(str(error)) if is_expected else type(error).__name__
             raise
 
     def _take_live(self, stages: Stages, frame: Frame, keeper: FrameKeeper | None = None) -> Record:
-        with self._pulse.waiting():  # Putting weeks of frames right takes minutes, and is no hang.
+        with self.pulse.waiting():  # Putting weeks of frames right takes minutes, and is no hang.
             stages.follow_clock(frame)
         if frame.pixels is not None and frame.time:
             self._gauges.measure(frame.pixels, frame.time)
-            self._pulse.beat.lamp = self._gauges.lamp
-            self._pulse.beat.focus = self._gauges.focus
+            self.pulse.beat.lamp = self._gauges.lamp
+            self.pulse.beat.focus = self._gauges.focus
         return stages.take_live(frame, keeper)
 
     def _counted(self, record: Record) -> Record:
-        self._pulse.count_frame(record.time, record.health, record.error)
+        self.pulse.count_frame(record.time, record.health, record.error)
         return record
 
     def _successor_of(self, stored: Model) -> tuple[Classifier, Model]:
@@ -266,7 +266,7 @@ class Pipeline:
 
     def _plan(self, paths: list[Path], exclude: Sequence[str], *, correct: bool) -> ImportPlan:
         history = self._store.history if self._store else History()
-        resolver = Timekeeper(self._zone, self._settings.time_from, self._settings.video_clock)
+        resolver = TimeResolver(self._zone, self._settings.time_from, self._settings.video_clock)
         card = ImportPlan.plan(paths, resolver, history, trap=self._trap, exclude=exclude)
         if self._store is None:
             return card
@@ -306,7 +306,7 @@ class Pipeline:
     @cached_property
     def _classifier(self) -> Classifier:
         classifier = self._resources.enter_context(self._open_classifier())
-        beat = self._pulse.beat
+        beat = self.pulse.beat
         beat.backend = classifier.backend or None
         beat.precision = classifier.precision or None
         return classifier
@@ -314,7 +314,7 @@ class Pipeline:
     @cached_property
     def _stages(self) -> Stages:
         classifier = self._classifier
-        self._pulse.beat.model = model_of(self._bundle, classifier).name
+        self.pulse.beat.model = model_of(self._bundle, classifier).name
         detector = self._resources.enter_context(self._open_detector())
         if not self._settings.timezone:
             origin = "the database's" if self._store and self._store.history.traps() else "this machine's"
@@ -324,5 +324,5 @@ class Pipeline:
         if self._store:
             recorder_for = partial(self._store.recorder, classifier=classifier, traps_are_named=bool(self._trap))
         stages = assemble(self._bundle, classifier, detector, settings, recorder_for, self._save_frames)
-        self._pulse.is_ready = True
+        self.pulse.is_ready = True
         return stages

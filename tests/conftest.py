@@ -16,6 +16,8 @@ from filelock import FileLock
 from examples.drawn_moths import draw_folder
 from tests.helpers import SMALL_CONVNET, TRAINED_SWIN, call, train_to_name_anything
 
+pytest_plugins = ["tests.skip_hint"]
+
 IS_ONE_OF_SEVERAL = "PYTEST_XDIST_WORKER" in os.environ
 if IS_ONE_OF_SEVERAL:  # There is a process for each core already.
     os.environ.setdefault("OMP_NUM_THREADS", "1")

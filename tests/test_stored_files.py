@@ -79,10 +79,10 @@ def test_the_checkpoints_of_format_3_give_their_stored_answers():
 
 
 def test_a_checkpoint_of_format_3_can_be_taught():
-    draw_folder(Path("drawn"), 5, seed=1).joinpath("narrow_red").rename(Path("drawn", "nova"))
-    flags = ("--data", "drawn", "--out", "better.pt", "--force")
+    draw_folder(Path("drawn"), 5, seed=1, names=["caerulea_nova"])
+    flags = ("--data", "drawn", "--out", "better.pt")
     call("pstn-teach", "--checkpoint", ROOT / "tests" / "format_3" / "ours.pt", *flags)
-    assert Checkpoint.load(Path("better.pt")).classes[-1] == "nova"
+    assert Checkpoint.load(Path("better.pt")).classes[-1] == "caerulea_nova"
 
 
 def test_a_bundle_of_format_3_that_was_never_calibrated_gives_its_stored_records_without_their_names():
@@ -103,8 +103,8 @@ def test_a_checkpoint_of_format_4_gives_its_stored_answers_photos_and_calibratio
     assert photos.labels.tolist() == stored["labels"]
     np.testing.assert_allclose(ours.eager()(ours.images)["probabilities"], stored["probabilities"], atol=1e-4)
     views = Views(**ours.calibration_views)
-    statistics = ours.memory.statistics(len(ours.classes))
-    scores = cross_validate(views, statistics, ours.memory, ours.model.recipe).scores
+    statistics = ours.stored_features.statistics(len(ours.classes))
+    scores = cross_validate(views, statistics, ours.stored_features, ours.model.recipe).scores
     assert scores.answers().top1() == pytest.approx(stored["cross_validated_top1"], abs=0.01)
 
 

@@ -23,12 +23,12 @@ from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.train.archive import read_archive, save_tensors, unpickle
 from pstn.train.carried_photos import CarriedPhotos
 from pstn.train.data.split import Split
-from pstn.train.memory import Memory
-from pstn.train.migration import stored_calibration_views, stored_memory
+from pstn.train.migration import read_stored_features, stored_calibration_views
 from pstn.train.model.eager import Eager
 from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
 from pstn.train.recipe import stored_recipe
 from pstn.train.specimens.finder import TokenLines
+from pstn.train.stored_features import StoredFeatures
 
 FORMAT = 7
 _KIND, DETECTOR_KIND = "pstn-checkpoint", "pstn-detector"
@@ -51,7 +51,7 @@ class Checkpoint:
     """Of the bytes that `load` read, even if the file has been replaced since. Empty if it was not loaded."""
     outliers: OutlierModel | None = None
     """There if the calibration tells moths from other things."""
-    memory: Memory | None = None
+    stored_features: StoredFeatures | None = None
     """There if it can be taught."""
     validation: CarriedPhotos | None = None
     """Photos on which export measures accuracy. Formats 1 to 3 have none."""
@@ -83,7 +83,7 @@ class Checkpoint:
             "calibration": msgspec.to_builtins(self.calibration),
             "centres": _as_tensors(self.centres),
             "moths": _as_tensors(self.outliers),
-            "memory": self.memory and vars(self.memory),
+            "memory": self.stored_features and vars(self.stored_features),
             "validation": self.validation and vars(self.validation),
             "calibration_views": self.calibration_views,
             "lines": self.lines and vars(self.lines),
@@ -111,7 +111,7 @@ class Checkpoint:
                 centres=_from_tensors(Centres, stored.get("centres")),
                 sha256=sha256,
                 outliers=_from_tensors(OutlierModel, stored.get("moths")),
-                memory=stored_memory(stored.get("memory")),
+                stored_features=read_stored_features(stored.get("memory")),
                 calibration_views=stored_calibration_views(stored),
                 lines=TokenLines.from_stored(stored.get("lines")),
                 validation=CarriedPhotos(**stored["validation"]) if stored.get("validation") else None,

@@ -1,4 +1,4 @@
-"""Reading what format 3 of a checkpoint kept for teaching: its calibration's views were in its memory, by kind."""
+"""Reading what format 3 of a checkpoint kept for teaching: its calibration's views were in its stored_features, by kind."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from pstn.train.memory import Memory
+from pstn.train.stored_features import StoredFeatures
 
 
-def stored_memory(stored: dict[str, Any] | None) -> Memory | None:
+def read_stored_features(stored: dict[str, Any] | None) -> StoredFeatures | None:
     if not stored:
         return None
-    return Memory(**{name: value for name, value in stored.items() if name != "calibration"})
+    return StoredFeatures(**{name: value for name, value in stored.items() if name != "calibration"})
 
 
 def stored_calibration_views(stored: dict[str, Any]) -> dict[str, Any] | None:

@@ -17,7 +17,7 @@ def wanted_precision_option(default: str) -> Callable[[Callable[..., None]], Cal
     return click.option(
         "--wanted-precision",
         type=click.FloatRange(0.5, 1, max_open=True),
-        callback=options.number,
+        callback=options.reject_nan,
         help=f"The share of names that should be right. Doubt gives a genus or a family.  [default: {default}]",
     )
 

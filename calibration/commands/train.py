@@ -132,13 +132,13 @@ def _train_detector(
 
     chosen = load_detector_recipe(recipe, **overrides)
 
-    from pstn.train.detector.material import gather
     from pstn.train.detector.training import train_detector
+    from pstn.train.detector.training_data import load_training_data
     from pstn.train.fitting.run_folder import locked_run, refuse_as_checkpoint
 
     refuse_as_checkpoint(out)
     with locked_run(out):
-        material = gather(chosen, data, frames, boxes, fold)
+        material = load_training_data(chosen, data, frames, boxes, fold)
         outcome = train_detector(chosen, material, out, resume=resume)
     click.echo(f"{out}: F1 {outcome.rates['f1']:.1%} on {outcome.scored_on}; see {outcome.sheet}")
     if material.unreadable:

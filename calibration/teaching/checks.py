@@ -18,8 +18,8 @@ from pstn.runtime.classification.naming import Namer, feature_scores
 from pstn.runtime.names.lineage import Lineage
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.evaluation.statistics import SIGNIFICANCE, fall_p_value, per_photo
-from pstn.train.memory import NOT_A_MOTH
 from pstn.train.model.network import Head
+from pstn.train.stored_features import NOT_A_MOTH
 
 logger = logging.getLogger(__name__)
 

@@ -7,19 +7,20 @@ from pathlib import Path
 
 import msgspec
 
-from pstn.runtime.names.authority import Authority
 from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.names.higher_taxa import MOTH_ORDER
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.matching import match_classes
-from pstn.runtime.names.parsing import name_key, parse_name, plain_text
+from pstn.runtime.names.parsing import name_key, parse_name
 from pstn.runtime.names.ranks import Taxon
+from pstn.runtime.names.resolver import NameResolver
+from pstn.runtime.names.spelling import plain_text
 from pstn.runtime.store.report_reader import ReportReader
 from pstn.runtime.store.report_rows import StoredVisit
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.split import Collection
 from pstn.train.data.taxonomy import find_taxonomy
-from pstn.train.memory import NOT_A_MOTH
+from pstn.train.stored_features import NOT_A_MOTH
 
 _NOT_MOTH_NAMES = ("not a moth", "not an insect")
 _UNKNOWN_NAMES = ("unknown", "unknown moth")
@@ -107,12 +108,12 @@ class ReviewedNames:
         if classes.table:
             checklists.append(classes.table.text)
         models = [model.lineages for model in reader.models]
-        self._authority = Authority(checklists, [*models, self._lineages])
-        self._has_checklist = any(text in self._authority.checklists for text in reader.checklists)
+        self._resolver = NameResolver(checklists, [*models, self._lineages])
+        self._has_checklist = any(text in self._resolver.checklists for text in reader.checklists)
 
     def may_be_typo(self, name: str) -> bool:
         """Say whether a name is on no checklist and in no model. Without a checklist, a scientific form is enough."""
-        if name_key(name) in self._insisted or self._authority.find(name):
+        if name_key(name) in self._insisted or self._resolver.find(name):
             return False
         return self._has_checklist or not parse_name(name).looks_scientific
 
@@ -121,11 +122,11 @@ class ReviewedNames:
         if not (visit.taxon and visit.rank):
             return NOT_A_MOTH
         taxon = Taxon(visit.taxon, visit.rank)
-        known = self._authority.stored(taxon)
+        known = self._resolver.stored(taxon)
         if known is None:
             return self._classes.label(_class_name(taxon))
         # The label may be of another model that ran at the trap, to which it meant something else.
-        if known.label in self._lineages and self._authority.of_class[known.label] is known:
+        if known.label in self._lineages and self._resolver.of_class[known.label] is known:
             return self._classes.label(known.label)
         return self._classes.label(_class_name(known.lineage.finest), listed=known.lineage)
 

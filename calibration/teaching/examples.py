@@ -157,9 +157,9 @@ class ExampleCollector:
 
     def _taught_labels(self) -> dict[str, int]:
         """Return the label of each example that the model was taught earlier, by its id."""
-        if self.checkpoint.memory is None:
+        if self.checkpoint.stored_features is None:
             return {}
-        return {key: taught["label"] for key, taught in self.checkpoint.memory.taught.items()}
+        return {key: taught["label"] for key, taught in self.checkpoint.stored_features.taught.items()}
 
 
 def with_some_held_out(examples: Sequence[Example]) -> list[Example]:

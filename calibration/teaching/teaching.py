@@ -32,8 +32,8 @@ from pstn.train.data.taxonomy import read_taxonomy
 from pstn.train.device import best_device
 from pstn.train.fitting.discriminant import ClassStatistics
 from pstn.train.fitting.run_folder import keep_beside, refuse_as_checkpoint
-from pstn.train.memory import NOT_A_MOTH, Memory
 from pstn.train.model.network import Head
+from pstn.train.stored_features import NOT_A_MOTH, StoredFeatures
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def teach(
     `insisted` are names from review that become classes though they are on no checklist.
     """
     old = Checkpoint.load(source)
-    if old.memory is None:
+    if old.stored_features is None:
         raise PstnError(
             f"{source} does not hold what teaching needs. Add it once, with the photos that it was trained on: "
             f"pstn-calibrate --checkpoint {source} --data PHOTOS --teachable"
@@ -87,15 +87,15 @@ def teach(
         collector.add_photos(root)
     for db in databases:
         collector.add_visits(db, insisted)
-    extracted = _extract_new_examples(old, old.memory, collector)
+    extracted = _extract_new_examples(old, old.stored_features, collector)
     old.model.cpu()
 
     held_out = [one for one in extracted if one.example.is_held_out]
     held_out_ids = {one.example.id for one in held_out}
-    stored = _with_examples(_without_examples(old.memory, collector.withdrawn), extracted)
+    stored = _with_examples(_without_examples(old.stored_features, collector.withdrawn), extracted)
     stored_for_trial = _without_examples(stored, held_out_ids)
 
-    old_views = _calibration_views(old, old.memory)
+    old_views = _calibration_views(old, old.stored_features)
     held_out_moths = [as_calibration_views([one]) for one in held_out if one.example.label != NOT_A_MOTH]
     views = Views.join([old_views, *taught_not_moths(stored), *held_out_moths])
     trial = _fit_trial(old, stored_for_trial, len(classes.names), views)
@@ -119,7 +119,7 @@ def teach(
     own_views = old_views.select(~old_views.is_not_moth())
     is_own = views.shows(set(own_views.insects)) & ~views.is_not_moth()
     checks = list(check_held_out(old, on_trial, trial.head, held_out))
-    checks.append(check_own_photos(_old_scores(old, old.memory, own_views), trial.scores.select(is_own)))
+    checks.append(check_own_photos(_old_scores(old, old.stored_features, own_views), trial.scores.select(is_own)))
 
     new = _with_final_head(new, stored, trial, held_out_ids)
     return TeachingResult(
@@ -147,7 +147,9 @@ def write(checkpoint: Checkpoint, out: Path) -> None:
             keep_beside(out, out)
 
 
-def _extract_new_examples(old: Checkpoint, stored: Memory, collector: ExampleCollector) -> list[ExampleFeatures]:
+def _extract_new_examples(
+    old: Checkpoint, stored: StoredFeatures, collector: ExampleCollector
+) -> list[ExampleFeatures]:
     """Extract the features of the examples that the model has not yet learned under their present labels."""
     still_taught = _without_examples(stored, collector.withdrawn).taught
     new = {}
@@ -161,16 +163,16 @@ def _extract_new_examples(old: Checkpoint, stored: Memory, collector: ExampleCol
     return []
 
 
-def _with_examples(stored: Memory, extracted: Sequence[ExampleFeatures]) -> Memory:
+def _with_examples(stored: StoredFeatures, extracted: Sequence[ExampleFeatures]) -> StoredFeatures:
     added = {one.example.id: {"label": one.example.label, "features": one.features.half()} for one in extracted}
     return replace(stored, taught=stored.taught | added)
 
 
-def _without_examples(stored: Memory, ids: set[str]) -> Memory:
+def _without_examples(stored: StoredFeatures, ids: set[str]) -> StoredFeatures:
     return replace(stored, taught={key: one for key, one in stored.taught.items() if key not in ids})
 
 
-def _calibration_views(old: Checkpoint, stored: Memory) -> Views:
+def _calibration_views(old: Checkpoint, stored: StoredFeatures) -> Views:
     """Return the views that calibrated the model, or those of its validation photos if it was never calibrated."""
     if not old.calibration_views:
         return validation_views(stored, old.model.recipe)
@@ -187,9 +189,9 @@ def _calibrated_precision(checkpoint: Checkpoint) -> float:
     return WANTED_PRECISION
 
 
-def _fit_trial(old: Checkpoint, stored: Memory, classes: int, views: Views) -> _Trial:
+def _fit_trial(old: Checkpoint, stored: StoredFeatures, classes: int, views: Views) -> _Trial:
     recipe = old.model.recipe
-    statistics = stored.statistics_with_lessons(classes)
+    statistics = stored.statistics_with_taught(classes)
     if recipe.has_closed_form_head:
         scores, scale = cross_validate(views, statistics, stored, recipe)
         head = closed_form_head(statistics, recipe, scale)
@@ -200,26 +202,28 @@ def _fit_trial(old: Checkpoint, stored: Memory, classes: int, views: Views) -> _
     return _Trial(head, statistics, scores, scale)
 
 
-def _old_scores(old: Checkpoint, stored: Memory, views: Views) -> Scores:
+def _old_scores(old: Checkpoint, stored: StoredFeatures, views: Views) -> Scores:
     """Answer views of the model's own photos as the model did before this teaching."""
     recipe = old.model.recipe
-    statistics = stored.statistics_with_lessons(len(old.classes))
+    statistics = stored.statistics_with_taught(len(old.classes))
     if recipe.has_closed_form_head:
         return cross_validate(views, statistics, stored, recipe).scores
     return Scores.of(views, old.model.head, centres_from(old.model.head, statistics))
 
 
 def _calibrate(
-    checkpoint: Checkpoint, stored: Memory, trial: _Trial, scores: Scores, wanted_precision: float
+    checkpoint: Checkpoint, stored: StoredFeatures, trial: _Trial, scores: Scores, wanted_precision: float
 ) -> Calibrated:
     """Calibrate the trial head on some of its scores. The examples in `stored` widen what counts as a moth."""
     naming = checkpoint.calibration.naming
     by_strangers = naming.by_strangers if naming else 0.0
-    checkpoint = replace(checkpoint, centres=centres_from(trial.head, trial.statistics), memory=stored)
+    checkpoint = replace(checkpoint, centres=centres_from(trial.head, trial.statistics), stored_features=stored)
     return fit_calibration(checkpoint, scores, wanted_precision, by_strangers)
 
 
-def _with_final_head(checkpoint: Checkpoint, stored: Memory, trial: _Trial, held_out_ids: set[str]) -> Checkpoint:
+def _with_final_head(
+    checkpoint: Checkpoint, stored: StoredFeatures, trial: _Trial, held_out_ids: set[str]
+) -> Checkpoint:
     """Give the model a head that has learned the held-out examples too. This adds them to the trial's statistics."""
     model = checkpoint.model
     recipe = model.recipe
@@ -233,7 +237,7 @@ def _with_final_head(checkpoint: Checkpoint, stored: Memory, trial: _Trial, held
     else:
         model.head = fine_tuned_head(model.head, statistics, recipe)
     centres = centres_from(model.head, statistics) if checkpoint.centres else None
-    return replace(checkpoint, centres=centres, memory=stored)
+    return replace(checkpoint, centres=centres, stored_features=stored)
 
 
 def _with_examples_in_split(checkpoint: Checkpoint, examples: Sequence[Example]) -> Checkpoint:

@@ -115,6 +115,16 @@ class Reading(NamedTuple):
     """The shares of its votes for classes of other genera, and of other families, that the species list masks."""
 
 
+class TrapPrior(NamedTuple):
+    """What a namer expects to come to its trap."""
+
+    mixture: Mixture
+    abundance: Doubles | None
+    """How common each allowed class is, if that is known."""
+    threshold: float | None
+    """The probability from which a name is stated. None if no name is."""
+
+
 class Namer:
     """Names readings with one model, one species list and one mixture."""
 
@@ -137,9 +147,7 @@ class Namer:
         model = calibration.naming
         self._model = model
         self._judge = Judge(model) if model else None
-        self._threshold = model.threshold if model else None
-        self._mixture = Mixture()
-        self._abundance: Doubles | None = None
+        self.prior = TrapPrior(mixture=Mixture(), abundance=None, threshold=model.threshold if model else None)
         self.learns_mixture = bool(model and model.thresholds)
 
     def in_mixture(self, mixture: Mixture) -> Namer:
@@ -147,9 +155,11 @@ class Namer:
         if not (self._model and self.learns_mixture):
             return self
         adapted = copy.copy(self)
-        adapted._mixture = mixture
-        adapted._abundance = mixture.abundances(self._classes)
-        adapted._threshold = mixture.threshold(self._model.thresholds)
+        adapted.prior = TrapPrior(
+            mixture=mixture,
+            abundance=mixture.abundances(self._classes),
+            threshold=mixture.threshold(self._model.thresholds),
+        )
         return adapted
 
     def readings(self, probabilities: Floats, angles: Floats, scores: Outputs) -> list[Reading]:
@@ -200,16 +210,16 @@ class Namer:
         scores = {name: [getattr(reading, name)] for name in ("novelty", "remoteness", "otherness", "resolution")}
         by_rank = {"genus": reading.masked_genera, "family": reading.masked_families, "order": reading.masked_families}
         masked = [by_rank.get(rank, 0.0) for rank in RANKS]
-        likeliest = self._tree.likeliest(probabilities[None], scores, self._abundance, masked)
+        likeliest = self._tree.likeliest(probabilities[None], scores, self.prior.abundance, masked)
         assumed = self._judge.kinds(likeliest)
         kinds = Kinds(
-            not_moth=assumed.not_moth + self._mixture.not_moth_shift(),
-            listed=assumed.listed + self._mixture.listed_shift(top[0].label),
+            not_moth=assumed.not_moth + self.prior.mixture.not_moth_shift(),
+            listed=assumed.listed + self.prior.mixture.listed_shift(top[0].label),
         )
         right = self._judge.probabilities(likeliest, kinds)
         place = NO_RANK
-        if not is_ruled_out and self._threshold is not None:
-            place = int(choose_rank(right, self._threshold)[0])
+        if not is_ruled_out and self.prior.threshold is not None:
+            place = int(choose_rank(right, self.prior.threshold)[0])
         options = () if place == NO_RANK else self._options(likeliest.classes[0], right[0], place)
         grounds = Grounds(
             options=options,

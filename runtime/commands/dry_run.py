@@ -12,10 +12,10 @@ from pstn.runtime.io.files import printable
 from pstn.runtime.output.plan import describe_plan, unreadable_inputs
 from pstn.runtime.output.printing import print_and_flush
 from pstn.runtime.settings import TrapSettings
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
+from pstn.runtime.sources.duplicates import warn_of_other_times
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.plan import ImportPlan
-from pstn.runtime.sources.repeats import warn_of_other_times
 from pstn.runtime.sources.timestamps import named_zone
 from pstn.runtime.store.database import open_for_reading
 from pstn.runtime.store.history import StoredHistory
@@ -31,7 +31,7 @@ def print_plan(paths: Sequence[Path], settings: TrapSettings, db: Path | None, t
             raise PstnError("--trap is empty. Give the trap's name, or leave the flag out.")
     with _open_history(db) as history:
         zone = named_zone(settings.timezone or history.timezone(trap))
-        timekeeper = Timekeeper(zone, settings.time_from, settings.video_clock)
+        timekeeper = TimeResolver(zone, settings.time_from, settings.video_clock)
         plan = ImportPlan.plan(paths, timekeeper, history, trap=trap, exclude=settings.exclude)
         print_and_flush(f"Time zone: {zone.key}\n{describe_plan(plan)}")
         warn_of_other_times(plan.files)

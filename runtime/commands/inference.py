@@ -28,7 +28,7 @@ from pstn.runtime.output.printing import nonblocking_output, print_and_flush
 from pstn.runtime.output.records import NamedDetection, Record
 from pstn.runtime.pipeline import Pipeline
 from pstn.runtime.sources.camera.live import Camera, CameraSettings
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
 from pstn.runtime.sources.frame import Frame, at_most
 from pstn.runtime.sources.plan import frames_as_given
 from pstn.runtime.sources.timestamps import named_zone
@@ -91,7 +91,7 @@ def run(flags: InferFlags) -> None:
 def _run_on_frames(flags: InferFlags, resources: ExitStack) -> int:
     """Run a trap's frames through the pipeline. Return how many inputs were unreadable."""
     pipeline = resources.enter_context(_open_pipeline(flags, optional_bundle_path(flags.model)))
-    pulse = pipeline._pulse
+    pulse = pipeline.pulse
     resources.enter_context(notifying_systemd(pulse))
     if flags.camera is None:
         records = pipeline.run(
@@ -124,7 +124,7 @@ def _run_on_crops(flags: InferFlags, resources: ExitStack) -> int:
     settings = flags.settings
     zone = named_zone(settings.timezone)
     if flags.camera is None:
-        timekeeper = Timekeeper(zone, settings.time_from, settings.video_clock)
+        timekeeper = TimeResolver(zone, settings.time_from, settings.video_clock)
         frames = frames_as_given(flags.paths, timekeeper, settings.exclude)
     else:
         camera = Camera(CameraSettings(flags.camera, flags.resolution, flags.interval, flags.stall_seconds, zone))

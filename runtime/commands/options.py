@@ -50,8 +50,6 @@ def reject_nan(_: click.Context, __: click.Parameter, value: float | None) -> fl
     return value
 
 
-number = reject_nan  # RENAMED
-
 detector = click.option(
     "--detector", type=click.Choice(DETECTORS), default="auto", help="auto takes the bundle's learned one, if any."
 )

@@ -48,16 +48,16 @@ def main(
     if (since or with_positions) and not copy_to:
         raise click.UsageError("--since and --with-positions are for --copy-to.")
     if copy_to:
-        from pstn.runtime.store.exchanging import write_copy
+        from pstn.runtime.store.copies import write_copy
 
         _store_checklist(database, species)
         write_copy(database, copy_to, since.date() if since else None, with_positions=with_positions)
         click.echo(copy_to)
     elif import_from:
-        from pstn.runtime.store.exchanging import bring_in
+        from pstn.runtime.store.exchanging import import_copy
 
         _store_checklist(database, species)
-        outcome = bring_in(database, import_from)
+        outcome = import_copy(database, import_from)
         click.echo(f"Brought in {outcome.decisions} decisions. {outcome.known_decisions} were here already.")
         for disagreement in outcome.disagreements:
             click.echo(disagreement)

@@ -51,8 +51,8 @@ def main(
     from pstn.runtime.bundle.model_flag import optional_bundle_path
     from pstn.runtime.season.cluster import ray_workers
     from pstn.runtime.season.gathering import merge_databases
-    from pstn.runtime.season.running import Season, checked_against
-    from pstn.runtime.season.tasks import Engine
+    from pstn.runtime.season.running import Season, check_trap_settings
+    from pstn.runtime.season.tasks import ModelSpec
     from pstn.runtime.season.traps import read_season
     from pstn.runtime.season.workers import local_workers
     from pstn.runtime.store.season_store import open_season
@@ -62,7 +62,7 @@ def main(
     bundle = None
     if has_cards:
         bundle = open_bundle(optional_bundle_path(model))
-        checked_against(bundle, traps)
+        check_trap_settings(bundle, traps)
     runs_without_model = has_cards and bundle is None
     nights = 0
     unreadable = 0
@@ -71,7 +71,7 @@ def main(
         if has_cards:
             warn_if_it_states_no_name(bundle)
             capacity = Capacity(max_batch=max_batch, workspace_mb=workspace_mb, threads=1)
-            engine = Engine.of(bundle, backend, precision, capacity)
+            engine = ModelSpec.of(bundle, backend, precision, capacity)
             # Without a model, workers are counted by cores, and hold no GPU.
             pool_backend = "cpu" if runs_without_model else backend
             pool = ray_workers(ray, pool_backend) if ray else local_workers(workers, pool_backend)

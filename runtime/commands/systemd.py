@@ -8,14 +8,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pstn.runtime.store.heartbeat import Pulse
+from pstn.runtime.store.heartbeat import HeartbeatTracker
 
 _LONGEST_PAUSE_SECONDS = 1.0
 _MESSAGES_PER_TIMEOUT = 4
 
 
 @contextmanager
-def notifying_systemd(pulse: Pulse) -> Iterator[None]:
+def notifying_systemd(pulse: HeartbeatTracker) -> Iterator[None]:
     """Feed systemd's watchdog while the run waits for its camera or gets frames done. A hung engine starves it.
 
     Outside a unit of Type=notify, this does nothing.
@@ -35,7 +35,7 @@ def notifying_systemd(pulse: Pulse) -> Iterator[None]:
         _send(address, "STOPPING=1")
 
 
-def _keep_notifying(address: str, pulse: Pulse, stop: threading.Event) -> None:
+def _keep_notifying(address: str, pulse: HeartbeatTracker, stop: threading.Event) -> None:
     watchdog_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6
     pause = _LONGEST_PAUSE_SECONDS
     if watchdog_seconds:

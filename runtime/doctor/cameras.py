@@ -10,7 +10,7 @@ from pathlib import Path
 from pstn.runtime.doctor.finding import Finding
 from pstn.runtime.errors import PstnError
 from pstn.runtime.sources.camera import rpicam
-from pstn.runtime.sources.camera.v4l2 import Node, node_paths, read_node, why_unusable
+from pstn.runtime.sources.camera.v4l2 import VideoNode, node_paths, read_node, why_unusable
 
 _MOST_FORMATS_LISTED = 8
 
@@ -18,7 +18,7 @@ _MOST_FORMATS_LISTED = 8
 def cameras(folder: Path) -> Iterator[Finding]:
     """Yield a finding for each video node in `folder`. That of a node which cannot capture names one that can."""
     paths = node_paths(folder)
-    nodes: list[Node] = []
+    nodes: list[VideoNode] = []
     for path in paths:
         if not os.access(path, os.R_OK | os.W_OK):
             yield Finding("Camera", "fault", f"No access to {path}. Run `sudo usermod -aG video $USER`, and log in.")

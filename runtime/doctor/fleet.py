@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from pstn.runtime.doctor.finding import Finding
-from pstn.runtime.io.terminal import printable
+from pstn.runtime.io.terminal import without_control_characters
 from pstn.runtime.reports.fleet import HEADINGS, RECENT_NIGHTS, TrapState, trap_states
 from pstn.runtime.reports.measuring_effort import read_efforts
 from pstn.runtime.store.report_reader import open_reader
@@ -27,7 +27,9 @@ def fleet_faults(states: Sequence[TrapState]) -> list[Finding]:
     faults = []
     for state in states:
         for trouble in state.troubles:
-            faults.append(Finding(printable(state.trap), "fault", printable(trouble.text)))
+            faults.append(
+                Finding(without_control_characters(state.trap), "fault", without_control_characters(trouble.text))
+            )
     return faults
 
 
@@ -35,7 +37,7 @@ def fleet_table(states: Sequence[TrapState]) -> str:
     """Lay out the traps in aligned columns, for a terminal."""
     rows = [list(HEADINGS)]
     for state in states:
-        rows.append([printable(cell) for cell in state.cells()])
+        rows.append([without_control_characters(cell) for cell in state.cells()])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:

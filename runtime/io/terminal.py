@@ -3,6 +3,6 @@
 from __future__ import annotations
 
 
-def printable(text: str) -> str:
+def without_control_characters(text: str) -> str:
     """Replace control characters with `?`, since a terminal would obey them."""
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -22,10 +22,10 @@ RowsByChecklist = Mapping[Checklist, Sequence[Entry]]
 _MAX_CELL_LENGTH_SHOWN = 40
 
 
-class Listing(NamedTuple):
+class ChecklistStatus(NamedTuple):
     """What the checklists of one trap say of a taxon."""
 
-    is_listed: bool | None
+    is_on_checklist: bool | None
     """Whether one of them has the taxon. None if the trap has no checklist."""
     traits: Traits
     common_name: str | None
@@ -47,11 +47,11 @@ class KnownTaxon:
     def name(self) -> str:
         return self.lineage.finest.name
 
-    def listing(self, checklists: Sequence[Checklist]) -> Listing:
+    def listing(self, checklists: Sequence[Checklist]) -> ChecklistStatus:
         """Return what some checklists say. The flight months and the common name are from the first that has any."""
         having_it = [checklist for checklist in checklists if self.rows.get(checklist)]
-        return Listing(
-            is_listed=bool(having_it) if checklists else None,
+        return ChecklistStatus(
+            is_on_checklist=bool(having_it) if checklists else None,
             traits=self._first_traits_with_months(having_it),
             common_name=self._first_common_name(having_it),
         )

@@ -11,8 +11,7 @@ from functools import lru_cache
 
 from pstn.runtime.names.higher_taxa import ORDER_BY_COMMON_NAME, ORDERS, OTHER_RANK_BY_ENDING, OTHER_RANK_BY_NAME
 from pstn.runtime.names.ranks import SPECIES_LEVEL, Rank
-from pstn.runtime.names.spelling import plain_text as plain_text  # MOVED
-from pstn.runtime.names.spelling import tidy
+from pstn.runtime.names.spelling import plain_text, tidy
 
 _MAX_NAME_LENGTH = 300
 _LETTER = r"[^\W\d_]"

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pstn.runtime.io.terminal import printable
+from pstn.runtime.io.terminal import without_control_characters
 from pstn.runtime.output.records import NamedDetection, Record
 from pstn.runtime.output.tables import csv_line, round_probability
 
@@ -53,7 +53,7 @@ def _as_text(record: Record) -> str:
     else:
         lines = ["no insects"]
     source = f"{record.source} #{record.frame}" if record.frame else record.source
-    return "".join(printable(f"{source}: {line}") + "\n" for line in lines)
+    return "".join(without_control_characters(f"{source}: {line}") + "\n" for line in lines)
 
 
 def _describe(detection: NamedDetection) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 
 from pstn.runtime.io.files import printable
+from pstn.runtime.sources.duplicates import is_retimed
 from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.sources.plan import ImportPlan
-from pstn.runtime.sources.repeats import is_retimed
 from pstn.runtime.sources.timestamps import later, night_of
 
 

@@ -9,7 +9,6 @@ from datetime import datetime
 from pstn.runtime.bundle.taxonomy import Rank
 from pstn.runtime.classification.naming import Candidate, Prediction
 from pstn.runtime.detection.base import Box
-from pstn.runtime.output.tables import csv_text as csv_text  # MOVED
 from pstn.runtime.sources.frame import Frame
 
 

@@ -137,7 +137,7 @@ def _start_row(reader: ReportReader, trap: str, taxon: Taxon, stays: Stays) -> S
         taxon=taxon,
         family=lineage.family if lineage else None,
         common_name=listing.common_name,
-        is_on_checklist=listing.is_listed,
+        is_on_checklist=listing.is_on_checklist,
         best=_best_visit(reader, verified if len(verified) else stays),
         verified_by=Counter(verified["person"].tolist()),
     )

@@ -29,7 +29,7 @@ from pstn.runtime.review.views import View
 from pstn.runtime.review.vocabulary import LONGEST_TEXT, UnknownNameError
 from pstn.runtime.store.connection import explained
 from pstn.runtime.store.decisions import RefusedError
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.review_store import ReviewStore, VisitTile
 
 _STATIC = Path(__file__).with_name("static")
@@ -181,7 +181,7 @@ def _parse_view(request: Request) -> View:
     return msgspec.convert(dict(request.query_params), View, strict=False)
 
 
-def _requested_detection(request: Request) -> Place:
+def _requested_detection(request: Request) -> DetectionId:
     return request.path_params["frame"], request.path_params["number"]
 
 

@@ -21,7 +21,7 @@ from pstn.runtime.detection.scaling import rescale
 from pstn.runtime.errors import PstnError
 from pstn.runtime.reports.page.thumbnails import upright_webp
 from pstn.runtime.store import rows
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.recutting import read_again
 from pstn.runtime.store.review_store import ReviewStore
 
@@ -45,7 +45,7 @@ class Pictures:
         self._decoding_lock = threading.Lock()
         self._frame_pixels = lru_cache(1)(self._decode)
 
-    def kept_jpeg(self, detection: Place) -> bytes:
+    def kept_jpeg(self, detection: DetectionId) -> bytes:
         """Return a crop as it is stored, with the insect as it lay."""
         with self._lock_store():
             crop = self._store.crop(detection)
@@ -53,7 +53,7 @@ class Pictures:
             raise NoPictureError("No crop of it was kept.")
         return crop.jpeg
 
-    def tile_webp(self, detection: Place, angle: float) -> bytes:
+    def tile_webp(self, detection: DetectionId, angle: float) -> bytes:
         """Return a kept crop, turned upright."""
         return upright_webp(self.kept_jpeg(detection), angle, _TILE_SIDE)
 
@@ -68,7 +68,7 @@ class Pictures:
             scale = min(1, _SHEET_WIDTH / pixels.shape[1])
             return _jpeg(rescale(pixels, scale), quality=85)
 
-    def original_jpeg(self, detection: Place) -> bytes:
+    def original_jpeg(self, detection: DetectionId) -> bytes:
         """Cut a detection and its surroundings from its frame, at the camera's resolution."""
         with self._lock_store():
             sighting = self._store.sighting_at(detection)

@@ -14,7 +14,7 @@ from pstn.runtime.review.deciding import Shown, describe_action
 from pstn.runtime.review.views import View, page_of, visits_by_heading, visits_of_trap_and_night
 from pstn.runtime.review.vocabulary import NameSuggestion, UnknownNameError, Vocabulary, is_spelt_as
 from pstn.runtime.store.decisions import Name
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.review_store import ReviewStore, VisitTile
 
 _DECISIONS_IN_HISTORY = 100
@@ -81,7 +81,7 @@ def describe_tile(tile: VisitTile, catalogue: Catalogue) -> Json:
     }
 
 
-def tile_url(detection: Place, angle: float) -> str:
+def tile_url(detection: DetectionId, angle: float) -> str:
     """Return the relative URL of a detection's crop, turned upright."""
     frame, number = detection
     return f"tiles/{frame}/{number}?angle={angle:.0f}"

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from pstn.runtime.names.authority import Authority, exact_text
 from pstn.runtime.names.higher_taxa import ORDER_BY_COMMON_NAME
 from pstn.runtime.names.known_taxa import KnownTaxon
 from pstn.runtime.names.lineage import Lineage
-from pstn.runtime.names.parsing import name_key, parse_name, plain_text
+from pstn.runtime.names.parsing import name_key, parse_name
 from pstn.runtime.names.ranks import Taxon, rank_order
+from pstn.runtime.names.resolver import NameResolver
+from pstn.runtime.names.spelling import exact_text, plain_text
 from pstn.runtime.sources.health import month_of
 from pstn.runtime.store.decisions import Name, RefusedError
 from pstn.runtime.store.models import Model
@@ -62,11 +63,11 @@ class Vocabulary:
     """The names of a database's checklists and models. One that only a person gave may be a typo, and is not known."""
 
     def __init__(self, models: Sequence[Model], checklists: Sequence[str]) -> None:
-        self._authority = Authority(checklists, [model.lineages for model in models])
-        self.has_checklist = bool(self._authority.checklists)
-        self.name_of_class = {label: _name_of(taxon) for label, taxon in self._authority.of_class.items()}
+        self._resolver = NameResolver(checklists, [model.lineages for model in models])
+        self.has_checklist = bool(self._resolver.checklists)
+        self.name_of_class = {label: _name_of(taxon) for label, taxon in self._resolver.of_class.items()}
         self._without_taxon = {exact_text(name.heading): name for name in WITHOUT_TAXON}
-        spellings = self._authority.spellings
+        spellings = self._resolver.spellings
         suggestions = [NameSuggestion(name) for name in WITHOUT_TAXON]
         suggestions += [_suggestion(taxon.name, taxon) for taxon in spellings.values()]
         suggestions += [_suggestion(text, taxon) for text, taxon in spellings.items()]
@@ -78,7 +79,7 @@ class Vocabulary:
         """Find a name that is on a checklist or in a model, in any case and spacing."""
         if name := self._without_taxon.get(exact_text(text)):
             return name
-        taxon = self._authority.find(text)
+        taxon = self._resolver.find(text)
         return _name_of(taxon) if taxon else None
 
     def name(self, text: str) -> Name:
@@ -95,7 +96,7 @@ class Vocabulary:
         """Make the error that says what an unknown name would be stored as, and what may have been meant."""
         text = name.taxon or ""
         spelling = f" {name_key(text)}"
-        near = [_suggestion(match, taxon) for match, taxon in self._authority.near_matches(text, _MOST_NEAR_MATCHES)]
+        near = [_suggestion(match, taxon) for match, taxon in self._resolver.near_matches(text, _MOST_NEAR_MATCHES)]
         close_spellings = difflib.get_close_matches(spelling, self._suggestions, _MOST_NEAR_MATCHES, _LEAST_SIMILARITY)
         near += [self._suggestions[close] for close in close_spellings]
 
@@ -117,7 +118,7 @@ class Vocabulary:
         """Return a model's name as the checklists have it. They may show its class to be an aggregate."""
         if not (name.taxon and name.rank):
             return name
-        stated = self._authority.stated(Taxon(name.taxon, name.rank), name.label)
+        stated = self._resolver.stated(Taxon(name.taxon, name.rank), name.label)
         if stated.rank != name.rank:
             name = Name(taxon=stated.name, rank=stated.rank, is_moth=name.is_moth)
         return self.accepted(name)
@@ -126,7 +127,7 @@ class Vocabulary:
         """Return a name's flight months. They are empty where no checklist has any."""
         if not (name.taxon and name.rank):
             return ()
-        return self._authority.listing(Taxon(name.taxon, name.rank)).traits.months
+        return self._resolver.listing(Taxon(name.taxon, name.rank)).traits.months
 
     def is_out_of_season(self, name: Name, night: str | None) -> bool:
         """Say whether a night, given as an ISO date, is outside a name's flight months."""
@@ -153,7 +154,7 @@ class Vocabulary:
         else:
             exact = [suggestion for suggestion in used if is_spelt_as(suggestion.name, typed)]
         others = _matching(self._suggestions, word_starts)
-        others += [_suggestion(match, taxon) for match, taxon in self._authority.complete(typed, _MOST_SUGGESTIONS)]
+        others += [_suggestion(match, taxon) for match, taxon in self._resolver.complete(typed, _MOST_SUGGESTIONS)]
         others.sort(key=order)
         return _distinct(exact + used + others)[:_MOST_SUGGESTIONS]
 
@@ -179,12 +180,12 @@ class Vocabulary:
                 "Give a species, aggregate, genus, family or order, or “Not a moth”."
             )
         lineage = Lineage.from_parsed(parsed) or Lineage(species=parsed.name.capitalize())
-        if genus := self._authority.find(lineage.genus or ""):
+        if genus := self._resolver.find(lineage.genus or ""):
             lineage = msgspec.structs.replace(lineage, order=genus.lineage.order)
         if known := self.find(typed):
             return known
         # What its form leaves of `Snout sp.` is a species' common name, and would be read as that from now on.
-        if taken_for := self._authority.stored(lineage.finest):
+        if taken_for := self._resolver.stored(lineage.finest):
             raise RefusedError(
                 f"{typed} would count as {taken_for.name}. Give that name alone, an aggregate such as "
                 "Acronicta psi/tridens, or the genus or family that you are sure of."
@@ -201,7 +202,7 @@ class Vocabulary:
         ]
 
     def _known_taxon(self, name: Name) -> KnownTaxon | None:
-        return self._authority.stored(Taxon(name.taxon, name.rank)) if name.taxon and name.rank else None
+        return self._resolver.stored(Taxon(name.taxon, name.rank)) if name.taxon and name.rank else None
 
 
 def looks_scientific(name: Name) -> bool:

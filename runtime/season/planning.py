@@ -11,12 +11,12 @@ from pstn.runtime.io.batching import batched
 from pstn.runtime.season.tasks import inspect_files
 from pstn.runtime.season.traps import SeasonTrap
 from pstn.runtime.season.workers import Workers
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
+from pstn.runtime.sources.duplicates import warn_of_other_times
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.sources.listing import list_files
 from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.sources.plan import ImportPlan
-from pstn.runtime.sources.repeats import warn_of_other_times
 from pstn.runtime.sources.timestamps import named_zone, night_of
 from pstn.runtime.store.history import StoredHistory
 
@@ -46,8 +46,8 @@ def plan_trap(trap: SeasonTrap, history: StoredHistory, workers: Workers) -> Tra
     listed = list(list_files(folders, settings.exclude))
     paths = [found for found in listed if isinstance(found, Path)]
     failures = [found for found in listed if isinstance(found, Frame)]
-    keeper = Timekeeper(zone, settings.time_from, settings.video_clock)
-    card = ImportPlan.arrange(_inspect(trap, paths, workers), folders, keeper, history, trap.name)
+    resolver = TimeResolver(zone, settings.time_from, settings.video_clock)
+    card = ImportPlan.arrange(_inspect(trap, paths, workers), folders, resolver, history, trap.name)
 
     by_night = defaultdict(list)
     of_other_nights = []
@@ -95,6 +95,6 @@ def _is_wholly_stored(file: MediaFile) -> bool:
     """Say whether all frames that a file's header promises are stored. A video may promise no number."""
     if not file.video:
         return file.stored_frames > 0
-    if not file.video.promised_frames:
+    if not file.video.declared_frames:
         return False
-    return file.stored_frames >= file.video.promised_frames
+    return file.stored_frames >= file.video.declared_frames

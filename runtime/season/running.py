@@ -21,7 +21,7 @@ from pstn.runtime.io.folders import walk_files
 from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.season.gathering import place_trap
 from pstn.runtime.season.planning import TrapPlan, plan_trap
-from pstn.runtime.season.tasks import Engine, ModelLoadError, NightResult, NightTask, run_night
+from pstn.runtime.season.tasks import ModelLoadError, ModelSpec, NightResult, NightTask, run_night
 from pstn.runtime.season.traps import SeasonTrap
 from pstn.runtime.season.workers import Workers
 from pstn.runtime.store.season_store import SeasonStore
@@ -36,7 +36,7 @@ _PROGRESS_SECONDS_ON_TERMINAL = 0.5
 _PROGRESS_SECONDS_IN_LOG = 30
 
 
-def checked_against(bundle: Bundle | None, traps: Iterable[SeasonTrap]) -> None:
+def check_trap_settings(bundle: Bundle | None, traps: Iterable[SeasonTrap]) -> None:
     """Refuse settings that this model cannot serve, before any work is done."""
     checked_lists = set()
     for trap in traps:
@@ -73,7 +73,7 @@ class _RunningTask(NamedTuple):
 class Season:
     """The writer of a season: it plans each trap, hands its nights to the workers, and merges their results."""
 
-    def __init__(self, store: SeasonStore, workers: Workers, model: Engine) -> None:
+    def __init__(self, store: SeasonStore, workers: Workers, model: ModelSpec) -> None:
         self._store = store
         self._workers = workers
         self._model = model

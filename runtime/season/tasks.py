@@ -31,7 +31,7 @@ class ModelLoadError(PstnError):
 
 
 @dataclass(frozen=True)
-class Engine:
+class ModelSpec:
     """Which bundle the workers are to open, and how they are to run it."""
 
     bundle: Path | None
@@ -44,7 +44,7 @@ class Engine:
     capacity: Capacity
 
     @classmethod
-    def of(cls, bundle: Bundle | None, backend: str, precision: str | None, capacity: Capacity) -> Engine:
+    def of(cls, bundle: Bundle | None, backend: str, precision: str | None, capacity: Capacity) -> ModelSpec:
         return cls(
             bundle=bundle.path.absolute() if bundle else None,
             hashes=tuple(bundle.manifest.hashes.values()) if bundle else (),
@@ -59,7 +59,7 @@ class Engine:
 class NightTask:
     """All that a worker needs to run one trap's night."""
 
-    model: Engine
+    model: ModelSpec
     working_folder: Path
     trap: SeasonTrap
     night: str
@@ -86,7 +86,7 @@ class _LoadedModel:
     resources: ExitStack = field(default_factory=ExitStack)
 
 
-_loaded_models: dict[Engine, _LoadedModel] = {}
+_loaded_models: dict[ModelSpec, _LoadedModel] = {}
 """The models that this worker has opened. They stay open from task to task."""
 
 
@@ -116,7 +116,7 @@ def run_night(task: NightTask) -> NightResult:
     return result
 
 
-def _load(model: Engine) -> _LoadedModel:
+def _load(model: ModelSpec) -> _LoadedModel:
     if model not in _loaded_models:
         single_threaded_libraries()
         with _as_model_load_error():
@@ -128,7 +128,7 @@ def _load(model: Engine) -> _LoadedModel:
     return _loaded_models[model]
 
 
-def _detector(loaded: _LoadedModel, model: Engine, choice: DetectorChoice) -> Detector:
+def _detector(loaded: _LoadedModel, model: ModelSpec, choice: DetectorChoice) -> Detector:
     """Return a detector for one trap's region. Each kind is opened once."""
     if choice.digest not in loaded.detectors:
         capacity = model.capacity

@@ -96,7 +96,7 @@ def _retime(chapters: list[MediaFile], elapsed: float) -> None:
     first_with_content: dict[tuple[str, int], MediaFile] = {}
     for file in chapters:
         assert file.video is not None
-        original = first_with_content.setdefault((file.content, file.video.promised_frames), file)
+        original = first_with_content.setdefault((file.content, file.video.declared_frames), file)
         # GoPro's GX010007 and GX020007 differ in their digits alone, and a copy's name in more.
         is_copy = without_digits(original.name) != without_digits(file.name)
         if is_copy:

@@ -30,7 +30,7 @@ class Stamp:
     """The same in words, for --dry-run."""
 
 
-class Timekeeper:
+class TimeResolver:
     """Gives each file the best of the times that it states, in the trap's zone.
 
     Pass a folder's files in the order of their names, which tells apart the two passes of the hour that autumn repeats.

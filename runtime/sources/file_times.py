@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from pstn.runtime.io.folders import natural_order
 from pstn.runtime.sources.chapters import chain_chapters
-from pstn.runtime.sources.clocks import Stamp, Timekeeper
+from pstn.runtime.sources.clocks import Stamp, TimeResolver
 from pstn.runtime.sources.folder_names import trap_names_in
 from pstn.runtime.sources.grouping import group_by, start_seconds
 from pstn.runtime.sources.history import CACHED_NIGHTS, History
@@ -23,7 +23,7 @@ _CLEARLY_NEARER = 4
 """One reading of a video's time is believed if the other is this many times as far from the photos beside it."""
 
 
-def set_file_times(files: Sequence[MediaFile], resolver: Timekeeper, history: History, *, is_one_trap: bool) -> None:
+def set_file_times(files: Sequence[MediaFile], resolver: TimeResolver, history: History, *, is_one_trap: bool) -> None:
     """Set each file's time and its reason, by its own stamps and by those of the files in its folder."""
     folders = list(group_by(files, lambda file: file.folder).values())
     in_name_order = []
@@ -45,7 +45,7 @@ def set_file_times(files: Sequence[MediaFile], resolver: Timekeeper, history: Hi
         _interpolate_lost_times(folder_files)
 
 
-def _follow_unshifted_clocks(files: Sequence[MediaFile], resolver: Timekeeper) -> None:
+def _follow_unshifted_clocks(files: Sequence[MediaFile], resolver: TimeResolver) -> None:
     """Keep a camera's night on standard time, if the camera wrote a time in the hour that spring skips."""
     camera_nights: dict[object, dict[MediaFile, Stamp]] = defaultdict(dict)
     for file in files:
@@ -69,7 +69,7 @@ def _is_in_skipped_hour(written: datetime, zone: ZoneInfo) -> bool:
     return by_new_offset < by_old_offset
 
 
-def _read_as_standard_time(stamps: dict[MediaFile, Stamp], in_skipped_hour: MediaFile, resolver: Timekeeper) -> None:
+def _read_as_standard_time(stamps: dict[MediaFile, Stamp], in_skipped_hour: MediaFile, resolver: TimeResolver) -> None:
     """Retime one camera's night with the offset that the zone had before its clocks went forward."""
     skipped = stamps[in_skipped_hour].time
     offset = resolver.zone.utcoffset(skipped) or timedelta()
@@ -87,7 +87,7 @@ def _read_as_standard_time(stamps: dict[MediaFile, Stamp], in_skipped_hour: Medi
     )
 
 
-def _choose_video_clock(files: list[MediaFile], resolver: Timekeeper) -> None:
+def _choose_video_clock(files: list[MediaFile], resolver: TimeResolver) -> None:
     """Read a folder's videos as local time, if that puts them beside the photos that were taken between them."""
     local_times = {}
     for file in files:

@@ -137,7 +137,7 @@ def inspect_file(path: Path) -> MediaFile:
     except MemoryError:
         file.header = _unreadable(path, OUT_OF_MEMORY)
     if file.video:
-        file.key = FileKey(f"v{file.video.opening}")
+        file.key = FileKey(f"v{file.video.first_packet_digest}")
     return file
 
 

@@ -12,15 +12,15 @@ from pathlib import Path
 
 from pstn.runtime.io.folders import natural_order
 from pstn.runtime.io.images import LeastSide
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
 from pstn.runtime.sources.conversions import find_conversions
+from pstn.runtime.sources.duplicates import drop_copies, match_blank_files, match_stored_files
 from pstn.runtime.sources.file_times import set_file_times
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.sources.grouping import group_by
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.listing import LeftOut, list_files
 from pstn.runtime.sources.media import MediaFile, inspect_file
-from pstn.runtime.sources.repeats import drop_copies, match_blank_files, match_stored_files
 from pstn.runtime.sources.strays import find_strays, is_small_for_a_frame
 from pstn.runtime.sources.timestamps import UNTIMED_INTERVAL
 from pstn.runtime.sources.traps import NAMED_BY_USER, assign_traps
@@ -46,7 +46,7 @@ class ImportPlan:
     def plan(
         cls,
         paths: Sequence[Path],
-        resolver: Timekeeper,
+        resolver: TimeResolver,
         history: History,
         *,
         trap: str | None = None,
@@ -68,7 +68,7 @@ class ImportPlan:
 
     @classmethod
     def arrange(
-        cls, files: list[MediaFile], paths: Sequence[Path], resolver: Timekeeper, history: History, trap: str | None
+        cls, files: list[MediaFile], paths: Sequence[Path], resolver: TimeResolver, history: History, trap: str | None
     ) -> ImportPlan:
         """Give inspected files their times, traps and keys, and leave out those that are no frames."""
         conversions = find_conversions(files, history)
@@ -116,7 +116,7 @@ class ImportPlan:
                 yield from file.frames(least_side)
 
 
-def frames_as_given(paths: Sequence[Path], resolver: Timekeeper, exclude: Sequence[str] = ()) -> Iterator[Frame]:
+def frames_as_given(paths: Sequence[Path], resolver: TimeResolver, exclude: Sequence[str] = ()) -> Iterator[Frame]:
     """Yield every image in the order given, without a trap. Photos of single specimens are read this way."""
     for found in list_files(paths, exclude):
         if isinstance(found, Frame):

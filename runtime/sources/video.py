@@ -38,10 +38,10 @@ class Video:
     size: tuple[int, int]
     """Width and height."""
     frame_rate: float | None
-    promised_frames: int
+    declared_frames: int
     """Exact in an untrimmed MP4 or AVI. Other containers estimate it from their duration."""
     container: Container
-    opening: str
+    first_packet_digest: str
     """A digest of the first compressed frame, which stays the same while the file grows and its headers change."""
 
     @classmethod
@@ -62,9 +62,9 @@ class Video:
             path=path,
             size=(width, height),
             frame_rate=frame_rate if frame_rate > 0 else None,
-            promised_frames=max(0, frame_count),
+            declared_frames=max(0, frame_count),
             container=read_container(path),
-            opening=hashlib.sha256(packet.tobytes()).hexdigest()[:_DIGEST_CHARACTERS],
+            first_packet_digest=hashlib.sha256(packet.tobytes()).hexdigest()[:_DIGEST_CHARACTERS],
         )
 
     @property
@@ -73,7 +73,7 @@ class Video:
         if self.container.seconds:
             return self.container.seconds
         if self.frame_rate:
-            return self.promised_frames / self.frame_rate
+            return self.declared_frames / self.frame_rate
         return 0.0
 
     def frames(self, skip: int = 0) -> Iterator[tuple[int, float, Pixels]]:
@@ -118,7 +118,7 @@ class Video:
         """Return one of the last frames, without decoding the rest. Return None if the container cannot seek there."""
         with _open_capture(self.path) as capture:
             for frames_before_end in (1, 10, 100):  # The count may be an estimate.
-                capture.set(cv2.CAP_PROP_POS_FRAMES, max(0, self.promised_frames - frames_before_end))
+                capture.set(cv2.CAP_PROP_POS_FRAMES, max(0, self.declared_frames - frames_before_end))
                 pixels = _retrieve_upright(capture) if capture.grab() else None
                 if pixels is not None:
                     return pixels
@@ -144,11 +144,11 @@ class Video:
         if count == 0:
             raise UnreadableInputError(_NO_FRAME)
         # A trimmed video has fewer frames than it promises, and so has one of variable rate. Both last their time.
-        has_few_frames = count + 1 < _LEAST_SHARE_OF_WHOLE * self.promised_frames
+        has_few_frames = count + 1 < _LEAST_SHARE_OF_WHOLE * self.declared_frames
         interval = max(self._frame_seconds, last_seconds / count)
         ends_early = last_seconds + 2 * interval < _LEAST_SHARE_OF_WHOLE * self.seconds
         if self.container.is_cut_short or (has_few_frames and ends_early and self.container.has_true_duration):
-            of_promised = f" of {self.promised_frames}" if self.promised_frames > count else ""
+            of_promised = f" of {self.declared_frames}" if self.declared_frames > count else ""
             raise UnreadableInputError(f"the video ends after {count}{of_promised} frames; copy it again")
         if damaged_count:
             raise UnreadableInputError(

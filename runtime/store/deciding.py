@@ -20,7 +20,7 @@ from pstn.runtime.store.decisions import (
     RefusedError,
     decode_candidates,
 )
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.deriving.grouping import Pair, pairs_to_regroup
 from pstn.runtime.store.deriving.loading import read_marks
 from pstn.runtime.store.deriving.visits import name_in, visit_at
@@ -41,7 +41,7 @@ def visit_row(db: sqlite3.Connection, visit: int) -> rows.Row:
     return row
 
 
-def shown_detection(db: sqlite3.Connection, visit: rows.Row) -> Place:
+def shown_detection(db: sqlite3.Connection, visit: rows.Row) -> DetectionId:
     """Return the detection that stands for a visit: that of its best crop, or else its first."""
     if visit["crop_frame"] is not None:
         return visit["crop_frame"], visit["crop_number"]
@@ -49,7 +49,7 @@ def shown_detection(db: sqlite3.Connection, visit: rows.Row) -> Place:
     return first["frame"], first["number"]
 
 
-def naming(db: sqlite3.Connection, names: Iterable[tuple[Place, Name]]) -> Action:
+def naming(db: sqlite3.Connection, names: Iterable[tuple[DetectionId, Name]]) -> Action:
     """Name the insects in the detections that a person was shown."""
     marks = []
     for detection, name in names:
@@ -128,7 +128,7 @@ def visits_decided_by(db: sqlite3.Connection, uid: str) -> list[int]:
     return list(dict.fromkeys(rows.column_of(db, _MARKED_VISITS, uid)))
 
 
-def mark_at(db: sqlite3.Connection, detection: Place, claim: Claim) -> Mark:
+def mark_at(db: sqlite3.Connection, detection: DetectionId, claim: Claim) -> Mark:
     """Make a claim about a detection, which the mark names by its frame's key."""
     frame, number = detection
     return Mark(frame=key_of_frame(db, frame), number=number, claim=claim)
@@ -144,10 +144,10 @@ def as_marks(db: sqlite3.Connection, pairs: Sequence[Pair], *, is_restated: bool
     return marks
 
 
-def _tracks_of(db: sqlite3.Connection, visit: int) -> dict[Place, int | None]:
+def _tracks_of(db: sqlite3.Connection, visit: int) -> dict[DetectionId, int | None]:
     return {(row["frame"], row["number"]): row["track"] for row in db.execute(_DETECTIONS, [visit])}
 
 
-def _cuts_in(db: sqlite3.Connection, visit: int) -> set[Place]:
+def _cuts_in(db: sqlite3.Connection, visit: int) -> set[DetectionId]:
     """Return a visit's detections before which a split may have cut their tracks."""
     return {mark.detection for mark in read_marks(db, visit) if mark.is_split}

@@ -12,7 +12,6 @@ from pstn.runtime.io.files import printable
 from pstn.runtime.store import rows
 from pstn.runtime.store.checkpoints import checkpoint
 from pstn.runtime.store.connection import explained, scratch_database
-from pstn.runtime.store.copies import write_copy as write_copy  # MOVED
 from pstn.runtime.store.database import open_for_reading, open_for_review
 from pstn.runtime.store.merge_outcome import MergeOutcome
 from pstn.runtime.store.merging import Merger, MergeTargetError, raising_target_errors
@@ -49,7 +48,7 @@ def merge_file(
         _merge(source, path, target, outcome, name)
 
 
-def bring_in(path: Path, copy: Path) -> MergeOutcome:
+def import_copy(path: Path, copy: Path) -> MergeOutcome:
     """Merge an expert's copy into the database that it was made of, which a run may be writing."""
     outcome = MergeOutcome()
     with open_for_review(path) as db, raising_target_errors():

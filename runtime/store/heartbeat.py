@@ -55,7 +55,7 @@ class Heartbeat(msgspec.Struct, kw_only=True):
     frames_not_kept: int = 0
 
 
-class Pulse:
+class HeartbeatTracker:
     """Holds a run's heartbeat. The run updates it, and other threads read it."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class Pulse:
 
 
 @contextmanager
-def writing_heartbeats(path: Path, pulse: Pulse) -> Iterator[None]:
+def writing_heartbeats(path: Path, pulse: HeartbeatTracker) -> Iterator[None]:
     """Write the heartbeat on a thread, so that it goes on while the run waits for a camera or hangs in an engine."""
     stop = threading.Event()
     folder = real_path(path).parent

@@ -11,7 +11,7 @@ from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.kept_crops import choose_crops
 from pstn.runtime.classification.naming import Prediction
 from pstn.runtime.store import progress, rows
-from pstn.runtime.store.deriving.facts import LastFrame, Linking, Place
+from pstn.runtime.store.deriving.facts import DetectionId, LastFrame, Linking
 from pstn.runtime.store.deriving.joining import RUN_SEQUENCE
 from pstn.runtime.store.deriving.loading import read_joiner, read_marks, read_reading_pool
 from pstn.runtime.store.deriving.mixtures import Namers
@@ -29,7 +29,8 @@ from pstn.runtime.store.frames import key_of_frame
 from pstn.runtime.store.readings import add_crop, add_reading, encode_view
 from pstn.runtime.store.series import Entry, Recorded, VisitDetection
 from pstn.runtime.store.traps import OF_NIGHT, Night
-from pstn.runtime.tracking.tracker import Look, Tracked, Tracker
+from pstn.runtime.tracking.looks import Look
+from pstn.runtime.tracking.tracker import Tracked, Tracker
 
 _LAST_DETECTIONS = f"""SELECT track, frame, number, max(turn) FROM night_frames CROSS JOIN links USING (frame)
 WHERE {OF_NIGHT} AND track NOT NULL GROUP BY track"""
@@ -68,7 +69,7 @@ class OpenNight:
         self._looks = progress.load(db, night, progress.LOOKS, Looks) or Looks()
         self._saved_looks: dict[int, Look] = {}
         self._joiner = read_joiner(db, night)
-        self._last_detections: dict[int, Place] = {}
+        self._last_detections: dict[int, DetectionId] = {}
         """Of each open track."""
         for row in db.execute(_LAST_DETECTIONS, night):
             if row["track"] in self.linking.state.tracks:
@@ -168,7 +169,7 @@ class OpenNight:
                 sightings.append(VisitDetection(box=detection.box, visit=visit, name=self._name_of(visit)))
         return sightings
 
-    def _begin_visit(self, first: Place) -> int:
+    def _begin_visit(self, first: DetectionId) -> int:
         visit = begin_visit(self._db, self._night, first, self.model)
         self._pools[visit] = ReadingPool(self.model)
         return visit

@@ -19,7 +19,7 @@ from pstn.runtime.store.frames import box_of
 from pstn.runtime.store.migration.format_1_files import is_stored_as
 from pstn.runtime.store.models import read_settings
 from pstn.runtime.tracking.appearance import picture_of
-from pstn.runtime.tracking.tracker import view_worths
+from pstn.runtime.tracking.looks import view_worths
 
 _DETECTIONS = """SELECT frame, number, faults FROM links JOIN night_frames USING (frame)
 WHERE visit = ? AND NOT links.is_twin ORDER BY turn, number"""

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from datetime import date
 from functools import cached_property
 
-from pstn.runtime.names.authority import Authority
 from pstn.runtime.names.checklist import Checklist
-from pstn.runtime.names.known_taxa import Listing
+from pstn.runtime.names.known_taxa import ChecklistStatus
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import SPECIES_LEVEL, Taxon
+from pstn.runtime.names.resolver import NameResolver
 from pstn.runtime.names.traits import Traits
 from pstn.runtime.sources.health import is_unset_clock
 from pstn.runtime.store import rows
@@ -45,9 +45,9 @@ class ReportNames:
         return {key: model.lineages for key, model in self._models.items()}
 
     @cached_property
-    def authority(self) -> Authority:
+    def authority(self) -> NameResolver:
         stored = read_checklists(self._db) if self._uses_stored else []
-        return Authority(stored, list(self.lineages.values()), self._checklist)
+        return NameResolver(stored, list(self.lineages.values()), self._checklist)
 
     @cached_property
     def renamed_classes(self) -> dict[str, str]:
@@ -93,7 +93,7 @@ class ReportNames:
             return False
         return rows.optional_bool(stored)
 
-    def listing(self, trap: str, taxon: Taxon) -> Listing:
+    def listing(self, trap: str, taxon: Taxon) -> ChecklistStatus:
         """Say what the checklists have for a reported name at a trap."""
         return self.authority.listing(taxon, self._foreign_lists.get(trap, frozenset()))
 

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.detection.base import Box
-from pstn.runtime.names.authority import Authority
 from pstn.runtime.names.checklist import Checklist
-from pstn.runtime.names.known_taxa import Listing
+from pstn.runtime.names.known_taxa import ChecklistStatus
 from pstn.runtime.names.ranks import Rank, Taxon
+from pstn.runtime.names.resolver import NameResolver
 from pstn.runtime.store import report_targets, rows
 from pstn.runtime.store.audits import Precision, audited_precision
 from pstn.runtime.store.database import open_for_report
@@ -148,7 +148,7 @@ class ReportReader:
         return read_checklists(self._db)
 
     @property
-    def names(self) -> Authority:
+    def names(self) -> NameResolver:
         return self._names.authority
 
     @property
@@ -161,7 +161,7 @@ class ReportReader:
         """The checklist's name for each class that has another, by label."""
         return self._names.renamed_classes
 
-    def listing(self, trap: str, taxon: Taxon) -> Listing:
+    def listing(self, trap: str, taxon: Taxon) -> ChecklistStatus:
         return self._names.listing(trap, taxon)
 
     def is_out_of_season(self, taxon: Taxon | None, trap: str, night: date | None) -> bool:

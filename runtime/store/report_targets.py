@@ -9,9 +9,9 @@ from datetime import date
 from functools import reduce
 from operator import and_, or_
 
-from pstn.runtime.names.authority import Authority
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import RANKS, SPECIES_LEVEL, Taxon
+from pstn.runtime.names.resolver import NameResolver
 from pstn.runtime.store.models import Model
 from pstn.runtime.store.traps import parse_night
 
@@ -25,7 +25,7 @@ JOIN traps ON traps.id = f.trap JOIN settings ON settings.key = f.settings"""
 
 
 def target_taxa(
-    db: sqlite3.Connection, models: Mapping[int, Model], authority: Authority
+    db: sqlite3.Connection, models: Mapping[int, Model], authority: NameResolver
 ) -> dict[TrapNight, frozenset[Taxon]]:
     """Return the classes that were looked for in each night, under their accepted names.
 
@@ -41,7 +41,7 @@ def target_taxa(
 
 
 def unnameable_taxa(
-    db: sqlite3.Connection, models: Mapping[int, Model], authority: Authority, reported: Mapping[str, Taxon]
+    db: sqlite3.Connection, models: Mapping[int, Model], authority: NameResolver, reported: Mapping[str, Taxon]
 ) -> dict[TrapNight, frozenset[str]]:
     """Return for each night the reported species, aggregates and orders that a model which named a visit lacked.
 
@@ -67,19 +67,19 @@ def _models_by_night(db: sqlite3.Connection, query: str) -> dict[TrapNight, list
     return found
 
 
-def _allowed_lineages(model: Model, authority: Authority) -> list[Lineage]:
+def _allowed_lineages(model: Model, authority: NameResolver) -> list[Lineage]:
     """List the lineages of the classes that a model's species list allowed."""
     lineages = authority.corrected(model.lineages)
     return [lineages[label] for label in model.species or model.classes]
 
 
-def _targets_of(model: Model, authority: Authority) -> frozenset[Taxon]:
+def _targets_of(model: Model, authority: NameResolver) -> frozenset[Taxon]:
     if model.calibration and model.calibration.is_missing:  # Such a model states no name at a trap.
         return frozenset()
     return frozenset(authority.accepted(lineage.finest) for lineage in _allowed_lineages(model, authority))
 
 
-def _nameable_by(model: Model, authority: Authority) -> set[Taxon]:
+def _nameable_by(model: Model, authority: NameResolver) -> set[Taxon]:
     """Return the accepted name of each allowed class, and of each taxon that holds one."""
     nameable = set()
     for lineage in _allowed_lineages(model, authority):

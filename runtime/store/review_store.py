@@ -24,7 +24,7 @@ from pstn.runtime.store.decisions import (
     add_decision,
     read_decisions,
 )
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.deriving.mixtures import NamersByNight
 from pstn.runtime.store.deriving.nights import apply_decision, derive_due
 from pstn.runtime.store.deriving.visits import (
@@ -63,7 +63,7 @@ class VisitTile:
     id: int
     trap: str
     night: str | None
-    shown: Place
+    shown: DetectionId
     """The detection of its best crop. The angle, the embedding and the worth are that crop's."""
     angle: float
     embedding: bytes | None
@@ -110,7 +110,7 @@ class ReviewStore:
         row = self._db.execute(f"{_TILES} WHERE visit = ?", [visit]).fetchone()
         return self._tile(row, change=0)
 
-    def tile_at(self, detection: Place) -> VisitTile | None:
+    def tile_at(self, detection: DetectionId) -> VisitTile | None:
         """Return the visit that a detection is now in."""
         visit = visit_at(self._db, detection)
         return None if visit is None else self.tile(visit)
@@ -141,7 +141,7 @@ class ReviewStore:
 
     # The next five plan an action for `decide`, and change nothing.
 
-    def naming(self, names: Iterable[tuple[Place, Name]]) -> Action:
+    def naming(self, names: Iterable[tuple[DetectionId, Name]]) -> Action:
         return deciding.naming(self._db, names)
 
     def joining(self, visits: Iterable[int]) -> Action:
@@ -205,7 +205,7 @@ class ReviewStore:
         """Return a visit's crops, the best first. A visit of which no picture is left has a grey square."""
         return read_crops(self._db, visit) or [missing_crop(0, 0, _CROP_SIDE)]
 
-    def crop(self, detection: Place) -> KeptCrop | None:
+    def crop(self, detection: DetectionId) -> KeptCrop | None:
         return read_crop(self._db, *detection)
 
     def candidates(self, visit: int) -> tuple[Candidate, ...]:
@@ -224,7 +224,7 @@ class ReviewStore:
     def sightings(self, visit: int) -> list[Sighting]:
         return sightings.sightings_of(self._db, visit)
 
-    def sighting_at(self, detection: Place) -> Sighting | None:
+    def sighting_at(self, detection: DetectionId) -> Sighting | None:
         return sightings.sighting_at(self._db, detection)
 
     def arrival(self, visit: int) -> Arrival:

@@ -15,7 +15,7 @@ from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.store.connection import explained, transaction
 from pstn.runtime.store.correcting import correct_files
 from pstn.runtime.store.database import open_for_run
-from pstn.runtime.store.heartbeat import Pulse, writing_heartbeats
+from pstn.runtime.store.heartbeat import HeartbeatTracker, writing_heartbeats
 from pstn.runtime.store.history import StoredHistory
 from pstn.runtime.store.models import Model, RunSettings, add_model, read_models
 from pstn.runtime.store.preview import PreviewWriter
@@ -88,7 +88,7 @@ def refuse_to_go_on_without_model(db: sqlite3.Connection, path: Path) -> None:
 
 
 @contextmanager
-def open_store(path: Path, pulse: Pulse, *, has_model: bool = True) -> Iterator[RunStore]:
+def open_store(path: Path, pulse: HeartbeatTracker, *, has_model: bool = True) -> Iterator[RunStore]:
     """Open a database for a run, and keep its heartbeat there for as long as it is open."""
     with open_for_run(path) as db, explained(path):
         if not has_model:

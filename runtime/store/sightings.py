@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pstn.runtime.detection.base import Box
 from pstn.runtime.store import rows
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.frames import box_of
 
 _SIGHTINGS = """
@@ -53,7 +53,7 @@ def sightings_of(db: sqlite3.Connection, visit: int) -> list[Sighting]:
     return _read(db, "visit = ? AND NOT links.is_twin", visit)
 
 
-def sighting_at(db: sqlite3.Connection, detection: Place) -> Sighting | None:
+def sighting_at(db: sqlite3.Connection, detection: DetectionId) -> Sighting | None:
     """Read one detection. Return None if it is in no visit."""
     found = _read(db, "links.frame = ? AND links.number = ?", *detection)
     return found[0] if found else None

@@ -14,9 +14,7 @@ from pstn.runtime.tracking.appearance import Appearance, appearances_in, is_stil
 from pstn.runtime.tracking.background import Doubted, background_of, doubted_among
 from pstn.runtime.tracking.boxes import covered_share, overlaps
 from pstn.runtime.tracking.linking import Linked, Sheet, Track, has_ended, is_found_as_it_was
-from pstn.runtime.tracking.looks import Look as Look  # MOVED
-from pstn.runtime.tracking.looks import next_look
-from pstn.runtime.tracking.looks import view_worths as view_worths  # MOVED
+from pstn.runtime.tracking.looks import Look, next_look, view_worths
 from pstn.runtime.tracking.state import FrameFacts, TrackerState, advance, after_outage
 
 _RELATED_OVERLAP = 0.3

@@ -16,10 +16,10 @@ from pstn.runtime.bundle.calibration import Calibration
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.classification.naming import Namer
 from pstn.train.checkpoint import Checkpoint
-from pstn.train.evaluation.names import Tally
+from pstn.train.evaluation.names import NameCounts
 from pstn.train.fitting.discriminant import ClassStatistics
-from pstn.train.memory import Memory
 from pstn.train.recipe import Recipe
+from pstn.train.stored_features import StoredFeatures
 
 WIDTH, VIEWS, LISTED, UNLISTED = 48, 4, 120, 94
 RECIPE = Recipe(probe_views=VIEWS, epochs=0, label_smoothing=0.0)
@@ -42,7 +42,9 @@ class Photographed:
             str(row): {"label": int(label), "features": views.mean(0, keepdim=True)}
             for row, (label, views) in enumerate(zip(self.labels, trained_on, strict=True))
         }
-        self.memory = replace(Memory.of(self.statistics, VIEWS, self.photos[:0], self.labels[:0]), photos=means)
+        self.stored_features = replace(
+            StoredFeatures.of(self.statistics, VIEWS, self.photos[:0], self.labels[:0]), photos=means
+        )
         self.views = Views.of_features(
             self.photos + 0.4 * torch.randn_like(self.photos), self.labels, [*means], "clear"
         )
@@ -55,14 +57,14 @@ class Photographed:
         return Scores.of(views, head, centres_from(head, self.statistics))
 
     def tallies(self, *wanted_precisions):
-        scores, scale = cross_validate(self.views, self.statistics, self.memory, RECIPE)
+        scores, scale = cross_validate(self.views, self.statistics, self.stored_features, RECIPE)
         classes, taxonomy = tuple(one.species for one in TAXONOMY[:LISTED]), TAXONOMY[:LISTED]
         checkpoint = Checkpoint(SimpleNamespace(recipe=RECIPE), classes, None, None, Calibration(), taxonomy)
         night = self.night(closed_form_head(self.statistics, RECIPE, scale))
         for wanted in wanted_precisions:
             calibration = fit_calibration(checkpoint, scores, wanted, by_strangers=1.0).checkpoint.calibration
             answers = replace(night, logits=night.logits / calibration.temperature).answers()
-            yield Tally.of(Namer(classes, taxonomy, calibration), answers, TAXONOMY, at_trap=True)
+            yield NameCounts.of(Namer(classes, taxonomy, calibration), answers, TAXONOMY, at_trap=True)
 
 
 def test_over_ten_seeds_one_or_two_photos_a_species_keep_the_claimed_precision_or_state_nothing():
@@ -76,7 +78,7 @@ def test_over_ten_seeds_one_or_two_photos_a_species_keep_the_claimed_precision_o
 
 def test_a_held_out_photo_does_no_better_than_another_moth_and_a_class_without_photos_cannot_be_named():
     world = Photographed(0)
-    scores, scale = cross_validate(world.views, world.statistics, world.memory, RECIPE)
+    scores, scale = cross_validate(world.views, world.statistics, world.stored_features, RECIPE)
     has_two = (world.labels < LISTED * 2 // 3).numpy()
     np.testing.assert_array_equal(scores.has_own_class(), has_two)
     assert not scores.answers().correct()[~has_two].any()
@@ -95,7 +97,10 @@ def test_far_fewer_views_than_features_give_the_same_distances_from_the_rounded_
     statistics = ClassStatistics(70, 500)
     statistics.add(photos.repeat(VIEWS, 1), labels.repeat(VIEWS))
     means = {str(row): {"label": int(labels[row]), "features": photo[None]} for row, photo in enumerate(photos)}
-    memory = replace(Memory.of(statistics, VIEWS, photos[:0], labels[:0]), photos=means)
+    stored_features = replace(StoredFeatures.of(statistics, VIEWS, photos[:0], labels[:0]), photos=means)
     views = Views.of_features(photos, labels, [*means], "clear")
-    exact, stored = (cross_validate(views, own, memory, RECIPE).scores for own in (statistics, memory.statistics(70)))
+    exact, stored = (
+        cross_validate(views, own, stored_features, RECIPE).scores
+        for own in (statistics, stored_features.statistics(70))
+    )
     np.testing.assert_allclose(stored.distances, exact.distances, rtol=0.05)

@@ -27,7 +27,7 @@ from pstn.runtime.names.checklist import Checklist
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.evaluation import reviewed as reviewed_scoring
 from pstn.train.fitting.discriminant import ClassStatistics
-from pstn.train.memory import NOT_A_MOTH, Memory
+from pstn.train.stored_features import NOT_A_MOTH, StoredFeatures
 from tests.calibration.test_calibrated_names import beetle
 from tests.helpers import ROOT, call, stating
 from tests.runtime.cards import ZONE, at
@@ -212,7 +212,7 @@ def test_a_photo_that_was_taught_under_another_name_is_put_right(closed_form, bl
     call("pstn-teach", "--checkpoint", closed_form, "--data", blue, "--out", first)
     shutil.copytree(blue / NEW, tmp_path / "renamed" / "Not a moth", ignore=shutil.ignore_patterns("[1-4].png"))
     call("pstn-teach", "--checkpoint", first, "--data", tmp_path / "renamed", "--out", tmp_path / "second.pt")
-    taught = Checkpoint.load(tmp_path / "second.pt").memory.taught
+    taught = Checkpoint.load(tmp_path / "second.pt").stored_features.taught
     assert Counter(example["label"] for example in taught.values()) == {5: 4, NOT_A_MOTH: 1}
 
 
@@ -340,8 +340,8 @@ def test_a_model_that_was_taught_before_it_was_calibrated_keeps_its_examples(
     call("pstn-calibrate", "--checkpoint", better, "--data", photos, "--wanted-precision", 0.6)
     taught = Checkpoint.load(better)
     assert len(taught.centres.centres) == 6
-    beetles = taught.memory.taught_by_class()[NOT_A_MOTH].numpy()
-    moths = taught.memory.validation_features.float().numpy()
+    beetles = taught.stored_features.taught_by_class()[NOT_A_MOTH].numpy()
+    moths = taught.stored_features.validation_features.float().numpy()
     assert taught.outliers.scores(beetles)["otherness"].mean() > 2 * taught.outliers.scores(moths)["otherness"].mean()
 
 
@@ -351,7 +351,7 @@ def test_a_visit_that_is_renamed_unknown_is_unlearned(closed_form, reviewed, tmp
     with reviewing(db) as server:
         server.name("Unknown", 1)
     call("pstn-teach", "--checkpoint", first, "--db", db, "--out", second)
-    before, after = (Checkpoint.load(path).memory.taught.keys() for path in (first, second))
+    before, after = (Checkpoint.load(path).stored_features.taught.keys() for path in (first, second))
     assert before - after == {read_visits(db)[0].uid}
 
 
@@ -362,7 +362,7 @@ def test_folders_that_name_no_taxon_become_no_species(closed_form, tmp_path):
         Image.fromarray(beetle(random)).save(tmp_path / "photos" / name / "1.png")
     call("pstn-teach", "--checkpoint", closed_form, "--data", tmp_path / "photos", "--out", out)
     taught = Checkpoint.load(out)
-    assert (len(taught.classes), list(taught.memory.taught_by_class())) == (5, [NOT_A_MOTH])
+    assert (len(taught.classes), list(taught.stored_features.taught_by_class())) == (5, [NOT_A_MOTH])
 
 
 def test_photos_that_calibrated_a_model_do_not_test_it(closed_form, tmp_path):
@@ -392,16 +392,18 @@ def test_an_older_checkpoint_is_told_how_to_add_what_teaching_needs(blue, tmp_pa
 
 def test_what_is_added_later_is_what_training_would_have_kept(equivariant_checkpoint, photos, tmp_path):
     trained = Checkpoint.load(equivariant_checkpoint)
-    replace(trained, memory=None).save(path := tmp_path / "older.pt")
+    replace(trained, stored_features=None).save(path := tmp_path / "older.pt")
     call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--teachable")
-    torch.testing.assert_close(Checkpoint.load(path).memory.means, trained.memory.means, atol=1e-3, rtol=1e-2)
+    torch.testing.assert_close(
+        Checkpoint.load(path).stored_features.means, trained.stored_features.means, atol=1e-3, rtol=1e-2
+    )
 
 
 def test_stored_features_give_their_statistics_back():
     torch.manual_seed(0)
     statistics, labels = ClassStatistics(3, 20), torch.arange(90) % 3
     statistics.add(features := 5 + torch.randn(90, 20) @ torch.randn(20, 20) + labels[:, None], labels)
-    means, covariance = Memory.of(statistics, 1, features, labels).statistics(4).moments()
+    means, covariance = StoredFeatures.of(statistics, 1, features, labels).statistics(4).moments()
     torch.testing.assert_close((means[:3], covariance), statistics.moments(), atol=1e-3, rtol=1e-3)
 
 

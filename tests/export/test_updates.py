@@ -54,7 +54,7 @@ def before_and_after(equivariant_checkpoint, photos, tmp_path_factory):
     for number in range(5):
         Image.fromarray(draw_photo("narrow_red", random)[..., ::-1]).save(lessons / f"{number}.png")
     call("pstn-calibrate", "--checkpoint", ours, "--data", photos, "--wanted-precision", 0.6)
-    call("pstn-teach", "--checkpoint", ours, "--data", lessons.parent, "--out", better, "--force")
+    call("pstn-teach", "--checkpoint", ours, "--data", lessons.parent, "--out", better)
     with pytest.MonkeyPatch.context() as patch:
         # Whether a toy model keeps its accuracy in INT8 is luck, and changes no byte of the graph.
         patch.setattr(bundling, "pass_accuracy_gate", lambda *_: {})

@@ -107,7 +107,7 @@ def is_sound(record):
     return record["detections"] and "damaged" not in record["health"]
 
 
-@pytest.mark.skipif(not REAL_DATA.is_dir(), reason=f"needs the moths that docs/deployment.md names, in {REAL_DATA}")
+@pytest.mark.skipif(not REAL_DATA.is_dir(), reason=f"needs the moths that docs/architecture.md names, in {REAL_DATA}")
 def test_a_night_of_real_moths_survives_damage_and_unplugging(real_bundle, guest, tmp_path):
     photos = [Image.open(REAL_DATA / "frames" / "denmark-2s" / name) for name in FRAMES]
     write_reels(tmp_path, [np.asarray(photo.resize((1280, 720), Image.LANCZOS)) for photo in photos])

@@ -3,14 +3,14 @@
 from collections import Counter
 from zoneinfo import ZoneInfo
 
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.plan import ImportPlan
 from tests.runtime.cards import ZONE
 
 
 def plan_of(path, zone=ZONE, **options):
-    return ImportPlan.plan([path], Timekeeper(ZoneInfo(zone)), History(), **options)
+    return ImportPlan.plan([path], TimeResolver(ZoneInfo(zone)), History(), **options)
 
 
 def files_by_trap(plan):

@@ -23,7 +23,7 @@ DAY = 86400
 BRINGING_IN = [("pstn-review", "{db}", "--import", "{copy}"), ("pstn-season", "--db", "{db}", "--merge", "{copy}")]
 
 
-def bring_in(command, db, copy):
+def import_copy(command, db, copy):
     return call(*(word.format(db=db, copy=copy) for word in command))
 
 
@@ -70,7 +70,7 @@ def test_an_experts_names_for_both_parts_stay_on_their_insects_when_the_second_g
     assert best_frame(recording.db) < 3
     show(recording, card, 30, "spotted_brown", 90)
     assert best_frame(recording.db) == 4
-    bring_in(command, recording.db, copy)
+    import_copy(command, recording.db, copy)
     assert at_the_place(recording.db) == [(0, 2, "Aglia tau"), (20, 2, "Noctua comes")]
 
 
@@ -95,7 +95,7 @@ def test_a_name_does_not_pass_to_a_look_alike_that_continued_the_visit(recording
 def test_a_name_goes_to_the_crop_that_the_page_showed_though_a_better_one_has_come(recording, card):
     show(recording, card, 0, "banded_brown", 30, blur=1.6)
     with reviewing(recording.db) as server:
-        shown = server.cards()[1]["shown"]
+        shown = server.tiles()[1]["shown"]
         show(recording, card, 10, "spotted_brown", 90)
         assert best_frame(recording.db) == 2
         server.decide("name", name="Aglia tau", insist=True, visits=[shown])
@@ -120,19 +120,19 @@ def test_people_who_disagree_are_listed_until_someone_who_knows_of_it_decides(re
     name(recording.db, [1, 2], "Aglia tau")
     name(copy, 2, "Aglia tau", "Eva")
     name(copy, [1, 3], "Noctua comes", "Eva")
-    lines = [line for line in bring_in(command, recording.db, copy).stdout.splitlines() if line.startswith("Visit")]
+    lines = [line for line in import_copy(command, recording.db, copy).stdout.splitlines() if line.startswith("Visit")]
     assert [line.partition(" The later")[0] for line in lines] == [
         "Visit 1: Anna says Aglia tau, and Eva says Noctua comes."
     ]
     if command != BRINGING_IN[0]:  # Both commands have stored the same, so the page need not show it twice.
         return
     with reviewing(recording.db) as server:
-        assert list(server.cards(show="disputed")) == [1]
+        assert list(server.tiles(show="disputed")) == [1]
         assert [one["by"] for one in server.get("visits/1")["names_given"] if one["by_person"]] == ["Eva", "Anna"]
         server.name("Aglia tau", 1)
-        assert server.cards(show="disputed") == {}
+        assert server.tiles(show="disputed") == {}
         server.decide("undo")
-        assert list(server.cards(show="disputed")) == [1]
+        assert list(server.tiles(show="disputed")) == [1]
 
 
 def test_the_later_of_a_join_and_a_split_holds(recording, card):

@@ -11,8 +11,8 @@ import pytest
 
 from pstn.runtime import Classifier, Pipeline, PstnError, Review, read_visits
 from pstn.runtime.classification.embeddings import packed_embeddings
+from pstn.runtime.store.copies import write_copy
 from pstn.runtime.store.deriving import parting
-from pstn.runtime.store.exchanging import write_copy
 from tests.helpers import call
 from tests.runtime.cards import ZONE, at, name_at, query, save
 from tests.runtime.stored import DERIVED, FACTS, by_uid, contents, delete_derived, split, undo

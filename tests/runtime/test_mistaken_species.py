@@ -6,10 +6,10 @@ import pytest
 
 from pstn.runtime import PstnError, read_visits
 from pstn.runtime.classification.species import allowed_classes
-from pstn.runtime.names.authority import Authority
 from pstn.runtime.names.checklist import Checklist
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import Taxon
+from pstn.runtime.names.resolver import NameResolver
 from pstn.runtime.review.vocabulary import Vocabulary
 from pstn.runtime.store.decisions import RefusedError
 from pstn.runtime.store.models import Model
@@ -93,7 +93,7 @@ def test_a_folder_of_two_species_that_reads_as_a_subspecies_is_their_aggregate(c
     assert "acronicta_psi_tridens counts as the aggregate Acronicta psi/tridens" in message
     for member in ("Acronicta psi", "Acronicta tridens"):
         assert list(allowed_classes([member], classes, taxonomy)) == classes[:1]
-    names = Authority([TABLE], [dict(zip(classes, taxonomy, strict=True))])
+    names = NameResolver([TABLE], [dict(zip(classes, taxonomy, strict=True))])
     assert [names.accepted(one).name for one in (Taxon(*PAIR), PSI)] == [PAIR[0], PSI.name]
 
 
@@ -155,7 +155,7 @@ def test_review_offers_the_row_of_which_a_name_is_gbifs_match():
 def test_the_danish_list_renames_no_british_species_to_another_that_britain_has():
     uk, denmark = (Checklist.read(REAL_DATA / "checklists" / name) for name in ("uk.csv", "denmark.csv"))
     for earlier, later in ((uk, denmark), (denmark, uk)):
-        authority = Authority([earlier.text], [], later)
+        resolver = NameResolver([earlier.text], [], later)
         names = {entry.name for entry in earlier.entries if entry.lineage.species}
-        accepted = {name: authority.accepted(Taxon(name, "species")).name for name in names}
+        accepted = {name: resolver.accepted(Taxon(name, "species")).name for name in names}
         assert {name: new for name, new in accepted.items() if new != name and new in names} == {}

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from pstn.runtime import Review, read_visits
-from pstn.runtime.names.authority import Authority
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import Taxon
+from pstn.runtime.names.resolver import NameResolver
 from pstn.runtime.reports.scientific import ScientificNames
 from pstn.runtime.review.vocabulary import Vocabulary
 from pstn.runtime.store.decisions import Name
@@ -109,14 +109,14 @@ def test_a_list_of_class_labels_renames_no_species_in_a_report(named):
 
 
 def test_an_earlier_checklist_gives_the_order_that_the_latest_leaves_out():
-    lineage = Authority([CHECKLIST, OTHER], []).lineage(Taxon("Melanchra picta", "species"))
+    lineage = NameResolver([CHECKLIST, OTHER], []).lineage(Taxon("Melanchra picta", "species"))
     assert (lineage.family, lineage.order) == ("Noctuidae", "Lepidoptera")
 
 
 def test_a_joined_class_does_not_take_the_common_name_of_one_member():
     joined = Lineage("Noctua comes - orbona", "Noctua", "Noctuidae")
-    listing = Authority([CHECKLIST], [{"joined": joined}]).listing(joined.finest)
-    assert (listing.is_listed, listing.common_name) == (True, None)
+    listing = NameResolver([CHECKLIST], [{"joined": joined}]).listing(joined.finest)
+    assert (listing.is_on_checklist, listing.common_name) == (True, None)
 
 
 def test_a_joined_class_that_an_older_bundle_has_as_a_species_is_counted_as_an_aggregate(named):

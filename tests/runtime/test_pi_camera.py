@@ -21,7 +21,7 @@ from tests.runtime.rpicam import install_stand_in
 from tests.runtime.scenes import as_jpeg, first, scene
 
 JPEG = as_jpeg(scene(("narrow_red", 320, 240, 0)))
-UNICAM = v4l2.Node(Path("/dev/null"), "unicam", "platform:fe801000.csi", "::", "0", True, ("YUYV", "pBAA"))
+UNICAM = v4l2.VideoNode(Path("/dev/null"), "unicam", "platform:fe801000.csi", "::", "0", True, ("YUYV", "pBAA"))
 
 
 @pytest.fixture(autouse=True)

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from pstn.runtime import read_visits
-from pstn.runtime.names.authority import Authority
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import Taxon
+from pstn.runtime.names.resolver import NameResolver
 from pstn.runtime.reports.page import species_lists
 from pstn.runtime.review.species_queue import SpeciesQueue
 from pstn.runtime.store.report_reader import open_reader
@@ -133,17 +133,17 @@ def test_one_species_under_the_names_of_two_checklists_counts_once(named):
 def test_two_lists_names_are_one_species_only_on_evidence(earlier, later, are_one):
     shared = "species,family,gbif_key,synonyms\nAglia tau,Saturniidae,,\nSphinx ligustri,Sphingidae,,\n"
     lists = [shared + earlier, shared + later]
-    names = Authority(lists, [])
+    names = NameResolver(lists, [])
     old, new = (Taxon(rows.partition(",")[0], "species") for rows in (earlier, later))
     assert (names.accepted(old), names.accepted(new)) == (new if are_one else old, new)
     if are_one:  # So it is on the list of a trap that ran with the earlier one.
-        assert names.listing(new, ignored=frozenset(lists[1:])).is_listed
+        assert names.listing(new, ignored=frozenset(lists[1:])).is_on_checklist
 
 
 def test_two_classes_of_a_model_stay_two_though_each_list_has_one_of_them():
     lists = [f"species,family\nAglia tau,Saturniidae\n{genus} alba,Noctuidae\n" for genus in ("Aus", "Bus")]
     classes = {f"{genus} alba": Lineage(f"{genus} alba", genus, "Noctuidae") for genus in ("Aus", "Bus")}
-    names = Authority(lists, [classes])
+    names = NameResolver(lists, [classes])
     assert [names.accepted(one.finest).name for one in classes.values()] == list(classes)
 
 
@@ -164,7 +164,7 @@ def test_like_names_on_the_lists_of_two_faunas_are_told_and_a_line_makes_them_on
 def test_a_genus_follows_its_classes_and_no_name_becomes_finer_than_the_model_gave_it():
     taxonomy = (Lineage(genus="Zebra", gbif_key=7), Lineage("Xanthia icteritia", "Xanthia", "Noctuidae"))
     table = "species,family,gbif_key,common_name\nCirrhia icteritia,Noctuidae,,\nMelanchra picta,Noctuidae,7,Zebra\n"
-    names = Authority([table], [dict(zip("ab", taxonomy, strict=True))])
+    names = NameResolver([table], [dict(zip("ab", taxonomy, strict=True))])
     assert [names.accepted(Taxon(genus, "genus")).name for genus in ("Xanthia", "Zebra")] == ["Cirrhia", "Zebra"]
 
 
@@ -240,11 +240,11 @@ def test_the_page_never_adds_verified_and_unverified_species(reviewed, browser, 
         assert texts("#lists summary")[1] == "wood Verified: 1 species. Unverified: 1 species and 1 aggregate."
         assert texts("#lists .verified .name") == ["Cirrhia icteritia", MARKUP, "Noctua pronuba"]
         assert texts("#lists .flag")[:2] == ["out of season", "not on the checklist"]
-        assert texts(".card .flag") == ["out of season"]
+        assert texts(".tile .flag") == ["out of season"]
         assert page.eval_on_selector_all("#lists img", "all => all.map(one => one.naturalWidth)") == [128] * 6
         assert page.evaluate("document.documentElement.scrollWidth") == width
         # A long reviewer's name leaves the time beside it on one line.
-        assert len(set(page.eval_on_selector_all(".card small", "all => all.map(one => one.offsetHeight)"))) == 1
+        assert len(set(page.eval_on_selector_all(".tile small", "all => all.map(one => one.offsetHeight)"))) == 1
 
 
 def test_a_page_without_room_for_a_traps_list_says_where_it_is(reviewed, monkeypatch):

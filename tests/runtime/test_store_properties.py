@@ -11,7 +11,8 @@ import pytest
 
 from examples.crowded_night import CrowdedNight
 from pstn.runtime import Pipeline, PstnError, Review, read_visits
-from pstn.runtime.store.exchanging import bring_in, write_copy
+from pstn.runtime.store.copies import write_copy
+from pstn.runtime.store.exchanging import import_copy
 from tests.helpers import call
 from tests.runtime.cards import ZONE, at, name_at, query, save
 from tests.runtime.scenes import scene
@@ -118,7 +119,7 @@ class Play:
     def merge(self, db):
         source = self.chance.choice([other for other in (*self.databases, *self.copies) if other != db])
         if self.chance.random() < 0.5:
-            bring_in(db, source)
+            import_copy(db, source)
         else:
             call("pstn-season", "--db", db, "--merge", source)
 
@@ -135,7 +136,7 @@ class Play:
         source = self.chance.choice([other for other in self.databases if other != db])
         with self.monkeypatch.context() as patched, suppress(PstnError):
             patched.setattr(sqlite3, "connect", connect)
-            self.chance.choice([lambda: self.read_frames(db), lambda: bring_in(db, source)])()
+            self.chance.choice([lambda: self.read_frames(db), lambda: import_copy(db, source)])()
         with Review(db, person="nobody"):
             pass
 
@@ -163,7 +164,7 @@ def test_databases_agree_once_they_have_exchanged_and_names_are_on_their_insects
     settled = list(map(contents, play.databases))
     play.exchange()
     for copy in play.copies:
-        bring_in(play.databases[0], copy)
+        import_copy(play.databases[0], copy)
     assert list(map(contents, play.databases)) == settled
     for db in play.databases:
         seen, _ = insects_in(db)

@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from pstn.runtime import PstnError
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
 from pstn.runtime.sources.media import inspect_file
 from pstn.runtime.sources.plan import frames_as_given
 from pstn.runtime.sources.timestamps import named_zone, night_of
@@ -18,7 +18,7 @@ ZONE = ZoneInfo("Europe/Copenhagen")
 
 
 def time_of(path, resolver=None):
-    (resolver or Timekeeper(ZONE)).set_stated_time(file := inspect_file(Path(path)))
+    (resolver or TimeResolver(ZONE)).set_stated_time(file := inspect_file(Path(path)))
     return file.time and file.time.isoformat(), file.time_source
 
 
@@ -90,11 +90,11 @@ def test_a_name_overrules_the_time_at_which_a_photo_was_edited(tmp_path):
 def test_a_disagreement_is_told_once_and_the_user_may_choose(tmp_path, caplog):
     path, resolver = (
         with_exif(tmp_path / "20190901033210.jpg", DateTimeOriginal="2019:09:01 02:32:10"),
-        Timekeeper(ZONE),
+        TimeResolver(ZONE),
     )
     assert time_of(path, resolver) == time_of(path, resolver) == ("2019-09-01T02:32:10+02:00", "exif")
     assert caplog.text.count("its filename 2019-09-01 03:32:10") == 1
-    assert time_of(path, Timekeeper(ZONE, "filename")) == ("2019-09-01T03:32:10+02:00", "filename")
+    assert time_of(path, TimeResolver(ZONE, "filename")) == ("2019-09-01T03:32:10+02:00", "filename")
 
 
 def test_a_name_overrules_the_exif_of_a_clock_that_was_never_set(tmp_path):
@@ -103,7 +103,7 @@ def test_a_name_overrules_the_exif_of_a_clock_that_was_never_set(tmp_path):
 
 
 def test_the_repeated_hour_follows_the_order_of_the_files():
-    resolver, clocks = Timekeeper(ZONE), ["015000", "021000", "025000", "021000", "025000", "031000"]
+    resolver, clocks = TimeResolver(ZONE), ["015000", "021000", "025000", "021000", "025000", "031000"]
     times = [datetime.fromisoformat(time_of(f"20251026{clock}.jpg", resolver)[0]) for clock in clocks]
     assert [(time.timestamp() - times[0].timestamp()) / 60 for time in times] == [0, 20, 60, 80, 120, 140]
 
@@ -118,7 +118,7 @@ def test_a_night_runs_from_noon_to_noon_across_daylight_saving(evening):
 
 def test_a_videos_frames_count_elapsed_time_from_its_name(tmp_path):
     path = write_video(tmp_path / "20250330_015959.avi", [scene()] * 3)
-    times = [frame.time.isoformat()[11:] for frame in frames_as_given([path], Timekeeper(ZONE))]
+    times = [frame.time.isoformat()[11:] for frame in frames_as_given([path], TimeResolver(ZONE))]
     assert times == ["01:59:59+01:00", "03:00:00+02:00", "03:00:01+02:00"]
 
 

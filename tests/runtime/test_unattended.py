@@ -88,7 +88,7 @@ def test_the_doctor_says_whether_a_node_records_and_why_not(recording):
 
 
 def test_the_rate_of_frames_is_that_of_their_times(monkeypatch):
-    pulse = heartbeat.Pulse()
+    pulse = heartbeat.HeartbeatTracker()
     for seconds in (100, 102, 110):
         monkeypatch.setattr(heartbeat, "time", SimpleNamespace(monotonic=lambda now=seconds: now))
         pulse.count_frame(None, (), None)

@@ -13,7 +13,7 @@ from pstn.runtime.sources.camera import device, v4l2
 from pstn.runtime.sources.camera.device import Device
 
 # Any character device will do for the path that is typed.
-BRIO = v4l2.Node(
+BRIO = v4l2.VideoNode(
     Path("/dev/null"),
     name="BRIO",
     port="usb-1",

@@ -61,7 +61,7 @@ def test_a_variable_frame_rate_is_no_truncation(tmp_path, suffix):
 def test_a_trimmed_video_is_no_truncation(tmp_path):
     whole = encode(tmp_path / "whole.mp4", numbered(40), rate=10)
     copy_packets(whole, tmp_path / "trimmed.mp4", trim_seconds=3)
-    assert Video.open(tmp_path / "trimmed.mp4").promised_frames == 40
+    assert Video.open(tmp_path / "trimmed.mp4").declared_frames == 40
     assert read(tmp_path / "trimmed.mp4") == [(step / 10, 30 + step) for step in range(10)]
 
 
@@ -124,4 +124,8 @@ def test_a_video_is_known_by_its_first_packet_as_it_grows(tmp_path, suffix):
     long = encode(tmp_path / f"long.{suffix}", numbered(20), rate=25)
     short = copy_packets(long, tmp_path / f"short.{suffix}", count=8)
     other = encode(tmp_path / f"other.{suffix}", numbered(20)[1:], rate=25)
-    assert Video.open(long).opening == Video.open(short).opening != Video.open(other).opening
+    assert (
+        Video.open(long).first_packet_digest
+        == Video.open(short).first_packet_digest
+        != Video.open(other).first_packet_digest
+    )

@@ -77,7 +77,7 @@ def boxes(tmp_path_factory):
 
 
 def test_a_composed_scene_has_a_box_around_each_pasted_insect_and_nowhere_else(monkeypatch):
-    for clutter in ("soil", "add_hardware"):
+    for clutter in ("add_dirt", "add_hardware"):
         monkeypatch.setattr(composing, clutter, lambda *_: None)
     monkeypatch.setattr(composing, "_WITH_SURROUND_SHARE", 0)
     monkeypatch.setattr(composing, "draw_sheet", lambda side, _: np.full((side, side, 3), 200, np.float32))

@@ -140,7 +140,7 @@ def test_two_processes_each_compute_half_and_give_the_sums_of_one(forkserver, fe
     made = Checkpoint.load(shared)
     own_views = len(torch.load(f"{shared}.1")["photos"])
     assert own_views == pytest.approx(len(made.split.train) + len(made.split.validation), abs=2)
-    assert made.memory.photos.keys() == set(made.split.train)
+    assert made.stored_features.photos.keys() == set(made.split.train)
     assert_same_sums(shared, alone)
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 from examples.drawn_moths import SPECIES, draw_photo, draw_sheet, draw_specimen, place
 from pstn.runtime.detection.sheet.detector import SheetDetector
+from pstn.train.data.end_to_end import MOTH_LENGTHS, detector_crops, read_sheets
 from pstn.train.data.split import Collection
-from pstn.train.data.whole_way import MOTH_LENGTHS, detector_crops, read_sheets
 from pstn.train.evaluation.end_to_end import score_end_to_end
 from pstn.train.evaluation.predictors import open_predictor
 from pstn.train.evaluation.summary import as_lines

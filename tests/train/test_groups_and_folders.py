@@ -139,7 +139,7 @@ def test_a_photographers_photos_are_held_out_together_unless_they_are_most_of_a_
     assert not any("Ann" in unit for unit in units.values())
 
     remembered = SimpleNamespace(photos={key: {"unit": unit} for key, unit in units.items()})
-    checkpoint = SimpleNamespace(memory=remembered, split=SimpleNamespace(train=tuple(taken)))
+    checkpoint = SimpleNamespace(stored_features=remembered, split=SimpleNamespace(train=tuple(taken)))
     collection = Collection(Path(), {photo.digest: photo for photo in photos})
     assert share_by_strangers(checkpoint, collection, photos) == 5 / 7
 

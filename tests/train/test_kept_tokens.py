@@ -57,9 +57,8 @@ def test_its_tokens_are_chosen_from_data_and_it_is_taught_and_built(photos, tmp_
     chosen = Checkpoint.load(tmp_path / "edge.pt").model.backbone.kept.order
     assert sorted(chosen.tolist()) == list(range(64))
     assert chosen.tolist() != untrained.tolist()
-    (tmp_path / "new").mkdir()
-    (tmp_path / "new" / "nova").symlink_to(draw_folder(tmp_path / "others", 5, seed=1) / "narrow_red")
-    flags = ("--out", tmp_path / "better.pt", "--data", tmp_path / "new", "--force")
+    new = draw_folder(tmp_path / "new", 5, seed=1, names=["caerulea_nova"])
+    flags = ("--out", tmp_path / "better.pt", "--data", new)
     call("pstn-teach", "--checkpoint", tmp_path / "edge.pt", *flags)
     call("pstn-export", "--checkpoint", tmp_path / "better.pt")
     assert len(builder_for_a40(tmp_path / "better.pstn" / "model.fp16.onnx")[1].build()[0]) > 50_000

@@ -28,7 +28,7 @@ def some_photos(label, count, group=""):
 
 def assert_same_sums(first, second):
     """In bf16, a view's features depend a little on the size of its batch."""
-    first, second = (Checkpoint.load(path).memory for path in (first, second))
+    first, second = (Checkpoint.load(path).stored_features for path in (first, second))
     torch.testing.assert_close(first.counts, second.counts)
     assert ((first.means - second.means).abs() <= 0.02 * first.spread).all()
     torch.testing.assert_close(first.spread, second.spread, rtol=0.02, atol=1e-6)
@@ -84,9 +84,9 @@ def test_every_photo_weighs_the_same_however_many_views_it_has(photos, tmp_path,
     train(photos, tmp_path / "ours.pt", probe_views=4, class_views=35, plain_share=0.5)
     trained = Checkpoint.load(tmp_path / "ours.pt")
     by_class = Counter(trained.split.labels[digest] for digest in trained.split.train)
-    assert trained.memory.counts.tolist() == pytest.approx([4 * by_class[name] for name in trained.classes])
+    assert trained.stored_features.counts.tolist() == pytest.approx([4 * by_class[name] for name in trained.classes])
     assert sum(computed[digest] for digest in trained.split.train) == 35 * len(trained.classes)
-    _, _, weights = trained.memory.validation_rows()
+    _, _, weights = trained.stored_features.validation_rows()
     assert len(weights) <= 30
     assert float(weights.sum()) == pytest.approx(4 * len(trained.split.validation))
 
@@ -94,10 +94,10 @@ def test_every_photo_weighs_the_same_however_many_views_it_has(photos, tmp_path,
 def test_the_photo_as_it_is_counts_for_its_share(few_photos, tmp_path):
     train(few_photos, tmp_path / "ours.pt", probe_views=3, plain_share=0.99, far_poses=1.0)
     trained = Checkpoint.load(tmp_path / "ours.pt")
-    loaded = load_photos(Collection.read(few_photos).select(tuple(trained.memory.photos)), trained.classes, 56)
+    loaded = load_photos(Collection.read(few_photos).select(tuple(trained.stored_features.photos)), trained.classes, 56)
     with mixed_precision(torch.device("cpu")):
         plain = trained.eager().sample_features(loaded.pixels)[0][:, 0]
-    stored = torch.cat([trained.memory.photos[digest]["features"] for digest in loaded.digests])
+    stored = torch.cat([trained.stored_features.photos[digest]["features"] for digest in loaded.digests])
     assert (stored - plain).norm() < 0.05 * (plain - plain.mean(0)).norm()
 
 

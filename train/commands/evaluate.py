@@ -115,12 +115,12 @@ def _score_boxes(
     as_json: bool,
 ) -> None:
     from pstn.train.detector.drawn_boxes import read_boxes
-    from pstn.train.detector.evaluation import as_line, open_detector, score_boxes
+    from pstn.train.detector.evaluation import describe_scores, open_detector, score_boxes
 
     images = read_boxes(boxes, ["test", "validation"])
     with open_detector(model, detector, min_size, backend, precision) as opened:
         summary = score_boxes(opened, images, pictures)
-    click.echo(json.dumps(summary) if as_json else as_line(summary))
+    click.echo(json.dumps(summary) if as_json else describe_scores(summary))
     if summary["unreadable"]:
         raise PstnError(f"{summary['unreadable']} images could not be read, and are not in the score. Replace them.")
 
@@ -144,10 +144,10 @@ def _score_photos(
 ) -> None:
     from pstn.runtime.bundle.bundle import Bundle
     from pstn.runtime.detection.sheet.detector import SheetDetector
+    from pstn.train.data.end_to_end import sheet_paths
     from pstn.train.data.not_moths import load_not_moths
     from pstn.train.data.split import Collection
     from pstn.train.data.taxonomy import read_taxonomy
-    from pstn.train.data.whole_way import sheet_paths
     from pstn.train.detector.evaluation import open_detector
     from pstn.train.evaluation.end_to_end import score_end_to_end
     from pstn.train.evaluation.names import score_not_moths, score_unlisted

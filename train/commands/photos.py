@@ -30,7 +30,7 @@ def _parse_addresses(_: click.Context, __: click.Parameter, texts: tuple[str, ..
 @click.option(
     "--pause",
     type=click.FloatRange(0, 600),
-    callback=options.number,
+    callback=options.reject_nan,
     default=1.0,
     help="Seconds from one request to a server to the next.",
 )

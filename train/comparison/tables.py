@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.tables import csv_text
 from pstn.train.comparison.plan import Group, Row, run_name
 from pstn.train.comparison.runs import PAPERS_SETS, Result
 

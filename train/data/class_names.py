@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from pstn.runtime.names.checklist import Checklist
-from pstn.runtime.names.parsing import name_key, parse_name, plain_text
+from pstn.runtime.names.parsing import name_key, parse_name
+from pstn.runtime.names.spelling import plain_text
 from pstn.train.data.layouts import Photo
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.text import read_text
-from pstn.runtime.names.parsing import plain_text
+from pstn.runtime.names.spelling import plain_text
 from pstn.train.data.layouts import Photo
 
 logger = logging.getLogger(__name__)
@@ -58,6 +58,10 @@ def _rows_below(
     line = heading_line + 1
     try:
         for cells in reader:
+            if any(cell.strip() for cell in cells[len(headings) :]):
+                raise PstnError(
+                    f"{path}, line {line} has more cells than headings. Put a cell that holds a {delimiter!r} in quotes."
+                )
             row = dict.fromkeys(headings, "")
             for heading, cell in zip(headings, cells, strict=False):
                 row[heading] = cell.strip()

@@ -44,7 +44,7 @@ def draw_sheet(side: int, random: Generator) -> Floats:
     return np.asarray(shade[..., None] * colour.astype(np.float32))
 
 
-def soil(sheet: Floats, random: Generator) -> None:
+def add_dirt(sheet: Floats, random: Generator) -> None:
     """Add wrinkles, stains, scratches and specks to a sheet, in place."""
     _add_wrinkles(sheet, random)
     for _ in range(random.poisson(2)):

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.train.data.degradation import through_jpeg
-from pstn.train.detector.clutter import add_hardware, add_surround, draw_sheet, smooth_noise, soil
+from pstn.train.detector.clutter import add_dirt, add_hardware, add_surround, draw_sheet, smooth_noise
 from pstn.train.detector.cutouts import Cutout, draw_other_insect, paste
 from pstn.train.detector.sampling import chance, log_uniform, pick
 from pstn.train.detector.scene import CompressedScene, Scene, random_window, sizes_of, square_bounds
@@ -75,11 +75,11 @@ class SceneDataset(Dataset[DetectorExample]):
             background = random_window(frame, self.side, zoom=1.4, random=random)
             canvas = background.pixels.astype(np.float32)
             if chance(random, 0.3):
-                soil(canvas, random)
+                add_dirt(canvas, random)
         else:
             canvas = draw_sheet(self.side, random)
             background = Scene(canvas.astype(np.uint8))
-            soil(canvas, random)
+            add_dirt(canvas, random)
             if chance(random, 0.6):
                 add_hardware(canvas, random)
         insects = self._paste_insects(canvas, background, random)

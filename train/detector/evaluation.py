@@ -71,7 +71,7 @@ def score_boxes(detector: Detector, images: Sequence[BoxedImage], pictures: Path
     }
 
 
-def as_line(summary: dict[str, Any]) -> str:
+def describe_scores(summary: dict[str, Any]) -> str:
     """Put the summary of `score_boxes` into words."""
     return (
         f"The {summary['detector']} detector on {summary['images']} images: recall {_percent(summary['recall'])}, "

@@ -15,7 +15,6 @@ from numpy.random import Generator
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.detection.base import Box
 from pstn.runtime.detection.learned.tiles import FEWEST_PIXELS
-from pstn.train.detector.sampling import log_uniform as log_uniform  # MOVED
 
 _MIN_VISIBLE_SHARE = 0.4
 _CLEAR_HOWEVER_CUT = 5 * FEWEST_PIXELS

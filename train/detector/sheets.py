@@ -25,7 +25,7 @@ from pstn.runtime.detection.scaling import rescale
 from pstn.runtime.detection.sheet.detector import SheetDetector
 from pstn.runtime.errors import PstnError
 from pstn.runtime.sources import health
-from pstn.runtime.sources.clocks import Timekeeper
+from pstn.runtime.sources.clocks import TimeResolver
 from pstn.runtime.sources.history import History
 from pstn.runtime.sources.media import MediaFile
 from pstn.runtime.sources.plan import ImportPlan
@@ -84,7 +84,7 @@ def list_frames(paths: Sequence[Path]) -> list[MediaFile]:
     """List the files of --frames. Each path is a card of its own, so that no camera's frames count as strays."""
     files = []
     for number, path in enumerate(paths):
-        plan = ImportPlan.plan([path], Timekeeper(ZoneInfo("UTC"), "exif", "auto"), History())
+        plan = ImportPlan.plan([path], TimeResolver(ZoneInfo("UTC"), "exif", "auto"), History())
         if plan.failures and not plan.files:
             raise PstnError(f"--frames {path}: {plan.failures[0].error}.")
         for failure in plan.failures:

@@ -17,15 +17,15 @@ from tqdm import tqdm
 
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.replacing import replacing_file
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.tables import csv_text
 from pstn.train.archive import load_tensors, save_tensors
 from pstn.train.data.loading import worker_count
 from pstn.train.detector.checkpoint import DetectorCheckpoint
-from pstn.train.detector.material import TrainingData
 from pstn.train.detector.network import DetectorNetwork
 from pstn.train.detector.pictures import save_picture
 from pstn.train.detector.recipe import DetectorRecipe
 from pstn.train.detector.targets import detection_loss
+from pstn.train.detector.training_data import TrainingData
 from pstn.train.detector.validation import DEFAULT_THRESHOLD, ValidationSet
 from pstn.train.device import best_device
 from pstn.train.fitting.precision import mixed_precision, training_precision

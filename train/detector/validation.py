@@ -13,13 +13,13 @@ from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Detection
 from pstn.runtime.detection.learned.decoding import decode, without_doubles
 from pstn.runtime.detection.learned.tiles import cut_tile
-from pstn.train.detector.material import TrainingData
 from pstn.train.detector.network import DetectorNetwork
 from pstn.train.detector.pictures import contact_sheet
 from pstn.train.detector.recipe import padded_side
 from pstn.train.detector.sampling import evenly_spaced
 from pstn.train.detector.scene import Scene, as_boxes
 from pstn.train.detector.scoring import BoxMatches, detection_rates, match_boxes
+from pstn.train.detector.training_data import TrainingData
 
 DEFAULT_THRESHOLD = 0.5
 _CANDIDATE_THRESHOLDS = np.arange(0.15, 0.8, 0.025).round(3).tolist()

@@ -15,10 +15,10 @@ from pstn.runtime.detection.base import Detector
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.images import fit_square
 from pstn.train.choices import END_TO_END
+from pstn.train.data.end_to_end import MOTH_LENGTHS, OTHER_LENGTHS, detector_crops, read_sheets
 from pstn.train.data.photos import Photos
 from pstn.train.data.test_views import FixedView
-from pstn.train.data.whole_way import MOTH_LENGTHS, OTHER_LENGTHS, detector_crops, read_sheets
-from pstn.train.evaluation.names import Tally
+from pstn.train.evaluation.names import NameCounts
 from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers, answer_views
 from pstn.train.evaluation.statistics import interval
@@ -49,15 +49,15 @@ def score_end_to_end(
     }
     if namer.learns_mixture:
         mixture = mixture_of(namer.name(reading) for reading in answers.readings(namer))
-        learned = Tally.of(namer.in_mixture(mixture), answers, predictor.taxonomy, at_trap=True)
+        learned = NameCounts.of(namer.in_mixture(mixture), answers, predictor.taxonomy, at_trap=True)
         scores["learned"] = learned.shares(trials)
-    moths = Tally.of(namer, answers, predictor.taxonomy, at_trap=True)
+    moths = NameCounts.of(namer, answers, predictor.taxonomy, at_trap=True)
     scores |= moths.shares(trials)
     scores["top1_interval"] = interval(by_photo)
     if not_moths is not None:
         other_trials = len(not_moths) * turns
         other_answers = _answer_found(predictor, not_moths, sheets, turns, OTHER_LENGTHS, detector)
-        others = Tally.of(namer, other_answers, [Lineage()], at_trap=True) if other_answers else Tally()
+        others = NameCounts.of(namer, other_answers, [Lineage()], at_trap=True) if other_answers else NameCounts()
         stated = moths.stated + others.stated
         scores["precision"] = moths.right / stated if stated else None
         scores["not_moths"] = {"trials": other_trials} | others.shares(other_trials)

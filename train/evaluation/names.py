@@ -18,7 +18,7 @@ from pstn.train.evaluation.predictors import Predictor
 from pstn.train.evaluation.scoring import Answers, answer_test_set
 
 
-class Tally(NamedTuple):
+class NameCounts(NamedTuple):
     """Counts of the names that were stated."""
 
     stated: int = 0
@@ -28,7 +28,7 @@ class Tally(NamedTuple):
     right_genus_or_family: int = 0
 
     @classmethod
-    def of(cls, namer: Namer, answers: Answers, taxonomy: Sequence[Lineage], *, at_trap: bool) -> Tally:
+    def of(cls, namer: Namer, answers: Answers, taxonomy: Sequence[Lineage], *, at_trap: bool) -> NameCounts:
         """Count the names that `namer` states for the answers, whose labels index `taxonomy`."""
         name_of = namer.name if at_trap else namer.name_specimen
         counts = Counter[str]()
@@ -57,8 +57,8 @@ class Tally(NamedTuple):
 
 
 def score_names(namer: Namer, answers: Answers, taxonomy: Sequence[Lineage]) -> dict[str, float | None]:
-    """Score the names that are stated for photos of single specimens, as `Tally.shares` gives them."""
-    return Tally.of(namer, answers, taxonomy, at_trap=False).shares(len(answers.labels))
+    """Score the names that are stated for photos of single specimens, as `NameCounts.shares` gives them."""
+    return NameCounts.of(namer, answers, taxonomy, at_trap=False).shares(len(answers.labels))
 
 
 def score_not_moths(predictor: Predictor, crops: Photos) -> dict[str, float | None]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.tables import csv_text
 from pstn.train.choices import END_TO_END, ORBIT
 from pstn.train.data.photos import Photos
 from pstn.train.evaluation.names import score_names

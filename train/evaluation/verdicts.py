@@ -10,10 +10,10 @@ import msgspec
 
 from pstn.runtime.classification.naming import Prediction
 from pstn.runtime.classification.species import covers
-from pstn.runtime.names.authority import Authority
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.parsing import parse_name
 from pstn.runtime.names.ranks import RANKS, Rank, Taxon
+from pstn.runtime.names.resolver import NameResolver
 from pstn.runtime.store.report_rows import StoredVisit
 
 Verdict = Literal["right", "coarser", "false", "unnamed", "undecided"]
@@ -77,7 +77,7 @@ def judge_names(
     checklists: Sequence[str],
 ) -> list[Verdict]:
     """Judge one bundle's name for each visit. People give the checklist's names, which its `classes` may not use."""
-    authority = Authority(checklists, [classes])
+    authority = NameResolver(checklists, [classes])
     given = {Taxon(visit.taxon, visit.rank) for visit in visits if visit.taxon and visit.rank}
     known = {}
     for taxon in sorted(given):

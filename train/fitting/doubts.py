@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pstn.runtime.io.replacing import replacing_file
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.tables import csv_text
 from pstn.train.data.layouts import Photo
 from pstn.train.data.split import Collection
 from pstn.train.fitting.discriminant import ClassStatistics

@@ -14,7 +14,7 @@ def training_precision(device: torch.device) -> Precision:
     if device.type == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     # Emulated bf16 is several times slower than FP32, so ask for the instructions themselves.
-    return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"
+    return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"  # noqa: SLF001
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

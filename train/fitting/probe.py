@@ -18,9 +18,9 @@ from pstn.train.fitting.distributed import Processes
 from pstn.train.fitting.feature_cache import FeatureCache, ViewKey
 from pstn.train.fitting.features import fill_cache
 from pstn.train.fitting.view_plan import MOST_VALIDATION_VIEWS, cross_validated, plan_views, view_share
-from pstn.train.memory import Memory
 from pstn.train.model.network import Model
 from pstn.train.specimens.reader import SpecimenReader
+from pstn.train.stored_features import StoredFeatures
 
 logger = logging.getLogger(__name__)
 
@@ -41,14 +41,16 @@ class Probe:
     validation_weight: float
     """For how many views each of those counts."""
     photos: dict[str, dict[str, object]]
-    """As `Memory` has them."""
+    """As `StoredFeatures` has them."""
     own_training: dict[str, int]
     """How many views each training photo of this process has, by digest."""
     own_validation: dict[str, int]
 
-    def for_checkpoint(self) -> Memory:
+    def for_checkpoint(self) -> StoredFeatures:
         """Return what a checkpoint keeps of these features."""
-        stored = Memory.of(self.statistics, self.views_per_photo, self.validation_features, self.validation_labels)
+        stored = StoredFeatures.of(
+            self.statistics, self.views_per_photo, self.validation_features, self.validation_labels
+        )
         return replace(stored, photos=self.photos, validation_weight=self.validation_weight)
 
 
@@ -138,7 +140,9 @@ def fit_heads(model: Model, probe: Probe) -> None:
         statistics.fit(model.head, recipe.probe_shrinkage, scale)
 
 
-def remember(reader: SpecimenReader, training: Sequence[Photo], validation: Sequence[Photo]) -> Memory:
+def extract_stored_features(
+    reader: SpecimenReader, training: Sequence[Photo], validation: Sequence[Photo]
+) -> StoredFeatures:
     """Extract the features that teaching needs from a trained model's photos, as its probe did if it had one."""
     recipe = reader.model.recipe
     alone = Processes(reader.model.grid.device)

@@ -16,7 +16,7 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import real_path
 from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.io.text import read_text
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.tables import csv_text
 from pstn.train.data.split import Collection, Split
 from pstn.train.recipe import Recipe, stored_recipe
 

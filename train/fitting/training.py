@@ -146,7 +146,7 @@ def _run(
         similarities = processes.joined(measure_similarity(probe, cache, collection, classes, recipe.plain_share))
         if run:
             if recipe.has_closed_form_head:
-                checkpoint = replace(checkpoint, memory=probe.for_checkpoint())
+                checkpoint = replace(checkpoint, stored_features=probe.for_checkpoint())
             fit_heads(model, probe)
         del probe
     for_epochs = reader.load(training) if recipe.epochs else None

@@ -17,7 +17,7 @@ from pstn.runtime.io.folders import is_clutter
 from pstn.runtime.io.replacing import replacing_file
 from pstn.runtime.io.text import read_text
 from pstn.runtime.names.checklist import Checklist
-from pstn.runtime.output.records import csv_text
+from pstn.runtime.output.tables import csv_text
 from pstn.train.data.photo_table import PHOTO_TABLE, TAXONOMY_TABLE, read_rows
 from pstn.train.gbif.candidates import Candidate, tidy_text
 from pstn.train.gbif.taxa import Species

@@ -86,7 +86,7 @@ class Device:
         return encoding
 
 
-def _usable_node(path: Path, name: str) -> v4l2.Node:
+def _usable_node(path: Path, name: str) -> v4l2.VideoNode:
     """Read the video node at a path, or raise with the reason why it cannot be used."""
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name, and quotes it)
         cameras = [str(node.path) for node in v4l2.read_nodes(_DEVICES) if node.is_camera]

@@ -28,7 +28,7 @@ _SYSFS = Path("/sys/dev/char")
 
 
 @dataclass(frozen=True)
-class Node:
+class VideoNode:
     """One /dev/video file. A USB camera has at least two, of which one gives only metadata."""
 
     path: Path
@@ -67,7 +67,7 @@ def node_paths(folder: Path) -> list[Path]:
     return sorted(folder.glob("video[0-9]*"), key=lambda path: (len(path.name), path.name))
 
 
-def read_nodes(folder: Path, first: Path | None = None) -> list[Node]:
+def read_nodes(folder: Path, first: Path | None = None) -> list[VideoNode]:
     """Read the folder's video nodes, beginning with the path `first`. Those that do not answer are left out."""
     paths = node_paths(folder)
     if first:
@@ -80,7 +80,7 @@ def read_nodes(folder: Path, first: Path | None = None) -> list[Node]:
     return nodes
 
 
-def read_node(path: Path) -> Node:
+def read_node(path: Path) -> VideoNode:
     """Ask a video node to describe itself, which does not disturb a camera that is in use.
 
     Raises OSError if the path is no V4L2 device.
@@ -102,7 +102,7 @@ def read_node(path: Path) -> Node:
     is_codec = bool(flags & _CAP_MEMORY_TO_MEMORY)
     sysfs_node = _SYSFS / f"{os.major(device_number)}:{os.minor(device_number)}"
     usb_device = sysfs_node / "device" / ".."
-    return Node(
+    return VideoNode(
         path=path,
         name=_c_string(name),
         port=_c_string(port),
@@ -113,7 +113,7 @@ def read_node(path: Path) -> Node:
     )
 
 
-def why_unusable(node: Node, nodes: list[Node]) -> str | None:
+def why_unusable(node: VideoNode, nodes: list[VideoNode]) -> str | None:
     """Return the cause and the remedy if --camera cannot use this video node, which is one of `nodes`."""
     cameras = [other for other in nodes if other.is_camera]
     if node.is_part_of_a_pi:

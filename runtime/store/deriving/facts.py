@@ -14,7 +14,7 @@ from pstn.runtime.store.rows import Row
 from pstn.runtime.tracking.likeness import Glimpse
 from pstn.runtime.tracking.state import TrackerState
 
-Place: TypeAlias = tuple[int, int]
+DetectionId: TypeAlias = tuple[int, int]
 """Identifies a detection within one database: its frame's id, and its number in that frame."""
 
 
@@ -27,7 +27,7 @@ def order_in_night(turn: float, source: str, position: int) -> tuple[float, list
 class StoredReading:
     """A row of `readings`, without its embedding."""
 
-    detection: Place
+    detection: DetectionId
     sequence: int
     model: int
     angle: float
@@ -41,7 +41,7 @@ class StoredReading:
 class StandingMark:
     """A mark of a decision that has not been undone."""
 
-    detection: Place
+    detection: DetectionId
     claim: Claim
     decision: str
     index: int
@@ -87,7 +87,7 @@ class Linking:
 class Tracks:
     """A night's tracks and its frames' health. They depend on the frames alone, and hold while those are the same."""
 
-    track_of: dict[Place, int]
+    track_of: dict[DetectionId, int]
     """Each detection's track, in the night's order."""
     health: dict[int, str]
     """By frame."""
@@ -104,7 +104,7 @@ class NightFacts:
     detections: Mapping[int, Sequence[Row]]
     """By frame."""
     readings: Sequence[StoredReading]
-    glimpses: Mapping[Place, Glimpse]
+    glimpses: Mapping[DetectionId, Glimpse]
     crops: Sequence[KeptCrop]
     """Without their JPEGs."""
     marks: Sequence[StandingMark]

@@ -10,14 +10,14 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 
 
 class Pair(NamedTuple):
     """Two detections that are said to be one insect, or two."""
 
-    earlier: Place
-    later: Place
+    earlier: DetectionId
+    later: DetectionId
     is_same: bool
 
 
@@ -25,27 +25,27 @@ class _Groups:
     """A union-find of pieces, in which two groups can be kept from ever being united."""
 
     def __init__(self) -> None:
-        self._parents: dict[Place, Place] = {}
-        self._kept_apart: dict[Place, list[Place]] = defaultdict(list)
+        self._parents: dict[DetectionId, DetectionId] = {}
+        self._kept_apart: dict[DetectionId, list[DetectionId]] = defaultdict(list)
         """By a group's root, a piece of each group that it must not be united with."""
 
-    def root_of(self, piece: Place) -> Place:
+    def root_of(self, piece: DetectionId) -> DetectionId:
         while piece in self._parents:
             piece = self._parents[piece]
         return piece
 
-    def keep_apart(self, first_root: Place, second_root: Place) -> None:
+    def keep_apart(self, first_root: DetectionId, second_root: DetectionId) -> None:
         self._kept_apart[first_root].append(second_root)
         self._kept_apart[second_root].append(first_root)
 
-    def unite_unless_kept_apart(self, first_root: Place, second_root: Place) -> None:
+    def unite_unless_kept_apart(self, first_root: DetectionId, second_root: DetectionId) -> None:
         if any(self.root_of(piece) == second_root for piece in self._kept_apart[first_root]):
             return
         self._parents[second_root] = first_root
         self._kept_apart[first_root] += self._kept_apart.pop(second_root, [])
 
 
-def group_into_visits(track_of: Mapping[Place, int | None], pairs: Sequence[Pair]) -> list[list[Place]]:
+def group_into_visits(track_of: Mapping[DetectionId, int | None], pairs: Sequence[Pair]) -> list[list[DetectionId]]:
     """Group detections, which come in the night's order. Where a join and a split conflict, the first in `pairs` holds.
 
     A split cuts a track before the second insect's first detection.
@@ -70,7 +70,7 @@ def group_into_visits(track_of: Mapping[Place, int | None], pairs: Sequence[Pair
 
 
 def pairs_to_regroup(
-    track_of: Mapping[Place, int | None], cuts: Collection[Place], wanted: Mapping[Place, Hashable]
+    track_of: Mapping[DetectionId, int | None], cuts: Collection[DetectionId], wanted: Mapping[DetectionId, Hashable]
 ) -> list[Pair]:
     """List the pairs that put each detection in its `wanted` group, whatever was decided before.
 
@@ -101,9 +101,11 @@ def pairs_to_regroup(
     return splits + joins
 
 
-def _cut_into_pieces(track_of: Mapping[Place, int | None], cuts: Collection[Place]) -> dict[Place, Place]:
+def _cut_into_pieces(
+    track_of: Mapping[DetectionId, int | None], cuts: Collection[DetectionId]
+) -> dict[DetectionId, DetectionId]:
     """Cut the tracks before each of `cuts`, and return each detection's piece."""
-    latest_piece: dict[int, Place] = {}
+    latest_piece: dict[int, DetectionId] = {}
     piece_of = {}
     for detection, track in track_of.items():
         if track is None:
@@ -115,7 +117,7 @@ def _cut_into_pieces(track_of: Mapping[Place, int | None], cuts: Collection[Plac
     return piece_of
 
 
-def _by_track(track_of: Mapping[Place, int | None]) -> Iterable[list[Place]]:
+def _by_track(track_of: Mapping[DetectionId, int | None]) -> Iterable[list[DetectionId]]:
     tracks = defaultdict(list)
     for detection, track in track_of.items():
         if track is not None:

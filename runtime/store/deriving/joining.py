@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from pstn.runtime.classification.embeddings import model_tag, unpacked
 from pstn.runtime.detection.base import Box
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.deriving.grouping import Pair
 from pstn.runtime.store.rows import Row
 from pstn.runtime.tracking.boxes import is_cut
@@ -41,7 +41,9 @@ def glimpse_of(embedding: bytes, box: Box, size: float) -> Glimpse:
     )
 
 
-def follow_tracks(frames: Iterable[Row], track_of: Mapping[Place, int], glimpses: Mapping[Place, Glimpse]) -> Joiner:
+def follow_tracks(
+    frames: Iterable[Row], track_of: Mapping[DetectionId, int], glimpses: Mapping[DetectionId, Glimpse]
+) -> Joiner:
     """Take a joiner through a night's frames, without their twins. They and `track_of` come in the night's order."""
     tracks = defaultdict(list)
     for (frame_id, _), track in track_of.items():
@@ -58,10 +60,10 @@ def follow_tracks(frames: Iterable[Row], track_of: Mapping[Place, int], glimpses
     return joiner
 
 
-def joined_pairs(joiner: Joiner, track_of: Mapping[Place, int]) -> list[Pair]:
+def joined_pairs(joiner: Joiner, track_of: Mapping[DetectionId, int]) -> list[Pair]:
     """State each join as a person would, the earliest first: the last detection before it, and the first after."""
     pairs = []
-    last: dict[int, Place] = {}
+    last: dict[int, DetectionId] = {}
     for detection, track in track_of.items():
         if track not in last and track in joiner.joins:
             earlier_track = joiner.joins[track].earlier

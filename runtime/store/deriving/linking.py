@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from pstn.runtime.detection.base import Box
-from pstn.runtime.store.deriving.facts import LastFrame, Linking, Place, Tracks
+from pstn.runtime.store.deriving.facts import DetectionId, LastFrame, Linking, Tracks
 from pstn.runtime.store.frames import box_of, picture_identity
 from pstn.runtime.store.rows import Row
 from pstn.runtime.tracking.appearance import Appearance
@@ -44,7 +44,7 @@ def find_twins(frames: Iterable[Row], detections: Detections) -> dict[int, int]:
     return twins
 
 
-def match_twins(twins: Mapping[int, int], detections: Detections) -> dict[Place, Place]:
+def match_twins(twins: Mapping[int, int], detections: Detections) -> dict[DetectionId, DetectionId]:
     """Find for each detection of a twin the detection of the counted frame that stands for it."""
     matched = {}
     for twin, counted in twins.items():

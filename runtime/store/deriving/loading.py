@@ -10,9 +10,9 @@ from pstn.runtime.classification.kept_crops import KeptCrop
 from pstn.runtime.store import progress, rows
 from pstn.runtime.store.decisions import IS_NOT_UNDONE, decode_claim
 from pstn.runtime.store.deriving.facts import (
+    DetectionId,
     Linking,
     NightFacts,
-    Place,
     StandingMark,
     StoredReading,
     Tracks,
@@ -153,7 +153,7 @@ def read_marks(db: sqlite3.Connection, visit: int) -> list[StandingMark]:
     return [_mark(row) for row in db.execute(_MARKS_OF_VISIT, [visit])]
 
 
-def _read_glimpses(db: sqlite3.Connection, night: Night) -> dict[Place, Glimpse]:
+def _read_glimpses(db: sqlite3.Connection, night: Night) -> dict[DetectionId, Glimpse]:
     glimpses = {}
     for row in db.execute(_GLIMPSES, night):
         if is_well_formed(row["embedding"]):

@@ -12,7 +12,7 @@ from pstn.runtime.classification.kept_crops import KeptCrop, choose_crops
 from pstn.runtime.classification.naming import Namer, Prediction
 from pstn.runtime.sources.health import month_of
 from pstn.runtime.store.decisions import Named
-from pstn.runtime.store.deriving.facts import Place, StandingMark, StoredReading
+from pstn.runtime.store.deriving.facts import DetectionId, StandingMark, StoredReading
 from pstn.runtime.store.readings import decode_view
 from pstn.runtime.store.traps import parse_night
 
@@ -27,7 +27,7 @@ class ModelName(msgspec.Struct, frozen=True):
     sequence: int = 0
     is_pooled: bool = False
     """False if the model has no evidence of it, to which a further reading could be added."""
-    crops: tuple[Place, ...] = ()
+    crops: tuple[DetectionId, ...] = ()
     """The best first."""
     length_mm: float | None = None
 
@@ -138,7 +138,7 @@ def _latest_reading(readings: Sequence[StoredReading]) -> StoredReading:
     return max(reversed(of_models or readings), key=lambda reading: reading.sequence)
 
 
-def _readings_beside(latest: StoredReading, readings: Iterable[StoredReading]) -> dict[Place, StoredReading]:
+def _readings_beside(latest: StoredReading, readings: Iterable[StoredReading]) -> dict[DetectionId, StoredReading]:
     """Return, for each detection, the last reading that counts together with `latest`.
 
     Evidence is pooled with all of its model's. A name that was given outright stands with its own sequence alone.

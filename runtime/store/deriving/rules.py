@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pstn.runtime.store.decisions import Paired
-from pstn.runtime.store.deriving.facts import NightFacts, Place, StandingMark, Tracks
+from pstn.runtime.store.deriving.facts import DetectionId, NightFacts, StandingMark, Tracks
 from pstn.runtime.store.deriving.grouping import Pair, group_into_visits
 from pstn.runtime.store.deriving.joining import follow_tracks, joined_pairs
 from pstn.runtime.store.deriving.linking import find_twins, link_frames, match_twins
@@ -18,10 +18,10 @@ from pstn.runtime.store.deriving.naming import ModelName, ReadingPool
 class DerivedVisit:
     """A visit before it has a number."""
 
-    detections: list[Place]
+    detections: list[DetectionId]
     """In the night's order."""
     by_model: ModelName
-    twins: list[Place] = field(default_factory=list)
+    twins: list[DetectionId] = field(default_factory=list)
     """The same detections, in frames that were read twice."""
     marks: list[StandingMark] = field(default_factory=list)
 
@@ -41,7 +41,7 @@ class Precomputed:
     """What has been derived from the same facts before, and so need not be again."""
 
     tracks: Tracks | None = None
-    names: Mapping[frozenset[Place], ModelName] = field(default_factory=dict)
+    names: Mapping[frozenset[DetectionId], ModelName] = field(default_factory=dict)
     """By a visit's detections."""
 
     def name_of(self, visit: DerivedVisit) -> ModelName | None:
@@ -56,7 +56,7 @@ class _NightOrder:
     def __init__(self, facts: NightFacts) -> None:
         self.of_frame = {frame["id"]: index for index, frame in enumerate(facts.frames)}
 
-    def of_detection(self, detection: Place) -> tuple[int, int]:
+    def of_detection(self, detection: DetectionId) -> tuple[int, int]:
         frame, number = detection
         return self.of_frame[frame], number
 
@@ -73,7 +73,7 @@ def derive_night(facts: NightFacts, precomputed: Precomputed) -> DerivedNight:
     decided = _decided_pairs(facts, stands_for)
     untracked = _marked_detections(facts, decided, stands_for) - tracks.track_of.keys()
     untracked = {detection for detection in untracked if _is_in_counted_frame(detection, facts, twins)}
-    track_of: Mapping[Place, int | None] = tracks.track_of
+    track_of: Mapping[DetectionId, int | None] = tracks.track_of
     if untracked:
         all_detections = sorted(untracked.union(track_of), key=order.of_detection)
         track_of = {detection: track_of.get(detection) for detection in all_detections}
@@ -92,7 +92,7 @@ def derive_night(facts: NightFacts, precomputed: Precomputed) -> DerivedNight:
     return DerivedNight(twins=twins, tracks=tracks, visits=visits)
 
 
-def _decided_pairs(facts: NightFacts, stands_for: Mapping[Place, Place]) -> list[Pair]:
+def _decided_pairs(facts: NightFacts, stands_for: Mapping[DetectionId, DetectionId]) -> list[Pair]:
     """List what joins and splits say, the latest decision's first. A pair that spans two nights says nothing."""
     frame_ids = {frame["key"]: frame["id"] for frame in facts.frames}
     latest_first = sorted(facts.marks, key=lambda mark: (mark.sequence, mark.decision, -mark.index), reverse=True)
@@ -106,7 +106,9 @@ def _decided_pairs(facts: NightFacts, stands_for: Mapping[Place, Place]) -> list
     return pairs
 
 
-def _marked_detections(facts: NightFacts, decided: Iterable[Pair], stands_for: Mapping[Place, Place]) -> set[Place]:
+def _marked_detections(
+    facts: NightFacts, decided: Iterable[Pair], stands_for: Mapping[DetectionId, DetectionId]
+) -> set[DetectionId]:
     """Return every detection that a decision points at."""
     marked = {stands_for.get(mark.detection, mark.detection) for mark in facts.marks}
     for pair in decided:
@@ -114,22 +116,22 @@ def _marked_detections(facts: NightFacts, decided: Iterable[Pair], stands_for: M
     return marked
 
 
-def _is_in_counted_frame(detection: Place, facts: NightFacts, twins: Mapping[int, int]) -> bool:
+def _is_in_counted_frame(detection: DetectionId, facts: NightFacts, twins: Mapping[int, int]) -> bool:
     frame, number = detection
     return frame not in twins and any(row["number"] == number for row in facts.detections[frame])
 
 
 def _named_visits(
     facts: NightFacts,
-    groups: Iterable[list[Place]],
-    stands_for: Mapping[Place, Place],
+    groups: Iterable[list[DetectionId]],
+    stands_for: Mapping[DetectionId, DetectionId],
     order: _NightOrder,
     precomputed: Precomputed,
 ) -> list[DerivedVisit]:
     """Make a visit of each group of detections, with its twins, its marks and the model's name."""
     model_of_frame = {frame["id"]: frame["model"] for frame in facts.frames}
     visits = []
-    index_of: dict[Place, int] = {}
+    index_of: dict[DetectionId, int] = {}
     for index, detections in enumerate(groups):
         first_frame, _ = detections[0]
         visits.append(DerivedVisit(detections, by_model=ModelName(model_of_frame[first_frame])))

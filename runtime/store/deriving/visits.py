@@ -14,7 +14,7 @@ from pstn.runtime.classification.kept_crops import MOST_CROPS, KeptCrop
 from pstn.runtime.classification.naming import Prediction
 from pstn.runtime.store import rows
 from pstn.runtime.store.decisions import Name
-from pstn.runtime.store.deriving.facts import Place, StandingMark
+from pstn.runtime.store.deriving.facts import DetectionId, StandingMark
 from pstn.runtime.store.deriving.loading import read_links, read_marks, read_reading_pool
 from pstn.runtime.store.deriving.mixtures import NamersByNight
 from pstn.runtime.store.deriving.naming import ModelName, PersonName, name_by_people
@@ -35,14 +35,14 @@ _CROP_ANGLE = """SELECT coalesce((
 decode_model_name = msgspec.msgpack.Decoder(ModelName).decode
 
 
-def new_visit_number(db: sqlite3.Connection, first: Place) -> int:
+def new_visit_number(db: sqlite3.Connection, first: DetectionId) -> int:
     """Give the next free number to the visit that begins with this detection."""
     number: int = rows.value_of(db, "SELECT coalesce(max(visit), 0) + 1 FROM visit_numbers")
     db.execute("INSERT INTO visit_numbers (visit, frame, number) VALUES (?, ?, ?)", (number, *first))
     return number
 
 
-def visit_uid_from(db: sqlite3.Connection, first: Place) -> str:
+def visit_uid_from(db: sqlite3.Connection, first: DetectionId) -> str:
     """Make a visit's uid from where and when it was first seen, so that reading a card again gives the same."""
     _, number = first
     seen = db.execute(_FIRST_SEEN, first).fetchone()
@@ -50,7 +50,7 @@ def visit_uid_from(db: sqlite3.Connection, first: Place) -> str:
     return str(uuid.uuid5(_UID_NAMESPACE, f"{seen['trap']}|{seen['seconds']} {seen['picture']} {number}|{box}"))
 
 
-def begin_visit(db: sqlite3.Connection, night: Night, first: Place, model: int) -> int:
+def begin_visit(db: sqlite3.Connection, night: Night, first: DetectionId, model: int) -> int:
     """Write a visit that has no name yet, and return its number."""
     visit = new_visit_number(db, first)
     write_visit(db, visit, visit_uid_from(db, first), night, ModelName(model), marks=[])
@@ -106,7 +106,7 @@ def _columns_of_persons_name(by_person: PersonName) -> dict[str, Any]:
     }
 
 
-def _columns_of_first_crop(db: sqlite3.Connection, detections: Iterable[Place]) -> dict[str, Any]:
+def _columns_of_first_crop(db: sqlite3.Connection, detections: Iterable[DetectionId]) -> dict[str, Any]:
     """Point a visit at the first of these detections that has a crop."""
     for frame, number in detections:
         angle = rows.value_of(db, _CROP_ANGLE, frame, number)
@@ -153,7 +153,9 @@ def model_name_of(db: sqlite3.Connection, visit: int) -> ModelName | None:
     return decode_model_name(row["by_model"]) if row else None
 
 
-def read_model_names(db: sqlite3.Connection, night: Night, ids: Mapping[int, int]) -> dict[frozenset[Place], ModelName]:
+def read_model_names(
+    db: sqlite3.Connection, night: Night, ids: Mapping[int, int]
+) -> dict[frozenset[DetectionId], ModelName]:
     """Return what models say of a night's visits, by their detections. `ids` gives each frame another id."""
     detections = defaultdict(list)
     for frame, number, _track, visit, _is_twin in read_links(db, night):
@@ -166,7 +168,7 @@ def read_model_names(db: sqlite3.Connection, night: Night, ids: Mapping[int, int
     return names
 
 
-def visit_at(db: sqlite3.Connection, detection: Place) -> int | None:
+def visit_at(db: sqlite3.Connection, detection: DetectionId) -> int | None:
     """Return the visit that a detection is now in, if any."""
     visit: int | None = rows.value_of(db, "SELECT visit FROM links WHERE frame = ? AND number = ?", *detection)
     return visit

@@ -14,7 +14,7 @@ from itertools import combinations
 from pstn.runtime.store import rows
 from pstn.runtime.store.deciding import as_marks, mark_at
 from pstn.runtime.store.decisions import Action, Decision, InAudit, Mark, Named, add_decision, decode_candidates
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.deriving.grouping import Pair, pairs_to_regroup
 from pstn.runtime.store.deriving.loading import read_night
 from pstn.runtime.store.deriving.nights import apply_decision, derive_due
@@ -87,7 +87,7 @@ def _namings(db: sqlite3.Connection, decisions: Sequence[OldRow], visits: OldVis
     uids = {old["id"]: old["uid"] for old in decisions}
     # By the new decision's uid: the old row that gives its person and time, and its marks.
     sources: dict[str, OldRow] = {old["uid"]: old for old in decisions if old["kind"] == "name"}
-    marks: dict[str, dict[Place, Mark]] = defaultdict(dict)
+    marks: dict[str, dict[DetectionId, Mark]] = defaultdict(dict)
     to_undo: set[str] = set()
     namings_of_visit: dict[int | None, list[str]] = defaultdict(list)
     for row in old_rows(db, "identifications", "person NOT NULL ORDER BY id"):
@@ -131,7 +131,7 @@ def _uid_of(identification: OldRow, uids: dict[int, str], visits: OldVisits) -> 
     return _make_uid(whole.uid if whole else None, identification["visit"], said)
 
 
-def _name_mark(db: sqlite3.Connection, detection: Place, identification: OldRow, replaces: Iterable[str]) -> Mark:
+def _name_mark(db: sqlite3.Connection, detection: DetectionId, identification: OldRow, replaces: Iterable[str]) -> Mark:
     claim = Named(
         name=name_in(identification),
         top=decode_candidates(identification["top"]),
@@ -165,7 +165,7 @@ def _joined(join: OldRow, visits: OldVisits) -> list[Pair]:
 def _splits(db: sqlite3.Connection, decisions: Sequence[OldRow], visits: OldVisits) -> dict[int, list[Pair]]:
     """Find what each split that stands has decided, by its id. It may have parted what a join had put together."""
     pairs = {}
-    cuts: set[Place] = set()
+    cuts: set[DetectionId] = set()
     for split, wanted in sorted(visits.after_splits(decisions).items()):
         links: list[rows.Row] = []
         for detection in wanted:
@@ -204,7 +204,7 @@ def _pairs_to_keep(db: sqlite3.Connection, night: Night, visits: OldVisits) -> l
 
     track_of = {}
     wanted = {}
-    first_of: dict[int, Place] = {}
+    first_of: dict[int, DetectionId] = {}
     for row in found:
         if row["old"] in differing:
             detection = (row["frame"], row["number"])

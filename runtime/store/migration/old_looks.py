@@ -13,7 +13,7 @@ from pstn.runtime.store import progress, rows
 from pstn.runtime.store.migration.old_tables import is_sound, old_rows
 from pstn.runtime.store.open_night import Looks, StoredLook
 from pstn.runtime.store.traps import Night
-from pstn.runtime.tracking.tracker import Look
+from pstn.runtime.tracking.looks import Look
 
 _LAST_DETECTION = """SELECT key, number FROM was_trap_detections JOIN placed_frames ON id = frame WHERE visit = ?
 ORDER BY turn DESC LIMIT 1"""

@@ -12,7 +12,7 @@ import msgspec
 from pstn.runtime.bundle.taxonomy import format_1_taxonomy
 from pstn.runtime.store import rows
 from pstn.runtime.store.decisions import Name
-from pstn.runtime.store.deriving.facts import Place
+from pstn.runtime.store.deriving.facts import DetectionId
 from pstn.runtime.store.migration.old_tables import OldRow, old_rows
 
 _DETECTIONS = """SELECT frame, number FROM was_trap_detections JOIN was_trap_frames ON id = frame WHERE visit = ?
@@ -24,16 +24,16 @@ class Move(msgspec.Struct, frozen=True, array_like=True):
 
     source: int
     target: int
-    detections: list[Place]
+    detections: list[DetectionId]
 
 
 @dataclass(frozen=True, slots=True)
 class OldVisit:
     """A visit of an older format, by the two detections that stand for it."""
 
-    first: Place
+    first: DetectionId
     """Its own first detection, which carries its number and its uid."""
-    best: Place
+    best: DetectionId
     """The detection of its best crop, which carries its names."""
     uid: str | None
     is_part: bool
@@ -76,11 +76,11 @@ class OldVisits:
         whole = self.whole_of(visit)
         return None if whole is None else self.visits[whole]
 
-    def best_of(self, visit: int | None) -> Place | None:
+    def best_of(self, visit: int | None) -> DetectionId | None:
         found = self.own_or_whole(visit)
         return found.best if found else None
 
-    def named_at(self, visit: int) -> Place | None:
+    def named_at(self, visit: int) -> DetectionId | None:
         """Return where a visit's names go. Those of a part counted for its whole, even if it was split off again."""
         best = self.best_of(visit)
         whole = self.whole_of(visit)
@@ -89,9 +89,9 @@ class OldVisits:
             return self.best_of(whole)
         return best
 
-    def after_splits(self, decisions: Sequence[OldRow]) -> dict[int, dict[Place, int]]:
+    def after_splits(self, decisions: Sequence[OldRow]) -> dict[int, dict[DetectionId, int]]:
         """Give for each split that stands, by its id, the detections of its two visits right after it."""
-        members: dict[int, set[Place]] = {}
+        members: dict[int, set[DetectionId]] = {}
         after = {}
         for old in reversed(decisions):  # From the present back, taking each move back on the way.
             if old["kind"] not in ("join", "split") or old["id"] in self.undone:
@@ -142,10 +142,10 @@ class OldVisits:
             visits[number] = OldVisit(first=first, best=best, uid=uid, is_part=is_part)
         return visits
 
-    def _detections_of(self, visit: int) -> list[Place]:
+    def _detections_of(self, visit: int) -> list[DetectionId]:
         return [(row["frame"], row["number"]) for row in self._db.execute(_DETECTIONS, [visit])]
 
-    def _best_crop_of(self, visit: int) -> Place | None:
+    def _best_crop_of(self, visit: int) -> DetectionId | None:
         crop = self._db.execute("SELECT frame, number FROM was_crops WHERE visit = ? AND place = 0", [visit]).fetchone()
         return (crop["frame"], crop["number"]) if crop else None
 
@@ -162,7 +162,7 @@ def _last_moved(decisions: Sequence[OldRow]) -> dict[int, int]:
     return last_moved
 
 
-def is_stored(db: sqlite3.Connection, detection: Place) -> bool:
+def is_stored(db: sqlite3.Connection, detection: DetectionId) -> bool:
     """Say whether a detection's frame was converted. A report may have left it out as damaged."""
     frame, _ = detection
     return rows.exists(db, "SELECT 1 FROM frame_facts WHERE id = ?", frame)

@@ -121,7 +121,7 @@ def _choose_originals(same_content: list[MediaFile]) -> set[MediaFile]:
 
 
 def _video_frames(file: MediaFile) -> int:
-    return file.video.promised_frames if file.video else 0
+    return file.video.declared_frames if file.video else 0
 
 
 def _find_under_other_key(history: History, file: MediaFile) -> StoredFile | None:

@@ -63,7 +63,7 @@ class TrainingData:
         return digest.hexdigest()
 
 
-def gather(
+def load_training_data(
     recipe: DetectorRecipe, data: Sequence[Path], frames: Sequence[Path], boxes: Sequence[Path], fold: int | None
 ) -> TrainingData:
     """Load the folders that were given as --data, --frames and --boxes."""

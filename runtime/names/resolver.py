@@ -9,20 +9,19 @@ from itertools import combinations
 
 from pstn.runtime.names.checklist import Checklist, Suggestion, best_row
 from pstn.runtime.names.higher_taxa import ORDER_BY_GROUP, ORDERS
-from pstn.runtime.names.known_taxa import KnownTaxon, Listing, NameSources, lineages_at_each_rank
+from pstn.runtime.names.known_taxa import ChecklistStatus, KnownTaxon, NameSources, lineages_at_each_rank
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.matching import Matches, aggregate_of_class, match_classes
 from pstn.runtime.names.parsing import name_key, parse_name, split_aggregate
 from pstn.runtime.names.ranks import Taxon
-from pstn.runtime.names.spelling import epithet_stem
-from pstn.runtime.names.spelling import exact_text as exact_text  # MOVED
+from pstn.runtime.names.spelling import epithet_stem, exact_text
 from pstn.runtime.names.stored_lists import checklists_by_text
 
 _Classes = Mapping[str, Lineage]
 """One model's lineages, by class."""
 
 
-class Authority:
+class NameResolver:
     """Finds a taxon by any of its names. A checklist's name for it counts before a model's, and a later list's first.
 
     The orders and the families of other insects that come to a light are known too, though no list of moths has them.
@@ -134,7 +133,7 @@ class Authority:
         known = self._stored_or_by_form(taxon)
         return known.lineage if known.is_vouched_for else None
 
-    def _listing(self, taxon: Taxon, ignored: frozenset[str] = frozenset()) -> Listing:
+    def _listing(self, taxon: Taxon, ignored: frozenset[str] = frozenset()) -> ChecklistStatus:
         """Return what the checklists say of a stored name. `ignored` has the texts of other regions' lists."""
         checklists = [checklist for text, checklist in self.checklists.items() if text not in ignored]
         return self._stored_or_by_form(taxon).listing(checklists)

@@ -16,7 +16,7 @@ NOT_A_MOTH = -1
 
 
 @dataclass(frozen=True)
-class Memory:
+class StoredFeatures:
     """A summary of the training photos' features, with those of the validation photos and of taught examples."""
 
     counts: Tensor
@@ -42,7 +42,7 @@ class Memory:
     """For how many views each row of `validation_features` counts."""
 
     @classmethod
-    def of(cls, statistics: ClassStatistics, views_per_photo: int, features: Tensor, labels: Tensor) -> Memory:
+    def of(cls, statistics: ClassStatistics, views_per_photo: int, features: Tensor, labels: Tensor) -> StoredFeatures:
         """Summarize the training photos' statistics, and keep the validation photos' features N×D and labels N."""
         means, covariance = statistics.moments()
         spread = covariance.diagonal().clamp(min=1e-12).sqrt()
@@ -72,7 +72,7 @@ class Memory:
         statistics.products.addmm_(statistics.sums[:known].T, self.means.double())
         return statistics
 
-    def statistics_with_lessons(self, classes: int) -> ClassStatistics:
+    def statistics_with_taught(self, classes: int) -> ClassStatistics:
         """Give the statistics of the training photos and of all that was taught."""
         statistics = self.statistics(classes)
         self.add_taught(statistics, self.taught.values())
