@@ -113,6 +113,9 @@ def test_a_table_that_cannot_be_used_is_named(tmp_path, caplog):
     (tmp_path / "photos.csv").write_text('file,observer,date\na/0.jpg,"Ada,2024\na/1.jpg,Bo,2024\n')
     with pytest.raises(PstnError, match=r"line 2.*Close its quote"):
         Collection.read(tmp_path)
+    (tmp_path / "photos.csv").write_text("file,observer,date\na/0.jpg,Bo,2024\na/1.jpg,Example, Ada,2024\n")
+    with pytest.raises(PstnError, match="line 3 has more cells than headings"):
+        Collection.read(tmp_path)
 
 
 def test_part_folders_that_divide_a_day_are_obeyed_with_a_warning(caplog):
