@@ -54,20 +54,30 @@ def calibrate(
     checkpoint.model.to(device)
     checkpoint = replace(checkpoint, taxonomy=with_true_ranks(checkpoint.taxonomy))
     if teachable and checkpoint.memory is None:
-        checkpoint = replace(checkpoint, memory=_remembered(checkpoint, collection))
+        checkpoint = replace(checkpoint, memory=_read_memory(checkpoint, collection))
     photos = _held_out_photos(checkpoint, collection)
     kept = _read_views(checkpoint, photos, not_moths, findings)
     checkpoint = _with_views(checkpoint, kept)
     views = Views.join([kept, *taught_not_moths(checkpoint.memory)])
     if checkpoint.memory:
         memory = with_units(checkpoint.memory, collection.select(checkpoint.split.train))
-        checkpoint, scores = _scored_from_memory(replace(checkpoint, memory=memory), memory, views)
+        checkpoint = replace(checkpoint, memory=memory)
+        checkpoint, scores = _scored_from_memory(checkpoint, memory, views)
     else:
         checkpoint, scores = _scored_from_photos(checkpoint, collection, views)
     by_strangers = share_by_strangers(checkpoint, collection, photos)
     calibrated = fit_calibration(checkpoint, scores, wanted_precision, by_strangers)
     calibrated.log_temperature()
     return calibrated
+
+
+def set_samples(checkpoint: Checkpoint, samples: int) -> None:
+    """Change the S that a model runs, and so is calibrated for. Teaching keeps the S of training."""
+    recipe = checkpoint.model.recipe
+    if not recipe.parts.takes_samples:
+        logger.warning("%s draws no poses, so --samples is ignored.", recipe.method)
+        return
+    checkpoint.model.recipe = msgspec.structs.replace(recipe, samples=samples, training_samples=recipe.training_draws)
 
 
 def save(calibrated: Calibrated, path: Path) -> None:
@@ -91,28 +101,37 @@ def _held_out_photos(checkpoint: Checkpoint, collection: Collection) -> list[Pho
 
 def _read_views(checkpoint: Checkpoint, photos: list[Photo], not_moths: Photos | None, findings: Path | None) -> Views:
     """Pass through the backbone whatever the checkpoint does not have from an earlier calibration."""
-    earlier = Views(**checkpoint.calibration_views) if checkpoint.calibration_views else None
-    moths = earlier and earlier.select(~earlier.is_not_moth())
-    others = earlier and earlier.select(earlier.is_kind("not_moths"))
-    drawn = earlier and earlier.select(earlier.is_kind("drawn"))
-    if not moths or not _shows_just(moths, photos, checkpoint.classes):
-        moths = read_moths(checkpoint.eager(), SpecimenReader.of(checkpoint, photos, findings).load(photos))
+    eager = checkpoint.eager()
+    moths = None
+    drawn = None
+    others = None
+    if checkpoint.calibration_views:
+        earlier = Views(**checkpoint.calibration_views)
+        others = earlier.select(earlier.is_kind("not_moths"))
+        if earlier.samples == len(eager.noise):
+            moths = earlier.select(~earlier.is_not_moth())
+            drawn = earlier.select(earlier.is_kind("drawn"))
+        else:  # The crops that were given are not kept, so their mean features must do.
+            others = others.with_samples_averaged()
+    if not moths or not _are_views_of(moths, photos, checkpoint.classes):
+        moths = read_moths(eager, SpecimenReader.of(checkpoint, photos, findings).load(photos))
     if not drawn:
-        drawn = read_drawn(checkpoint.eager(), len(moths))
+        drawn = read_drawn(eager, len(moths))
     if not_moths:
-        others = read_not_moths(checkpoint.eager(), not_moths)
+        others = read_not_moths(eager, not_moths)
     elif others:
         logger.info("The %d crops that were given as --not-moths before are used again.", len(others))
     return Views.join([moths, drawn, others] if others else [moths, drawn])
 
 
-def _shows_just(views: Views, photos: list[Photo], classes: tuple[str, ...]) -> bool:
+def _are_views_of(views: Views, photos: list[Photo], classes: tuple[str, ...]) -> bool:
     """Say whether the views are of these photos, under the same names, but for any that cannot be read."""
     shown = {insect: classes[label] for insect, label in zip(views.insects, views.labels.tolist(), strict=True)}
-    if not shown.items() <= {photo.digest: photo.label for photo in photos}.items():
+    wanted = {photo.digest: photo.label for photo in photos}
+    if any(wanted.get(digest) != label for digest, label in shown.items()):
         return False
-    others = [photo for photo in photos if photo.digest not in shown]
-    return not any(load_photos([photo], classes, size=1, may_be_empty=True) for photo in others)
+    unshown = [photo for photo in photos if photo.digest not in shown]
+    return not any(load_photos([photo], classes, size=1, may_be_empty=True) for photo in unshown)
 
 
 def _with_views(checkpoint: Checkpoint, views: Views) -> Checkpoint:
@@ -125,7 +144,8 @@ def _with_views(checkpoint: Checkpoint, views: Views) -> Checkpoint:
 
 def _scored_from_memory(checkpoint: Checkpoint, memory: Memory, views: Views) -> tuple[Checkpoint, Scores]:
     """Answer the views, with the centres that the remembered statistics give. A closed-form head is rescaled."""
-    model, recipe = checkpoint.model.cpu(), checkpoint.model.recipe
+    model = checkpoint.model.cpu()
+    recipe = model.recipe
     statistics = memory.statistics_with_lessons(len(checkpoint.classes))
     if not recipe.has_closed_form_head:
         centres = centres_from(model.head, statistics)
@@ -145,7 +165,8 @@ def _scored_from_photos(checkpoint: Checkpoint, collection: Collection, views: V
     return replace(checkpoint, centres=centres), Scores.of(views, model.held_out_head or model.head, centres)
 
 
-def _remembered(checkpoint: Checkpoint, collection: Collection) -> Memory:
+def _read_memory(checkpoint: Checkpoint, collection: Collection) -> Memory:
+    """Pass the training and validation photos through the backbone, for what teaching needs of them."""
     training = collection.select(checkpoint.split.train)
     if lacking := sorted(set(checkpoint.classes) - {photo.label for photo in training}):
         raise PstnError(
@@ -153,13 +174,16 @@ def _remembered(checkpoint: Checkpoint, collection: Collection) -> Memory:
             "Pass the --data that the model was trained on."
         )
     validation = held_out_photos(collection, checkpoint.split, "validation")
-    training, validation = (with_known_classes(photos, checkpoint.classes) for photos in (training, validation))
+    validation = with_known_classes(validation, checkpoint.classes)
+    training = with_known_classes(training, checkpoint.classes)
     return remember(SpecimenReader.of(checkpoint, training), training, validation)
 
 
 def _measure_centres(checkpoint: Checkpoint, collection: Collection) -> Centres:
     """Measure where each class lies, from one view of some training photos of each."""
-    model, chosen, counts = checkpoint.model, [], Counter[str]()
+    model = checkpoint.model
+    chosen = []
+    counts = Counter[str]()
     for photo in collection.select(checkpoint.split.train):
         counts[photo.label] += 1
         if counts[photo.label] <= _PHOTOS_PER_CENTRE:

@@ -20,7 +20,11 @@ from pstn.runtime.classification.clues import Doubles, Likeliest, Tree
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.ranks import RANKS, Rank
 
-LISTED, UNLISTED, NOT_MOTH = range(3)
+# The kinds of case.
+LISTED = 0
+UNLISTED = 1
+NOT_MOTH = 2
+
 _AT_DANISH_TRAPS = {
     "Erebidae": 0.29,
     "Geometridae": 0.29,
@@ -34,10 +38,12 @@ _AT_DANISH_TRAPS = {
     "Limacodidae": 0.01,
 }
 """The commonest families' shares of 58,640 labelled crops (github.com/GuillaumeMougeot/mini_metrics)."""
-_WITHOUT_FAMILY, _FEWEST_WITHOUT_FAMILY, _MOST_WITHOUT_FAMILY = 0.25, 0.1, 0.8
-"""Shares of the unlisted moths. The first is for a model of other families, or without a taxonomy."""
+_WITHOUT_FAMILY = 0.25
+"""The share of unlisted moths whose family a model lacks too, for one of other families or without a taxonomy."""
+_FEWEST_WITHOUT_FAMILY = 0.1
+_MOST_WITHOUT_FAMILY = 0.8
 _WITH_GENUS = 0.47
-"""Of the unlisted moths of listed families, at those traps."""
+"""The share whose genus a model has, of the unlisted moths of listed families at those traps."""
 _AT_ONCE = 512
 
 
@@ -51,7 +57,7 @@ class Cases:
     kinds: NDArray[np.int64]
     """`LISTED`, `UNLISTED` or `NOT_MOTH`."""
     shares: Doubles
-    """Of its kind, in proportion."""
+    """Each case's weight among those of its kind."""
     insects: NDArray[np.int64]
     """The same number for the cases of one insect."""
 
@@ -62,8 +68,11 @@ class Cases:
 
     @classmethod
     def join(cls, parts: Sequence[Cases]) -> Cases:
+        columns = {}
+        for name in Likeliest._fields:
+            columns[name] = np.concatenate([getattr(part.likeliest, name) for part in parts])
         return cls(
-            likeliest=Likeliest(*map(np.concatenate, zip(*(part.likeliest for part in parts), strict=True))),
+            likeliest=Likeliest(**columns),
             is_right=np.concatenate([part.is_right for part in parts]),
             kinds=np.concatenate([part.kinds for part in parts]),
             shares=np.concatenate([part.shares for part in parts]),
@@ -73,22 +82,29 @@ class Cases:
     def weights(self, unlisted: float = UNLISTED_SHARE) -> Doubles:
         """Weigh the cases to a mixture in which that share of the moths is unlisted."""
         moths = 1 - NOT_MOTHS_SHARE
-        wanted = np.array([moths * (1 - unlisted), moths * unlisted, NOT_MOTHS_SHARE])
+        wanted = np.zeros(3)
+        wanted[LISTED] = moths * (1 - unlisted)
+        wanted[UNLISTED] = moths * unlisted
+        wanted[NOT_MOTH] = NOT_MOTHS_SHARE
         totals = np.bincount(self.kinds, self.shares, len(wanted))
-        return np.asarray(self.shares * (wanted / np.maximum(totals, 1e-12))[self.kinds])
+        factors = wanted / np.maximum(totals, 1e-12)
+        return np.asarray(self.shares * factors[self.kinds])
 
 
 def trap_cases(
-    scores: Scores, otherness: Floats, taxonomy: Sequence[Lineage], probabilities_of: Callable[[Scores], Floats]
+    scores: Scores,
+    otherness: Floats,
+    taxonomy: Sequence[Lineage],
+    probabilities_of: Callable[[Scores], Floats],
+    early_stop_lead: float | None,
 ) -> Cases:
-    """Mix N views. `probabilities_of` gives the N×classes that a node would have of some."""
+    """Make the cases of N views. `probabilities_of` gives the N×classes that a node would have of some."""
     tree = Tree(taxonomy)
     insects = np.unique(scores.views.insects, return_inverse=True)[1]
     is_other = scores.views.is_not_moth()
     shares_by_rank = left_out_shares(taxonomy)
-    parts = []
 
-    def add(rows: NDArray[np.bool_], left_out: Rank | None, kind: int, share: float) -> None:
+    def cases_of(rows: NDArray[np.bool_], kind: int, left_out: Rank | None = None, share: float = 1.0) -> Cases:
         some = scores.select(rows)
         labels = some.views.labels.numpy()
         may_be_right = np.full((len(labels), len(RANKS)), kind != NOT_MOTH)
@@ -96,6 +112,8 @@ def trap_cases(
             some = some.without(_relatives(tree, labels, left_out, some.has_class()))
             # Where the model has no other family, a relative stands in for a moth of one. Its family is still false.
             may_be_right[:, : RANKS.index(left_out) + 1] = False
+        # Only now, since a moth whose class is left out stops early far less often.
+        some = some.stopping_at(early_stop_lead)
         clues = distance_scores(some.distances) | {
             "otherness": otherness[rows],
             "resolution": some.views.resolution.numpy(),
@@ -105,27 +123,30 @@ def trap_cases(
         shares = np.full(len(labels), share)
         if kind == LISTED:  # A class whose only photo is held out is unlisted.
             shares[~some.has_own_class()] = 0
-        if kind == UNLISTED:  # It was the head's only class.
+        if kind == UNLISTED:  # A head's only class cannot be left out.
             shares[some.has_own_class()] = 0
         if kind == NOT_MOTH:  # A drawn fly may rightly be named as one.
             shares[some.views.is_kind("drawn") & likeliest.is_other_order[:, 0]] = 0
-        cases = Cases(
+        return Cases(
             likeliest=likeliest,
             is_right=is_right & may_be_right,
             kinds=np.full(len(labels), kind),
             shares=shares,
             insects=insects[rows],
         )
-        parts.append(cases)
 
+    parts = []
     for start in range(0, len(insects), _AT_ONCE):
-        is_now = np.arange(len(insects)) // _AT_ONCE == start // _AT_ONCE
-        if (is_now & is_other).any():
-            add(is_now & is_other, None, NOT_MOTH, 1.0)
-        if (is_now & ~is_other).any():
-            add(is_now & ~is_other, None, LISTED, 1.0)
+        is_in_chunk = np.zeros(len(insects), bool)
+        is_in_chunk[start : start + _AT_ONCE] = True
+        others = is_in_chunk & is_other
+        moths = is_in_chunk & ~is_other
+        if others.any():
+            parts.append(cases_of(others, NOT_MOTH))
+        if moths.any():
+            parts.append(cases_of(moths, LISTED))
             for rank, share in shares_by_rank.items():
-                add(is_now & ~is_other, rank, UNLISTED, share)
+                parts.append(cases_of(moths, UNLISTED, left_out=rank, share=share))
     return Cases.join(parts)
 
 
@@ -135,8 +156,10 @@ def left_out_shares(taxonomy: Sequence[Lineage]) -> dict[Rank, float]:
     covered = sum(share for family, share in _AT_DANISH_TRAPS.items() if family in families)
     if covered:
         without_family = (1 - covered) / UNLISTED_SHARE
+    elif len(families) == 1:
+        without_family = _MOST_WITHOUT_FAMILY
     else:
-        without_family = _MOST_WITHOUT_FAMILY if len(families) == 1 else _WITHOUT_FAMILY
+        without_family = _WITHOUT_FAMILY
     without_family = min(_MOST_WITHOUT_FAMILY, max(_FEWEST_WITHOUT_FAMILY, without_family))
     others = 1 - without_family
     return {"species": _WITH_GENUS * others, "genus": (1 - _WITH_GENUS) * others, "family": without_family}
@@ -147,5 +170,6 @@ def _relatives(tree: Tree, labels: NDArray[np.int64], rank: Rank, has_class: NDA
     marked = np.zeros(has_class.shape, bool)
     for groups in tree.groups[: RANKS.index(rank) + 1]:
         wider = marked | (groups == groups[labels, None])
-        marked = np.where((has_class & ~wider).any(1, keepdims=True), wider, marked)
+        leaves_a_class = (has_class & ~wider).any(1, keepdims=True)
+        marked = np.where(leaves_a_class, wider, marked)
     return np.asarray(marked)

@@ -28,50 +28,79 @@ from pstn.train.model.network import Head
 from pstn.train.recipe import Recipe
 
 FOLDS = 10
+_ANY_VIEW = 0.5
+"""A class with a smaller count of views has none. Subtracting a photo may leave some rounding."""
 
 
 class CrossValidation(NamedTuple):
+    """The held-out answers to some views."""
+
     scores: Scores
     scale: float
     """The factor that suits the head's logits to photos that it has not learned."""
 
 
+class _Fold(NamedTuple):
+    insects: set[str]
+    statistics: ClassStatistics
+    """Without those insects."""
+    is_lacking: Tensor
+    """For each class, whether it is left with no photo."""
+
+
 @torch.no_grad()
 def closed_form_head(statistics: ClassStatistics, recipe: Recipe, scale: float) -> Head:
+    """Fit a head to the statistics, with its logits multiplied by `scale`."""
     classes, width = statistics.sums.shape
     head = Head(width, classes, recipe.dropout).eval()
     statistics.fit(head, recipe.probe_shrinkage, scale)
     return head
 
 
-def cross_validate(views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe) -> CrossValidation:
+@torch.no_grad()
+def cross_validate(
+    views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe, scaled_as: Head | None = None
+) -> CrossValidation:
     """Answer each view with a head that has not learned its insect, nor any other photo of the same unit.
 
-    `statistics` holds the training photos and the lessons of `memory`, and no validation photo.
+    `statistics` holds the training photos and the lessons of `memory`, and no validation photo. The logits get the
+    scale that suits them best, or that of `scaled_as`, a head that is to stay as it is.
     """
     classes = len(statistics.counts)
-    logits = torch.zeros(*views.sample_weights.shape, classes)
+    logits = torch.zeros(len(views), views.samples, classes)
     distances = np.zeros((len(views), classes), np.float32)
+    first_distances = np.zeros_like(distances)
     with _as_refitted(statistics, memory, recipe):
-        whole = centres_from(closed_form_head(statistics, recipe, 1.0), statistics)
-    for insects, rest, lacking in _folds(views, statistics, memory, recipe):
-        rows = views.shows(insects)
-        head = closed_form_head(rest, recipe, 1.0)
-        centres = _at_scale_of(whole, centres_from(head, rest), (rest.counts > 0.5).numpy())
+        whole_head = closed_form_head(statistics, recipe, 1.0)
+        whole_centres = centres_from(whole_head, statistics)
+    for fold in _folds(views, statistics, memory, recipe):
+        rows = views.shows(fold.insects)
+        head = closed_form_head(fold.statistics, recipe, 1.0)
+        has_photos = (fold.statistics.counts > _ANY_VIEW).numpy()
+        centres = _at_scale_of(whole_centres, centres_from(head, fold.statistics), has_photos)
         scores = Scores.of(views.select(rows), head, centres)
-        scores = scores.without(np.broadcast_to(lacking.numpy(), scores.distances.shape))
+        scores = scores.without(np.broadcast_to(fold.is_lacking.numpy(), scores.distances.shape))
         logits[torch.from_numpy(rows)] = scores.logits
         distances[rows] = scores.distances
-    unscaled = Scores(views, logits, distances)
-    clear = unscaled.select(unscaled.has_own_class() & views.is_kind("clear"))
-    mean_logits = clear.logits.mean(1)
-    # The lowest finite logit stands in for a lacking class, to which `best_scale` gives a little weight.
-    mean_logits = mean_logits.clamp(min=float(mean_logits[mean_logits.isfinite()].min()))
-    scale = best_scale(mean_logits, clear.views.labels, smoothing=0.0)
+        first_distances[rows] = scores.first_distances
+    unscaled = Scores(views=views, logits=logits, distances=distances, first_distances=first_distances)
+    if scaled_as is None:
+        scale = _best_scale(unscaled)
+    else:
+        scale = float(scaled_as.linear.weight.norm() / whole_head.linear.weight.norm())
     return CrossValidation(replace(unscaled, logits=scale * logits), scale)
 
 
+def _best_scale(unscaled: Scores) -> float:
+    clear = unscaled.select(unscaled.has_own_class() & unscaled.views.is_kind("clear"))
+    mean_logits = clear.logits.mean(1)
+    # The lowest finite logit stands in for a lacking class, to which `best_scale` gives a little weight.
+    lowest = float(mean_logits[mean_logits.isfinite()].min())
+    return best_scale(mean_logits.clamp(min=lowest), clear.views.labels, smoothing=0.0)
+
+
 def _as_refitted(statistics: ClassStatistics, memory: Memory, recipe: Recipe) -> AbstractContextManager[None]:
+    """Add the validation photos to the statistics for a block, if the recipe's head learns them too."""
     return statistics.including(*memory.validation_rows()) if recipe.refits else nullcontext()
 
 
@@ -81,32 +110,32 @@ def _at_scale_of(whole: Centres, fold: Centres, has_photos: NDArray[np.bool_]) -
     With fewer photos a class seems to vary less, and all distances grow. The kept head would then take unlisted moths
     for more familiar than calibration had seen any.
     """
-    factor = np.sqrt(whole.centres[has_photos].var(0).sum() / (fold.centres[has_photos].var(0).sum() + 1e-12))
-    return Centres(factor * fold.projection, factor * fold.centres)
+    whole_variance = whole.centres[has_photos].var(0).sum()
+    fold_variance = fold.centres[has_photos].var(0).sum()
+    factor = np.sqrt(whole_variance / (fold_variance + 1e-12))
+    return Centres(projection=factor * fold.projection, centres=factor * fold.centres)
 
 
-def _folds(
-    views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe
-) -> Iterator[tuple[set[str], ClassStatistics, Tensor]]:
-    """Yield each fold's insects, the statistics without them, and for each class whether it is left with no photo."""
+def _folds(views: Views, statistics: ClassStatistics, memory: Memory, recipe: Recipe) -> Iterator[_Fold]:
+    """Yield the folds. Each one's statistics hold only until the next is taken."""
     insects = set(views.insects)
     if unlearned := insects - memory.photos.keys():
-        yield unlearned, statistics, statistics.counts == 0
-    members = defaultdict(list)
+        yield _Fold(unlearned, statistics, is_lacking=statistics.counts == 0)
+    photos_by_unit = defaultdict(list)
     # In the order of classes, so that the photos of one class fall into different folds.
     for digest in sorted(memory.photos, key=lambda digest: (memory.photos[digest]["label"], digest)):
-        members[memory.photos[digest].get("unit", digest)].append(digest)
-    learned = [group for group in members.values() if not insects.isdisjoint(group)]
-    if not learned:
+        photos_by_unit[memory.photos[digest].get("unit", digest)].append(digest)
+    units = [photos for photos in photos_by_unit.values() if not insects.isdisjoint(photos)]
+    if not units:
         return
     with _as_refitted(statistics, memory, recipe):
-        for fold in range(min(FOLDS, len(learned))):
-            held_out = [digest for group in learned[fold::FOLDS] for digest in group]
+        for fold in range(min(FOLDS, len(units))):
+            held_out = [digest for unit in units[fold::FOLDS] for digest in unit]
             features = torch.cat([memory.photos[digest]["features"] for digest in held_out])
             labels = torch.tensor([memory.photos[digest]["label"] for digest in held_out])
             weights = torch.full((len(held_out),), float(memory.views_per_photo))
-            lacking = statistics.counts.index_add(0, labels, -weights.double()) < 0.5
+            is_lacking = statistics.counts.index_add(0, labels, -weights.double()) < _ANY_VIEW
             # A class without photos has no mean. Its last photo stays in the sums, and the class is masked.
-            has_others = ~lacking[labels]
+            has_others = ~is_lacking[labels]
             with statistics.including(features[has_others], labels[has_others], -weights[has_others]):
-                yield set(held_out), statistics, lacking
+                yield _Fold(set(held_out), statistics, is_lacking)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pstn.runtime.arrays import Floats
 
 SIDE = 192
-"""Of the square on which an insect is drawn, with its head up."""
+"""The side of the square on which an insect is drawn, with its head up."""
 _MIDDLE = SIDE / 2
 _LEG_DIRECTIONS = (0.7, 1.6, 2.5)
 """Radians from straight ahead."""
@@ -75,7 +75,8 @@ def _segment(
 ) -> None:
     """Draw a part of the body as a shaded ellipse with a highlight."""
     rows, columns = np.mgrid[:SIDE, :SIDE].astype(np.float32)
-    across, down = (columns - centre[0]) / radii[0], (rows - centre[1]) / radii[1]
+    across = (columns - centre[0]) / radii[0]
+    down = (rows - centre[1]) / radii[1]
     depth = 1 - across**2 - down**2
     from_light = ((across - random.normal(0, 0.3)) / 0.2) ** 2 + ((down + random.uniform(0, 0.5)) / 0.3) ** 2
     gloss = 170 * random.random() ** 2 * np.exp(-from_light)
@@ -142,5 +143,7 @@ def _paint(canvas: Floats, opacity: NDArray[np.floating], colour: NDArray[np.flo
     is_covered = opacity > 0
     share = opacity[is_covered][:, None]
     canvas[is_covered] *= 1 - share
-    canvas[is_covered, :3] += share * (colour[is_covered] if colour.ndim == 3 else colour)
+    if colour.ndim == 3:  # A colour for each pixel.
+        colour = colour[is_covered]
+    canvas[is_covered, :3] += share * colour
     canvas[is_covered, 3:] += share

@@ -26,10 +26,10 @@ def fit_logistic(
     falling: Sequence[Clue] = (),
     free: Sequence[Clue] = (),
 ) -> Logistic:
-    """Fit on N×(K + 1) clues, of which the odds may only rise with some and only fall with others.
+    """Fit a logistic model on N×(K + 1) clues. The odds may only rise with `rising`, and only fall with `falling`.
 
     A few photos may say that a likelier or a more familiar crop is less safe, and those limits rule that out.
-    Nor do so many `insects` prove certainty, so one of each outcome is added to them.
+    No number of `insects` proves certainty, so the targets are smoothed as if by one more of each outcome.
     """
     names = [*rising, *falling, *free]
     seen = clues[:, [CLUES.index(name) for name in names]]
@@ -42,10 +42,15 @@ def fit_logistic(
 
     def loss(slopes: Doubles) -> tuple[float, Doubles]:
         log_odds = inputs @ slopes
-        value = shares @ (np.logaddexp(0, log_odds) - targets * log_odds) + _RIDGE * slopes @ slopes
-        return float(value), (shares * (special.expit(log_odds) - targets)) @ inputs + 2 * _RIDGE * slopes
+        cross_entropy = np.logaddexp(0, log_odds) - targets * log_odds
+        value = shares @ cross_entropy + _RIDGE * slopes @ slopes
+        gradient = (shares * (special.expit(log_odds) - targets)) @ inputs + 2 * _RIDGE * slopes
+        return float(value), gradient
 
-    bounds = [(0, None)] * len(rising) + [(None, 0)] * len(falling) + [(None, None)] * (len(free) + 1)
-    *standard, constant = optimize.minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-10).x
-    slopes = np.array(standard) / spread
-    return Logistic(float(constant - slopes @ centre), dict(zip(names, slopes.tolist(), strict=True)))
+    bounds: list[tuple[float | None, float | None]] = [(0, None) for _ in rising]
+    bounds += [(None, 0) for _ in falling]
+    bounds += [(None, None) for _ in (*free, "constant")]
+    solution = optimize.minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-10).x
+    slopes = solution[:-1] / spread
+    constant = solution[-1] - slopes @ centre
+    return Logistic(constant=float(constant), weights=dict(zip(names, slopes.tolist(), strict=True)))

@@ -24,27 +24,30 @@ _THRESHOLDS = sigmoid(np.arange(0, 10, 0.05)).tolist()
 _DISTANCES: tuple[Clue, ...] = ("novelty", "remoteness")
 _LIMIT_QUANTILES = (1.0, 0.75, 0.5, 0.35, 0.2, 0.1)
 _WITHIN_REACH = 0.99
+"""The share of moths' cases that lie within a naming model's `reach`."""
 _NO_EVIDENCE = 20.0
 """Log odds against a kind of which there is no case."""
 
 
 def fit_naming_model(cases: Cases, wanted: float, by_strangers: float) -> tuple[NamingModel, Support]:
-    """State as many names as the cases support at the wanted precision. That may be none."""
+    """Fit the model that states as many names as the cases support at the wanted precision. That may be none."""
     model = _fit_probabilities(cases, by_strangers)
     support = _support(model, cases, wanted, UNLISTED_SHARE)
     model = msgspec.structs.replace(model, wanted_precision=wanted)
-    if not (assumed := support.boldest(wanted)):
+    assumed = support.most_names_at(wanted)
+    if assumed is None:
         return model, support
     thresholds: list[float] = []
     for unlisted in UNLISTED_SHARES:
         tried = support if unlisted == UNLISTED_SHARE else _support(model, cases, wanted, unlisted)
-        outcome = tried.boldest(wanted)
+        outcome = tried.most_names_at(wanted)
         # Names that each have the wanted probability need no further evidence.
         thresholds.append(outcome.threshold if outcome else max([wanted, *thresholds]))
     return msgspec.structs.replace(model, threshold=assumed.threshold, thresholds=tuple(thresholds)), support
 
 
 def _fit_probabilities(cases: Cases, by_strangers: float) -> NamingModel:
+    """Fit a naming model's logistic models, and no threshold yet."""
     weights = cases.weights()
     insects = len(set(cases.insects[cases.is_as_seen]))
     clues = cases.likeliest.clues[:, 0]
@@ -52,20 +55,21 @@ def _fit_probabilities(cases: Cases, by_strangers: float) -> NamingModel:
 
     not_moth = Logistic(-_NO_EVIDENCE)
     # A model with a class for flies would otherwise learn that a fly is a moth.
-    rows = is_other | ~(cases.likeliest.is_other_order[:, 0] & cases.is_right.any(1))
+    is_named_as_other_order = cases.likeliest.is_other_order[:, 0] & cases.is_right.any(1)
+    rows = is_other | ~is_named_as_other_order
     if weights[is_other].any() and weights[rows & ~is_other].any():
         not_moth = fit_logistic(
             clues[rows], is_other[rows], weights[rows], insects, rising=["otherness"], free=["resolution"]
         )
     listed, limits = _fit_listed(cases, insects)
-    worth = _worth(cases, by_strangers)
+    name_weights = _name_weights(cases, by_strangers)
     return NamingModel(
         threshold=None,
         not_moth=not_moth,
         listed=listed,
         limits=limits,
-        right_if_listed=_fit_ranks(cases, cases.kinds == LISTED, worth, insects),
-        right_if_unlisted=_fit_ranks(cases, cases.kinds == UNLISTED, worth, insects),
+        right_if_listed=_fit_ranks(cases, cases.kinds == LISTED, name_weights, insects),
+        right_if_unlisted=_fit_ranks(cases, cases.kinds == UNLISTED, name_weights, insects),
         reach=float(np.quantile(clues[~is_other, CLUES.index("novelty")], _WITHIN_REACH, method="higher")),
         by_strangers=by_strangers,
     )
@@ -74,30 +78,31 @@ def _fit_probabilities(cases: Cases, by_strangers: float) -> NamingModel:
 def _fit_listed(cases: Cases, insects: int) -> tuple[Logistic, dict[Clue, float]]:
     """Fit whether a moth is listed, with the limits on its distances that give the least log loss."""
     is_moth = cases.kinds != NOT_MOTH
-    clues, weights = cases.likeliest.clues[is_moth, 0], cases.weights()[is_moth]
+    clues = cases.likeliest.clues[is_moth, 0]
+    weights = cases.weights()[is_moth]
     is_listed = cases.kinds[is_moth] == LISTED
     fits = []
+    losses = []
     for quantile in _LIMIT_QUANTILES:
         limits = {name: float(np.quantile(clues[:, CLUES.index(name)], quantile)) for name in _DISTANCES}
         limited = np.minimum(clues, limits_row(limits))
         logistic = fit_logistic(limited, is_listed, weights, insects, falling=_DISTANCES)
         log_odds = limited @ logistic.as_row()
-        loss = weights @ np.logaddexp(0, np.where(is_listed, -log_odds, log_odds))
-        fits.append((loss, logistic, limits))
-    _, logistic, limits = min(fits, key=lambda fit: fit[0])
-    return logistic, limits
+        losses.append(weights @ np.logaddexp(0, np.where(is_listed, -log_odds, log_odds)))
+        fits.append((logistic, limits))
+    return fits[int(np.argmin(losses))]
 
 
-def _worth(cases: Cases, by_strangers: float) -> Doubles:
+def _name_weights(cases: Cases, by_strangers: float) -> Doubles:
     """Give N×R how many times each name counts. A model that has seen one studio must expect more mistakes."""
     is_coarse = ~np.isin(RANKS, SPECIES_LEVEL)
     is_understated = (cases.kinds == UNLISTED)[:, None] & is_coarse & ~cases.is_right
     return np.where(is_understated, ERRORS_ELSEWHERE ** (1 - by_strangers), 1.0)
 
 
-def _fit_ranks(cases: Cases, rows: NDArray[np.bool_], worth: Doubles, insects: int) -> dict[Rank, Logistic]:
+def _fit_ranks(cases: Cases, rows: NDArray[np.bool_], name_weights: Doubles, insects: int) -> dict[Rank, Logistic]:
     """Fit whether each rank's likeliest name is right, on those rows. A rank at which none is gets no model."""
-    weights = cases.shares[:, None] * worth
+    weights = cases.shares[:, None] * name_weights
     fitted: dict[Rank, Logistic] = {}
     for ranks in _FITTED_TOGETHER:
         cells = cases.likeliest.is_named & rows[:, None] & np.isin(RANKS, ranks) & (weights > 0)
@@ -121,30 +126,31 @@ def _support(model: NamingModel, cases: Cases, wanted: float, unlisted: float) -
     kinds = Kinds(assumed.not_moth, assumed.listed + listed_shift(unlisted))
     probabilities = judge.probabilities(cases.likeliest, kinds)
     weights = cases.weights(unlisted)
-    worth = _worth(cases, model.by_strangers)
+    name_weights = _name_weights(cases, model.by_strangers)
     highest = probabilities[weights > 0].max()
+    thresholds = [threshold for threshold in _THRESHOLDS if threshold <= highest]
     return Support(
         wanted=wanted,
         insects=len(set(cases.insects[cases.is_as_seen])),
         views=int(cases.is_as_seen.sum()),
-        outcomes=[
-            _outcome(cases, weights, worth, probabilities, threshold)
-            for threshold in _THRESHOLDS
-            if threshold <= highest
-        ],
+        outcomes=[_outcome(cases, weights, name_weights, probabilities, threshold) for threshold in thresholds],
     )
 
 
-def _outcome(cases: Cases, weights: Doubles, worth: Doubles, probabilities: Doubles, threshold: float) -> Outcome:
+def _outcome(
+    cases: Cases, weights: Doubles, name_weights: Doubles, probabilities: Doubles, threshold: float
+) -> Outcome:
+    """Count and judge the names that one threshold lets through."""
     ranks = choose_rank(probabilities, threshold)
     is_stated = ranks != NO_RANK
+    is_species = is_stated & (ranks < len(SPECIES_LEVEL))
     is_right = cases.is_right[is_stated, ranks[is_stated]]
     stated_weights = weights[is_stated]
-    precision = float(np.average(is_right, weights=stated_weights * worth[is_stated, ranks[is_stated]]))
+    precision = float(np.average(is_right, weights=stated_weights * name_weights[is_stated, ranks[is_stated]]))
     return Outcome(
         threshold=threshold,
         named=int(is_stated[cases.is_as_seen].sum()),
-        species=int((is_stated & (ranks < len(SPECIES_LEVEL)))[cases.is_as_seen].sum()),
+        species=int(is_species[cases.is_as_seen].sum()),
         precision=precision,
         bound=precision_bound(precision, stated_weights, cases.insects[is_stated]),
     )

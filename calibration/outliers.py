@@ -13,7 +13,7 @@ from pstn.runtime.arrays import Floats, Outputs
 from pstn.runtime.bundle.outliers import OutlierModel
 
 DEEPEST_FEATURES = 768
-"""For each of the head's bands."""
+"""How many of the last features are used, for each of the head's bands."""
 _SHRINKAGE = 0.2
 _DISTANCE_WEIGHT = 1e-3
 """Being unusual is no evidence for something else. It only keeps `otherness` above 0, which stands for "not known"."""
@@ -23,12 +23,13 @@ _REAL_OTHERNESS = (0.2, 0.9)
 
 
 def fit_outliers(views: Views, is_moth: NDArray[np.bool_], width: int, taught: Sequence[Floats] = ()) -> OutlierModel:
-    """Fit on the last `width` features of N views, and of any moths that were `taught`.
+    """Fit the outlier model on the last `width` features of N views, and of any moths that were `taught`.
 
     Drawn things and given ones count equally, however many there are of each.
     """
     features = views.mean_features(width)
-    moths = torch.cat([features[torch.from_numpy(is_moth)], *(torch.tensor(some[:, -width:]) for some in taught)])
+    taught_features = [torch.tensor(some[:, -width:]) for some in taught]
+    moths = torch.cat([features[torch.from_numpy(is_moth)], *taught_features])
     mean = moths.mean(0)
     deviations = moths - mean
     spread = deviations.square().mean(0).sqrt()
@@ -39,11 +40,13 @@ def fit_outliers(views: Views, is_moth: NDArray[np.bool_], width: int, taught: S
     whitening = torch.linalg.solve_triangular(root, torch.diag(1 / spread).double(), upper=False).T.float()
     whitening /= len(mean) ** 0.5
 
-    toward_others = torch.zeros(len(mean))
-    if kinds := [rows for kind in NOT_MOTH_KINDS if (rows := torch.from_numpy(views.is_kind(kind))).any()]:
-        centres = [(features[rows].mean(0) - mean) @ whitening for rows in kinds]
-        # Each kind's centre gets a score of about 1.
-        toward_others = torch.stack([centre / (centre @ centre + 1e-12) for centre in centres]).mean(0)
+    directions = []
+    for kind in NOT_MOTH_KINDS:
+        rows = torch.from_numpy(views.is_kind(kind))
+        if rows.any():
+            centre = (features[rows].mean(0) - mean) @ whitening
+            directions.append(centre / (centre @ centre + 1e-12))  # The kind's centre gets a score of about 1.
+    toward_others = torch.stack(directions).mean(0) if directions else torch.zeros(len(mean))
     return OutlierModel(
         mean=mean.numpy(),
         whitening=whitening.contiguous().numpy(),
@@ -56,13 +59,17 @@ def held_out_scores(views: Views, is_moth: NDArray[np.bool_], width: int, taught
     """Score each of N views by a model that has not seen its insect, and drawn things as real ones would be scored."""
     folds = np.zeros(len(views), np.int64)
     for rows in (is_moth, ~is_moth):
-        folds[rows] = np.unique(np.array(views.insects)[rows], return_inverse=True)[1] % _FOLDS
+        _, insect_numbers = np.unique(np.array(views.insects)[rows], return_inverse=True)
+        folds[rows] = insect_numbers % _FOLDS
     scores = {name: np.zeros(len(views), np.float32) for name in ("otherness", "strangeness")}
     for fold in np.unique(folds):
         is_held_out = folds == fold
-        is_seen = ~is_held_out if (is_moth & ~is_held_out).any() else np.ones(len(views), bool)
+        is_seen = ~is_held_out
+        if not (is_moth & is_seen).any():  # There is only one moth.
+            is_seen = np.ones(len(views), bool)
         model = fit_outliers(views.select(is_seen), is_moth[is_seen], width, taught)
-        for name, values in model.scores(views.select(is_held_out).mean_features(width).numpy()).items():
+        features = views.select(is_held_out).mean_features(width).numpy()
+        for name, values in model.scores(features).items():
             scores[name][is_held_out] = values
     is_drawn = views.is_kind("drawn")
     scores["otherness"][is_drawn] *= np.random.default_rng(0).uniform(*_REAL_OTHERNESS, is_drawn.sum())

@@ -16,9 +16,10 @@ from pstn.train.memory import Memory
 def with_units(memory: Memory, training: Sequence[Photo]) -> Memory:
     """Note which photos cross-validation holds out together, so that teaching does the same without them."""
     units = held_out_units(training)
-    photos = {
-        digest: one | {"unit": units[digest]} if digest in units else one for digest, one in memory.photos.items()
-    }
+    photos = dict(memory.photos)
+    for digest, unit in units.items():
+        if digest in photos:
+            photos[digest] = photos[digest] | {"unit": unit}
     return replace(memory, photos=photos)
 
 

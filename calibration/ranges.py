@@ -17,7 +17,10 @@ from pstn.runtime.backends.onnx_runtime import load_onnx_runtime, session_option
 def magnitudes(
     model: onnx.ModelProto, images: Pixels, whole: Collection[str], by_channel: Collection[str] = ()
 ) -> dict[str, Floats]:
-    """The largest magnitude over N×H×W×3 images of each named float, or of each channel along its last axis."""
+    """Measure the largest magnitude of floats over N×H×W×3 images.
+
+    Those in `whole` get one number, and those in `by_channel` one for each channel along their last axis.
+    """
     weights = (weight for weight in model.graph.initializer if weight.name in whole)
     largest = {weight.name: np.abs(numpy_helper.to_array(weight)).max(initial=0) for weight in weights}
     for name, value in _reduced(model, images, whole, by_channel, "ReduceMax"):
@@ -26,7 +29,7 @@ def magnitudes(
 
 
 def mean_magnitudes(model: onnx.ModelProto, images: Pixels, by_channel: Collection[str]) -> dict[str, Floats]:
-    """The same for each channel's mean magnitude."""
+    """Measure each channel's mean magnitude over N×H×W×3 images, for the named floats."""
     means: dict[str, Floats] = {}
     for name, value in _reduced(model, images, (), by_channel, "ReduceMean"):
         means[name] = means.get(name, 0) + value / len(images)
@@ -34,16 +37,16 @@ def mean_magnitudes(model: onnx.ModelProto, images: Pixels, by_channel: Collecti
 
 
 def shapes(model: onnx.ModelProto, image: Pixels, names: Collection[str]) -> dict[str, list[int]]:
-    """The shape of each named value for one H×W×3 image. The graph itself states some sizes only as formulas."""
+    """Measure each named value's shape for one H×W×3 image. The graph itself states some sizes only as formulas."""
     found = {weight.name: list(weight.dims) for weight in model.graph.initializer if weight.name in names}
-    probed = copy.deepcopy(model)
+    probed = _without_nodes(model)
     graph = probed.graph
-    del graph.node[:], graph.output[:]
     for node in model.graph.node:
         graph.node.append(node)
-        for name in (name for name in node.output if name in names):
-            graph.node.append(helper.make_node("Shape", [name], [f"{name}/shape"]))
-            graph.output.append(helper.make_tensor_value_info(f"{name}/shape", TensorProto.INT64, None))
+        for name in node.output:
+            if name in names:
+                graph.node.append(helper.make_node("Shape", [name], [f"{name}/shape"]))
+                graph.output.append(helper.make_tensor_value_info(f"{name}/shape", TensorProto.INT64, None))
     for name, shape in _probe(probed, image[None]):
         found[name.removesuffix("/shape")] = shape.tolist()
     return found
@@ -55,21 +58,31 @@ def _reduced(
     """Yield each value's name and reduced magnitude, image by image."""
     if not (whole or by_channel):
         return
-    probed = copy.deepcopy(model)
+    probed = _without_nodes(model)
     graph = probed.graph
-    del graph.node[:], graph.output[:]
     graph.initializer.append(numpy_helper.from_array(np.array([0]), "rows"))
     for node in model.graph.node:
         graph.node.append(node)
-        for name in (name for name in node.output if name in whole or name in by_channel):
+        for name in node.output:
+            if name not in whole and name not in by_channel:
+                continue
             graph.node.append(helper.make_node("Abs", [name], [f"{name}/abs"]))
+            inputs = [f"{name}/abs"]
             if name in by_channel:
-                graph.node.append(helper.make_node("Flatten", [f"{name}/abs"], [f"{name}/rows"], axis=-1))
-            reduced = [f"{name}/rows", "rows"] if name in by_channel else [f"{name}/abs"]
-            graph.node.append(helper.make_node(reduction, reduced, [f"{name}/max"], keepdims=0))
-            graph.output.append(helper.make_tensor_value_info(f"{name}/max", TensorProto.FLOAT, None))
+                graph.node.append(helper.make_node("Flatten", inputs, [f"{name}/rows"], axis=-1))
+                inputs = [f"{name}/rows", "rows"]
+            graph.node.append(helper.make_node(reduction, inputs, [f"{name}/reduced"], keepdims=0))
+            graph.output.append(helper.make_tensor_value_info(f"{name}/reduced", TensorProto.FLOAT, None))
     for name, value in _probe(probed, images):
-        yield name.removesuffix("/max"), value
+        yield name.removesuffix("/reduced"), value
+
+
+def _without_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Copy a model without its nodes and outputs, so that probes can go in between the nodes."""
+    emptied = copy.deepcopy(model)
+    del emptied.graph.node[:]
+    del emptied.graph.output[:]
+    return emptied
 
 
 def _probe(probed: onnx.ModelProto, images: Pixels) -> Iterator[tuple[str, Any]]:
@@ -82,5 +95,6 @@ def _probe(probed: onnx.ModelProto, images: Pixels) -> Iterator[tuple[str, Any]]
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(probed.SerializeToString(), options, ["CPUExecutionProvider"])
     for image in images:
-        for output, value in zip(graph.output, session.run(None, {graph.input[0].name: image[None]}), strict=True):
+        values = session.run(None, {graph.input[0].name: image[None]})
+        for output, value in zip(graph.output, values, strict=True):
             yield output.name, value

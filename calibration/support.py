@@ -21,10 +21,11 @@ class Outcome:
 
     threshold: float
     named: int
-    """Views of moths that get a name at any rank."""
+    """How many views of moths get a name at any rank."""
     species: int
+    """How many get a species."""
     precision: float
-    """In a trap's mixture of listed species, unlisted ones and other things, on a stranger's pictures."""
+    """The share of right names in a trap's mixture of listed species, unlisted ones and other things."""
     bound: float
     """The precision that this supports."""
 
@@ -39,29 +40,31 @@ class Support:
     outcomes: list[Outcome]
     """From the threshold that states the most names to the one that states the fewest."""
 
-    def boldest(self, precision: float) -> Outcome | None:
+    def most_names_at(self, precision: float) -> Outcome | None:
         """Find the outcome with the most names that supports a precision."""
         return next((outcome for outcome in self.outcomes if outcome.bound >= precision), None)
 
     @property
     def is_reached(self) -> bool:
-        return self.boldest(self.wanted) is not None
+        return self.most_names_at(self.wanted) is not None
 
     def within_reach(self) -> float:
         """Give the highest precision that is supported, rounded down to a hundredth."""
-        return math.floor(100 * max((outcome.bound for outcome in self.outcomes), default=0)) / 100
+        highest = max((outcome.bound for outcome in self.outcomes), default=0)
+        return math.floor(100 * highest) / 100
 
     def describe(self, command: str) -> str:
         """Say what is claimed and on what counts, or else what is within reach by `command`, and what would help."""
         evidence = f"{self.views} views of {self.insects} held-out insects"
-        if outcome := self.boldest(self.wanted):
+        if outcome := self.most_names_at(self.wanted):
             return (
                 f"states names for a precision of {self.wanted:g}. Of {evidence}, {outcome.named} get a name and "
                 f"{outcome.species} a species. Where {UNLISTED_SHARE:.0%} of moths are of unlisted species, "
                 f"{outcome.precision:.1%} of names should be right, which supports {outcome.bound:.1%}."
             )
         reach = self.within_reach()
-        if reach >= LOWEST_PRECISION and (outcome := self.boldest(reach)):
+        outcome = self.most_names_at(reach)
+        if outcome and reach >= LOWEST_PRECISION:
             offer = (
                 f"Within reach is {reach:g}, at which {outcome.named} of those views get a name: "
                 f"{command} --wanted-precision {reach:g}"

@@ -29,17 +29,19 @@ from pstn.train.recipe import Recipe
 
 Kind = Literal["clear", "poor", "at_trap", "not_moths", "drawn"]
 NOT_MOTH_KINDS: tuple[Kind, ...] = ("not_moths", "drawn")
-"""Those that a user gave or taught, and those that calibration draws."""
+"""The things that a user gave or taught as no moths, and those that calibration draws."""
 
 _CLEAR_SIDE = 80
-_OF_THE_PHOTO: dict[str, Kind] = {"plain": "clear", "roto_scaled": "clear", "degraded": "poor"}
-"""The test sets in whose manner a photo is shown."""
+_KINDS_BY_TEST_SET: dict[str, Kind] = {"plain": "clear", "roto_scaled": "clear", "degraded": "poor"}
+"""A photo is shown as in each of these test sets."""
 _TRAP_SIDES = ((24, _CLEAR_SIDE), (_CLEAR_SIDE, 160), (160, 320))
 """A photo is also laid on a drawn sheet, in a crop from each of these ranges of pixels."""
-_WAYS = len(_OF_THE_PHOTO) + len(_TRAP_SIDES)
-_BACKBONE_PASSES, _FEWEST_VIEWS = 4000, 1000
-_DRAWN_SHARE, _FEWEST_DRAWN = 0.08, 60
-"""Of things that are no moths, beside the views of moths."""
+_WAYS = len(_KINDS_BY_TEST_SET) + len(_TRAP_SIDES)
+_BACKBONE_PASSES = 4000
+_FEWEST_VIEWS = 1000
+_DRAWN_SHARE = 0.08
+"""The drawn things that are no moths, as a share of the views of moths."""
+_FEWEST_DRAWN = 60
 _AT_ONCE = 16
 
 
@@ -75,7 +77,7 @@ class Views:
     @classmethod
     def join(cls, parts: Sequence[Views]) -> Views:
         """Concatenate views. Where some have S samples, a single sample stands for all S."""
-        samples = max(part.features.shape[1] for part in parts)
+        samples = max(part.samples for part in parts)
         weights = torch.cat([part.sample_weights.expand(-1, samples) for part in parts])
         return cls(
             features=torch.cat([part.features.expand(-1, samples, -1) for part in parts]),
@@ -89,6 +91,20 @@ class Views:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def samples(self) -> int:
+        return self.features.shape[1]
+
+    def with_fewer_samples(self, samples: int) -> Views:
+        """Keep each view's first samples."""
+        weights = self.sample_weights[:, :samples]
+        return replace(self, features=self.features[:, :samples], sample_weights=weights / weights.sum(1, keepdim=True))
+
+    def with_samples_averaged(self) -> Views:
+        """Give each view one sample, its mean."""
+        features = self.mean_features()[:, None].half()
+        return replace(self, features=features, sample_weights=torch.ones(len(self), 1))
 
     def select(self, rows: NDArray[np.bool_]) -> Views:
         mask = torch.from_numpy(rows)
@@ -109,6 +125,7 @@ class Views:
         return np.isin(self.kinds, NOT_MOTH_KINDS)
 
     def shows(self, insects: set[str]) -> NDArray[np.bool_]:
+        """Say for each view whether it shows one of these insects."""
         return np.array([insect in insects for insect in self.insects], bool)
 
     def mean_features(self, last: int = 0) -> Tensor:
@@ -128,12 +145,14 @@ def read_moths(eager: Eager, photos: Photos) -> Views:
 
 
 def read_not_moths(eager: Eager, crops: Photos) -> Views:
+    """Show each crop once, as it is."""
     shown: Iterator[tuple[Kind, FixedView]]
     shown = (("not_moths", FixedView(index, 0, crop)) for index, crop in enumerate(crops.pixels))
     return _read(eager, crops, shown, len(crops))
 
 
 def read_drawn(eager: Eager, views_of_moths: int) -> Views:
+    """Draw things that are no moths, in proportion to the views of moths, and show each once."""
     count = max(_FEWEST_DRAWN, round(_DRAWN_SHARE * views_of_moths))
     size = eager.model.recipe.input_size
     crops = [draw_other(number) for number in range(count)]
@@ -156,33 +175,39 @@ def validation_views(memory: Memory, recipe: Recipe) -> Views:
 
 def taught_not_moths(memory: Memory | None) -> list[Views]:
     """Give the views of each lesson that a person called no moth."""
+    if memory is None:
+        return []
     views = []
-    for insect, lesson in memory.taught.items() if memory else ():
+    for insect, lesson in memory.taught.items():
         if lesson["label"] == NOT_A_MOTH:
             count = len(lesson["features"])
-            views.append(
-                Views.of_features(lesson["features"], torch.zeros(count).long(), [insect] * count, "not_moths")
-            )
+            labels = torch.zeros(count, dtype=torch.int64)
+            views.append(Views.of_features(lesson["features"], labels, [insect] * count, "not_moths"))
     return views
 
 
 def _views_of_moths(photos: Photos, each: int) -> Iterator[tuple[Kind, FixedView]]:
     """Yield `each` views of every photo. The ways to show one take turns, so that all are equally common."""
-    test_sets = list(_OF_THE_PHOTO)
+    test_sets = list(_KINDS_BY_TEST_SET)
     for index, photo in enumerate(photos.pixels):
-        random, specimen = np.random.RandomState(index), None
+        random = np.random.RandomState(index)
+        specimen = None
         for turn in range(index * each, (index + 1) * each):
             way = turn % _WAYS
             if way < len(test_sets):
-                yield _OF_THE_PHOTO[test_sets[way]], trial(photo, test_sets[way], index)
+                test_set = test_sets[way]
+                yield _KINDS_BY_TEST_SET[test_set], trial(photo, test_set, index)
                 continue
-            specimen = specimen or Specimen(photo, photos.outline(index) or Outline.disc())
-            side = round(math.exp(random.uniform(*np.log(_TRAP_SIDES[way - len(test_sets)]))))
+            if specimen is None:
+                specimen = Specimen(photo, photos.outline(index) or Outline.disc())
+            smallest, largest = _TRAP_SIDES[way - len(test_sets)]
+            side = round(math.exp(random.uniform(math.log(smallest), math.log(largest))))
             pixels = show_at_trap(specimen, boxed_pose(specimen.outline, random), random, side)
             yield "at_trap", FixedView(index, 0, pixels, side)
 
 
 def _read(eager: Eager, photos: Photos, shown: Iterator[tuple[Kind, FixedView]], count: int) -> Views:
+    """Pass `count` views of the photos through the backbone."""
     parts = []
     for batch in batched(tqdm(shown, "Calibrating", count, mininterval=1), _AT_ONCE):
         views = [view for _, view in batch]

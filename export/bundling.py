@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
@@ -13,18 +14,26 @@ import msgspec
 import numpy as np
 import onnx
 
+from pstn.calibration.other_samples import calibrated_for_samples
 from pstn.export.accuracy import pass_accuracy_gate
 from pstn.export.destination import refuse_to_replace_other_files
 from pstn.export.detector import write_detector
-from pstn.export.doubtful import with_doubtful_images
-from pstn.export.gate import BATCH_SIZES, half_for_gpu, pass_gate, warn_if_uninformative, without_ties
+from pstn.export.doubtful import GateImages, with_doubtful_images
+from pstn.export.gate import (
+    BATCH_SIZES,
+    first_sample_reference,
+    fp16_for_gpu,
+    pass_gate,
+    warn_if_uninformative,
+    without_ties,
+)
 from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import check_graph
 from pstn.export.int8 import to_int8
-from pstn.export.proof import FEWEST_PHOTOS, Prover
+from pstn.export.proof import FEWEST_PHOTOS, PrecisionProver
 from pstn.export.samples import fewest_samples
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.bundle.bundle import CENTRES, GRAPHS, OUTLIERS, REFERENCE, SPLIT
+from pstn.runtime.bundle.bundle import CENTRES, FIRST_SAMPLE_REFERENCE, GRAPHS, OUTLIERS, REFERENCE, SPLIT
 from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.manifest import Manifest, write_manifest
 from pstn.runtime.bundle.parity import is_proven
@@ -55,22 +64,117 @@ def export_bundle(
 ) -> Manifest:
     """Write a bundle. Without `precisions`, it has both floats, bf16's proof, and INT8 if that is proven."""
     refuse_to_replace_other_files(out)
-    finder = DetectorCheckpoint.load(detector) if detector else None
+    detector_checkpoint = DetectorCheckpoint.load(detector) if detector else None
     checkpoint = Checkpoint.load(source)
     recipe = checkpoint.model.recipe
     if samples and not recipe.parts.takes_samples:
         logger.warning("%s draws no poses, so --samples is ignored.", recipe.method)
-    validation = None
-    if data:
-        collection = Collection.read(*data, classes=checkpoint.classes, split=checkpoint.split)
-        held_out = held_out_photos(collection, checkpoint.split, "validation")
-        validation = load_photos(held_out, checkpoint.classes, recipe.input_size)
+    validation = _validation_photos(checkpoint, data) if data else None
     if samples == "fewest":
         assert validation is not None
         samples = fewest_samples(checkpoint, validation, seed)
     eager = checkpoint.eager(samples, seed)
-    if checkpoint.centres and len(eager.noise) != len(checkpoint.eager().noise):
-        logger.warning("It was calibrated with S = %d. Check its names with pstn-eval.", len(checkpoint.eager().noise))
+    if eager.early_stop_lead is None:
+        checkpoint = calibrated_for_samples(checkpoint, len(eager.noise))
+        eager = checkpoint.eager(samples, seed)
+    _warn_if_no_name_is_stated(checkpoint, source)
+
+    photos = _gate_photos(checkpoint, validation)
+    gate_images = with_doubtful_images(eager.all_samples(), Reference(photos, eager.all_samples()(photos)))
+    warn_if_uninformative(gate_images.reference)
+    logger.info("Tracing %s with %s, S = %d.", recipe.method, recipe.backbone, len(eager.noise))
+    graph = trace_graph(eager)
+    wanted = precisions or FLOAT_PRECISIONS
+    with replacing_folder(out) as draft:
+        writer = _GraphWriter(graph=graph, eager=eager, photos=photos, gate_images=gate_images, folder=draft)
+        if "fp32" in wanted:
+            writer.write(graph, "fp32")
+        if "fp16" in wanted:
+            writer.write_fp16(has_fp32="fp32" in wanted)
+        if "int8" in wanted:
+            assert validation is not None
+            writer.write_int8(validation)
+        if not precisions:
+            writer.prove_reduced_precisions(_photos_for_proof(checkpoint, validation))
+        _write_references(eager, gate_images.reference, draft)
+        _write_arrays_and_split(checkpoint, draft)
+        detector_entry = write_detector(detector_checkpoint, draft, wanted) if detector_checkpoint else None
+        manifest = Manifest(
+            classes=checkpoint.classes,
+            taxonomy=checkpoint.taxonomy,
+            input_size=recipe.input_size,
+            samples=len(eager.noise),
+            seed=seed,
+            early_stop_lead=eager.early_stop_lead,
+            calibration=checkpoint.calibration,
+            hashes={path.name: sha256_of(path) for path in sorted(draft.iterdir())},
+            parity=writer.parity,
+            detector=detector_entry,
+            provenance=_provenance(checkpoint),
+        )
+        return write_manifest(draft, manifest)
+
+
+@dataclass(frozen=True)
+class _GraphWriter:
+    """Writes a classifier's graphs into a folder, and gathers their figures for the manifest."""
+
+    graph: onnx.ModelProto
+    """The traced graph, in FP32."""
+    eager: Eager
+    photos: Pixels
+    """The gate's images without the blends. Teaching does not change them, and so not INT8's ranges either."""
+    gate_images: GateImages
+    folder: Path
+    parity: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    def write(self, graph: onnx.ModelProto, precision: str) -> None:
+        """Write a graph, and note its gaps from PyTorch. Raise if the written file fails a check or the gate."""
+        path = self.folder / GRAPHS[precision]
+        onnx.save(graph, path)
+        check_graph(path, samples_image=self.eager.model.recipe.parts.canonicalizes)
+        self.parity[precision] = pass_gate(path, precision, self.eager, self.gate_images.reference)
+
+    def write_fp16(self, *, has_fp32: bool) -> None:
+        half = fp16_for_gpu(self.graph, self.eager, self.gate_images.for_fp16, has_fp32=has_fp32)
+        if half:
+            self.write(half.model, "fp16")
+            self.parity["fp16"] |= half.figures
+
+    def write_int8(self, validation: Photos) -> None:
+        """Write the INT8 graph that was asked for by name. Raise if it loses accuracy."""
+        quantized = to_int8(self.graph, self.photos)
+        self.write(quantized, "int8")
+        self.parity["int8"] |= pass_accuracy_gate(quantized, self.eager, validation)
+        if _are_enough(validation):
+            self.parity["int8"] |= PrecisionProver(self.graph, self.eager, validation).int8(quantized)
+
+    def prove_reduced_precisions(self, validation: Photos | None) -> None:
+        """Measure bf16, and write INT8 if it is proven. Nobody asked for INT8, so it fails no export."""
+        if validation is None:
+            return
+        prover = PrecisionProver(self.graph, self.eager, validation)
+        self.parity["bf16"] = prover.bf16()
+        try:
+            quantized = to_int8(self.graph, self.photos)
+            figures = prover.int8(quantized)
+        except Exception as error:  # The quantizer's errors have no base class of their own.
+            logger.warning("INT8 is left out, since this backbone cannot be quantized: %s", error)
+            return
+        if not is_proven(figures):
+            logger.info("INT8 is left out. To have it for --precision int8, export with --data and --precision int8.")
+            return
+        self.write(quantized, "int8")
+        self.parity["int8"] |= figures
+
+
+def _validation_photos(checkpoint: Checkpoint, data: Sequence[Path]) -> Photos:
+    collection = Collection.read(*data, classes=checkpoint.classes, split=checkpoint.split)
+    held_out = held_out_photos(collection, checkpoint.split, "validation")
+    return load_photos(held_out, checkpoint.classes, checkpoint.model.recipe.input_size)
+
+
+def _warn_if_no_name_is_stated(checkpoint: Checkpoint, source: Path) -> None:
     if checkpoint.calibration.is_missing:
         logger.warning(
             "%s was never calibrated, so it gives candidates and states no name at a trap. Run pstn-calibrate first.",
@@ -78,67 +182,17 @@ def export_bundle(
         )
     elif not checkpoint.calibration.states_names:
         logger.warning("%s gives candidates and states no name. pstn-calibrate says what is within reach.", source)
-    images = _gate_images(checkpoint, validation)
-    reference, for_fp16 = with_doubtful_images(eager, Reference(images, eager(images)))
-    warn_if_uninformative(reference)
-    logger.info("Tracing %s with %s, S = %d.", recipe.method, recipe.backbone, len(eager.noise))
-    graph = trace_graph(eager)
-    with replacing_folder(out) as draft:
-        parity = {}
-        wanted = precisions or FLOAT_PRECISIONS
-        if "fp32" in wanted:
-            parity["fp32"] = _write_graph(graph, "fp32", draft, eager, reference)
-        if "fp16" in wanted and (half := half_for_gpu(graph, eager, for_fp16, has_fp32="fp32" in wanted)):
-            parity["fp16"] = _write_graph(half.model, "fp16", draft, eager, reference) | half.figures
-        if "int8" in wanted:
-            assert validation is not None
-            quantized = to_int8(graph, images)
-            parity["int8"] = _write_graph(quantized, "int8", draft, eager, reference)
-            parity["int8"] |= pass_accuracy_gate(draft / GRAPHS["int8"], eager, validation)
-            if _are_enough(validation):
-                parity["int8"] |= Prover(graph, eager, validation).int8(quantized)
-        if not precisions and (photos := _photos_for_proof(checkpoint, validation)):
-            prover = Prover(graph, eager, photos)
-            parity["bf16"] = prover.bf16()
-            if proven := _proven_int8(graph, images, prover):
-                quantized, figures = proven
-                parity["int8"] = _write_graph(quantized, "int8", draft, eager, reference) | figures
-        without_ties(eager, reference).save(draft / REFERENCE)
-        if checkpoint.centres:
-            np.savez(draft / CENTRES, **vars(checkpoint.centres))
-        if checkpoint.outliers:
-            np.savez(draft / OUTLIERS, **vars(checkpoint.outliers))
-        (draft / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
-        entry = write_detector(finder, draft, wanted) if finder else None
-        manifest = Manifest(
-            classes=checkpoint.classes,
-            taxonomy=checkpoint.taxonomy,
-            input_size=recipe.input_size,
-            samples=len(eager.noise),
-            seed=seed,
-            calibration=checkpoint.calibration,
-            hashes={path.name: sha256_of(path) for path in sorted(draft.iterdir())},
-            parity=parity,
-            detector=entry,
-            provenance={
-                "method": recipe.method,
-                "backbone": recipe.backbone,
-                "checkpoint_sha256": checkpoint.sha256,
-                "exported": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-                **{package: version(package) for package in ("pstn", "torch", "timm", "onnx")},
-            },
-        )
-        return write_manifest(draft, manifest)
 
 
-def _write_graph(
-    graph: onnx.ModelProto, precision: str, folder: Path, eager: Eager, reference: Reference
-) -> dict[str, float]:
-    """Write a graph, and return its gaps from PyTorch. Raise if the written file fails a check or the gate."""
-    path = folder / GRAPHS[precision]
-    onnx.save(graph, path)
-    check_graph(path, samples_image=eager.model.recipe.parts.canonicalizes)
-    return pass_gate(path, precision, eager, reference)
+def _gate_photos(checkpoint: Checkpoint, validation: Photos | None) -> Pixels:
+    """Return the checkpoint's photos and some from --data, upright and turned."""
+    photos = checkpoint.images
+    if validation is not None:
+        step = max(1, len(validation) // _PHOTOS_FROM_DATA)
+        photos = np.concatenate([photos, validation.pixels[::step][:_PHOTOS_FROM_DATA]])
+    # A tiny data set may carry too few photos to fill every batch size. Repeats are turned by other angles.
+    count = max(len(photos), sum(BATCH_SIZES) // 2 + 1)
+    return upright_and_turned(photos[np.arange(count) % len(photos)])
 
 
 def _photos_for_proof(checkpoint: Checkpoint, from_data: Photos | None) -> Photos | None:
@@ -156,37 +210,40 @@ def _photos_for_proof(checkpoint: Checkpoint, from_data: Photos | None) -> Photo
 
 
 def _are_enough(validation: Photos) -> bool:
-    if len(validation) < FEWEST_PHOTOS:
-        logger.info(
-            "Proving bf16 or INT8 takes %d validation photos, and there are %d. A CPU will take neither unasked. "
-            "Train on more photos for a faster default.",
-            FEWEST_PHOTOS,
-            len(validation),
-        )
-    return len(validation) >= FEWEST_PHOTOS
+    """Say whether the photos are enough for a proof, and log it if they are not."""
+    if len(validation) >= FEWEST_PHOTOS:
+        return True
+    logger.info(
+        "Proving bf16 or INT8 takes %d validation photos, and there are %d. A CPU will take neither unasked. "
+        "Train on more photos for a faster default.",
+        FEWEST_PHOTOS,
+        len(validation),
+    )
+    return False
 
 
-def _proven_int8(
-    graph: onnx.ModelProto, images: Pixels, prover: Prover
-) -> tuple[onnx.ModelProto, dict[str, float]] | None:
-    """Return an INT8 graph with its proof, or say why there is none. Nobody asked for it, so it fails no export."""
-    try:
-        quantized = to_int8(graph, images)
-        figures = prover.int8(quantized)
-    except Exception as error:  # The quantizer's errors have no base class of their own.
-        logger.warning("INT8 is left out, since this backbone cannot be quantized: %s", error)
-        return None
-    if not is_proven(figures):
-        logger.info("INT8 is left out. To have it for --precision int8, export with --data and --precision int8.")
-        return None
-    return quantized, figures
+def _write_references(eager: Eager, reference: Reference, folder: Path) -> None:
+    """Write the answers that a node checks its backend against."""
+    for_nodes = without_ties(eager, reference)
+    for_nodes.save(folder / REFERENCE)
+    if eager.early_stop_lead is not None:
+        outputs = first_sample_reference(eager, for_nodes).outputs
+        np.savez_compressed(folder / FIRST_SAMPLE_REFERENCE, **outputs)  # type: ignore[arg-type]
 
 
-def _gate_images(checkpoint: Checkpoint, validation: Photos | None) -> Pixels:
-    photos = checkpoint.images
-    if validation is not None:
-        more = validation.pixels[:: max(1, len(validation) // _PHOTOS_FROM_DATA)][:_PHOTOS_FROM_DATA]
-        photos = np.concatenate([photos, more])
-    # A tiny data set may carry too few photos to fill every batch size. Repeats are turned by other angles.
-    rows = np.arange(max(len(photos), sum(BATCH_SIZES) // 2 + 1)) % len(photos)
-    return upright_and_turned(photos[rows])
+def _write_arrays_and_split(checkpoint: Checkpoint, folder: Path) -> None:
+    if checkpoint.centres:
+        np.savez(folder / CENTRES, **vars(checkpoint.centres))
+    if checkpoint.outliers:
+        np.savez(folder / OUTLIERS, **vars(checkpoint.outliers))
+    (folder / SPLIT).write_bytes(msgspec.json.encode(checkpoint.split))
+
+
+def _provenance(checkpoint: Checkpoint) -> dict[str, str]:
+    return {
+        "method": checkpoint.model.recipe.method,
+        "backbone": checkpoint.model.recipe.backbone,
+        "checkpoint_sha256": checkpoint.sha256,
+        "exported": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        **{package: version(package) for package in ("pstn", "torch", "timm", "onnx")},
+    }

@@ -19,18 +19,20 @@ _ALWAYS_FP32 = frozenset({"Cast", "Constant", "ConstantOfShape", "Range", "Resiz
 
 
 def castable_nodes(graph: onnx.GraphProto) -> set[int]:
-    """The positions of the backbone's nodes that can work in 16 bits."""
+    """Return the positions of the backbone's nodes that can work in 16 bits."""
     return {position for position in backbone_nodes(graph) if graph.node[position].op_type not in _ALWAYS_FP32}
 
 
 def cast_nodes(model: onnx.ModelProto, positions: Collection[int], to: int) -> onnx.ModelProto:
     """Return a copy in which the nodes at these positions, and their weights, have the TensorProto type `to`."""
     converted = copy.deepcopy(model)
-    graph, types = converted.graph, element_types(model.graph)
+    graph = converted.graph
+    floats = {name for name, kind in element_types(model.graph).items() if kind == _FLOAT}
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     existing = set(weights)
 
-    def obtain(name: str, wanted: int) -> str:
+    def in_type(name: str, wanted: int) -> str:
+        """Return the name of a float in a type, and add the weight or the cast if it does not exist yet."""
         form = name + SUFFIXES[wanted]
         if form in existing:
             return form
@@ -39,7 +41,8 @@ def cast_nodes(model: onnx.ModelProto, positions: Collection[int], to: int) -> o
             values = numpy_helper.to_array(weights[name]).astype(helper.tensor_dtype_to_np_dtype(wanted))
             graph.initializer.append(numpy_helper.from_array(values, form))
         else:
-            source = name + SUFFIXES[to if wanted == _FLOAT else _FLOAT]
+            other_type = to if wanted == _FLOAT else _FLOAT
+            source = name + SUFFIXES[other_type]
             graph.node.append(helper.make_node("Cast", [source], [form], f"{name}/cast", to=wanted))
         return form
 
@@ -47,12 +50,12 @@ def cast_nodes(model: onnx.ModelProto, positions: Collection[int], to: int) -> o
     for position, original in enumerate(model.graph.node):
         node = copy.deepcopy(original)
         wanted = to if position in positions else _FLOAT
-        node.input[:] = [obtain(name, wanted) if types.get(name) == _FLOAT else name for name in node.input]
-        node.output[:] = [name + SUFFIXES[wanted] if types.get(name) == _FLOAT else name for name in node.output]
+        node.input[:] = [in_type(name, wanted) if name in floats else name for name in node.input]
+        node.output[:] = [name + SUFFIXES[wanted] if name in floats else name for name in node.output]
         existing.update(node.output)
         graph.node.append(node)
     for output in graph.output:
-        obtain(output.name, _FLOAT)
+        in_type(output.name, _FLOAT)
     _describe_and_prune(graph, to)
     return converted
 

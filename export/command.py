@@ -12,8 +12,10 @@ from pstn.runtime.errors import PstnError
 from pstn.runtime.settings import MAX_SAMPLES, MAX_SEED, PRECISIONS
 
 
-def _samples(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
-    return text if text in (None, "fewest") else click.IntRange(1, MAX_SAMPLES)(text, parameter, context)
+def _parse_samples(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
+    if text in (None, "fewest"):
+        return text
+    return click.IntRange(1, MAX_SAMPLES)(text, parameter, context)
 
 
 @command
@@ -34,9 +36,10 @@ def _samples(context: click.Context, parameter: click.Parameter, text: str | Non
 )
 @click.option(
     "--samples",
-    callback=_samples,
+    callback=_parse_samples,
     metavar="S|fewest",
-    help="fewest measures the smallest that keeps the accuracy, on --data.  [default: as trained]",
+    help="Give every crop so many. fewest measures the smallest S that keeps the accuracy, on --data.  "
+    "[default: as calibrated, with an early stop where that is proven]",
 )
 @click.option("--seed", type=click.IntRange(0, MAX_SEED), default=0, help="Of the frozen noise.")
 @click.option(
@@ -73,25 +76,32 @@ def main(
         raise click.UsageError("--samples fewest is measured on validation photos. Pass --data.")
 
     from pstn.export.bundling import export_bundle
-    from pstn.runtime.bundle.bundle import Bundle
-    from pstn.runtime.classification.classifier import Classifier
-    from pstn.runtime.detection.selection import DetectorChoice
 
     out = out or checkpoint.parent / f"{checkpoint.stem}.pstn"
     export_bundle(checkpoint, out, precisions, samples, seed, data, detector)
     click.echo(out)
     if trt:
         try:
-            # FP32 beside FP16 is the fall-back, which a node builds if it comes to that.
-            asked = set(precisions).intersection(Bundle.open(out).precisions)
-            if "fp16" in asked:
-                asked.discard("fp32")
-            for by_name in sorted(asked) or (None,):
-                Classifier(out, "tensorrt", by_name, max_batch=max_batch, workspace_mb=workspace_mb).close()
-                with DetectorChoice.of(Bundle.open(out), "auto").open("tensorrt", by_name, workspace_mb):
-                    pass
+            _build_engines(out, precisions, max_batch, workspace_mb)
         except PstnError as error:
             raise PstnError(f"{out} is written and usable, but has no engine. {error}") from None
+
+
+def _build_engines(path: Path, precisions: tuple[str, ...], max_batch: int, workspace_mb: int) -> None:
+    """Build and check the engines of the precisions that were named, or else of a GPU's default."""
+    from pstn.runtime.bundle.bundle import Bundle
+    from pstn.runtime.classification.classifier import Classifier
+    from pstn.runtime.detection.selection import DetectorChoice
+
+    bundle = Bundle.open(path)
+    asked = set(precisions).intersection(bundle.precisions)
+    if "fp16" in asked:  # FP32 is then the fall-back, which a node builds if it comes to that.
+        asked.discard("fp32")
+    to_build: list[str | None] = [*sorted(asked)] if asked else [None]
+    for precision in to_build:
+        Classifier(path, "tensorrt", precision, max_batch=max_batch, workspace_mb=workspace_mb).close()
+        with DetectorChoice.of(bundle, "auto").open("tensorrt", precision, workspace_mb):
+            pass
 
 
 def _copy_some_precisions(bundle: Path, out: Path | None, precisions: tuple[str, ...]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pstn.export.graph import trace_module
 from pstn.export.graph_checks import check_graph
-from pstn.export.margin import HalfGraph, NoMarginError, Standard, half_with_margin
+from pstn.export.margin import Fp16Criteria, Fp16Graph, NoMarginError, to_fp16_with_margin
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.comparison import describe_gaps, first_fault, output_gaps, refuse_other_outputs
 from pstn.runtime.bundle.detector import DETECTOR_GRAPHS, DETECTOR_LIMITS, DETECTOR_REFERENCE
@@ -24,39 +24,49 @@ from pstn.train.detector.network import DetectorNetwork, as_outputs
 logger = logging.getLogger(__name__)
 
 
-class _Marked(nn.Module):
-    """The network, with the two ends named between which it may lose precision."""
+class _WithBackboneEnds(nn.Module):
+    """A detector's network, with the two values among its outputs between which it may lose precision."""
 
     def __init__(self, network: DetectorNetwork) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        maps = self.network.maps(normalized := self.network.normalize(image))
+        normalized = self.network.normalize(image)
+        maps = self.network.maps(normalized)
         return as_outputs(maps) | {BACKBONE_INPUT: normalized, BACKBONE_OUTPUT: maps}
 
 
 def write_detector(checkpoint: DetectorCheckpoint, folder: Path, precisions: Sequence[str]) -> DetectorEntry:
-    """Write it in those of `precisions` that are floats. Without FP16, it is always written in FP32."""
-    network, backbone = checkpoint.network, checkpoint.network.recipe.backbone
+    """Write a detector in those of `precisions` that are floats. Without FP16, it is always written in FP32."""
+    network = checkpoint.network
+    backbone = network.recipe.backbone
     reference = Reference(checkpoint.images, network.answer(checkpoint.images))
     if reference.outputs["scores"].max() < checkpoint.threshold:
         logger.warning("This detector finds no insect in its own scenes. Train it longer.")
     logger.info("Tracing the detector with %s.", backbone)
-    graph = trace_module(_Marked(network).eval(), checkpoint.tile, backbone)
-    half = _half_for_gpu(graph, reference) if "fp16" in precisions else None
+    graph = trace_module(_WithBackboneEnds(network).eval(), checkpoint.tile, backbone)
+    half = _fp16_for_gpu(graph, reference) if "fp16" in precisions else None
     parity = {}
     if "fp32" in precisions or half is None:
         parity["fp32"] = _write_graph(graph, "fp32", folder, reference)
     if half:
         parity["fp16"] = _write_graph(half.model, "fp16", folder, reference) | half.figures
     reference.save(folder / DETECTOR_REFERENCE)
-    return DetectorEntry(checkpoint.tile, checkpoint.threshold, backbone, checkpoint.sha256, parity)
+    return DetectorEntry(
+        tile=checkpoint.tile,
+        threshold=checkpoint.threshold,
+        backbone=backbone,
+        checkpoint_sha256=checkpoint.sha256,
+        parity=parity,
+    )
 
 
-def _half_for_gpu(graph: onnx.ModelProto, reference: Reference) -> HalfGraph | None:
+def _fp16_for_gpu(graph: onnx.ModelProto, reference: Reference) -> Fp16Graph | None:
     try:
-        return half_with_margin(graph, Standard(reference, DETECTOR_LIMITS["fp16"], "extents"))
+        return to_fp16_with_margin(
+            graph, Fp16Criteria(reference, limits=DETECTOR_LIMITS["fp16"], dense_output="extents")
+        )
     except NoMarginError as error:
         logger.warning("%s. The detector's FP16 is left out, so a GPU will run it in FP32.", error)
         return None
@@ -71,6 +81,7 @@ def _write_graph(graph: onnx.ModelProto, precision: str, folder: Path, reference
 
 
 def pass_detector_gate(graph: Path, precision: str, reference: Reference) -> dict[str, float]:
+    """Compare a detector's graph with PyTorch, and return the gaps. Raise if one is beyond its limit."""
     found = OnnxRuntimeBackend(graph, precision).run(reference.images)
     refuse_other_outputs(reference.outputs, found)
     gaps = output_gaps(reference.outputs, found, DETECTOR_LIMITS[precision])

@@ -19,7 +19,8 @@ from pstn.train.model.eager import Eager
 DOUBT = 0.8
 """The model is in doubt where its best class has no more than this probability."""
 
-_WANTED, _MOST_BLENDS = 4, 10
+_WANTED_IN_DOUBT = 4
+_MOST_BLENDS = 10
 _HALVINGS = 9
 """Any finer step would be lost in rounding to uint8."""
 _STEADY = LIMITS["fp32"].probabilities / 4
@@ -27,6 +28,8 @@ _STEADY = LIMITS["fp32"].probabilities / 4
 
 
 class GateImages(NamedTuple):
+    """The gate's images, with PyTorch's answers."""
+
     reference: Reference
     """What every graph and every node is held to."""
     for_fp16: Reference
@@ -40,6 +43,7 @@ class _Blend(NamedTuple):
 
 
 def in_doubt(reference: Reference) -> NDArray[np.bool_]:
+    """Say for each image whether the model is in doubt on it."""
     return np.asarray(reference.outputs["probabilities"].max(1) <= DOUBT)
 
 
@@ -50,15 +54,17 @@ def with_doubtful_images(eager: Eager, reference: Reference) -> GateImages:
     here and be refused on the next processor. So the search goes on past such a blend, and the steadiest are taken.
     """
     distinct = reference.select(_first_of_each(reference.images))
-    missing = _WANTED - int((in_doubt(distinct) & ~eager.near_ties(distinct.images)).sum())
+    already_counts = in_doubt(distinct) & ~eager.near_ties(distinct.images)
+    missing = _WANTED_IN_DOUBT - int(already_counts.sum())
     named = distinct.outputs["probabilities"].argmax(1)
     blends: list[_Blend] = []
     for first, image in enumerate(distinct.images):
         others = np.flatnonzero(named != named[first])
         steady = sum(blend.moved <= _STEADY for blend in blends)
-        if steady >= missing or len(blends) >= _MOST_BLENDS or not len(others):
+        if steady >= missing or len(blends) >= _MOST_BLENDS or len(others) == 0:
             break
-        found = _doubtful_blend(eager, image, named[first], distinct.images[others[first % len(others)]])
+        second = others[first % len(others)]
+        found = _doubtful_blend(eager, image, named[first], distinct.images[second])
         if found is None or any(np.array_equal(found.images, blend.reference.images) for blend in blends):
             continue
         if not eager.near_ties(found.images).any():
@@ -78,17 +84,22 @@ def _first_of_each(images: Pixels) -> list[int]:
 
 
 def _joined(parts: list[Reference]) -> Reference:
-    return Reference(np.concatenate([part.images for part in parts]), join_outputs([part.outputs for part in parts]))
+    images = np.concatenate([part.images for part in parts])
+    return Reference(images, join_outputs([part.outputs for part in parts]))
 
 
 def _doubtful_blend(eager: Eager, image: Pixels, named: int, other: Pixels) -> Reference | None:
     """Bisect toward the share of `other` at which the name changes. None if the answer jumps there."""
-    low, high = 0.0, 1.0
+    low = 0.0
+    high = 1.0
     for _ in range(_HALVINGS):
         share = (low + high) / 2
         images = np.rint((1 - share) * image + share * other).astype(np.uint8)[None]
         blend = Reference(images, eager(images))
         if in_doubt(blend).all():
             return blend
-        low, high = (share, high) if blend.outputs["probabilities"].argmax() == named else (low, share)
+        if blend.outputs["probabilities"].argmax() == named:
+            low = share
+        else:
+            high = share
     return None

@@ -12,28 +12,21 @@ from pstn.export.graph import ancestors, element_types
 from pstn.runtime.bundle.graph import BACKBONE_INPUT
 from pstn.runtime.errors import PstnError
 
+_RANDOM_OPS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 _FORBIDDEN = {
     "AffineGrid": "TensorRT does not support it",
     **dict.fromkeys(("Attention", "MultiHeadAttention"), "fused attention has given wrong answers in TensorRT"),
     **dict.fromkeys(("If", "Loop", "Scan"), "its subgraphs escape these checks"),
-    **dict.fromkeys(
-        (
-            "RandomNormal",
-            "RandomNormalLike",
-            "RandomUniform",
-            "RandomUniformLike",
-            "Bernoulli",
-            "Multinomial",
-        ),
-        "its noise is not frozen",
-    ),
+    **dict.fromkeys(_RANDOM_OPS, "its noise is not frozen"),
 }
+"""The reason against each op."""
 _NEWEST_IR_VERSION = 10
 _SAMPLING = {"mode": b"bilinear", "padding_mode": b"reflection", "align_corners": 0}
 _SAMPLING_DEFAULTS = {"mode": b"bilinear", "padding_mode": b"zeros", "align_corners": 0}
 
 
 def check_graph(path: Path, *, samples_image: bool) -> None:
+    """Raise if a graph's file has a fault. With `samples_image`, it must have a GridSample."""
     found = list(find_faults(onnx.load(path, load_external_data=False), samples_image=samples_image))
     if not found:
         try:
@@ -48,6 +41,7 @@ def check_graph(path: Path, *, samples_image: bool) -> None:
 
 
 def find_faults(model: onnx.ModelProto, *, samples_image: bool) -> Iterator[str]:
+    """Yield a description of each fault of a graph."""
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     if opsets.get("") not in (17, 18):
         yield f"its opset is {opsets.get('')}, where TensorRT may sample nearest-neighbour; it must be 17 or 18"
@@ -68,7 +62,8 @@ def find_faults(model: onnx.ModelProto, *, samples_image: bool) -> Iterator[str]
 
 
 def _interface_faults(graph: onnx.GraphProto) -> Iterator[str]:
-    if [(value.name, value.type.tensor_type.elem_type) for value in graph.input] != [("image", TensorProto.UINT8)]:
+    inputs = {value.name: value.type.tensor_type.elem_type for value in graph.input}
+    if inputs != {"image": TensorProto.UINT8}:
         yield "its one input must be `image`, in uint8"
     for value in (*graph.input, *graph.output):
         if value.type.tensor_type.shape.dim[0].HasField("dim_value"):
@@ -86,10 +81,11 @@ def _op_faults(graph: onnx.GraphProto) -> Iterator[str]:
             yield f"it has {node.op_type}, and {_FORBIDDEN[node.op_type]}"
         elif node.domain not in ("", "ai.onnx"):
             yield f"{node.domain}.{node.op_type} is not standard ONNX"
-        elif node.op_type != "Cast" and any(types.get(n) == TensorProto.UINT8 for n in node.input):
+        elif node.op_type != "Cast" and any(types.get(name) == TensorProto.UINT8 for name in node.input):
             yield f"{node.op_type} works on uint8, which TensorRT allows only into a Cast"
         elif node.op_type == "GridSample":
-            settings = _SAMPLING_DEFAULTS | {a.name: helper.get_attribute_value(a) for a in node.attribute}
+            given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+            settings = _SAMPLING_DEFAULTS | given
             if settings != _SAMPLING:
                 yield f"GridSample is not bilinear with reflection: {settings}"
             if any(types.get(name) != TensorProto.FLOAT for name in node.input):

@@ -18,12 +18,12 @@ _LARGE_SHARE = 1e-3
 
 
 def normalizations(graph: onnx.GraphProto) -> set[int]:
-    """LayerNorm and the softmax."""
+    """Find each LayerNorm and softmax."""
     return {position for position, node in enumerate(graph.node) if node.op_type in _NORMALIZING_OPS}
 
 
 def residual_sums(graph: onnx.GraphProto) -> set[int]:
-    """The additions that carry a transformer's tokens from one LayerNorm to the next. A bias is not among them."""
+    """Find the additions that carry a transformer's tokens from one LayerNorm to the next. A bias is none."""
     weights = {weight.name for weight in graph.initializer}
     stream = {node.input[0] for node in graph.node if node.op_type == "LayerNormalization"}
     found = set()
@@ -38,38 +38,42 @@ def residual_sums(graph: onnx.GraphProto) -> set[int]:
 
 
 def attention_logits(graph: onnx.GraphProto, largest: Mapping[str, float], above: float) -> set[int]:
-    """The ops from a product to its softmax, where the product's magnitude in `largest` is beyond `above`.
+    """Find the ops from a product to its softmax, where the product's magnitude in `largest` is beyond `above`.
 
     A softmax turns an absolute error into a relative one, and FP16 rounds a logit of 300 to the nearest quarter.
     The logits themselves would mislead, since a mask adds -100 to those that do not count.
     """
-    makers = {name: position for position, node in enumerate(graph.node) for name in node.output}
+    producers = {name: position for position, node in enumerate(graph.node) for name in node.output}
     found = set()
-    for softmax in (node for node in graph.node if node.op_type == "Softmax"):
-        name, path = softmax.input[0], []
-        while name in makers and graph.node[makers[name]].op_type in ("Add", "Div", "Mul", "Reshape"):
-            path.append(makers[name])
-            name = graph.node[makers[name]].input[0]
-        if name in makers and graph.node[makers[name]].op_type in PRODUCT_OPS and largest.get(name, 0) > above:
-            found.update([makers[name], *path])
+    for softmax in graph.node:
+        if softmax.op_type != "Softmax":
+            continue
+        name = softmax.input[0]
+        between = []
+        while name in producers and graph.node[producers[name]].op_type in ("Add", "Div", "Mul", "Reshape"):
+            between.append(producers[name])
+            name = graph.node[producers[name]].input[0]
+        is_product = name in producers and graph.node[producers[name]].op_type in PRODUCT_OPS
+        if is_product and largest.get(name, 0) > above:
+            found.update([producers[name], *between])
     return found
 
 
 def biases_and_scales(graph: onnx.GraphProto) -> set[int]:
-    """The ops that shift or scale by learned values. Their rounding is alike in all tokens, so no mean removes it."""
+    """Find the ops that shift or scale by learned values. Their rounding is alike in all tokens, so no mean helps."""
     learned = {weight.name for weight in graph.initializer if math.prod(weight.dims) > 1}
     nodes = enumerate(graph.node)
     return {position for position, node in nodes if node.op_type in ("Add", "Mul") and learned.intersection(node.input)}
 
 
 def large_products(products: Mapping[int, Product]) -> set[int]:
-    """Those of a backbone's products that matter to its speed."""
+    """Find those of a backbone's products that matter to its speed."""
     total = sum(product.multiplications for product in products.values())
     return {position for position, product in products.items() if product.multiplications >= _LARGE_SHARE * total}
 
 
 def readout(graph: onnx.GraphProto, products: Mapping[int, Product]) -> set[int]:
-    """The ops that lead to none of the large `products`: those that pool the last maps into features."""
+    """Find the ops that lead to none of the large `products`: those that pool the last maps into features."""
     results = [graph.node[position].output[0] for position in large_products(products)]
     return set(range(len(graph.node))) - ancestors(graph, *results)
 
@@ -78,6 +82,7 @@ def with_moves_between(graph: onnx.GraphProto, kept: set[int]) -> set[int]:
     """Add the ops that only move values from one kept op to another. In FP16 they would round them on the way."""
     floats = {name for name, kind in element_types(graph).items() if kind == TensorProto.FLOAT}
     moves = [(position, node) for position, node in enumerate(graph.node) if node.op_type in MOVING_OPS]
+    # Forwards, the values that a kept op wrote, however they were moved since. Backwards, those that one reads.
     written = floats.intersection(name for position in kept for name in graph.node[position].output)
     for _, node in moves:
         if written.intersection(node.input):

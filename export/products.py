@@ -15,7 +15,7 @@ PRODUCT_OPS = frozenset({"Conv", "Gemm", "MatMul"})
 
 @dataclass(frozen=True)
 class Product:
-    """One such op, for one image."""
+    """The size of one matrix product or convolution, for one image."""
 
     sums: int
     """The number of values that it gives."""
@@ -30,16 +30,19 @@ class Product:
 def find_products(model: onnx.ModelProto, image: Pixels) -> dict[int, Product]:
     """Measure each product of an FP32 graph on one H×W×3 image, by its position among the nodes."""
     nodes = {position: node for position, node in enumerate(model.graph.node) if node.op_type in PRODUCT_OPS}
-    sizes = shapes(model, image, {name for node in nodes.values() for name in (*node.input, *node.output)})
+    names = {name for node in nodes.values() for name in (*node.input, *node.output)}
+    sizes = shapes(model, image, names)
     return {position: _product(node, sizes) for position, node in nodes.items()}
 
 
 def _product(node: onnx.NodeProto, sizes: dict[str, list[int]]) -> Product:
-    left, right, result = sizes[node.input[0]], sizes[node.input[1]], sizes[node.output[0]]
+    left = sizes[node.input[0]]
+    right = sizes[node.input[1]]
+    result = sizes[node.output[0]]
     if node.op_type == "Conv":
         terms = math.prod(right[1:])
     elif node.op_type == "Gemm":  # Either side may be transposed.
         terms = math.prod(left) // result[0]
     else:
         terms = left[-1]
-    return Product(math.prod(result), terms)
+    return Product(sums=math.prod(result), terms=terms)

@@ -29,16 +29,18 @@ _TERMS_AT_ONCE = 16
 """A tensor core adds up this many terms before it rounds its running sum."""
 
 
-def really_rounded(model: onnx.ModelProto, summed: Mapping[str, int] | None = None) -> onnx.ModelProto:
+def with_simulated_rounding(model: onnx.ModelProto, summed: Mapping[str, int] | None = None) -> onnx.ModelProto:
     """Return a 16-bit graph as an FP32 one in which each 16-bit value is rounded. Run it with `RoundingSession`.
 
     `summed` names results of products, with the terms in each sum. They get the error of a 16-bit running sum.
     """
     rounded = copy.deepcopy(model)
-    graph, types = rounded.graph, element_types(model.graph)
+    graph = rounded.graph
+    types = element_types(model.graph)
     for weight in graph.initializer:
         if weight.data_type in _NARROW:
-            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name))
+            widened = numpy_helper.to_array(weight).astype(np.float32)
+            weight.CopyFrom(numpy_helper.from_array(widened, weight.name))
     for value in graph.value_info:
         if value.type.tensor_type.elem_type in _NARROW:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
@@ -50,7 +52,7 @@ def really_rounded(model: onnx.ModelProto, summed: Mapping[str, int] | None = No
 
 def rounded_backbone(model: onnx.ModelProto, to: int) -> onnx.ModelProto:
     """Return an FP32 graph with its backbone's values and weights rounded to the TensorProto type `to`."""
-    return really_rounded(cast_nodes(model, castable_nodes(model.graph), to))
+    return with_simulated_rounding(cast_nodes(model, castable_nodes(model.graph), to))
 
 
 class RoundingSession:
@@ -69,7 +71,8 @@ class RoundingSession:
         return join_outputs([self.run_batch(image[None]) for image in images])
 
     def run_batch(self, images: Pixels) -> Outputs:
-        return dict(zip(self._names, self._session.run(self._names, {self._input: images}), strict=True))
+        values = self._session.run(self._names, {self._input: images})
+        return dict(zip(self._names, values, strict=True))
 
 
 def _with_rounded_outputs(
@@ -82,7 +85,8 @@ def _with_rounded_outputs(
         if types.get(name) not in _NARROW or node.op_type in MOVING_OPS:
             continue
         if node.op_type == "Cast":
-            next(attribute for attribute in node.attribute if attribute.name == "to").i = TensorProto.FLOAT
+            target_type = next(attribute for attribute in node.attribute if attribute.name == "to")
+            target_type.i = TensorProto.FLOAT
         exact = f"{name}/exact"
         node.output[index] = exact
         if name in summed:
@@ -93,7 +97,7 @@ def _with_rounded_outputs(
 
 
 def _rounding(source: str, target: str, to: int) -> list[onnx.NodeProto]:
-    """Nodes that round an FP32 value to a type. Without the Identity, ONNX Runtime would drop both casts."""
+    """Make nodes that round an FP32 value to a type. Without the Identity, ONNX Runtime would drop both casts."""
     return [
         helper.make_node("Cast", [source], [f"{target}/narrow"], to=to),
         helper.make_node("Identity", [f"{target}/narrow"], [f"{target}/held"]),
@@ -102,7 +106,7 @@ def _rounding(source: str, target: str, to: int) -> list[onnx.NodeProto]:
 
 
 def _summing_error(source: str, target: str, to: int, terms: int) -> list[onnx.NodeProto]:
-    """Nodes that add about as much error to a sum as rounding it at every step would.
+    """Make nodes that add about as much error to a sum as rounding it at every step would.
 
     The earlier running sums have on average half the square of the last, and so half the variance in their errors.
     The last one's error is scaled up to stand for all, since summing in steps would take many times as long.

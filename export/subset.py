@@ -37,7 +37,8 @@ def write_subset(source: Path, out: Path, precisions: Collection[str]) -> Manife
     if detector:
         kept = _detector_precisions(DetectorGraphs(bundle).precisions, precisions)
         left_out |= {name for precision, name in DETECTOR_GRAPHS.items() if precision not in kept}
-        detector = msgspec.structs.replace(detector, parity={one: detector.parity[one] for one in kept})
+        detector_parity = {precision: detector.parity[precision] for precision in kept}
+        detector = msgspec.structs.replace(detector, parity=detector_parity)
     hashes = {name: digest for name, digest in manifest.hashes.items() if name not in left_out}
     with replacing_folder(out) as draft:
         for name in hashes:

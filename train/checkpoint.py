@@ -15,6 +15,7 @@ import torch
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.bundle.calibration import Calibration
+from pstn.runtime.bundle.manifest import Manifest
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.outliers import OutlierModel
 from pstn.runtime.bundle.stored_calibration import with_present_calibration
@@ -30,13 +31,16 @@ from pstn.train.model.network import DEFAULT_NOISE_SEED, Model
 from pstn.train.recipe import stored_recipe
 from pstn.train.specimens.finder import TokenLines
 
-FORMAT = 7
-_KIND, DETECTOR_KIND = "pstn-checkpoint", "pstn-detector"
+FORMAT = 8
+_KIND = "pstn-checkpoint"
+DETECTOR_KIND = "pstn-detector"
 _Arrays = TypeVar("_Arrays", Centres, OutlierModel)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A classifier with its classes, its split and its calibration."""
+
     model: Model
     classes: tuple[str, ...]
     split: Split
@@ -44,33 +48,53 @@ class Checkpoint:
     """A few validation photos, N×H×W×3, for the parity gate."""
     calibration: Calibration
     taxonomy: tuple[Lineage, ...]
-    """For each class."""
+    """One lineage for each class."""
     centres: Centres | None = None
-    """There if it was calibrated."""
+    """None until the model is calibrated."""
     sha256: str = ""
-    """Of the bytes that `load` read, even if the file has been replaced since. Empty if it was not loaded."""
+    """The hash of the bytes that `load` read, even if the file has been replaced since. Empty if it was not loaded."""
     outliers: OutlierModel | None = None
-    """There if the calibration tells moths from other things."""
+    """None unless the calibration tells moths from other things."""
     memory: Memory | None = None
-    """There if it can be taught."""
+    """None unless the model can be taught."""
     validation: CarriedPhotos | None = None
     """Photos on which export measures accuracy. Formats 1 to 3 have none."""
     calibration_views: dict[str, Any] | None = None
     """The features that the calibration was fitted on, so that it can be fitted again without the backbone."""
     lines: TokenLines | None = None
-    """What finds the specimens in more photos. There if the backbone is a pretrained DINOv2 that was not fine-tuned."""
+    """What finds the specimens in more photos. Only a pretrained DINOv2 that was not fine-tuned has them."""
+    early_stop_lead: float | None = None
+    """A crop whose first sample has this lead in its logits gets no more samples. Calibration fits it."""
 
     def eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
-        """The model under the noise that export draws for these arguments."""
-        return Eager(self.model, self.model.frozen_noise(samples, seed), self.calibration.temperature)
+        """Return the model under the noise that export draws for these arguments.
+
+        The early stop was fitted on the default noise, so it holds only without `samples` and with the default `seed`.
+        """
+        has_default_noise = samples is None and seed == DEFAULT_NOISE_SEED
+        return Eager(
+            model=self.model,
+            noise=self.model.frozen_noise(samples, seed),
+            temperature=self.calibration.temperature,
+            early_stop_lead=self.early_stop_lead if has_default_noise else None,
+        )
 
     def held_out_eager(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Eager:
-        """The model to measure on validation photos: after a refit, with the head that has not seen them."""
+        """Return the model to measure on validation photos: after a refit, with the head that has not seen them."""
         if self.model.held_out_head is None:
             return self.eager(samples, seed)
         twin = copy.deepcopy(self.model)
         twin.head = self.model.held_out_head
         return replace(self.eager(samples, seed), model=twin)
+
+    def eager_as_exported(self, manifest: Manifest) -> Eager:
+        """Return the model with a bundle's noise, temperature and early stop."""
+        return Eager(
+            model=self.model,
+            noise=self.model.frozen_noise(manifest.samples, manifest.seed),
+            temperature=manifest.calibration.temperature,
+            early_stop_lead=manifest.early_stop_lead,
+        )
 
     def save(self, path: Path) -> None:
         stored = {
@@ -81,6 +105,7 @@ class Checkpoint:
             "taxonomy": msgspec.to_builtins(self.taxonomy),
             "split": msgspec.to_builtins(self.split),
             "calibration": msgspec.to_builtins(self.calibration),
+            "early_stop_lead": self.early_stop_lead,
             "centres": _as_tensors(self.centres),
             "moths": _as_tensors(self.outliers),
             "memory": self.memory and vars(self.memory),
@@ -107,6 +132,7 @@ class Checkpoint:
                 split=split,
                 images=stored["images"].numpy(),
                 calibration=calibration,
+                early_stop_lead=msgspec.convert(stored.get("early_stop_lead"), float | None),
                 taxonomy=taxonomy,
                 centres=_from_tensors(Centres, stored.get("centres")),
                 sha256=sha256,
@@ -123,13 +149,16 @@ def opened_checkpoint(path: Path, kind: str, newest: int) -> Iterator[tuple[dict
     """Yield what a checkpoint of that kind holds, and its SHA-256. A value that the block cannot use is damage."""
     remedy = "Name a file that pstn-train wrote, or copy it again."
     if not path.is_file():
-        raise PstnError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. {remedy}")
+        cause = "is a folder" if path.is_dir() else "does not exist"
+        raise PstnError(f"{path} {cause}. {remedy}")
     content = read_archive(path, remedy)
     stored = unpickle(content, path, remedy)
     if not isinstance(stored, dict) or stored.get("kind") not in (_KIND, DETECTOR_KIND):
         raise PstnError(f"{path} is not a pstn checkpoint. {remedy}")
     if stored["kind"] != kind:
-        found, wanted = ("classifier", "detector") if kind == DETECTOR_KIND else ("detector", "classifier")
+        names = {_KIND: "classifier", DETECTOR_KIND: "detector"}
+        found = names[stored["kind"]]
+        wanted = names[kind]
         raise PstnError(
             f"{path} holds a {found}, and this takes a {wanted}. pstn-export takes a classifier as --checkpoint "
             "and a detector as --detector; pstn-eval scores them with --data and with --boxes."

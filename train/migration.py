@@ -10,6 +10,7 @@ from pstn.train.memory import Memory
 
 
 def stored_memory(stored: dict[str, Any] | None) -> Memory | None:
+    """Read a checkpoint's memory, without the views that format 3 kept in it."""
     if not stored:
         return None
     return Memory(**{name: value for name, value in stored.items() if name != "calibration"})
@@ -23,13 +24,16 @@ def stored_calibration_views(stored: dict[str, Any]) -> dict[str, Any] | None:
     if not by_kind:
         return None
     photos = len(by_kind["clear"]["labels"]) // 2
-    insects, kinds = [], []
+    insects = []
+    kinds = []
     for kind, views in by_kind.items():
         for row in range(len(views["labels"])):
             # A photo's three trap views stand together. The other kinds go through all photos in turn.
             photo = row // 3 if kind == "at_trap" else row % photos
             insects.append(f"not a moth {row}" if kind == "not_moths" else f"photo {photo}")
             kinds.append(kind)
-    columns = {name: torch.cat([views[name] for views in by_kind.values()]) for name in by_kind["clear"]}
+    columns = {}
+    for name in by_kind["clear"]:
+        columns[name] = torch.cat([views[name] for views in by_kind.values()])
     columns["features"] = columns["features"][:, None]
     return columns | {"sample_weights": torch.ones(len(kinds), 1), "insects": insects, "kinds": kinds}

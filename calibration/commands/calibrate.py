@@ -10,6 +10,7 @@ import click
 from pstn.runtime.commands import options
 from pstn.runtime.commands.shell import command
 from pstn.runtime.errors import PstnError
+from pstn.runtime.settings import MAX_SAMPLES
 from pstn.train.choices import WANTED_PRECISION
 
 
@@ -24,8 +25,10 @@ def wanted_precision_option(default: str) -> Callable[[Callable[..., None]], Cal
 
 def as_typed(checkpoint: Path, data: Sequence[Path]) -> str:
     """Give the command that calibrates a checkpoint again."""
-    folders = [word for folder in data for word in ("--data", str(folder))]
-    return shlex.join(["pstn-calibrate", "--checkpoint", str(checkpoint), *folders])
+    words = ["pstn-calibrate", "--checkpoint", str(checkpoint)]
+    for folder in data:
+        words += ["--data", str(folder)]
+    return shlex.join(words)
 
 
 @command
@@ -40,6 +43,7 @@ def as_typed(checkpoint: Path, data: Sequence[Path]) -> str:
 @wanted_precision_option(str(WANTED_PRECISION))
 @options.taxonomy
 @options.not_moths
+@click.option("--samples", type=click.IntRange(1, MAX_SAMPLES), help="S, the poses per image.  [default: as before]")
 @click.option("--teachable", is_flag=True, help="Add what pstn-teach needs, if the checkpoint lacks it.")
 def main(
     checkpoint: Path,
@@ -47,10 +51,11 @@ def main(
     wanted_precision: float | None,
     taxonomy: Path | None,
     not_moths: Path | None,
+    samples: int | None,
     teachable: bool,
 ) -> None:
     """Fit again which names are safe to state, with other data or another aim. Export afterwards."""
-    from pstn.calibration.calibrating import calibrate, save
+    from pstn.calibration.calibrating import calibrate, save, set_samples
     from pstn.train.checkpoint import Checkpoint
     from pstn.train.data.not_moths import load_not_moths
     from pstn.train.data.split import Collection
@@ -58,6 +63,8 @@ def main(
     from pstn.train.device import best_device
 
     loaded = Checkpoint.load(checkpoint)
+    if samples:
+        set_samples(loaded, samples)
     collection = Collection.read(*data, classes=loaded.classes, split=loaded.split)
     if taxonomy:
         loaded = replace(loaded, taxonomy=find_taxonomy(loaded.classes, collection, read_taxonomy(taxonomy)))

@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 
 class Backend(Protocol):
+    """One loaded graph, ready to answer."""
+
     name: str
     precision: str
     device: str
@@ -31,16 +33,18 @@ class BuildFailedError(BackendUnavailableError):
     """A backend cannot build or load one graph. It may manage another precision."""
 
 
-def checked(backend: Backend, graph: Graph, max_batch: int, images: int | None = None) -> Backend:
+def check_backend(backend: Backend, graph: Graph, max_batch: int, images: int | None = None) -> Backend:
     """Return the backend if it reproduces PyTorch's answers, in full batches and singly. Else close it and raise.
 
     With `images`, only that many of the reference images are used, spread evenly over them.
     """
     stored = len(graph.reference.images)
     count = max(images or stored, max_batch + 1)
-    reference = graph.reference.select(np.linspace(0, stored - 1, count).round().tolist())
+    rows = np.linspace(0, stored - 1, count).round().tolist()
+    reference = graph.reference.select(rows)
+    batch_sizes = [max_batch, 1, (max_batch + 1) // 2]
     try:
-        found = run_at_sizes(backend.run, reference.images, [max_batch, 1, (max_batch + 1) // 2])
+        found = run_at_sizes(backend.run, reference.images, batch_sizes)
         refuse_other_outputs(reference.outputs, found)
         gaps = output_gaps(reference.outputs, found, graph.limits)
         if fault := first_fault(gaps, graph.limits):

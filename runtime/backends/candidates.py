@@ -21,6 +21,8 @@ SMALL_GRAPH_BYTES = 3_000_000
 
 
 class Candidate(NamedTuple):
+    """A backend and a precision that may be the fastest."""
+
     backend: str
     precision: str
 
@@ -36,8 +38,9 @@ def proven_candidates(source: GraphSource, exact: Graph, backends: Sequence[str]
     if not source.proven_precisions and exact.path.stat().st_size < SMALL_GRAPH_BYTES:
         return []
     candidates = []
-    for backend in filter(_loads, backends):
-        for precision in dict.fromkeys([exact.precision, *source.proven_precisions]):
+    precisions = dict.fromkeys([exact.precision, *source.proven_precisions])
+    for backend in filter(_can_import, backends):
+        for precision in precisions:
             if precision != "bf16" or "bf16" in _native_floats(backend):
                 candidates.append(Candidate(backend, precision))
     return candidates
@@ -58,13 +61,16 @@ def all_candidates(source: GraphSource, backends: Sequence[str]) -> list[Candida
 
 
 def _native_floats(backend: str) -> list[str]:
+    """List the 16-bit floats that a backend computes in on this node, and does not emulate."""
     if backend == "openvino":
         with suppress(BackendUnavailableError):
             return native_floats()
-    return ["fp16"] if backend not in CPU_BACKENDS or is_arm64() else []
+    if backend in CPU_BACKENDS and not is_arm64():
+        return []
+    return ["fp16"]
 
 
-def _loads(backend: str) -> bool:
+def _can_import(backend: str) -> bool:
     """Import a CPU backend's library, and log why if that fails."""
     try:
         if backend == "openvino":

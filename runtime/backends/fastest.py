@@ -29,12 +29,15 @@ from pstn.runtime.settings import CPU_BACKENDS, Capacity
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_ROUNDS, _MOST_ROUNDS, _ENOUGH_SECONDS = 2, 20, 1.5
+_FEWEST_ROUNDS = 2
+_MOST_ROUNDS = 20
+_ENOUGH_SECONDS = 1.5
 _LIBRARIES = ("onnxruntime", "openvino", "tensorrt", "pycuda")
+_CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
 
 
 @dataclass(frozen=True)
-class Contest:
+class TimingPlan:
     """The candidates for running one model, and two ways to open one of them."""
 
     graph: Graph
@@ -42,28 +45,30 @@ class Contest:
     candidates: Sequence[Candidate]
     capacity: Capacity
     open_unchecked: Callable[[Candidate], Backend]
-    """For timing. The check takes many passes of a model, and only the winner needs it."""
+    """Opens one for timing. The check takes many passes of a model, and only the winner needs it."""
     open_checked: Callable[[Candidate], Backend]
     """Raises unless the candidate reproduces the reference answers."""
 
 
-def open_fastest(contest: Contest) -> Backend:
+def open_fastest(plan: TimingPlan) -> Backend:
     """Open the remembered winner. If there is none that still works, time the candidates and remember the new one."""
-    path = _memory_path(contest)
-    remembered = _read_winner(path, contest)
-    if remembered and (backend := _open_remembered(remembered, path, contest)):
-        return backend
+    path = _winner_path(plan)
+    remembered = _read_winner(path, plan)
+    if remembered:
+        backend = _open_remembered(remembered, path, plan)
+        if backend:
+            return backend
     with _timing_lock(path.parent):
-        latest = _read_winner(path, contest)
+        latest = _read_winner(path, plan)
         if latest in (None, remembered):
-            return _time_and_remember(path, contest)
+            return _time_and_remember(path, plan)
     # Another process timed them while this one waited.
-    return open_fastest(contest)
+    return open_fastest(plan)
 
 
-def _open_remembered(winner: Candidate, path: Path, contest: Contest) -> Backend | None:
+def _open_remembered(winner: Candidate, path: Path, plan: TimingPlan) -> Backend | None:
     try:
-        backend = contest.open_checked(winner)
+        backend = plan.open_checked(winner)
     except (BackendUnavailableError, WrongAnswersError) as error:
         logger.warning("%s was the fastest here, and no longer works: %s", winner, error)
         return None
@@ -71,13 +76,13 @@ def _open_remembered(winner: Candidate, path: Path, contest: Contest) -> Backend
     return backend
 
 
-def _time_and_remember(path: Path, contest: Contest) -> Backend:
+def _time_and_remember(path: Path, plan: TimingPlan) -> Backend:
     logger.info("Timing this node's backends and precisions. That happens once.")
-    seconds, failures = _time_all(contest)
+    seconds, failures = _time_all(plan)
     ranked = sorted(seconds, key=seconds.__getitem__)
     for candidate in ranked:
         try:
-            backend = contest.open_checked(candidate)
+            backend = plan.open_checked(candidate)
         except (BackendUnavailableError, WrongAnswersError) as error:
             logger.warning("Not using %s: %s", candidate, error)
             failures.append(error)
@@ -93,20 +98,21 @@ def _time_and_remember(path: Path, contest: Contest) -> Backend:
     raise BackendUnavailableError("No backend works on this node." + "".join(reasons))
 
 
-def _time_all(contest: Contest) -> tuple[dict[Candidate, float], list[PstnError]]:
+def _time_all(plan: TimingPlan) -> tuple[dict[Candidate, float], list[PstnError]]:
     """Return the seconds that each candidate takes for an image, and the errors of those that do not run.
 
     Only one is open at a time, since a node may lack the memory for two.
     """
-    images = contest.graph.reference.images
+    images = plan.graph.reference.images
     seconds = {}
     failures: list[PstnError] = []
-    for candidate in contest.candidates:
+    for candidate in plan.candidates:
         # A CPU gains little from a batch, and a large model takes seconds for each image.
-        count = 1 if candidate.backend in CPU_BACKENDS else contest.capacity.max_batch
+        count = 1 if candidate.backend in CPU_BACKENDS else plan.capacity.max_batch
+        batch = images[np.arange(count) % len(images)]
         try:
-            with closing(contest.open_unchecked(candidate)) as backend:
-                seconds[candidate] = _best_time(backend, images[np.arange(count) % len(images)]) / count
+            with closing(plan.open_unchecked(candidate)) as backend:
+                seconds[candidate] = _best_time(backend, batch) / count
         except (BackendUnavailableError, WrongAnswersError) as error:
             failures.append(error)
             if not isinstance(error, NotInstalledError):
@@ -117,7 +123,9 @@ def _time_all(contest: Contest) -> tuple[dict[Candidate, float], list[PstnError]
 def _best_time(backend: Backend, images: Pixels) -> float:
     """Return the shortest of several runs. The first fills caches, and other programs may slow any of them."""
     times: list[float] = []
-    while len(times) < _FEWEST_ROUNDS or (len(times) < _MOST_ROUNDS and sum(times) < _ENOUGH_SECONDS):
+    for _ in range(_MOST_ROUNDS):
+        if len(times) >= _FEWEST_ROUNDS and sum(times) >= _ENOUGH_SECONDS:
+            break
         began = time.perf_counter()
         try:
             backend.run(images)
@@ -136,20 +144,20 @@ def _timing_lock(folder: Path) -> Iterator[None]:
         yield
 
 
-def _memory_path(contest: Contest) -> Path:
-    """Name a file after all that could change the winner."""
+def _winner_path(plan: TimingPlan) -> Path:
+    """Return the file that remembers the winner. Its name is a hash of all that could change the winner."""
     node = (_processor(), allowed_cores(), _versions())
-    described = repr((contest.graph.sha256, contest.candidates, contest.capacity, node))
+    described = repr((plan.graph.sha256, plan.candidates, plan.capacity, node))
     name = hashlib.sha256(described.encode()).hexdigest()[:16]
     return platformdirs.user_cache_path("pstn") / "fastest" / f"{name}.json"
 
 
-def _read_winner(path: Path, contest: Contest) -> Candidate | None:
+def _read_winner(path: Path, plan: TimingPlan) -> Candidate | None:
     try:
         winner = msgspec.json.decode(path.read_bytes(), type=Candidate)
     except (OSError, msgspec.DecodeError):
         return None
-    return winner if winner in contest.candidates else None
+    return winner if winner in plan.candidates else None
 
 
 def _write_winner(path: Path, winner: Candidate) -> None:
@@ -167,13 +175,19 @@ def _write_winner(path: Path, winner: Candidate) -> None:
 
 def _processor() -> list[str]:
     """Describe the CPU and any NVIDIA GPU, since machines may share a home folder."""
-    described = [platform.machine(), *sorted(path.name for path in Path("/proc/driver/nvidia/gpus").glob("*"))]
+    gpus = sorted(path.name for path in Path("/proc/driver/nvidia/gpus").glob("*"))
+    described = [platform.machine(), *gpus]
     with suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-        described += [line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))]
+        first_core = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+        described += [line for line in first_core.splitlines() if line.startswith(_CPU_FIELDS)]
     return described
 
 
 def _versions() -> list[tuple[str, str]]:
-    installed = ((one.name or "", one) for one in distributions())
-    return sorted({(name, one.version) for name, one in installed if name.lower().startswith(_LIBRARIES)})
+    """List the name and version of each installed inference library."""
+    versions = set()
+    for package in distributions():
+        name = package.name or ""
+        if name.lower().startswith(_LIBRARIES):
+            versions.add((name, package.version))
+    return sorted(versions)

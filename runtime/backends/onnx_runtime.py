@@ -17,7 +17,8 @@ from pstn.runtime.backends.usage_reporting import disable_usage_reporting
 from pstn.runtime.errors import BackendUnavailableError, NotInstalledError, PstnError
 from pstn.runtime.io.threads import allowed_cores
 
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
 # The first is slower than its two parts. The second would merge the Q/DQ pairs that layers need to themselves.
 _SLOWER_ON_A_CPU = ["BiasGeluFusion", "CommonSubexpressionElimination"]
@@ -29,6 +30,8 @@ _ONE_CONVOLUTION = base64.b64decode(
 
 
 class OnnxRuntimeBackend:
+    """Runs a graph in one ONNX Runtime session. Its `name` is `cpu` or `cuda`."""
+
     def __init__(
         self,
         graph: Path | bytes,
@@ -41,14 +44,17 @@ class OnnxRuntimeBackend:
     ) -> None:
         """Load a graph. With `profile`, closing writes a file of timings whose name starts with it."""
         library = load_onnx_runtime(name)
-        self.name, self.precision, self.device = name, precision, f"ONNX Runtime {library.__version__}"
+        self.name = name
+        self.precision = precision
+        self.device = f"ONNX Runtime {library.__version__}"
         options = session_options(library, threads)
         if profile:
-            options.enable_profiling, options.profile_file_prefix = True, str(profile)
+            options.enable_profiling = True
+            options.profile_file_prefix = str(profile)
         # TF32 has a 10-bit mantissa, which cannot meet the FP32 limit.
         providers = [(_CUDA, {"use_tf32": "0"}), _CPU] if name == "cuda" else [_CPU]
         try:
-            # It prints its provider errors to stdout, which is for results.
+            # ONNX Runtime prints its provider errors to stdout, which is for results.
             with contextlib.redirect_stdout(sys.stderr):
                 source = graph if isinstance(graph, bytes) else str(graph)
                 self._session = library.InferenceSession(
@@ -70,17 +76,19 @@ class OnnxRuntimeBackend:
 
     def run(self, images: Pixels) -> Outputs:
         try:
-            return dict(zip(self._names, self._session.run(self._names, {self._input: images}), strict=True))
+            values = self._session.run(self._names, {self._input: images})
         except Exception as error:
             raise PstnError(
                 f"ONNX Runtime failed on a batch of {len(images)}: {error}. If memory ran out, lower --max-batch."
             ) from None
+        return dict(zip(self._names, values, strict=True))
 
     def close(self) -> None:
         self._session = None
 
 
 def session_options(library: Any, threads: int | None = None) -> Any:
+    """Return the options that every ONNX Runtime session of pstn starts from."""
     options = library.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     # Left alone, it starts a thread per core of the machine, whatever taskset, SLURM or a container allows.

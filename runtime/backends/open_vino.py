@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
@@ -15,37 +16,46 @@ _REDUCED = {"bf16": "bf16", "fp16": "f16"}
 """OpenVINO's names for the floats that a processor may have beside FP32."""
 
 
+@dataclass(frozen=True)
+class _CompiledPart:
+    """A graph, or one of the parts into which it was cut, with OpenVINO's request and ports."""
+
+    request: Any
+    inputs: list[Any]
+    outputs: list[Any]
+
+
 class OpenVinoBackend:
-    """It answers one image at a time, since static shapes gain more on a CPU than batches do."""
+    """Runs a graph in OpenVINO, one image at a time. On a CPU, static shapes gain more than batches do."""
 
     name = "openvino"
 
     def __init__(self, graph: Graph, threads: int | None = None) -> None:
         library = load_openvino()
-        self.precision, self.device = graph.precision, f"OpenVINO {library.__version__.partition('-')[0]}"
-        self._input, self._outputs = graph.input_name, list(graph.reference.outputs)
+        version = library.__version__.split("-")[0]
+        self.precision = graph.precision
+        self.device = f"OpenVINO {version}"
+        self._input = graph.input_name
         is_reduced = graph.precision in native_floats()
         if graph.precision == "bf16" and not is_reduced:
             raise BuildFailedError("This processor has no bf16 instructions. Leave out --precision.")
-        # Left alone, it computes in bf16 wherever the CPU can, the geometry too.
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-        settings |= {"INFERENCE_NUM_THREADS": str(threads or 0), "ENABLE_CPU_PINNING": "NO"}
         try:
-            model = (core := library.Core()).read_model(graph.path)
-            # An output also answers to the names of the operations that OpenVINO has optimized away before it.
-            self._outputs = [min(port.names & {*self._outputs}, default=port.any_name) for port in model.outputs]
+            core = library.Core()
+            model = core.read_model(graph.path_or_bytes())
+            self._outputs = [_output_name(port, graph) for port in model.outputs]
             model.reshape({self._input: [1, *graph.reference.images.shape[1:]]})
             _replace_is_nan(library, model)
-            parts = cut_around_backbone(library, model, self._outputs) if is_reduced else [model]
-            hints = [
-                {"INFERENCE_PRECISION_HINT": _REDUCED[graph.precision]} if n == 1 else {} for n in range(len(parts))
-            ]
-            compiled = [
-                core.compile_model(part, "CPU", settings | hint) for part, hint in zip(parts, hints, strict=True)
-            ]
+            if is_reduced:
+                before, backbone, *after = cut_around_backbone(library, model, self._outputs)
+                self._parts = [
+                    _compile(core, before, "f32", threads),
+                    _compile(core, backbone, _REDUCED[graph.precision], threads),
+                    *(_compile(core, part, "f32", threads) for part in after),
+                ]
+            else:
+                self._parts = [_compile(core, model, "f32", threads)]
         except RuntimeError as error:
             raise BuildFailedError(f"OpenVINO cannot compile the graph: {error}. Use --backend cpu.") from None
-        self._parts = [(part.create_infer_request(), part.inputs, part.outputs) for part in compiled]
 
     def run(self, images: Pixels) -> Outputs:
         try:
@@ -58,18 +68,39 @@ class OpenVinoBackend:
 
     def _run_one(self, image: Pixels) -> Outputs:
         values: dict[str, Any] = {self._input: image}
-        for request, inputs, outputs in self._parts:
-            taken = [next(values[name] for name in port.names if name in values) for port in inputs]
-            for port, value in zip(outputs, request.infer(taken).to_tuple(), strict=True):
-                values |= dict.fromkeys(port.names, value)
+        for part in self._parts:
+            inputs = [values[min(port.names & values.keys())] for port in part.inputs]
+            results = part.request.infer(inputs).to_tuple()
+            for port, result in zip(part.outputs, results, strict=True):
+                values |= dict.fromkeys(port.names, result)
         return {name: values[name] for name in self._outputs}
+
+
+def _compile(core: Any, model: Any, float_type: str, threads: int | None) -> _CompiledPart:
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        # Left alone, OpenVINO computes in bf16 wherever the CPU can, the geometry too.
+        "INFERENCE_PRECISION_HINT": float_type,
+        "INFERENCE_NUM_THREADS": str(threads or 0),
+        "ENABLE_CPU_PINNING": "NO",
+    }
+    compiled = core.compile_model(model, "CPU", settings)
+    return _CompiledPart(compiled.create_infer_request(), compiled.inputs, compiled.outputs)
+
+
+def _output_name(port: Any, graph: Graph) -> str:
+    """Return an output's own name. It also answers to those of the ops that OpenVINO has optimized away before it."""
+    name: str = min(port.names & graph.reference.outputs.keys(), default=port.any_name)
+    return name
 
 
 def _replace_is_nan(library: Any, model: Any) -> None:
     """Write IsNaN(x) as x ≠ x. With AVX2 alone, OpenVINO 2026.5 fuses it wrongly, and an exported atan2 is always 0."""
     for op in model.get_ops():
         if op.get_type_name() == "IsNaN":
-            op.output(0).replace(library.opset13.not_equal(op.input_value(0), op.input_value(0)).output(0))
+            value = op.input_value(0)
+            differs = library.opset13.not_equal(value, value)
+            op.output(0).replace(differs.output(0))
 
 
 def native_floats() -> list[str]:
@@ -83,6 +114,7 @@ def native_floats() -> list[str]:
 
 
 def load_openvino() -> Any:
+    """Import OpenVINO with its usage reporting off."""
     disable_usage_reporting()
     try:
         import openvino

@@ -5,7 +5,7 @@ import sys
 
 
 def disable_usage_reporting() -> None:
-    """Call this before ONNX Runtime or OpenVINO is imported: both decide at that moment."""
+    """Turn off the usage reports of ONNX Runtime and OpenVINO. Call it before they are imported, when they decide."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # OpenVINO reports unless this package is missing.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -42,12 +43,14 @@ Opener = Callable[[], AbstractContextManager[Timed]]
 
 @dataclass(frozen=True)
 class Measurement:
+    """What one backend costs in one precision."""
+
     backend: str
     precision: str
     latency_ms: dict[str, float]
     """For one insect: `median` and `p95`."""
     insects_per_second: dict[int, float]
-    """By batch size."""
+    """The throughput, by batch size."""
     start_up_seconds: float
     """From a new process to its first answer."""
     peak_memory_mb: float
@@ -58,6 +61,7 @@ class Measurement:
 
 
 def measure_in_new_process(opener: Opener, repeats: int) -> Measurement:
+    """Open a model in a new process, and time it there."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
             return process.submit(_measure, opener, repeats, time.time()).result()
@@ -69,23 +73,54 @@ def _measure(opener: Opener, repeats: int, launched: float) -> Measurement:
     with opener() as model:
         model.answer(model.images[:1])
         start_up = time.time() - launched
-        single = _milliseconds(partial(model.answer, model.images[:1]), repeats)
-        latency = {"median": float(np.median(single)), "p95": float(np.percentile(single, 95))}
-        throughput = {1: 1000 / latency["median"]}
-        for size in sorted({min(2**power, model.max_batch) for power in range(1, 9)} - {1}):
-            call = partial(model.answer, model.images[np.arange(size) % len(model.images)])
-            call()
-            throughput[size] = 1000 * size / float(np.median(_milliseconds(call, max(1, repeats // size))))
-        stages = _reading_stages(model.images[0], repeats) | {"model": latency["median"]}
-    return Measurement(model.backend, model.precision, latency, throughput, start_up, _peak_megabytes(), stages)
+        # The images take turns, since a model that stops early spends more on some than on others.
+        images = cycle(model.images)
+        times = _milliseconds(lambda: model.answer(next(images)[None]), repeats)
+        latency = float(np.median(times))
+        throughput = {1: 1000 / float(np.mean(times))}
+        for size in _larger_batch_sizes(model.max_batch):
+            throughput[size] = _insects_per_second(model, size, repeats)
+        stages = _reading_stages(model.images[0], repeats) | {"model": latency}
+    return Measurement(
+        backend=model.backend,
+        precision=model.precision,
+        latency_ms={"median": latency, "p95": float(np.percentile(times, 95))},
+        insects_per_second=throughput,
+        start_up_seconds=start_up,
+        peak_memory_mb=_peak_megabytes(),
+        stages_ms=stages,
+    )
+
+
+def _larger_batch_sizes(max_batch: int) -> list[int]:
+    """List 2, 4, 8 and so on, ending with `max_batch`."""
+    sizes = []
+    size = 1
+    while size < max_batch:
+        size = min(2 * size, max_batch)
+        sizes.append(size)
+    return sizes
+
+
+def _insects_per_second(model: Timed, batch_size: int, repeats: int) -> float:
+    images = cycle(model.images)
+
+    def answer_batch() -> None:
+        model.answer(np.stack([next(images) for _ in range(batch_size)]))
+
+    answer_batch()  # The first batch of a size is slow.
+    times = _milliseconds(answer_batch, max(1, repeats // batch_size))
+    return 1000 * batch_size / float(np.mean(times))
 
 
 def _reading_stages(image: Pixels, repeats: int) -> dict[str, float]:
+    """Return the milliseconds that decoding and resizing a photo take."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "photo.jpg")
         Image.fromarray(fit_square(image, PHOTO_SIDE)).save(path, quality=92)
-        calls = {"decode": partial(read_image, path), "resize": partial(fit_square, read_image(path), len(image))}
-        return {stage: float(np.median(_milliseconds(call, repeats))) for stage, call in calls.items()}
+        decoding = _milliseconds(partial(read_image, path), repeats)
+        resizing = _milliseconds(partial(fit_square, read_image(path), len(image)), repeats)
+    return {"decode": float(np.median(decoding)), "resize": float(np.median(resizing))}
 
 
 def _milliseconds(call: Callable[[], object], repeats: int) -> list[float]:
@@ -100,5 +135,7 @@ def _milliseconds(call: Callable[[], object], repeats: int) -> list[float]:
 def _peak_megabytes() -> float:
     if sys.platform == "linux":
         # Linux's ru_maxrss is inherited from the parent process.
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
+        after_label = Path("/proc/self/status").read_text().split("VmHWM:")[1]
+        kilobytes = int(after_label.split()[0])
+        return kilobytes / 2**10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pstn.runtime.bundle.graph import Graph, Reference
+from pstn.runtime.bundle.graph import EarlyStop, Graph, Reference
 from pstn.runtime.bundle.manifest import COPY_AGAIN, MANIFEST, Manifest, read_manifest
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.outliers import OutlierModel
@@ -22,6 +22,7 @@ from pstn.runtime.io.files import sha256_of
 
 INPUT = "image"
 REFERENCE = "reference.npz"
+FIRST_SAMPLE_REFERENCE = "first-sample.npz"
 CENTRES = "centres.npz"
 OUTLIERS = "moths.npz"
 SPLIT = "split.json"
@@ -39,8 +40,10 @@ class Bundle:
     @classmethod
     def open(cls, path: Path) -> Bundle:
         if path.is_file():
-            remedy = f"If it is a checkpoint, run pstn-export --checkpoint {path}."
-            remedy = f"Name {path.parent}." if (path.parent / MANIFEST).exists() else remedy
+            if (path.parent / MANIFEST).exists():
+                remedy = f"Name {path.parent}."
+            else:
+                remedy = f"If it is a checkpoint, run pstn-export --checkpoint {path}."
             raise PstnError(f"{path} is a file, and a bundle is a folder. {remedy}")
         if not (path / MANIFEST).is_file():
             cause = f"{path} has no {MANIFEST}" if path.exists() else f"{path} does not exist"
@@ -60,21 +63,42 @@ class Bundle:
 
     @property
     def proven_precisions(self) -> list[str]:
-        runnable = {"bf16": self.offers_bf16, "int8": "int8" in self.precisions}
-        return [name for name, runs in runnable.items() if runs and is_proven(self.manifest.parity.get(name, {}))]
+        reduced = []
+        if self.offers_bf16:
+            reduced.append("bf16")
+        if "int8" in self.precisions:
+            reduced.append("int8")
+        return [precision for precision in reduced if is_proven(self.manifest.parity.get(precision, {}))]
+
+    @property
+    def early_stop(self) -> EarlyStop | None:
+        if self.manifest.early_stop_lead is None:
+            return None
+        return EarlyStop(
+            first_sample=FirstSampleGraphs(self),
+            least_lead=self.manifest.early_stop_lead,
+            temperature=self.manifest.calibration.temperature,
+        )
 
     @property
     def taxonomy(self) -> tuple[Lineage, ...]:
         return self.manifest.taxonomy or format_1_taxonomy(self.manifest.classes)
 
     def describe(self, precision: str) -> Graph:
-        """The classifier's graph in one precision, as a backend takes it. A backend makes bf16 from FP32."""
-        path, limits = self.graph("fp32" if precision == "bf16" else precision), self.limits(precision).as_limits()
-        sha256 = self.manifest.hashes[path.name]
-        return Graph(path, sha256, precision, INPUT, self.reference(), limits, self.path / ENGINES)
+        """Describe the classifier's graph in one precision for a backend, which makes bf16 from FP32."""
+        path = self.graph("fp32" if precision == "bf16" else precision)
+        return Graph(
+            path=path,
+            sha256=self.manifest.hashes[path.name],
+            precision=precision,
+            input_name=INPUT,
+            reference=self.reference(),
+            limits=self.limits(precision).as_limits(),
+            engines=self.path / ENGINES,
+        )
 
     def verified(self, name: str) -> Path:
-        """The path of one of the bundle's files, after checking its hash."""
+        """Return the path of one of the bundle's files, after checking its hash."""
         path = self._existing(name)
         self._check_hash(path, sha256_of(path))
         return path
@@ -88,20 +112,27 @@ class Bundle:
         return self.verified(GRAPHS[precision])
 
     def limits(self, precision: str) -> Gaps:
-        """How far a backend may be from the reference."""
-        return LIMITS[precision] if precision in LIMITS else int8_limits(self.manifest.parity.get(precision, {}))
+        """Return how far a backend may be from the reference."""
+        if precision in LIMITS:
+            return LIMITS[precision]
+        return int8_limits(self.manifest.parity.get(precision, {}))
 
     def reference(self) -> Reference:
-        """The reference answers. Their shapes are checked against the manifest, which may have no checksum."""
-        arrays = self.arrays(REFERENCE)
-        reference = Reference(arrays.pop(INPUT), arrays)
-        listed = (len(self.manifest.classes), self.manifest.input_size)
-        if (found := (arrays["probabilities"].shape[1], reference.images.shape[1])) != listed:
+        """Load the reference answers. Their shapes are checked against the manifest, which may have no checksum."""
+        outputs = self.arrays(REFERENCE)
+        images = outputs.pop(INPUT)
+        classes = outputs["probabilities"].shape[1]
+        side = images.shape[1]
+        if classes != len(self.manifest.classes) or side != self.manifest.input_size:
             raise PstnError(
-                f"{self.path / MANIFEST} lists {listed[0]} classes at {listed[1]} px, "
-                f"and the graph has {found[0]} at {found[1]} px. {COPY_AGAIN}"
+                f"{self.path / MANIFEST} lists {len(self.manifest.classes)} classes at {self.manifest.input_size} px, "
+                f"and the graph has {classes} at {side} px. {COPY_AGAIN}"
             )
-        return reference
+        return Reference(images, outputs)
+
+    def first_sample_reference(self) -> Reference:
+        """Load PyTorch's answers to the same images from their first sample alone."""
+        return Reference(self.reference().images, self.arrays(FIRST_SAMPLE_REFERENCE))
 
     def centres(self) -> Centres | None:
         return Centres(**self.arrays(CENTRES)) if CENTRES in self.manifest.hashes else None
@@ -126,8 +157,37 @@ class Bundle:
             raise PstnError(f"{path} is damaged: its hash is not the manifest's. {COPY_AGAIN}")
 
 
+@dataclass(frozen=True)
+class FirstSampleGraphs:
+    """The `GraphSource` of a bundle's classifier, with one sample in place of S."""
+
+    bundle: Bundle
+    early_stop = None
+
+    @property
+    def precisions(self) -> list[str]:
+        return self.bundle.precisions
+
+    @property
+    def offers_bf16(self) -> bool:
+        return self.bundle.offers_bf16
+
+    @property
+    def proven_precisions(self) -> list[str]:
+        return self.bundle.proven_precisions
+
+    def describe(self, precision: str) -> Graph:
+        whole = self.bundle.describe(precision)
+        return replace(
+            whole,
+            sha256=hashlib.sha256(f"first sample of {whole.sha256}".encode()).hexdigest(),
+            reference=self.bundle.first_sample_reference(),
+            is_first_sample_only=True,
+        )
+
+
 def default_bundle_path(*, offers_none: bool = True) -> Path:
-    """The bundle to use when none is named: $PSTN_MODEL, or the only one in the working folder."""
+    """Find the bundle to use when none is named: $PSTN_MODEL, or the only one in the working folder."""
     if named := os.environ.get("PSTN_MODEL"):
         return Path(named)
     found = sorted(path for path in Path().glob("*.pstn") if not path.name.startswith("."))

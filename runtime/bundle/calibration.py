@@ -15,11 +15,11 @@ CLUES: tuple[Clue, ...] = ("odds", "vote", "novelty", "remoteness", "otherness",
 """What is known of a name and its crop. `classification/clues.py` says what each is."""
 
 UNLISTED_SHARE = 0.44
-"""Of a trap's moths, until its own visits say otherwise. A model of 200 species lacks so many in Denmark."""
+"""The share of a trap's moths that a model is assumed to lack, as one of 200 species does in Denmark."""
 NOT_MOTHS_SHARE = 0.1
-"""Of all that a trap's detector finds, likewise."""
+"""The share of a trap's detections that are assumed to be no moths."""
 UNLISTED_SHARES = (0.05, 0.1, 0.2, 0.3, UNLISTED_SHARE, 0.6, 0.7, 0.8, 0.9)
-"""Those for which a threshold is fitted."""
+"""The shares of unlisted moths for which a threshold is fitted."""
 
 
 class Logistic(msgspec.Struct, frozen=True):
@@ -42,8 +42,9 @@ class QualityTemperature(msgspec.Struct, frozen=True):
     """The focus from which a crop counts as sharp."""
 
     def applied(self, probabilities: Floats, resolution: Floats, focus: Floats) -> Floats:
-        """N×classes, N and N to N×classes."""
-        temperatures = 1 - self.per_resolution * resolution + self.per_focus * np.maximum(0, self.sharp - focus)
+        """Soften N×classes probabilities by their crops' N resolutions and N focuses."""
+        blur = np.maximum(0, self.sharp - focus)
+        temperatures = 1 - self.per_resolution * resolution + self.per_focus * blur
         softened = probabilities ** (1 / temperatures[:, None])
         return np.asarray(softened / softened.sum(1, keepdims=True), np.float32)
 
@@ -60,7 +61,7 @@ class NamingModel(msgspec.Struct, frozen=True, kw_only=True):
     """The probability that a name needs. None if the held-out photos did not support the wanted precision."""
     not_moth: Logistic
     listed: Logistic
-    """That a moth's species is one of the classes."""
+    """The odds that a moth's species is one of the classes."""
     limits: dict[Clue, float] = {}
     """Beyond these a clue says no more of `listed`: a picture that the model cannot read is far from every class."""
     right_if_listed: dict[Rank, Logistic]
@@ -72,14 +73,16 @@ class NamingModel(msgspec.Struct, frozen=True, kw_only=True):
     """The share of the held-out photos whose photographer their class had not seen."""
     quality: QualityTemperature = QualityTemperature()
     thresholds: tuple[float, ...] = ()
-    """For each of `UNLISTED_SHARES`. Without them, a trap's mixture is not learned."""
+    """One for each of `UNLISTED_SHARES`. Without them, a trap's mixture is not learned."""
     familiar: float | None = None
     """The strangeness within which nearly all held-out views lie."""
 
 
 class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A model's temperature and naming model, as a checkpoint, a manifest and a database store them."""
+
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
-    """It is inside the graph."""
+    """The graph has applied it already."""
     naming: NamingModel | None = None
 
     @property

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TypeAlias
 
 import numpy as np
@@ -29,7 +30,7 @@ Limits: TypeAlias = "Mapping[str, Limit]"
 
 
 def output_gaps(expected: Outputs, found: Outputs, limits: Limits) -> dict[str, float]:
-    """The largest difference in each of PyTorch's outputs. It is not finite where a value was not."""
+    """Return the largest difference in each of PyTorch's outputs. A gap is not finite where a value was not."""
     gaps = {}
     for name, values in expected.items():
         if name not in limits:
@@ -65,12 +66,11 @@ def describe_gaps(gaps: Mapping[str, float]) -> str:
 
 def run_at_sizes(run: Callable[[Pixels], Outputs], images: Pixels, sizes: Iterable[int]) -> Outputs:
     """Answer each image once, in batches that take the given sizes in turn."""
-    return join_outputs([run(batch) for batch in _batches(images, list(sizes))])
-
-
-def _batches(images: Pixels, sizes: list[int]) -> Iterator[Pixels]:
-    while len(images):
-        for size in sizes:
-            if len(images):
-                yield images[:size]
-                images = images[size:]
+    parts = []
+    start = 0
+    for size in cycle(sizes):
+        if start >= len(images):
+            break
+        parts.append(run(images[start : start + size]))
+        start += size
+    return join_outputs(parts)

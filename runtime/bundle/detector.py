@@ -12,8 +12,8 @@ DETECTOR_GRAPHS = {"fp32": "detector.onnx", "fp16": "detector.fp16.onnx"}
 DETECTOR_REFERENCE = "detector-reference.npz"
 DETECTOR_LIMITS: dict[str, Limits] = {
     # The limit of the extents is a share of a box's size.
-    precision: {"scores": Limit(scores, "the detector"), "extents": Limit(extents, "the detector")}
-    for precision, scores, extents in (("fp32", 1e-4, 1e-3), ("fp16", 1e-2, 5e-2))
+    "fp32": {"scores": Limit(1e-4, "the detector"), "extents": Limit(1e-3, "the detector")},
+    "fp16": {"scores": Limit(1e-2, "the detector"), "extents": Limit(5e-2, "the detector")},
 }
 
 
@@ -24,12 +24,22 @@ class DetectorGraphs:
     bundle: Bundle
     offers_bf16 = False
     proven_precisions = ()
+    early_stop = None
 
     @property
     def precisions(self) -> list[str]:
         return [precision for precision, name in DETECTOR_GRAPHS.items() if name in self.bundle.manifest.hashes]
 
     def describe(self, precision: str) -> Graph:
-        path, arrays = self.bundle.verified(DETECTOR_GRAPHS[precision]), self.bundle.arrays(DETECTOR_REFERENCE)
-        reference, sha256 = Reference(arrays.pop(INPUT), arrays), self.bundle.manifest.hashes[path.name]
-        return Graph(path, sha256, precision, INPUT, reference, DETECTOR_LIMITS[precision], self.bundle.path / ENGINES)
+        path = self.bundle.verified(DETECTOR_GRAPHS[precision])
+        outputs = self.bundle.arrays(DETECTOR_REFERENCE)
+        images = outputs.pop(INPUT)
+        return Graph(
+            path=path,
+            sha256=self.bundle.manifest.hashes[path.name],
+            precision=precision,
+            input_name=INPUT,
+            reference=Reference(images, outputs),
+            limits=DETECTOR_LIMITS[precision],
+            engines=self.bundle.path / ENGINES,
+        )

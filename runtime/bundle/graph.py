@@ -11,9 +11,11 @@ import numpy as np
 
 from pstn.runtime.arrays import Outputs, Pixels, select_outputs
 from pstn.runtime.bundle.comparison import Limits
+from pstn.runtime.bundle.early_stop import with_one_sample
 
-BACKBONE_INPUT, BACKBONE_OUTPUT = "views", "view_features"
-"""The values between which a graph may lose precision."""
+# The names of the two values between which a graph may lose precision.
+BACKBONE_INPUT = "views"
+BACKBONE_OUTPUT = "view_features"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Graph:
 
     path: Path
     sha256: str
+    """Identifies the graph in caches."""
     precision: str
     input_name: str
     reference: Reference
@@ -45,6 +48,23 @@ class Graph:
     """How far each output may be from the reference."""
     engines: Path
     """The folder in which its engines are cached."""
+    is_first_sample_only: bool = False
+    """Whether the file is loaded with one sample in place of S."""
+
+    def path_or_bytes(self) -> Path | bytes:
+        """Return what a backend loads: the file, or its edited content."""
+        if self.is_first_sample_only:
+            return with_one_sample(self.path.read_bytes())
+        return self.path
+
+
+@dataclass(frozen=True)
+class EarlyStop:
+    """The cheaper graphs that answer first, and the rule for keeping their answer."""
+
+    first_sample: GraphSource
+    least_lead: float
+    temperature: float
 
 
 class GraphSource(Protocol):
@@ -52,7 +72,7 @@ class GraphSource(Protocol):
 
     @property
     def precisions(self) -> Sequence[str]:
-        """Of its graphs, the most exact first."""
+        """The precisions of its graphs, the most exact first."""
 
     @property
     def offers_bf16(self) -> bool:
@@ -61,5 +81,9 @@ class GraphSource(Protocol):
     @property
     def proven_precisions(self) -> Sequence[str]:
         """The reduced precisions whose accuracy export has proven, which a CPU may take unasked."""
+
+    @property
+    def early_stop(self) -> EarlyStop | None:
+        """None where one graph answers every image."""
 
     def describe(self, precision: str) -> Graph: ...

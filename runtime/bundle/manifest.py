@@ -15,7 +15,7 @@ from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.errors import PstnError, refuse_newer_format
 from pstn.runtime.io.text import read_text
 
-FORMAT = 5
+FORMAT = 6
 MANIFEST = "manifest.json"
 COPY_AGAIN = "Copy the bundle again, or export it anew with pstn-export."
 
@@ -24,6 +24,8 @@ _TileSide = Annotated[int, msgspec.Meta(ge=128, le=2048, multiple_of=32)]
 
 
 class DetectorEntry(msgspec.Struct, frozen=True):
+    """The manifest's description of a learned detector."""
+
     tile: tuple[_TileSide, _TileSide]
     """The height and width of the graph's input."""
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)]
@@ -34,6 +36,8 @@ class DetectorEntry(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of manifest.json."""
+
     format: int = FORMAT
     classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
     taxonomy: tuple[Lineage, ...] = ()
@@ -41,6 +45,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     input_size: Annotated[int, msgspec.Meta(ge=16, le=1024)]
     samples: int
     seed: int
+    early_stop_lead: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    """A crop whose first sample has this lead in its logits gets no more samples. With None, each gets all."""
     calibration: Calibration
     hashes: dict[str, str]
     """SHA-256 by file name."""
@@ -74,7 +80,7 @@ def read_manifest(bundle: Path) -> Manifest:
 
 
 def write_manifest(bundle: Path, manifest: Manifest) -> Manifest:
-    """Write it with a new checksum, and return it as written."""
+    """Write a manifest with a new checksum, and return it as written."""
     sealed = msgspec.structs.replace(manifest, checksum=_checksum(msgspec.json.encode(manifest).decode()))
     (bundle / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(sealed)) + b"\n")
     return sealed

@@ -12,21 +12,24 @@ from pstn.runtime.arrays import Floats, Outputs
 
 @dataclass(frozen=True)
 class Centres:
+    """Each class's mean features, in a space where a distance is the Mahalanobis distance."""
+
     projection: Floats
-    """D×K. It maps features to a space in which each class has unit variance in every direction."""
+    """D×K. Maps features to a space in which each class has unit variance in every direction."""
     centres: Floats
     """classes×K"""
 
     def distances(self, features: Floats) -> Floats:
-        """N×D to N×classes."""
+        """Measure N×D features against each centre, giving N×classes."""
         return self.distances_from(self.places(features))
 
     def places(self, features: Floats) -> Floats:
-        """N×D to N×K."""
+        """Project N×D features to N×K."""
         # Not `@`: BLAS would wake threads that then spin against the engine's.
         return np.asarray(np.einsum("nd,dk->nk", features, self.projection))
 
     def distances_from(self, places: Floats) -> Floats:
+        """Measure N×K projected features against each centre, giving N×classes."""
         return np.stack([np.linalg.norm(self.centres - place, axis=1) for place in places])
 
 
@@ -36,7 +39,8 @@ def distance_scores(distances: Floats, allowed: NDArray[np.bool_] | None = None)
     `remoteness` is the log of the distance to the nearest allowed class. `novelty` is that distance over the root of
     the distance to the second nearest of all, which spares a poor picture: that is far from every class.
     """
-    nearest = (distances if allowed is None else distances[:, allowed]).min(1)
+    to_allowed = distances if allowed is None else distances[:, allowed]
+    nearest = to_allowed.min(1)
     second = np.partition(distances, 1)[:, 1]
     second = np.where(np.isfinite(second), second, nearest)  # Calibration may leave one class alone.
     return {

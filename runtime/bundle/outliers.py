@@ -16,16 +16,17 @@ class OutlierModel:
     mean: Floats
     """K"""
     whitening: Floats
-    """K×K. It maps the features less their mean to a space in which moths spread equally in every direction."""
+    """K×K. Maps the features less their mean to a space in which moths spread equally in every direction."""
     toward_others: Floats
-    """K. In that space, it points to the things that are no moths."""
+    """K. The direction, in that space, of the things that are no moths."""
     distance_weight: Floats = field(default_factory=lambda: np.ones((), np.float32))
     """How much a distance in any direction counts as `otherness`. It is 1 in bundles up to format 4."""
 
     def places(self, features: Floats) -> Floats:
-        """N×D to N×K."""
+        """Whiten the last K of N×D features, giving N×K."""
+        deviations = features[:, -len(self.mean) :] - self.mean
         # Not `@`: BLAS would wake threads that then spin against the engine's.
-        return np.asarray(np.einsum("nd,dk->nk", features[:, -len(self.mean) :] - self.mean, self.whitening))
+        return np.asarray(np.einsum("nd,dk->nk", deviations, self.whitening))
 
     def scores(self, features: Floats) -> Outputs:
         """Score N×D features. Both scores are positive.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -26,7 +25,7 @@ class Gaps:
     """The largest differences from PyTorch, or the limits for them. NaN where an output was not finite."""
 
     pose: float
-    """Also of the posterior over the angle, where there is one."""
+    """In the poses, and in the posterior over the angle where there is one."""
     features: float
     """As a share of the largest feature."""
     probabilities: float
@@ -47,48 +46,46 @@ class Gaps:
         return describe_gaps({"probability": self.probabilities, "features": self.features, "pose": self.pose})
 
 
-LIMITS = {"fp32": Gaps(POSE_LIMIT, 1e-3, 1e-4), "fp16": Gaps(POSE_LIMIT, 5e-2, 1e-2)}
-LIMITS["bf16"] = Gaps(POSE_LIMIT, 0.2, 8e-2)  # It has three bits fewer than FP16, and so eight times its errors.
-GEOMETRY_ONLY = Gaps(POSE_LIMIT, math.inf, math.inf)
-"""For INT8 wherever there are labels, since its accuracy can then be judged."""
+LIMITS = {
+    "fp32": Gaps(pose=POSE_LIMIT, features=1e-3, probabilities=1e-4),
+    "fp16": Gaps(pose=POSE_LIMIT, features=5e-2, probabilities=1e-2),
+    # bf16 has three bits fewer than FP16, and so eight times its errors.
+    "bf16": Gaps(pose=POSE_LIMIT, features=0.2, probabilities=8e-2),
+}
+GEOMETRY_ONLY = Gaps(pose=POSE_LIMIT, features=math.inf, probabilities=math.inf)
+"""INT8's limits wherever there are labels, since its accuracy can then be judged."""
 
 
 def int8_limits(at_export: dict[str, float]) -> Gaps:
-    """A node's limits for INT8: twice the gaps of the graph that passed the gate, since a node has no labels.
+    """Give a node's limits for INT8: twice the gaps of the graph that passed the gate, since a node has no labels.
 
     The limit in probability stays below 1, or a confident wrong name would pass.
     """
-    half, probabilities = LIMITS["fp16"], at_export.get("probabilities", 0)
+    probability_gap = at_export.get("probabilities", 0)
+    halfway_to_one = (1 + probability_gap) / 2
     return Gaps(
-        POSE_LIMIT,
-        max(half.features, 2 * at_export.get("features", 0)),
-        max(half.probabilities, min(2 * probabilities, (1 + probabilities) / 2)),
+        pose=POSE_LIMIT,
+        features=max(LIMITS["fp16"].features, 2 * at_export.get("features", 0)),
+        probabilities=max(LIMITS["fp16"].probabilities, min(2 * probability_gap, halfway_to_one)),
     )
 
 
 def is_proven(at_export: Mapping[str, float]) -> bool:
-    """Whether the manifest's figures for a precision bound its loss of top-1 within `PROVEN_TOP1_LOSS`."""
-    if "top1_loss_bound" in at_export:
-        return at_export["top1_loss_bound"] <= PROVEN_TOP1_LOSS
-    if {"pytorch_top1", "top1", "views"} <= at_export.keys():
-        return _bound_from_totals(at_export["pytorch_top1"], at_export["top1"], at_export["views"]) <= PROVEN_TOP1_LOSS
-    return False
+    """Say whether the manifest's figures for a precision bound its loss of top-1 within `PROVEN_TOP1_LOSS`."""
+    return at_export.get("top1_loss_bound", math.inf) <= PROVEN_TOP1_LOSS
 
 
-def _bound_from_totals(exact_top1: float, top1: float, views: float) -> float:
-    """Bound the loss from the two totals of INT8's gate. That takes thousands of photos.
-
-    Totals do not say which views changed, so each wrong answer counts as a change.
-    """
-    photos = max(views / 2, 1)
-    changed = max((1 - exact_top1) + (1 - top1), 0)
-    sampling_error = NormalDist().inv_cdf(PROOF_CONFIDENCE) * math.sqrt(changed / photos)
-    unseen = -math.log(1 - PROOF_CONFIDENCE) / photos  # A loss this rare may show in none of the photos.
-    return exact_top1 - top1 + max(sampling_error, unseen)
+def largest_gaps(*gaps: Gaps) -> Gaps:
+    """Take the largest gap in each output, or NaN where one is."""
+    return Gaps(
+        pose=float(np.max([one.pose for one in gaps])),
+        features=float(np.max([one.features for one in gaps])),
+        probabilities=float(np.max([one.probabilities for one in gaps])),
+    )
 
 
 def measure_gaps(expected: Outputs, found: Outputs) -> Gaps:
     """Compare every output in `expected`. One that the classifier is not known to have is an error."""
     gaps = output_gaps(expected, found, GEOMETRY_ONLY.as_limits())
     pose = float(np.max([gaps.get("pose", 0.0), gaps.get("posterior", 0.0)]))
-    return Gaps(pose, gaps["features"], gaps["probabilities"])
+    return Gaps(pose=pose, features=gaps["features"], probabilities=gaps["probabilities"])

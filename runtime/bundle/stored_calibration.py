@@ -12,14 +12,14 @@ from pstn.runtime.names.ranks import RANKS, Rank
 
 _STEEP = 1e9
 """The slope at which a logistic model is a threshold."""
-_CERTAIN = 100.0
-_ANY_CHANCE = 1e-6
+_CERTAIN_LOG_ODDS = 100.0
+_ANY_PROBABILITY = 1e-6
 
 
 class _Backoff(msgspec.Struct):
     wanted_precision: float
     weights: dict[Rank, tuple[float, float, float]]
-    """Of a name's log odds, its crop's novelty, and 1."""
+    """The weight of a name's log odds, the weight of its crop's novelty, and a constant."""
     least_log_odds: float
 
 
@@ -38,13 +38,14 @@ def with_present_calibration(stored: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(calibration, dict) or "naming" in calibration:
         return stored
     old = msgspec.convert(calibration, _Thresholds)
-    return stored | {"calibration": msgspec.to_builtins(Calibration(old.temperature, _naming_model(old)))}
+    present = Calibration(temperature=old.temperature, naming=_naming_model(old))
+    return stored | {"calibration": msgspec.to_builtins(present)}
 
 
 def _naming_model(old: _Thresholds) -> NamingModel | None:
     if old.unknown_threshold is None and old.backoff is None:
         return None
-    threshold: float | None = _ANY_CHANCE
+    threshold: float | None = _ANY_PROBABILITY
     right = dict.fromkeys(RANKS, Logistic(0.0, {"odds": 1.0}))
     if old.backoff:
         threshold = 1 / (1 + math.exp(-old.backoff.least_log_odds)) if old.backoff.weights else None
@@ -56,7 +57,7 @@ def _naming_model(old: _Thresholds) -> NamingModel | None:
         wanted_precision=old.backoff.wanted_precision if old.backoff else None,
         threshold=threshold,
         not_moth=Logistic(-_STEEP, {"otherness": _STEEP}),
-        listed=Logistic(_CERTAIN, {"shortfall": -_STEEP * _STEEP}),  # A speck was never named.
+        listed=Logistic(_CERTAIN_LOG_ODDS, {"shortfall": -_STEEP * _STEEP}),  # A speck was never named.
         reach=old.unknown_threshold,
         right_if_listed=right,
         quality=old.softening or QualityTemperature(),

@@ -30,7 +30,7 @@ from pstn.runtime.settings import MAX_BATCH, Capacity
 logger = logging.getLogger(__name__)
 
 _BATCHES_PER_RUN_ON_TENSORRT = 4
-"""It copies one batch while it works on another."""
+"""The TensorRT backend copies one batch while it works on another."""
 
 
 class Classifier:
@@ -57,22 +57,27 @@ class Classifier:
         if not 1 <= max_batch <= MAX_BATCH:
             raise PstnError(f"max_batch is {max_batch}. Choose from 1 to {MAX_BATCH}.")
         check_threads(threads)
-        self._bundle = opened = Bundle.open(Path(bundle))
-        self.classes = opened.manifest.classes
-        self.input_size = opened.manifest.input_size
+        self._bundle = Bundle.open(Path(bundle))
+        manifest = self._bundle.manifest
+        self.classes = manifest.classes
+        self.input_size = manifest.input_size
         self.max_batch = max_batch
         self._allow(species)
-        naming = opened.manifest.calibration.naming
+        naming = manifest.calibration.naming
         self._needs_focus = bool(naming and naming.quality.per_focus)
-        self._centres, self._outliers = opened.centres(), opened.outliers()
-        self._weights = opened.manifest.provenance.get("checkpoint_sha256", "")
+        self._centres = self._bundle.centres()
+        self._outliers = self._bundle.outliers()
+        self._checkpoint_sha256 = manifest.provenance.get("checkpoint_sha256", "")
         self._lock = threading.Lock()
-        self._backend = open_backend(opened, backend, precision, Capacity(max_batch, workspace_mb, threads))
-        # Also when the last reference goes, and at exit, when a GPU must be released in order.
+        capacity = Capacity(max_batch=max_batch, workspace_mb=workspace_mb, threads=threads)
+        self._backend = open_backend(self._bundle, backend, precision, capacity)
+        # This also runs when the last reference goes, and at exit, when a GPU must be released in order.
         self._release = weakref.finalize(self, _close_when_idle, self._backend, self._lock)
         self.backend = self._backend.name
         self.precision = self._backend.precision
-        self.crops_per_run = max_batch * (_BATCHES_PER_RUN_ON_TENSORRT if self.backend == "tensorrt" else 1)
+        self.crops_per_run = max_batch
+        if self.backend == "tensorrt":
+            self.crops_per_run *= _BATCHES_PER_RUN_ON_TENSORRT
         # A CPU gains little from a full batch, and its rounding would then depend on where a run was stopped.
         self.crops_to_gather = self.crops_per_run if self.backend in ("tensorrt", "cuda") else 1
         logger.info("Backend: %s (%s), precision: %s", self.backend, self._backend.device, self.precision)
@@ -88,25 +93,30 @@ class Classifier:
         """
         given = iter(sides)
         for batch in batched(crops, self.crops_per_run):
-            outputs = self._run(images := self._fitted(batch))
+            images = self._fitted(batch)
+            outputs = self._run(images)
             scores = feature_scores(outputs["features"], self._centres, self._outliers, self._namer.allowed)
             crop_sides = [next(given, None) or max(crop.shape[:2]) for crop in batch]
             scores |= picture_quality(images, crop_sides, with_focus=self._needs_focus)
-            readings = self._namer.readings(outputs["probabilities"], pose_angle(outputs["pose"][:, 0]), scores)
-            embeddings = packed_embeddings(scores.get("places", outputs["features"]), self._weights)
-            yield from (one._replace(embedding=packed) for one, packed in zip(readings, embeddings, strict=True))
+            angles = pose_angle(outputs["pose"][:, 0])
+            readings = self._namer.readings(outputs["probabilities"], angles, scores)
+            embeddings = packed_embeddings(scores.get("places", outputs["features"]), self._checkpoint_sha256)
+            for reading, embedding in zip(readings, embeddings, strict=True):
+                yield reading._replace(embedding=embedding)
 
     def name(self, reading: Reading) -> Prediction:
         """Name a visit from its pooled evidence."""
         return self._namer.name(reading)
 
     def outputs(self, crops: Iterable[Pixels]) -> Outputs:
-        """The graph's outputs for one or more crops: `probabilities` N×classes, `pose` N×K×2×3, `features` N×D."""
-        if not (parts := [self._run(self._fitted(batch)) for batch in batched(crops, self.crops_per_run)]):
+        """Return the graph's outputs for N crops: `probabilities` N×classes, `pose` N×K×2×3, `features` N×D."""
+        parts = [self._run(self._fitted(batch)) for batch in batched(crops, self.crops_per_run)]
+        if not parts:
             raise PstnError("There are no crops to answer. Pass at least one.")
         return join_outputs(parts)
 
     def _allow(self, species: SpeciesList | None) -> None:
+        """Keep the names to a species list, or with None allow all classes."""
         taxonomy = self._bundle.taxonomy
         self.checklist = None if species is None else Checklist.of(species)
         self.allowed = allowed_classes(self.checklist, self.classes, taxonomy) if self.checklist else {}
@@ -115,12 +125,13 @@ class Classifier:
         self._namer = Namer(self.classes, taxonomy, self._bundle.manifest.calibration, self.allowed)
 
     def for_region(self, species: SpeciesList | None) -> Classifier:
-        """Return one with another species list, which works while this one is open."""
+        """Return a classifier with another species list. It shares this one's backend, and works while that is open."""
         regional = copy.copy(self)
         regional._allow(species)
         return regional
 
     def _fitted(self, crops: Iterable[Pixels]) -> Pixels:
+        """Check the crops, and pad and resize them to the graph's input: N×H×W×3."""
         checked = (checked_pixels(crop, "A crop", "a list of uint8 RGB arrays, each H×W×3") for crop in crops)
         return np.stack([fit_square(crop, self.input_size) for crop in checked])
 
@@ -129,7 +140,8 @@ class Classifier:
             if not self._release.alive:
                 raise PstnError("This Classifier is closed. Open a new one.")
             outputs = self._backend.run(images)
-        if (found := outputs["probabilities"].shape[1]) != len(self.classes):
+        found = outputs["probabilities"].shape[1]
+        if found != len(self.classes):
             raise PstnError(f"The manifest lists {len(self.classes)} classes, and the graph has {found}. Export again.")
         for name, values in outputs.items():
             if not np.isfinite(values).all():

@@ -17,7 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 from pstn.export import bundling, samples
 from pstn.export.doubtful import in_doubt, with_doubtful_images
 from pstn.export.fp16 import largest_values
-from pstn.export.gate import half_for_gpu, pass_gate
+from pstn.export.gate import fp16_for_gpu, pass_gate
 from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import find_faults
 from pstn.runtime import Classifier
@@ -288,11 +288,11 @@ def test_ops_near_the_limit_of_fp16_stay_fp32(checkpoint, tmp_path, caplog):
         mlp.fc1.bias[0], mlp.fc2.weight[:, 0] = 1e5, 0
     graph, reference = trace_graph(loaded.eager()), Reference(loaded.images, loaded.eager()(loaded.images))
     largest = largest_values(graph, loaded.images)
-    half = half_for_gpu(graph, loaded.eager(), reference, has_fp32=False).model
+    half = fp16_for_gpu(graph, loaded.eager(), reference, has_fp32=False).model
     assert "near FP16's limit" in caplog.text
-    halved = [name.removesuffix("/fp16") for node in half.graph.node for name in node.output if name.endswith("/fp16")]
-    assert len(halved) > 50
-    assert max(largest[name] for name in halved) < 65504 < max(largest.values())
+    in_fp16 = [name.removesuffix("/fp16") for node in half.graph.node for name in node.output if name.endswith("/fp16")]
+    assert len(in_fp16) > 50
+    assert max(largest[name] for name in in_fp16) < 65504 < max(largest.values())
     onnx.save(half, tmp_path / "half.onnx")
     pass_gate(tmp_path / "half.onnx", "fp16", loaded.eager(), reference)
 

@@ -11,9 +11,9 @@ from onnx import helper, numpy_helper
 from pstn.export import bundling, detector, margin
 from pstn.export.fp16 import choices, largest_values
 from pstn.export.graph import backbone_nodes
-from pstn.export.margin import Standard, gap_if_in_doubt, half_with_margin
+from pstn.export.margin import Fp16Criteria, gap_if_in_doubt, to_fp16_with_margin
 from pstn.export.products import find_products
-from pstn.export.rounding import RoundingSession, really_rounded
+from pstn.export.rounding import RoundingSession, with_simulated_rounding
 from pstn.runtime import Classifier
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.bundle import Bundle
@@ -64,7 +64,7 @@ def favour_first_class(model, lead):
 def test_the_written_graph_has_half_of_each_limit_to_spare_as_the_manifest_says(bundle):
     opened = Bundle.open(bundle)
     reference, figures = opened.reference(), opened.manifest.parity["fp16"]
-    found = RoundingSession(really_rounded(onnx.load(opened.graph("fp16")))).run(reference.images)
+    found = RoundingSession(with_simulated_rounding(onnx.load(opened.graph("fp16")))).run(reference.images)
     gaps = measure_gaps(reference.outputs, found)
     assert (figures["rounded_probabilities"], figures["rounded_features"]) == (gaps.probabilities, gaps.features)
     assert 0 < gaps.probabilities / LIMITS["fp16"].probabilities <= figures["limit_used"] <= 0.5
@@ -87,7 +87,7 @@ def test_each_choice_keeps_more_and_only_the_last_gives_up_the_large_products(bu
     backbone = backbone_nodes(model.graph)
     products = {position: one for position, one in find_products(model, images[0]).items() if position in backbone}
     *most, last = every = list(choices(model.graph, largest_values(model, images), products))
-    assert all(later.halved < earlier.halved for earlier, later in pairwise(every))
+    assert all(later.in_fp16 < earlier.in_fp16 for earlier, later in pairwise(every))
     assert most[0].share == 1
     assert "large attention logits" not in last.kept, "a window's mask was taken for one"
     assert 0.45 <= last.share < 0.9 <= most[-1].share
@@ -101,7 +101,9 @@ def test_the_attention_whose_logits_fp16_spoils_stays_fp32_and_no_other(bundle, 
     add_2049_to_first_logits(model)  # A softmax ignores that, but FP16 rounds them to 2048 or 2050.
     favour_first_class(model, lead)
     limits = LIMITS["fp16"].as_limits() | {"features": LIMITS["bf16"].as_limits()["features"]}
-    half = half_with_margin(model, Standard(Reference(images, RoundingSession(model).run(images)), limits, "features"))
+    half = to_fp16_with_margin(
+        model, Fp16Criteria(Reference(images, RoundingSession(model).run(images)), limits, "features")
+    )
     assert "of the limit in probabilities" in caplog.text
     assert in_half(half.model, "MatMul").count(False) == 1
     assert f"{half.figures['fp16_share']:.1%} of the multiplications are in FP16" in caplog.text

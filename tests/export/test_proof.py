@@ -9,7 +9,7 @@ import torch
 
 from examples.drawn_moths import draw_folder
 from pstn.export import bundling
-from pstn.export.proof import ProofViews, Prover
+from pstn.export.proof import PrecisionProver, ProofViews
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.train.carried_photos import CarriedPhotos
 from pstn.train.checkpoint import Checkpoint
@@ -86,7 +86,7 @@ def test_a_plain_export_says_why_it_leaves_int8_out(export, monkeypatch, quantiz
     ids=["too few", "none", "a named precision"],
 )
 def test_nothing_slow_is_attempted_where_nothing_is_to_be_proven(export, monkeypatch, count, flags, message):
-    monkeypatch.setattr(bundling, "Prover", None)
+    monkeypatch.setattr(bundling, "PrecisionProver", None)
     bundle, log = export(*flags, count=count)
     assert bundle.proven_precisions == []
     assert message in log
@@ -104,7 +104,7 @@ def test_the_proof_names_with_the_head_that_has_not_seen_the_photos(calibrated_b
     loaded.model.held_out_head = Head(loaded.model.width, len(loaded.classes), dropout=0)
     torch.nn.init.zeros_(loaded.model.held_out_head.linear.weight)
     graph = onnx.load(calibrated_bundle / "model.onnx")
-    assert Prover(graph, loaded.eager(), unseen).int8(too_coarse(graph, loaded.images))["top1_loss_bound"] == 0
+    assert PrecisionProver(graph, loaded.eager(), unseen).int8(too_coarse(graph, loaded.images))["top1_loss_bound"] == 0
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pstn.export.casting import cast_nodes
 from pstn.export.products import Product, find_products
-from pstn.export.rounding import RoundingSession, really_rounded, rounded_backbone
+from pstn.export.rounding import RoundingSession, rounded_backbone, with_simulated_rounding
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 4, 4, 3), np.uint8)
 WEIGHTS = {"scale": np.float32(1 / 7), "gain": np.float32(1.2345678), "offset": np.float32(-20.123456)}
@@ -53,7 +53,7 @@ def test_the_estimate_of_fp16_sums_is_near_what_summing_in_steps_gives(terms):
     ]
     model = model_of(nodes, {"weight": weight}, images)
     model.graph.value_info.append(model.graph.output[0])
-    rounded = really_rounded(cast_nodes(model, {1}, TensorProto.FLOAT16), {"features/fp16": terms})
+    rounded = with_simulated_rounding(cast_nodes(model, {1}, TensorProto.FLOAT16), {"features/fp16": terms})
     estimated = RoundingSession(rounded).run(images)["features"]
     in_steps = np.float16(0)
     for start in range(0, terms, 16):

@@ -34,8 +34,8 @@ def test_it_builds_and_samples_linearly_with_reflection(request, model, name):
 def test_it_builds_each_mixture_of_fp16_and_fp32_and_keeps_normalizations_in_fp32(bundle, tmp_path):
     model, images = onnx.load(bundle / "model.onnx"), Bundle.open(bundle).reference().images[:1]
     every_choice = choices(model.graph, largest_values(model, images), find_products(model, images[0]))
-    for halved in {choice.halved for choice in every_choice}:
-        onnx.save(cast_nodes(model, halved, onnx.TensorProto.FLOAT16), tmp_path / "mixed.onnx")
+    for in_fp16 in {choice.in_fp16 for choice in every_choice}:
+        onnx.save(cast_nodes(model, in_fp16, onnx.TensorProto.FLOAT16), tmp_path / "mixed.onnx")
         trt, builder = builder_for_a40(tmp_path / "mixed.onnx")
         normalizing = (trt.LayerType.NORMALIZATION, trt.LayerType.SOFTMAX)
         assert {layer.get_input(0).dtype for layer in builder.network if layer.type in normalizing} == {trt.float32}

@@ -78,7 +78,11 @@ class OnnxParser:
 
     def parse_from_file(self, model):
         _gpu.require(isinstance(model, str), "the path must be a str")
-        self._network._graph = Path(model).read_bytes()
+        return self.parse(Path(model).read_bytes())
+
+    def parse(self, model):
+        _gpu.require(isinstance(model, bytes), "the graph must be a buffer")
+        self._network._graph = model
         return not self.num_errors
 
     def get_error(self, index):

@@ -20,7 +20,8 @@ from pstn.train.model.tokens import KeptTokens
 from pstn.train.recipe import Recipe
 
 _FEWEST_TOKENS = 12
-"""Along a side. Fewer would not outline a specimen."""
+"""The fewest tokens along a side that can outline a specimen."""
+_INTERMEDIATES_ONLY = {"norm": True, "stop_early": True, "intermediates_only": True}
 
 
 class Tokenizer(nn.Module):
@@ -52,24 +53,21 @@ class AnySizeTokenizer(nn.Module):
 
 
 class Backbone(nn.Module):
+    """A timm network without its classifier. With `head_layers` or `head_blocks`, a readout pools those layers."""
+
     def __init__(self, network: Any, recipe: Recipe) -> None:
         super().__init__()
         self.network = network.eval()
         self.input_size = recipe.input_size
         self.layers = [layer - 1 for layer in recipe.head_layers]
+        self.reads_swin_blocks = bool(recipe.head_blocks) and isinstance(network, SwinTransformer)
+        self.read_stages: list[int] = []
+        self.readout: Readout | None = None
+        self.kept: KeptTokens | None = None
         blank = torch.zeros(1, 3, recipe.input_size, recipe.input_size)
         try:
             with torch.no_grad():
-                self.reads_swin_blocks = bool(recipe.head_blocks) and isinstance(network, SwinTransformer)
-                if recipe.head_blocks:
-                    self.layers = self._evenly_spaced_blocks(recipe.head_blocks, blank)
-                self.read_stages = _end_stages_at(network, self.layers) if self.reads_swin_blocks else []
-                self.readout, self.kept = None, None
-                if self.layers:
-                    channels, side = self.whole_maps(blank)[-1].shape[1:3]
-                    self.readout = Readout(channels, side, recipe.head_bands, recipe.pooling)
-                    if recipe.kept_tokens:
-                        self.kept = KeptTokens(recipe.kept_tokens, side, max(self.layers) + 1)
+                self._add_readout(recipe, blank)
                 self.width: int = self(blank).shape[1]
         except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
             raise PstnError(
@@ -82,7 +80,7 @@ class Backbone(nn.Module):
         self._freeze(recipe)
 
     def forward(self, views: Tensor) -> Tensor:
-        """N×3×H×W, normalized, to N×width."""
+        """Compute the features of normalized views: N×3×H×W to N×width."""
         if self.readout is None:
             features: Tensor = self.network(views)
         elif self.kept is None:
@@ -92,17 +90,15 @@ class Backbone(nn.Module):
         return features
 
     def whole_maps(self, views: Tensor) -> list[Tensor]:
-        """N×C×h×w for each of the head's layers, from all tokens."""
+        """Return N×C×h×w for each of the head's layers, from all tokens."""
         if self.reads_swin_blocks:
             return self._swin_maps(views)
-        options = {"norm": True, "stop_early": True, "intermediates_only": True}
-        return list(self.network.forward_intermediates(views, indices=self.layers, **options))
+        return list(self.network.forward_intermediates(views, indices=self.layers, **_INTERMEDIATES_ONLY))
 
     def tokens(self, photos: Tensor) -> Tensor:
-        """N×3×H×W, normalized, to the N×K×C of `token_layer`."""
-        options = {"norm": True, "stop_early": True, "intermediates_only": True}
-        [layer] = self.network.forward_intermediates(photos, indices=[self.token_layer], **options)
-        tokens: Tensor = layer.flatten(2).mT
+        """Return the tokens of `token_layer` for normalized photos: N×3×H×W to N×K×C."""
+        layers = self.network.forward_intermediates(photos, indices=[self.token_layer], **_INTERMEDIATES_ONLY)
+        tokens: Tensor = layers[0].flatten(2).mT
         # Normalized, since a few tokens may be far longer than the rest.
         return F.layer_norm(tokens, tokens.shape[-1:])
 
@@ -114,7 +110,21 @@ class Backbone(nn.Module):
         blank = next(self.parameters()).new_zeros(1, 3, self.input_size, self.input_size)
         with torch.no_grad():
             layers = self.network.forward_intermediates(blank, intermediates_only=True)
-        return max((index for index, layer in enumerate(layers) if layer.shape[-1] >= _FEWEST_TOKENS), default=None)
+        fine_enough = [index for index, layer in enumerate(layers) if layer.shape[-1] >= _FEWEST_TOKENS]
+        return max(fine_enough, default=None)
+
+    def _add_readout(self, recipe: Recipe, blank: Tensor) -> None:
+        """Choose the layers that the head reads, and add what pools them, if the recipe names any."""
+        if recipe.head_blocks:
+            self.layers = self._evenly_spaced_blocks(recipe.head_blocks, blank)
+        if self.reads_swin_blocks:
+            self.read_stages = _end_stages_at(self.network, self.layers)
+        if not self.layers:
+            return
+        _, channels, side, _ = self.whole_maps(blank)[-1].shape
+        self.readout = Readout(channels, side, recipe.head_bands, recipe.pooling)
+        if recipe.kept_tokens:
+            self.kept = KeptTokens(recipe.kept_tokens, side, depth=max(self.layers) + 1)
 
     def _evenly_spaced_blocks(self, count: int, blank: Tensor) -> list[int]:
         """Return the indices of up to `count` blocks, of which the last is the network's last."""
@@ -125,7 +135,8 @@ class Backbone(nn.Module):
         return sorted({math.ceil(depth * (place + 1) / count) - 1 for place in range(count)})
 
     def _swin_maps(self, views: Tensor) -> list[Tensor]:
-        tokens, maps = self.network.patch_embed(views), []
+        tokens = self.network.patch_embed(views)
+        maps = []
         for index, stage in enumerate(self.network.layers):
             tokens = stage(tokens)
             if index in self.read_stages:
@@ -134,6 +145,7 @@ class Backbone(nn.Module):
         return maps
 
     def _freeze(self, recipe: Recipe) -> None:
+        """Freeze the patch embedding, and all but the recipe's `trainable_blocks`."""
         if recipe.trainable_blocks == 0:
             self.network.requires_grad_(False)
         elif recipe.trainable_blocks is not None:
@@ -151,12 +163,16 @@ def _end_stages_at(swin: Any, blocks: list[int]) -> list[int]:
     18 of Swin-B's 24 blocks are one stage. Only its end can be read, since export reorders the tokens within a stage.
     """
     stages: list[Any] = []
-    ends, index = [], 0
+    ends = []
+    index = 0
     for stage in swin.layers:
-        own, downsample = list(stage.blocks), stage.downsample
-        stage.blocks, stage.downsample = nn.Sequential(), nn.Identity()
+        own_blocks = list(stage.blocks)
+        downsample = stage.downsample
+        # The emptied stage is the pattern for its pieces.
+        stage.blocks = nn.Sequential()
+        stage.downsample = nn.Identity()
         first = len(stages)
-        for place, block in enumerate(own):
+        for place, block in enumerate(own_blocks):
             if place == 0 or index - 1 in blocks:
                 stages.append(copy.deepcopy(stage))
             stages[-1].blocks.append(block)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pstn.runtime.bundle.early_stop import SMALLEST_PROBABILITY
 from pstn.train.geometry import sample, square_grid
 from pstn.train.model.backbone import Backbone
 from pstn.train.model.localizers.base import Estimate, Localizer
@@ -32,25 +33,28 @@ class Trace:
     """N×S×classes"""
 
     def outputs(self, temperature: float) -> dict[str, Tensor]:
-        """The graph's outputs."""
+        """Compute the graph's outputs."""
         mean = self.over_samples(self.logits.softmax(-1))
-        # The floor keeps the logarithm finite, and is a normal number in FP32 on every device.
-        probabilities = (mean.clamp(min=1e-37).log() / temperature).softmax(-1)
+        probabilities = (mean.clamp(min=SMALLEST_PROBABILITY).log() / temperature).softmax(-1)
         features = self.view_features.reshape(-1, self.logits.shape[1], self.view_features.shape[1])
-        outputs = {"probabilities": probabilities, "pose": self.estimate.poses}
-        outputs["features"] = self.over_samples(features)
+        outputs = {"probabilities": probabilities, "pose": self.estimate.poses, "features": self.over_samples(features)}
         if self.estimate.posterior is not None:
             outputs["posterior"] = self.estimate.posterior
         return outputs
 
     def over_samples(self, values: Tensor) -> Tensor:
-        """The mean of N×S×C, weighted as the localizer weights its poses."""
+        """Average N×S×C over the samples, weighted as the localizer weights its poses."""
         weights = self.estimate.weights
-        return values.mean(1) if weights is None else (values * weights[..., None]).sum(1)
+        if weights is None:
+            return values.mean(1)
+        return (values * weights[..., None]).sum(1)
 
 
 class Head(nn.Module):
-    """Features to logits. The probe sets `centre` and `spread`, so that one learning rate suits all features."""
+    """The linear layer from features to logits.
+
+    The probe sets `centre` and `spread`, so that one learning rate suits all features.
+    """
 
     centre: Tensor
     spread: Tensor
@@ -68,6 +72,8 @@ class Head(nn.Module):
 
 
 class Model(nn.Module):
+    """A localizer, a backbone and a head, as a recipe describes them."""
+
     pixel_mean: Tensor
     pixel_spread: Tensor
     grid: Tensor
@@ -87,12 +93,21 @@ class Model(nn.Module):
         """The head as it was before it was refitted on the validation photos too."""
         self.eval()
 
-    def forward(self, pixels: Tensor, noise: Tensor, ranking: Tensor | None = None) -> Trace:
-        """uint8 pixels N×H×W×3, and noise S×P for all of them or N×S×P."""
+    def forward(
+        self, pixels: Tensor, noise: Tensor, ranking: Tensor | None = None, sample_indices: Tensor | None = None
+    ) -> Trace:
+        """Classify uint8 pixels N×H×W×3, under noise S×P for all of them or N×S×P.
+
+        With `sample_indices`, only those of the S samples pass the backbone.
+        """
         images = self.normalize(pixels)
-        return self.classify(images, self.localize(images, noise, ranking))
+        estimate = self.localize(images, noise, ranking)
+        if sample_indices is not None:
+            estimate = estimate.select_samples(sample_indices, self.recipe.glimpses)
+        return self.classify(images, estimate)
 
     def normalize(self, pixels: Tensor) -> Tensor:
+        """Turn uint8 pixels N×H×W×3 into the backbone's floats, N×3×H×W."""
         # The cast comes first: TensorRT allows nothing else on uint8.
         return (pixels.float().permute(0, 3, 1, 2) - self.pixel_mean) / self.pixel_spread
 
@@ -102,23 +117,25 @@ class Model(nn.Module):
         return estimate
 
     def classify(self, images: Tensor, estimate: Estimate) -> Trace:
+        """View normalized images N×3×H×W in their estimated poses, and pass the views through backbone and head."""
         with _full_precision(images):
             views = images if estimate.sampled is None else sample(images, estimate.sampled, self.grid)
         features = self.backbone(views).float().reshape(-1, self.width)
         with _full_precision(images):
             logits = self.head(features)
         samples = 1 if estimate.sampled is None else estimate.sampled.shape[1] // self.recipe.glimpses
-        return Trace(estimate, views, features, logits.reshape(-1, samples, logits.shape[1]))
+        by_sample = logits.reshape(-1, samples, logits.shape[1])
+        return Trace(estimate=estimate, views=views, view_features=features, logits=by_sample)
 
     def frozen_noise(self, samples: int | None = None, seed: int = DEFAULT_NOISE_SEED) -> Tensor:
-        """S×P: the noise that every image meets outside training."""
+        """Draw the noise that every image meets outside training, S×P."""
         count = samples if samples and self.recipe.parts.takes_samples else self.recipe.draws
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return self.localizer.draw_noise(count)
 
     def train(self, mode: bool = True) -> Model:
-        """Keep the batch statistics of frozen parts, of a warmed-up localizer, and of a backbone under a probe."""
+        """Set the training mode, but for frozen parts, and the batch norms of a warmed-up or probed part."""
         super().train(mode)
         for module in self.modules():
             trainable = [parameter.requires_grad for parameter in module.parameters()]
@@ -127,18 +144,21 @@ class Model(nn.Module):
         fitted: list[nn.Module] = [self.backbone] if self.recipe.probe_views else []
         if self.localizer.learns_alone and self.recipe.warm_up_steps:
             fitted.append(self.localizer)
-        for module in (module for part in fitted for module in part.modules()):
-            if getattr(module, "track_running_stats", False):
-                module.eval()
+        for part in fitted:
+            for module in part.modules():
+                if getattr(module, "track_running_stats", False):
+                    module.eval()
         return self
 
 
 def _create_localizer(recipe: Recipe, backbone: Backbone) -> Localizer:
     if recipe.parts.localizer == "regression":
         return Regression(recipe, backbone)
-    return Equivariant(recipe) if recipe.parts.localizer == "equivariant" else Localizer()
+    if recipe.parts.localizer == "equivariant":
+        return Equivariant(recipe)
+    return Localizer()
 
 
 def _full_precision(like: Tensor) -> torch.autocast:
-    """In bf16 a coordinate is only good to half a pixel."""
+    """Turn mixed precision off for a block. In bf16 a coordinate is only good to half a pixel."""
     return torch.autocast(like.device.type, enabled=False)

@@ -13,13 +13,14 @@ from pstn.train.model.specimen_mask import STEEPNESS, body_weights, fit_specimen
 
 _PRIOR_SPREAD = 0.5
 _FLOOR = 1e-3
-"""It keeps the weights summable where nothing looks like a specimen."""
-_BAND_STEP, _BAND_VARIANCE = 1.2, 0.4
-"""Along the body, in standard deviations of the specimen's mask."""
+"""The least weight, which keeps the sum above 0 where nothing looks like a specimen."""
+_BAND_STEP = 1.2
+"""The distance between bands along the body, in standard deviations of the specimen's mask."""
+_BAND_VARIANCE = 0.4
 
 
 class Readout(nn.Module):
-    """Each layer's mean and spread. The spread says how patterned the wings are, which a mean loses.
+    """Pools each layer into a mean and a spread. The spread says how patterned the wings are, which a mean loses.
 
     With several bands, each has its own. Behind a localizer they run from head to tail, and say where a marking lies.
     """
@@ -30,7 +31,7 @@ class Readout(nn.Module):
     band_centres: Tensor
 
     def __init__(self, channels: int, side: int, bands: int = 1, pooling: str = "body") -> None:
-        """The shape of the last layer, from which the specimen's mask is read, and a recipe's settings."""
+        """`channels` and `side` are those of the last layer, from which the specimen's mask is read."""
         super().__init__()
         self.pooling = pooling
         self.register_buffer("neighbours", neighbourhood(token_places(side * side)), persistent=False)
@@ -43,17 +44,23 @@ class Readout(nn.Module):
         self.register_buffer("band_centres", centres[:, None, None], persistent=False)
 
     def forward(self, layers: list[Tensor], places: Tensor | None = None) -> Tensor:
-        """Maps N×C×h×w, each of its own shape, to N×(2·bands·ΣC). With K `places` in the grid, they are N×C×1×K."""
+        """Pool maps N×C×h×w, each of its own shape, to N×(2·bands·ΣC).
+
+        With K `places` in the grid, the maps have only those tokens, as N×C×1×K.
+        """
         heights = self.heights if places is None else self.heights.flatten()[places]
-        parts, masks = [], self._bands(self.weigh(layers[-1], places), heights)
+        masks = self._bands(self.weigh(layers[-1], places), heights)
+        parts = []
         for layer, mask in product(layers, masks):
-            same = layer.shape[2:] == mask.shape[2:]
-            weights = (mask if same else F.interpolate(mask, layer.shape[2:], mode="bilinear")).flatten(2)
+            if layer.shape[2:] != mask.shape[2:]:
+                mask = F.interpolate(mask, layer.shape[2:], mode="bilinear")
+            weights = mask.flatten(2)
             weights = weights / weights.sum(2, keepdim=True)
             tokens = layer.flatten(2).transpose(1, 2)
             mean = weights @ tokens
             deviation = tokens - mean
-            parts += [mean, (weights @ (deviation * deviation) + 1e-4).sqrt()]
+            variance = weights @ (deviation * deviation)
+            parts += [mean, (variance + 1e-4).sqrt()]
         return torch.cat(parts, 2).flatten(1)
 
     def weigh(self, last: Tensor, places: Tensor | None = None) -> Tensor:
@@ -68,11 +75,13 @@ class Readout(nn.Module):
 
     def _bands(self, mask: Tensor, heights: Tensor) -> list[Tensor]:
         """Share a mask, N×1×h×w, out among the bands."""
-        if (count := len(self.band_centres)) == 1:
+        count = len(self.band_centres)
+        if count == 1:
             return [mask]
         weights = mask / mask.sum((2, 3), keepdim=True)
         offsets = heights - (weights * heights).sum((2, 3), keepdim=True)
-        apart = offsets / ((weights * offsets * offsets).sum((2, 3), keepdim=True) + 1e-3).sqrt() - self.band_centres
+        variance = (weights * offsets * offsets).sum((2, 3), keepdim=True)
+        apart = offsets / (variance + 1e-3).sqrt() - self.band_centres
         shares = (-apart * apart / (2 * _BAND_VARIANCE)).softmax(1) + 1e-3
         return [mask * shares[:, band : band + 1] for band in range(count)]
 

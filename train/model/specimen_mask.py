@@ -12,9 +12,12 @@ from torch import Tensor
 from pstn.train.geometry import square_grid
 
 STEEPNESS = 10.0
-"""From a score, which is about -0.5 for background and 0.5 for specimen, to the logit of a mask."""
-_MIDDLE_SPREAD, _RIM = 0.25, 0.9
-_SHRINKAGE, _ROUNDS = 0.1, 3
+"""The factor from a score, which is about -0.5 for background and 0.5 for specimen, to the logit of a mask."""
+_MIDDLE_SPREAD = 0.25
+_RIM = 0.9
+"""The distance from a view's centre at which its rim begins."""
+_SHRINKAGE = 0.1
+_ROUNDS = 3
 _EDGE_WIDTH = 0.1
 """How far from a token its neighbours count, where a view spans ±1."""
 _SURE = 0.2
@@ -62,8 +65,10 @@ def body_weights(scores: Tensor, neighbours: Tensor) -> Tensor:
 def _scores_by_own_rim(tokens: Tensor) -> Tensor:
     """Place each token on the line from its own view's rim to its middle: N×K×C to N×K."""
     distances = token_places(tokens.shape[1]).norm(dim=1).to(tokens.device)
-    middle = _weighted_mean(tokens, (-distances.square() / (2 * _MIDDLE_SPREAD**2)).softmax(0))
-    rim = _weighted_mean(tokens, (distances >= min(_RIM, float(distances.max()))).float())
+    middle_weights = (-distances.square() / (2 * _MIDDLE_SPREAD**2)).softmax(0)
+    is_rim = distances >= min(_RIM, float(distances.max()))
+    middle = _weighted_mean(tokens, middle_weights)
+    rim = _weighted_mean(tokens, is_rim.float())
     direction = middle - rim
     along = torch.einsum("nkc,nc->nk", tokens - (middle + rim)[:, None] / 2, direction)
     return along / (direction.square().sum(1, keepdim=True) + 1e-6)

@@ -15,6 +15,8 @@ from pstn.train.geometry import square_grid
 
 
 class KeptTokens(nn.Module):
+    """Runs a vision transformer's blocks on ever fewer of its tokens."""
+
     order: Tensor
     """The places in the grid of tokens, with those first that the specimen covers most."""
 
@@ -24,7 +26,8 @@ class KeptTokens(nn.Module):
         if counts[0] > side * side:
             raise RuntimeError(f"kept_tokens begins with {counts[0]}, and it has {side * side}")
         self.counts = [counts[block * len(counts) // depth] for block in range(depth)]
-        self.register_buffer("order", square_grid(side)[:2].square().sum(0).flatten().argsort(stable=True))
+        from_centre = square_grid(side)[:2].square().sum(0)
+        self.register_buffer("order", from_centre.flatten().argsort(stable=True))
 
     @property
     def last(self) -> Tensor:
@@ -33,13 +36,17 @@ class KeptTokens(nn.Module):
 
     def forward(self, network: Any, views: Tensor, layers: Collection[int]) -> list[Tensor]:
         """Return N×C×1×K for each of the layers, of the K tokens that pass every block."""
-        tokens, first = network.norm_pre(network._pos_embed(network.patch_embed(views))), network.num_prefix_tokens
-        places = torch.cat([torch.arange(first, device=views.device), first + self.order[: self.counts[0]]])
-        tokens, maps = tokens.index_select(1, places), []
+        # timm has no public call for this step.
+        tokens = network.norm_pre(network._pos_embed(network.patch_embed(views)))
+        prefix = network.num_prefix_tokens
+        places = torch.cat([torch.arange(prefix, device=views.device), prefix + self.order[: self.counts[0]]])
+        tokens = tokens.index_select(1, places)
+        maps = []
         for index, (block, count) in enumerate(zip(network.blocks, self.counts, strict=False)):
-            tokens = block(tokens[:, : first + count])
+            tokens = block(tokens[:, : prefix + count])
             if index in layers:
-                maps.append(network.norm(tokens[:, first : first + self.counts[-1]]).transpose(1, 2)[:, :, None])
+                lasting = network.norm(tokens[:, prefix : prefix + self.counts[-1]])
+                maps.append(lasting.transpose(1, 2)[:, :, None])
         return maps
 
     def choose(self, cover: Tensor) -> None:

@@ -46,7 +46,7 @@ _RENAMES = (
 
 
 def create_network(recipe: Recipe, *, load_weights: bool) -> nn.Module:
-    """The recipe's timm model without its classifier."""
+    """Create the recipe's timm model without its classifier."""
     if not timm.is_model(recipe.backbone) or ":" in recipe.backbone:
         raise PstnError(f"timm has no model {recipe.backbone}. Choose a --backbone from timm.list_models().")
     if loading := [name for name in recipe.backbone_options if _LOADING_OPTIONS.search(name)]:
@@ -82,19 +82,26 @@ def _create(recipe: Recipe, **loading: Any) -> nn.Module:
 
 
 def _with_weights(recipe: Recipe, network: nn.Module, state: dict[str, Tensor]) -> nn.Module:
+    """Create a network like this one, with these weights."""
+
+    def misfit(cause: str) -> PstnError:
+        return PstnError(
+            f"The weights in {recipe.weights} do not fit {recipe.backbone}: {cause} Pass their own --backbone."
+        )
+
     wanted = network.state_dict()
-    misfit = f"The weights in {recipe.weights} do not fit {recipe.backbone}: {{}} Pass their own --backbone."
     if missing := [name for name in wanted if name not in state and "num_batches_tracked" not in name]:
-        raise PstnError(misfit.format(f"{len(missing)} tensors are missing, {missing[0]} first."))
+        raise misfit(f"{len(missing)} tensors are missing, {missing[0]} first.")
     # Through timm, which resamples position embeddings to the input size.
     overlay = {"state_dict": {name: state[name] for name in wanted if name in state}, "custom_load": False}
     try:
         return _create(recipe, pretrained=True, pretrained_cfg_overlay=overlay)
     except (RuntimeError, ValueError, AssertionError) as error:
-        raise PstnError(misfit.format(str(error).splitlines()[-1].strip())) from None
+        raise misfit(str(error).splitlines()[-1].strip()) from None
 
 
 def _read_weights(source: str) -> dict[str, Tensor]:
+    """Read a state dict, under timm's names, from a file, a folder or a Hub repository."""
     path = Path(source).expanduser()
     if path.is_dir():
         path /= "model.safetensors"
@@ -112,7 +119,8 @@ def _read_weights(source: str) -> dict[str, Tensor]:
         state = clean_state_dict(state.get("state_dict", state.get("model", state)))
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError):
         raise PstnError(f"{path} is not a plain state dict. Save the weights as .safetensors.") from None
-    return _from_transformers(state) if any("embeddings.patch_embeddings." in name for name in state) else state
+    is_from_transformers = any("embeddings.patch_embeddings." in name for name in state)
+    return _from_transformers(state) if is_from_transformers else state
 
 
 def _from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -131,4 +139,5 @@ def _from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."
+    message = str(error).strip() or type(error).__name__
+    return message.splitlines()[0].rstrip(".") + "."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-from itertools import cycle
 from typing import Any
 
 from pstn.runtime.arrays import Outputs, Pixels, join_outputs
@@ -16,7 +15,7 @@ from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import PstnError
 
 _SPARE_INPUT = ""
-"""No tensor has this name."""
+"""The name of the second input buffer, which is filled while the engine reads the first. No tensor has this name."""
 
 
 class UnloadableEngineError(BuildFailedError):
@@ -24,11 +23,17 @@ class UnloadableEngineError(BuildFailedError):
 
 
 class TensorRTBackend:
+    """Runs a serialized engine on the GPU."""
+
     name = "tensorrt"
 
     def __init__(self, trt: Any, gpu: Gpu, engine: bytes, graph: Graph) -> None:
-        self.precision, self.device = graph.precision, f"{gpu.name}, TensorRT {trt.__version__}"
-        self._trt, self._gpu, self._input = trt, gpu, graph.input_name
+        self.precision = graph.precision
+        self.device = f"{gpu.name}, TensorRT {trt.__version__}"
+        self._trt = trt
+        self._gpu = gpu
+        self._input = graph.input_name
+        self._input_slots = (self._input, _SPARE_INPUT)
         # By tensor, with a row for each image of the largest batch. The host's are pinned arrays.
         self._on_host: dict[str, Any] = {}
         self._on_device: dict[str, Any] = {}
@@ -49,14 +54,16 @@ class TensorRTBackend:
     def run(self, images: Pixels) -> Outputs:
         with self._gpu.current():
             batches = [images[start : start + self.max_batch] for start in range(0, len(images), self.max_batch)]
-            slots, parts = cycle((self._input, _SPARE_INPUT)), []
+            slot, next_slot = self._input_slots
+            parts = []
             try:
-                self._copy_in(batches[0], slot := next(slots))
-                for batch, following in zip(batches, [*batches[1:], None], strict=True):
+                self._copy_in(batches[0], slot)
+                for index, batch in enumerate(batches):
                     self._copying.synchronize()
                     answers = self._launch(batch, slot)
-                    if following is not None:
-                        self._copy_in(following, slot := next(slots))
+                    if index + 1 < len(batches):
+                        self._copy_in(batches[index + 1], next_slot)
+                    slot, next_slot = next_slot, slot
                     self._stream.synchronize()
                     parts.append({name: host.copy() for name, host in answers.items()})
             finally:
@@ -73,11 +80,14 @@ class TensorRTBackend:
                 self._execution = None
                 self._engine = None
                 self._runtime = None
-                self._stream = self._copying = None
+                self._stream = None
+                self._copying = None
                 while self._on_device:
-                    self._on_device.popitem()[1].free()
+                    _, allocation = self._on_device.popitem()
+                    allocation.free()
                 while self._on_host:
-                    self._on_host.popitem()[1].base.free()
+                    _, pinned = self._on_host.popitem()
+                    pinned.base.free()
 
     def _load(self, engine: bytes) -> None:
         self._runtime = start(self._trt, self._trt.Runtime)
@@ -93,22 +103,29 @@ class TensorRTBackend:
             raise PstnError(f"TensorRT cannot start the engine ({reason}). {OUT_OF_MEMORY_REMEDY}")
 
     def _largest_batch(self) -> int:
-        """Ask the engine, since one that was built short of memory takes less than was asked for."""
+        """Read the engine's largest batch. One that was built short of memory takes less than was asked for."""
         _, _, largest = self._engine.get_tensor_profile_shape(self._input, 0)
         return int(largest[0])
 
     def _allocate(self, graph: Graph) -> None:
-        cuda, reference = self._gpu.cuda, graph.reference
+        cuda = self._gpu.cuda
+        reference = graph.reference
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         refuse_other_outputs(reference.outputs, set(names) - {self._input})
-        self._stream, self._copying = cuda.Stream(), cuda.Stream()
+        self._stream = cuda.Stream()
+        self._copying = cuda.Stream()
         largest = (self.max_batch, *reference.images.shape[1:])
         self._require(self._execution.set_input_shape(self._input, largest), "take the largest batch")
         for name in names:
             # The types are the reference's. trt.nptype would need a numpy that JetPack may lack.
-            dtype = (reference.images if name == self._input else reference.outputs[name]).dtype
+            if name == self._input:
+                dtype: Any = reference.images.dtype
+                slots: tuple[str, ...] = self._input_slots
+            else:
+                dtype = reference.outputs[name].dtype
+                slots = (name,)
             shape = tuple(self._execution.get_tensor_shape(name))
-            for slot in (name, _SPARE_INPUT) if name == self._input else (name,):
+            for slot in slots:
                 self._on_device[slot] = cuda.mem_alloc(math.prod(shape) * dtype.itemsize)
                 self._on_host[slot] = cuda.pagelocked_empty(shape, dtype)
             self._require(self._execution.set_tensor_address(name, int(self._on_device[name])), f"bind {name}")
@@ -119,19 +136,20 @@ class TensorRTBackend:
         self._gpu.cuda.memcpy_htod_async(self._on_device[slot], pinned, self._copying)
 
     def _launch(self, images: Pixels, slot: str) -> Outputs:
-        """Return the pinned arrays that will hold the answers once the stream is synchronized."""
+        """Start the engine, and return the pinned arrays that will hold its answers once the stream is synchronized."""
         self._require(self._execution.set_input_shape(self._input, images.shape), f"take the shape {images.shape}")
         self._require(self._execution.set_tensor_address(self._input, int(self._on_device[slot])), "bind its input")
         self._require(self._execution.execute_async_v3(self._stream.handle), "run")
-        inputs = (self._input, _SPARE_INPUT)
-        answers = {name: host[: len(images)] for name, host in self._on_host.items() if name not in inputs}
+        answers = {name: host[: len(images)] for name, host in self._on_host.items() if name not in self._input_slots}
         for name, host in answers.items():
             self._gpu.cuda.memcpy_dtoh_async(host, self._on_device[name], self._stream)
         return answers
 
     def _finish(self) -> None:
-        for stream in filter(None, (self._copying, self._stream)):
-            stream.synchronize()
+        """Wait until the GPU no longer uses any buffer."""
+        for stream in (self._copying, self._stream):
+            if stream is not None:
+                stream.synchronize()
 
     def _require(self, succeeded: bool, action: str) -> None:
         if not succeeded:

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from pstn.runtime.backends.base import BuildFailedError
 from pstn.runtime.backends.trt.library import clear_log, shared_logger, start, take_failure
+from pstn.runtime.bundle.graph import Graph
 from pstn.runtime.errors import BackendUnavailableError
 from pstn.runtime.settings import Capacity
 
@@ -27,15 +28,15 @@ class BuildOutOfMemoryError(BackendUnavailableError):
     """A build ran out of memory, which the next one may not. It is no BuildFailedError, since FP32 needs more still."""
 
 
-def build_engine(trt: Any, graph: Path, capacity: Capacity, timings: bytes) -> tuple[bytes, bytes]:
+def build_engine(trt: Any, graph: Graph, capacity: Capacity, timings: bytes) -> tuple[bytes, bytes]:
     """Return an engine and its timing cache. Short of memory, build again with a smaller batch and workspace."""
     reason = ""
-    for attempt in _ever_smaller(capacity):
+    for attempt in _capacities_to_try(capacity):
         sizes = f"a batch of {attempt.max_batch} and a workspace of {attempt.workspace_mb} MB"
         if reason:
             logger.warning("The GPU is short of memory for this build. Building again with %s.", sizes)
         try:
-            return EngineBuilder(trt, graph, attempt).build(timings)
+            return EngineBuilder(trt, graph.path_or_bytes(), attempt).build(timings)
         except (BuildOutOfMemoryError, MemoryError) as error:
             reason = str(error) or "out of memory"  # Only its text: its traceback would keep the builder's memory.
         except BuildFailedError:
@@ -43,13 +44,13 @@ def build_engine(trt: Any, graph: Path, capacity: Capacity, timings: bytes) -> t
                 raise
             break  # The smaller workspace is too small, which says nothing against the graph.
     raise BuildOutOfMemoryError(
-        f"The GPU is short of memory to build {graph}, even with {sizes}: {reason}. "
+        f"The GPU is short of memory to build {graph.path}, even with {sizes}: {reason}. "
         "Stop other programs, such as a Jetson's desktop, or export fewer --samples. The next start tries again."
     )
 
 
-def _ever_smaller(capacity: Capacity) -> list[Capacity]:
-    """List the sizes to try. They are few, since each build may take minutes."""
+def _capacities_to_try(capacity: Capacity) -> list[Capacity]:
+    """List ever smaller batches and workspaces. They are few, since each build may take minutes."""
     half = replace(capacity, max_batch=max(1, capacity.max_batch // 2), workspace_mb=max(1, capacity.workspace_mb // 2))
     least = replace(capacity, max_batch=1, workspace_mb=max(1, capacity.workspace_mb // 4))
     return list(dict.fromkeys([capacity, half, least]))
@@ -61,25 +62,30 @@ class EngineBuilder:
     The network is strongly typed: its precision is the graph's own, which is all that TensorRT 11 offers.
     """
 
-    def __init__(self, trt: Any, graph: Path, capacity: Capacity) -> None:
-        self._trt, self._graph = trt, graph
+    def __init__(self, trt: Any, graph: Path | bytes, capacity: Capacity) -> None:
+        self._trt = trt
+        self._graph = graph
+        self._graph_name = "the first sample's graph" if isinstance(graph, bytes) else str(graph)
         self._builder = start(trt, trt.Builder)
         self.network = self._builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         # The parser owns the weights, so it has to outlive the build.
         self._parser = trt.OnnxParser(self.network, shared_logger(trt))
-        if not self._parser.parse_from_file(str(graph)):
+        is_parsed = self._parser.parse(graph) if isinstance(graph, bytes) else self._parser.parse_from_file(str(graph))
+        if not is_parsed:
             errors = "; ".join(str(self._parser.get_error(index)) for index in range(self._parser.num_errors))
             if take_failure(trt).is_short_of_memory:
                 raise BuildOutOfMemoryError(errors)
-            raise BuildFailedError(f"TensorRT cannot parse {graph}: {errors}. {_REMEDY}")
+            raise BuildFailedError(f"TensorRT cannot parse {self._graph_name}: {errors}. {_REMEDY}")
         self.config = self._builder.create_builder_config()
         # TF32 has a 10-bit mantissa, which would spoil the geometry of an FP16 graph too.
         self.config.clear_flag(trt.BuilderFlag.TF32)
         self.config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, capacity.workspace_mb << 20)
         image = self.network.get_input(0)
-        one, full = ((count, *tuple(image.shape)[1:]) for count in (1, capacity.max_batch))
+        image_shape = tuple(image.shape)[1:]
+        single = (1, *image_shape)
+        full_batch = (capacity.max_batch, *image_shape)
         profile = self._builder.create_optimization_profile()
-        profile.set_shape(image.name, one, full, full)
+        profile.set_shape(image.name, min=single, opt=full_batch, max=full_batch)
         self.config.add_optimization_profile(profile)
 
     def build(self, timings: bytes = b"") -> tuple[bytes, bytes]:
@@ -90,18 +96,21 @@ class EngineBuilder:
             cache = self.config.create_timing_cache(b"")
             self.config.set_timing_cache(cache, ignore_mismatch=False)
         with _signals_deferred() as interrupted, tqdm(desc="Building", unit=" steps", mininterval=2) as bar:
-            self.config.progress_monitor = self._monitor = _monitor(self._trt, bar, interrupted)
+            self._monitor = _monitor(self._trt, bar, interrupted)  # Kept, since TensorRT does not own it.
+            self.config.progress_monitor = self._monitor
             engine = self._builder.build_serialized_network(self.network, self.config)
         if engine is None:
             failure = take_failure(self._trt)
             if failure.is_short_of_memory:
                 raise BuildOutOfMemoryError(failure.reason)
-            cause = f"TensorRT could not build {self._graph}: {failure.reason}."
+            cause = f"TensorRT could not build {self._graph_name}: {failure.reason}."
             raise BuildFailedError(f"{cause} Raise --workspace if it names that. {_REMEDY}")
         return bytes(engine), bytes(cache.serialize())
 
 
 def _monitor(trt: Any, bar: tqdm[Any], interrupted: Callable[[], bool]) -> Any:
+    """Return a progress monitor that moves the bar, and ends the build once it is interrupted."""
+
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
         def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
             bar.set_postfix_str(phase_name, refresh=False)
@@ -123,8 +132,10 @@ def _signals_deferred() -> Iterator[Callable[[], bool]]:
     TensorRT would swallow an exception that a handler raised inside one of its callbacks.
     """
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda got, _: received.append(got)) for number in numbers}
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            before[number] = signal.signal(number, lambda got, _: received.append(got))
     try:
         yield lambda: bool(received)
     finally:

@@ -22,7 +22,7 @@ from pstn.runtime.io.text import read_text
 logger = logging.getLogger(__name__)
 
 
-class EngineSlot:
+class EngineCacheEntry:
     """The cache's entry for one graph, precision and batch profile, on one GPU and TensorRT version.
 
     An engine's name ends in its own hash, so that a single rename publishes both.
@@ -35,24 +35,27 @@ class EngineSlot:
         self._timings = f"{node}.timings"
 
     def read(self) -> bytes | None:
-        for folder in self._folders:
-            for path in self._engines(folder):
-                engine = path.read_bytes()
-                if path.name == self._name(engine):
-                    return engine
-                logger.warning("%s is damaged, and is not used.", path)
+        """Return the cached engine, if there is an undamaged one."""
+        for path in self.files():
+            engine = path.read_bytes()
+            if path.name == self._name(engine):
+                return engine
+            logger.warning("%s is damaged, and is not used.", path)
         return None
 
     def write(self, engine: bytes, timings: bytes) -> Path:
+        """Replace the cached engine and the GPU's timing cache, and return the engine's path."""
         folder = self._writable()
+        path = folder / self._name(engine)
         self.discard()
-        for name, content in ((self._name(engine), engine), (self._timings, timings)):
-            with replacing_file(folder / name) as draft:
-                draft.write_bytes(content)
-        return folder / self._name(engine)
+        with replacing_file(path) as draft:
+            draft.write_bytes(engine)
+        with replacing_file(folder / self._timings) as draft:
+            draft.write_bytes(timings)
+        return path
 
     def discard(self) -> None:
-        """Remove this slot's engines, and the drafts that a kill left of them."""
+        """Remove this entry's engines, and the drafts that a kill left of them."""
         folder = self._writable()
         for path in [*self._engines(folder), *folder.glob(f".{self._stem}-*.draft")]:
             path.unlink()
@@ -71,8 +74,11 @@ class EngineSlot:
             draft.write_text(reason, encoding="utf-8")
 
     def earlier_failure(self, suffix: str) -> str | None:
+        """Return the reason that `note_failure` recorded, with how to try again."""
         path = self._writable() / f"{self._stem}.{suffix}"
-        return f"{read_text(path)} (found before; delete {path} to build it again)" if path.exists() else None
+        if not path.exists():
+            return None
+        return f"{read_text(path)} (found before; delete {path} to build it again)"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -95,6 +101,7 @@ class EngineSlot:
         return f"{self._stem}-{hashlib.sha256(engine).hexdigest()[:16]}.engine"
 
     def _writable(self) -> Path:
+        """Return the bundle's folder for engines, or the user's cache if that cannot be written."""
         for folder in self._folders:
             try:
                 folder.mkdir(parents=True, exist_ok=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 import time
 
-from pstn.runtime.backends.base import Backend, BuildFailedError, checked
+from pstn.runtime.backends.base import Backend, BuildFailedError, check_backend
 from pstn.runtime.backends.trt.backend import TensorRTBackend, UnloadableEngineError
 from pstn.runtime.backends.trt.building import build_engine
-from pstn.runtime.backends.trt.cache import EngineSlot
+from pstn.runtime.backends.trt.cache import EngineCacheEntry
 from pstn.runtime.backends.trt.gpu import Gpu
 from pstn.runtime.backends.trt.library import load_tensorrt
 from pstn.runtime.bundle.graph import GraphSource
@@ -19,63 +19,84 @@ logger = logging.getLogger(__name__)
 
 
 def open_engine(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
-    trt = load_tensorrt()
-    try:
-        gpu = Gpu()
-    except NotInstalledError as error:  # A node that has TensorRT was meant to use it, so `auto` must warn.
-        raise BackendUnavailableError(str(error)) from None
-    graph = source.describe(precision)
-    slot = EngineSlot(graph, capacity.max_batch, f"{gpu.model} trt{trt.__version__}")
-    # A build that failed may succeed with another --workspace.
-    rejected, unbuilt = "rejected", f"workspace{capacity.workspace_mb}.unbuilt"
+    """Start the cached engine if it passes its check, and else build one."""
+    opener = _EngineOpener(source, precision, capacity)
+    cached = opener.cache.read()
+    if backend := opener.start_cached(cached):
+        return backend
+    with opener.cache.locked():
+        latest = opener.cache.read()
+        if latest != cached:  # Another process built it while this one waited.
+            backend = opener.start_cached(latest)
+        return backend or opener.build_and_start()
 
-    def start(engine: bytes) -> Backend:
-        backend = TensorRTBackend(trt, gpu, engine, graph)
-        if backend.max_batch < capacity.max_batch and (files := slot.files()):
-            logger.warning(
-                "This engine was built short of memory, for a batch of %d. To build it for %d, delete %s.",
-                backend.max_batch,
-                capacity.max_batch,
-                files[0],
-            )
-        return checked(backend, graph, backend.max_batch)
 
-    def start_cached(engine: bytes | None) -> Backend | None:
+class _EngineOpener:
+    """Starts and builds the engine of one graph on this node's GPU."""
+
+    def __init__(self, source: GraphSource, precision: str, capacity: Capacity) -> None:
+        self._trt = load_tensorrt()
         try:
-            return None if engine is None else start(engine)
+            self._gpu = Gpu()
+        except NotInstalledError as error:  # A node that has TensorRT was meant to use it, so `auto` must warn.
+            raise BackendUnavailableError(str(error)) from None
+        self._graph = source.describe(precision)
+        self._capacity = capacity
+        self._can_fall_back = precision == "fp16" and "fp32" in source.precisions
+        self.cache = EngineCacheEntry(self._graph, capacity.max_batch, f"{self._gpu.model} trt{self._trt.__version__}")
+
+    def start_cached(self, engine: bytes | None) -> Backend | None:
+        """Start an engine from the cache. Return None if there is none, or if it is of no use."""
+        if engine is None:
+            return None
+        try:
+            return self._start(engine)
         except (UnloadableEngineError, WrongAnswersError) as error:
+            precision = self._graph.precision
             logger.warning("The cached %s engine is of no use here, and will be rebuilt: %s", precision, error)
             return None
 
-    cached = slot.read()
-    if backend := start_cached(cached):
-        return backend
-    with slot.locked():
-        # Another process may have built it while this one waited.
-        if (latest := slot.read()) != cached and (backend := start_cached(latest)):
-            return backend
-        if reason := slot.earlier_failure(rejected):
+    def build_and_start(self) -> Backend:
+        """Build an engine, and cache it once it has passed its check. A failure is remembered, and raised again."""
+        rejected = "rejected"
+        # A build that failed may succeed with another --workspace.
+        unbuilt = f"workspace{self._capacity.workspace_mb}.unbuilt"
+        if reason := self.cache.earlier_failure(rejected):
             raise WrongAnswersError(reason)
-        if reason := slot.earlier_failure(unbuilt):
+        if reason := self.cache.earlier_failure(unbuilt):
             raise BuildFailedError(f"{reason}.")
-        logger.info("Building the %s engine for %s. This happens once, and may take minutes.", precision, gpu.name)
+        precision = self._graph.precision
+        logger.info(
+            "Building the %s engine for %s. This happens once, and may take minutes.", precision, self._gpu.name
+        )
         began = time.monotonic()
         try:
-            with gpu.current():
-                engine, timings = build_engine(trt, graph.path, capacity, slot.timings())
-            backend = start(engine)
+            with self._gpu.current():
+                engine, timings = build_engine(self._trt, self._graph, self._capacity, self.cache.timings())
+            backend = self._start(engine)
         except WrongAnswersError as error:
-            slot.note_failure(rejected, str(error))
+            self.cache.note_failure(rejected, str(error))
             raise
         except BuildFailedError as error:
-            # Only where FP32 can take over. A node that has no engine should try again at each start.
-            if precision == "fp16" and "fp32" in source.precisions:
-                slot.note_failure(unbuilt, str(error))
+            if self._can_fall_back:  # A node that has no engine at all should try again at each start.
+                self.cache.note_failure(unbuilt, str(error))
             raise
         try:
-            path = slot.write(engine, timings)
+            path = self.cache.write(engine, timings)
         except BaseException:
             backend.close()
             raise
         logger.info("Built %s (%.0f MB) in %.0f s.", path, len(engine) / 1e6, time.monotonic() - began)
         return backend
+
+    def _start(self, engine: bytes) -> Backend:
+        backend = TensorRTBackend(self._trt, self._gpu, engine, self._graph)
+        files = self.cache.files()
+        if files and backend.max_batch < self._capacity.max_batch:
+            logger.warning(
+                "This engine was built short of memory, for a batch of %d. To build it for %d, delete %s.",
+                backend.max_batch,
+                self._capacity.max_batch,
+                files[0],
+            )
+        return check_backend(backend, self._graph, backend.max_batch)

@@ -49,7 +49,7 @@ class Gpu:
 
 @cache
 def _primary_context(cuda: Any) -> Any:
-    """The context that TensorRT's CUDA runtime uses. It is retained once, until the process ends.
+    """Retain the context that TensorRT's CUDA runtime uses, once and until the process ends.
 
     pycuda's `detach` would leave it pushed, or do nothing from another thread, and a traceback may still hold
     TensorRT objects that need it.

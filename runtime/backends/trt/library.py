@@ -13,7 +13,8 @@ from pstn.runtime.errors import BackendUnavailableError, NotInstalledError
 
 logger = logging.getLogger(__name__)
 
-OLDEST, NEWEST_MAJOR = (10, 3), 11
+OLDEST = (10, 3)
+NEWEST_MAJOR = 11
 # TensorRT words it in all of these ways. Too small a workspace is "insufficient workspace", and does not match.
 _SHORT_OF_MEMORY = re.compile(r"out ?of ?memory|memory is insufficient|insufficient memory|bad_alloc", re.IGNORECASE)
 
@@ -27,6 +28,7 @@ class Failure:
 
 
 def load_tensorrt() -> Any:
+    """Import a supported TensorRT, or raise with the remedy."""
     try:
         import tensorrt
     except (ImportError, OSError) as error:
@@ -53,7 +55,7 @@ def _import_remedy(error: Exception) -> str:
 
 @cache
 def shared_logger(trt: Any) -> Any:
-    """The one logger of this process: TensorRT keeps the first that it is given, and ignores later ones."""
+    """Return the one logger of this process. TensorRT keeps the first that it is given, and ignores later ones."""
 
     class Logger(trt.ILogger):  # type: ignore[misc]
         def __init__(self) -> None:

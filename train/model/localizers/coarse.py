@@ -13,23 +13,28 @@ from pstn.train.geometry import matrix_angle, quarter_turns, sample
 from pstn.train.model.localizers.angles import circular_mean, own_angle_fit
 
 ANGLES = 36
-_HEAD_UP_SHARE, _TARGET_CONCENTRATION = 0.8, 30.0
+_HEAD_UP_SHARE = 0.8
+_TARGET_CONCENTRATION = 30.0
 _SHARPENING = 2.0
+_NUDGE = 0.02
 
 
 class CoarseAngle(nn.Module):
+    """A reader with a head that gives one logit for each angle."""
+
     turns: Tensor
 
     def __init__(self, reader: nn.Module, width: int) -> None:
         super().__init__()
-        self.reader, self.angle_head = reader, nn.Linear(width, ANGLES)
+        self.reader = reader
+        self.angle_head = nn.Linear(width, ANGLES)
         with torch.no_grad():
             self.angle_head.weight.zero_()
             self.angle_head.bias.zero_()
         self.register_buffer("turns", quarter_turns(), persistent=False)
 
     def forward(self, images: Tensor, grid: Tensor) -> Tensor:
-        """Images N×3×h×w, and the grid of their pixels, to logits N×ANGLES.
+        """Compute logits N×ANGLES from images N×3×h×w and the grid of their pixels.
 
         Outside training they are the mean over four turns of the image, and so follow a quarter turn exactly.
         """
@@ -42,9 +47,9 @@ class CoarseAngle(nn.Module):
 
 
 def likeliest_angle(logits: Tensor) -> Tensor:
-    """N×ANGLES to N radians: the mean of the sharpened distribution, which unlike its peak has no ties."""
+    """Return N radians from N×ANGLES: the mean of the sharpened distribution, which unlike its peak has no ties."""
     # The nudge toward 0 gives a flat distribution, such as a bare sheet's, an angle that rounding cannot move.
-    nudge = 0.02 * (torch.arange(ANGLES, device=logits.device) == 0)
+    nudge = torch.where(torch.arange(ANGLES, device=logits.device) == 0, _NUDGE, 0.0)
     return circular_mean((_SHARPENING * logits).softmax(1) + nudge)
 
 
@@ -53,8 +58,13 @@ def coarse_loss(logits: Tensor, applied: Tensor, mirrored: Tensor, views: int) -
 
     Each photo has `views` successive rows. Its own angle is unknown, and is summed out.
     """
-    by_photo = (values.unflatten(0, (-1, views)) for values in (logits.log_softmax(1), matrix_angle(applied), mirrored))
-    log_posterior, angles, mirrors = by_photo
-    fit = own_angle_fit(log_posterior, angles, mirrors, _HEAD_UP_SHARE, _TARGET_CONCENTRATION)
+    by_photo = (-1, views)
+    fit = own_angle_fit(
+        log_posterior=logits.log_softmax(1).unflatten(0, by_photo),
+        applied=matrix_angle(applied).unflatten(0, by_photo),
+        mirrored=mirrored.unflatten(0, by_photo),
+        head_up_share=_HEAD_UP_SHARE,
+        concentration=_TARGET_CONCENTRATION,
+    )
     own = circular_mean(fit.detach().softmax(1)).repeat_interleave(views)
     return -fit.logsumexp(1).mean() / views, torch.where(mirrored, -own, own)

@@ -11,14 +11,17 @@ from torch import Tensor
 from pstn.train.geometry import Pose, matrix_angle, matrix_exponential, rotation
 from pstn.train.recipe import Recipe
 
-ANGLE_WEIGHT, SCALE_WEIGHT, SHEAR_WEIGHT = 2.0, 0.5, 0.5
-_RESIDUAL_WEIGHT, _SMOOTHING = 2.0, 0.01
+ANGLE_WEIGHT = 2.0
+SCALE_WEIGHT = 0.5
+SHEAR_WEIGHT = 0.5
+_RESIDUAL_WEIGHT = 2.0
+_SMOOTHING = 0.01
 _LARGEST_GENERATOR = 4.0
 """A little over a half turn."""
 
 
 class Matrix:
-    """The six entries, less the identity's."""
+    """A pose as its matrix's six entries, less the identity's."""
 
     start: tuple[float, ...] = (0.0,) * 6
     """What the head gives before training."""
@@ -27,20 +30,20 @@ class Matrix:
         self.recipe = recipe
 
     def bounded(self, raw: Tensor) -> Tensor:
-        """From the head's N×P to the form's numbers."""
+        """Map the head's N×P into the range of the form's numbers."""
         return raw
 
     def matrices(self, numbers: Tensor) -> Tensor:
-        """…×P to …×2×3."""
+        """Turn numbers …×P into matrices …×2×3."""
         return numbers.unflatten(-1, (2, 3)) + torch.eye(2, 3, device=numbers.device)  # type: ignore[no-any-return]
 
     def misalignment(self, numbers: Tensor, applied: Pose) -> Tensor:
-        """The mean distance of N×S×P from the N applied poses."""
+        """Return the mean distance of N×S×P from the N applied poses."""
         return matrix_distance(self.matrices(numbers), applied)
 
 
 class Exponential(Matrix):
-    """The matrix's logarithm. Whatever its entries, the transformation is invertible, and never a reflection."""
+    """A pose as its matrix's logarithm. Whatever the entries, the pose is invertible, and never a reflection."""
 
     def bounded(self, raw: Tensor) -> Tensor:
         return _LARGEST_GENERATOR * (raw / _LARGEST_GENERATOR).tanh()
@@ -50,7 +53,7 @@ class Exponential(Matrix):
 
 
 class Components(Matrix):
-    """The angle, two shears, and the logarithms of two scales, so that every sampled scale is positive."""
+    """A pose as an angle, the logarithms of two scales, and two shears. So every sampled scale is positive."""
 
     # A scale of 0.99: near the identity, but short of where its gradient vanishes.
     start = (0.0, -3.0, -3.0, 0.0, 0.0)
@@ -72,7 +75,7 @@ FORMS = {"matrix": Matrix, "exponential": Exponential, "components": Components}
 
 
 def alignment_loss(drawn: Pose, applied: Pose) -> Tensor:
-    """The paper's mean distance of N×S drawn poses from the N applied ones."""
+    """Return the paper's mean distance of N×S drawn poses from the N applied ones."""
     angle = 1 - (drawn.angle - applied.angle[:, None]).cos()
     scale = torch.linalg.vector_norm(drawn.scale - applied.scale[:, None], dim=-1)
     shear = (1 - (drawn.shear - applied.shear[:, None]).cos()).sum(-1)
@@ -81,7 +84,7 @@ def alignment_loss(drawn: Pose, applied: Pose) -> Tensor:
 
 
 def matrix_distance(matrices: Tensor, applied: Pose) -> Tensor:
-    """Half the squared distance of N×S×2×3 from N poses. For a turn alone it equals `alignment_loss`."""
+    """Return half the squared distance of N×S×2×3 from N poses. For a turn alone it equals `alignment_loss`."""
     return 3 * F.mse_loss(matrices, applied.matrix()[:, None].expand_as(matrices))
 
 
@@ -107,4 +110,4 @@ def residual_distance(first: Tensor, second: Tensor) -> Tensor:
 
 def _to_pose(components: Tensor) -> Pose:
     shear = components[..., 3:]
-    return Pose(components[..., 0], components[..., 1:3].exp(), shear, torch.zeros_like(shear))
+    return Pose(angle=components[..., 0], scale=components[..., 1:3].exp(), shear=shear, shift=torch.zeros_like(shear))

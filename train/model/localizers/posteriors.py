@@ -14,8 +14,10 @@ GAMMA_SHAPE = 2.0
 
 @dataclass(frozen=True)
 class Posterior:
+    """A distribution of the noise, with its KL term."""
+
     draw: Callable[[torch.Size], Tensor]
-    """Standard noise, from torch's global generator."""
+    """Draws standard noise from torch's global generator."""
     divergence: Callable[[Tensor, Tensor], Tensor]
     """The KL divergence from the prior, for each mean and log σ²."""
 
@@ -25,7 +27,7 @@ def _from_unit_gaussian(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def _from_unit_gamma(_: Tensor, log_variance: Tensor) -> Tensor:
-    """Of the precision, from Gamma(α, α). That between two Student's t has no closed form."""
+    """Return the precision's divergence from Gamma(α, α). That between two Student's t has no closed form."""
     return GAMMA_SHAPE * (log_variance + (-log_variance).exp() - 1)
 
 

@@ -5,7 +5,6 @@ A reader's `reduction` says by what factor the images are to be reduced before i
 
 from __future__ import annotations
 
-import itertools
 import math
 
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 
 from pstn.train.geometry import polar_grid, sample, square_grid
 from pstn.train.model.backbone import AnySizeTokenizer, Backbone, Tokenizer
+from pstn.train.model.localizers.layers import convolution_block
 from pstn.train.recipe import Recipe
 
 _SIDE = 64
@@ -34,7 +34,8 @@ class TokenReader(nn.Module):
 
     def __init__(self, tokenizer: nn.Module, patch: int, recipe: Recipe) -> None:
         super().__init__()
-        self.tokenizer, width = tokenizer, recipe.localizer_width
+        self.tokenizer = tokenizer
+        width = recipe.localizer_width
         # Reducing the image keeps what averaging tokens would lose, and spares tokenizing it whole.
         reduction = max(1, recipe.input_size // (patch * recipe.token_grid))
         self.pooling = 2 if reduction % 2 == 0 else 1
@@ -43,9 +44,12 @@ class TokenReader(nn.Module):
         _, channels, side, _ = tokenizer(blank).shape
         stride = 2 if side >= _FEWEST_TO_MERGE else 1
         self.stem = nn.Sequential(
-            *(nn.BatchNorm2d(channels), nn.Conv2d(channels, width // 2, 1, bias=False)),
-            *(nn.BatchNorm2d(width // 2), nn.GELU()),
-            *(nn.Conv2d(width // 2, width, stride + 2, stride, 1, bias=False), nn.BatchNorm2d(width)),
+            nn.BatchNorm2d(channels),
+            nn.Conv2d(channels, width // 2, kernel_size=1, bias=False),
+            nn.BatchNorm2d(width // 2),
+            nn.GELU(),
+            nn.Conv2d(width // 2, width, kernel_size=stride + 2, stride=stride, padding=1, bias=False),
+            nn.BatchNorm2d(width),
         )
         self.position = nn.Parameter(build_sincos2d_pos_embed([side // stride] * 2, width, temperature=10.0))
         self.blocks = nn.Sequential(*(Block(width, num_heads=4, mlp_ratio=2, qkv_bias=True) for _ in range(2)))
@@ -53,13 +57,14 @@ class TokenReader(nn.Module):
         self.mlp = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width), nn.GELU())
 
     def forward(self, images: Tensor) -> Tensor:
-        tokens = self.stem(self.tokenizer(F.avg_pool2d(images, self.pooling)))
-        encoded: Tensor = self.mlp(self.norm(self.blocks(tokens.flatten(2).transpose(1, 2) + self.position)).mean(1))
+        maps = self.stem(self.tokenizer(F.avg_pool2d(images, self.pooling)))
+        tokens = self.blocks(maps.flatten(2).transpose(1, 2) + self.position)
+        encoded: Tensor = self.mlp(self.norm(tokens).mean(1))
         return encoded
 
 
 class PooledTokenReader(nn.Module):
-    """The same on averages of the whole image's tokens, as they come. It learns the angle far more slowly."""
+    """A `TokenReader` without its stem, on averages of the image's tokens. It learns the angle far more slowly."""
 
     reduction = 1
 
@@ -79,7 +84,8 @@ class PooledTokenReader(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = F.avg_pool2d(self.tokenizer(images), self.pooling).flatten(2).transpose(1, 2)
-        encoded: Tensor = self.mlp(self.norm(self.blocks(self.project(tokens) + self.position)).mean(1))
+        tokens = self.blocks(self.project(tokens) + self.position)
+        encoded: Tensor = self.mlp(self.norm(tokens).mean(1))
         return encoded
 
 
@@ -94,10 +100,15 @@ class PixelReader(nn.Module):
         self.register_buffer("grid", grid, persistent=False)
         self.pooling = max(1, recipe.input_size // _SIDE)
         width = recipe.localizer_width
-        layers: list[nn.Module] = []
-        for inputs, outputs in itertools.pairwise((3, width // 4, width // 2, width, width)):
-            layers += [nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
-        self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * width, width), nn.GELU())
+        self.layers = nn.Sequential(
+            *convolution_block(3, width // 4, stride=2),
+            *convolution_block(width // 4, width // 2, stride=2),
+            *convolution_block(width // 2, width, stride=2),
+            *convolution_block(width, width, stride=2),
+            nn.Flatten(),
+            nn.Linear(4 * 4 * width, width),
+            nn.GELU(),
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         unmoved = torch.eye(2, 3, device=images.device).expand(images.shape[0], 1, 2, 3)
@@ -106,6 +117,7 @@ class PixelReader(nn.Module):
 
 
 def create_reader(recipe: Recipe, backbone: Backbone) -> TokenReader | PooledTokenReader | PixelReader:
+    """Create the reader that a recipe names. One of tokens shares the backbone's patch embedding, if it has one."""
     outward = (torch.arange(_SIDE) + 0.5) / _SIDE
     match recipe.parts.reads:
         case "pixels":

@@ -22,13 +22,19 @@ from pstn.train.model.localizers.posteriors import POSTERIORS
 from pstn.train.model.localizers.readers import create_reader
 from pstn.train.recipe import Recipe
 
-LOG_VARIANCE_SPREAD, LOG_VARIANCE_CENTRE = 4.0, -6.0
-_SATURATED, _SATURATION_WEIGHT = 1.5, 0.1
-_GLIMPSE_SIZE, _GLIMPSE_OFFSET = 0.6, 0.3
+LOG_VARIANCE_SPREAD = 4.0
+LOG_VARIANCE_CENTRE = -6.0
+_SATURATED = 1.5
+"""Beyond this, tanh passes little gradient."""
+_SATURATION_WEIGHT = 0.1
+_GLIMPSE_SIZE = 0.6
+_GLIMPSE_OFFSET = 0.3
 
 
 @dataclass(frozen=True)
 class Regressed:
+    """What one stage has regressed."""
+
     numbers: Tensor
     """N×K×P in the stage's form: the mean, and then the S samples if there is a posterior."""
     log_variance: Tensor | None
@@ -39,6 +45,8 @@ class Regressed:
 
 @dataclass(frozen=True)
 class RegressedEstimate(Estimate):
+    """An estimate with the parts that a regression's loss needs."""
+
     stages: list[Regressed]
     coarse_logits: Tensor | None
     """N×angles, where a coarse angle comes first."""
@@ -49,38 +57,43 @@ class Stage(nn.Module):
 
     def __init__(self, reader: nn.Module, form: Matrix, width: int, *, is_random: bool) -> None:
         super().__init__()
-        self.reader, self.form = reader, form
+        self.reader = reader
+        self.form = form
         self.mean_head = _head(width, form.start)
         # Near the widest variance, but short of where its gradient vanishes.
-        self.variance_head = _head(width, (math.atanh(0.95),) * len(form.start)) if is_random else None
+        variance_start = (math.atanh(0.95),) * len(form.start)
+        self.variance_head = _head(width, variance_start) if is_random else None
 
     def forward(self, images: Tensor, noise: Tensor) -> Regressed:
-        """N×3×H×W, and S×P or N×S×P."""
+        """Regress the poses of images N×3×H×W, and draw their samples with noise S×P or N×S×P."""
         encoded = self.reader(images)
         mean = self.form.bounded(self.mean_head(encoded))[:, None]
         if self.variance_head is None:
-            return Regressed(mean, None)
+            return Regressed(numbers=mean, log_variance=None)
         raw = self.variance_head(encoded)
         log_variance = LOG_VARIANCE_SPREAD * raw.tanh() + LOG_VARIANCE_CENTRE
         drawn = mean + (log_variance[:, None] / 2).exp() * noise
-        return Regressed(torch.cat([mean, drawn], 1), log_variance, (raw.abs() - _SATURATED).relu())
+        saturation = (raw.abs() - _SATURATED).relu()
+        return Regressed(numbers=torch.cat([mean, drawn], 1), log_variance=log_variance, saturation=saturation)
 
 
 class Regression(Localizer):
-    """`glimpses` stacks of `stages` transformers each, perhaps behind a coarse angle."""
+    """A localizer of `glimpses` stacks of `stages` transformers each, perhaps behind a coarse angle."""
 
     grid: Tensor
     windows: Tensor
 
     def __init__(self, recipe: Recipe, backbone: Backbone) -> None:
         super().__init__()
-        self.recipe, self.form = recipe, FORMS[recipe.parts.form](recipe)
+        self.recipe = recipe
+        self.form = FORMS[recipe.parts.form](recipe)
         self.posterior = POSTERIORS.get(recipe.parts.posterior)
-        width, is_random = recipe.localizer_width, bool(self.posterior)
-        self.stages, self.reduction = nn.ModuleList(), 1
+        width = recipe.localizer_width
+        self.stages = nn.ModuleList()
+        self.reduction = 1
         for _ in range(recipe.glimpses * recipe.stages):
             reader = create_reader(recipe, backbone)
-            self.stages.append(Stage(reader, self.form, width, is_random=is_random))
+            self.stages.append(Stage(reader, self.form, width, is_random=self.posterior is not None))
             self.reduction = reader.reduction
         self.coarse = CoarseAngle(create_reader(recipe, backbone), width) if recipe.has_coarse_angle else None
         self.learns_alone = recipe.alignment > 0
@@ -96,34 +109,44 @@ class Regression(Localizer):
     def forward(self, images: Tensor, noise: Tensor, ranking: Tensor | None = None) -> RegressedEstimate:
         if images.shape[-1] != self.warm_up_size:
             images = F.avg_pool2d(images, self.reduction)
-        logits = None if self.coarse is None else self.coarse(images, self.grid)
-        start = None if logits is None else rotation(likeliest_angle(logits.detach()))[:, None]
+        coarse_logits = None
+        coarse_turn = None
+        if self.coarse is not None:
+            coarse_logits = self.coarse(images, self.grid)
+            coarse_turn = rotation(likeliest_angle(coarse_logits.detach()))[:, None]
         stacks: list[Tensor] = []
         stages: list[Regressed] = []
         size = len(self.form.start)
         for index, stage in enumerate(self.stages):
-            before = stacks.pop() if index % self.recipe.stages else start
+            begins_stack = index % self.recipe.stages == 0
+            before = coarse_turn if begins_stack else stacks.pop()
             # A stage sees the image itself under the matrices so far, and never a view of a view.
             seen = images if before is None else sample(images, before[:, :1], self.grid)
-            stages.append(stage(seen, noise[..., index * size : (index + 1) * size]))
-            matrices = self.form.matrices(stages[-1].numbers)
+            regressed = stage(seen, noise[..., index * size : (index + 1) * size])
+            stages.append(regressed)
+            matrices = self.form.matrices(regressed.numbers)
             stacks.append(matrices if before is None else chain(before, matrices))
-        glimpses = [stacks[0], *(chain(stack, self.windows[index]) for index, stack in enumerate(stacks[1:]))]
+        glimpses = [stacks[0]]
+        for index, stack in enumerate(stacks[1:]):
+            glimpses.append(chain(stack, self.windows[index]))
         poses = torch.stack(glimpses, 2).flatten(1, 2)
-        return RegressedEstimate(poses, poses[:, len(glimpses) :] if self.posterior else poses, stages, logits)
+        # With a posterior, each glimpse's mean comes first, and the backbone sees only the samples.
+        sampled = poses[:, len(glimpses) :] if self.posterior else poses
+        return RegressedEstimate(poses=poses, sampled=sampled, stages=stages, coarse_logits=coarse_logits)
 
     def loss(self, estimate: Estimate, applied: Pose, progress: float = 1.0) -> Tensor:
         unmirrored = torch.zeros_like(applied.angle, dtype=torch.bool)
         with torch.autocast(unmirrored.device.type, enabled=False):
-            return self._loss(estimate, applied, unmirrored, 1, progress)
+            return self._loss(estimate, applied, unmirrored, views=1, progress=progress)
 
     def warm_up_loss(self, estimate: Estimate, applied: Pose, mirrored: Tensor) -> Tensor:
-        return self._loss(estimate, applied, mirrored, 2, 0.0)
+        return self._loss(estimate, applied, mirrored, views=2, progress=0.0)
 
     def _loss(self, estimate: Estimate, applied: Pose, mirrored: Tensor, views: int, progress: float) -> Tensor:
         """Add up the coarse angle's loss, the alignment loss and KL. Each photo has `views` successive rows."""
         assert isinstance(estimate, RegressedEstimate)
-        recipe, target = self.recipe, applied.matrix()
+        recipe = self.recipe
+        target = applied.matrix()
         loss = target.new_zeros(())
         if estimate.coarse_logits is not None:
             loss, own_angle = coarse_loss(estimate.coarse_logits, target, mirrored, views)
@@ -141,26 +164,31 @@ class Regression(Localizer):
         `target`, N×2×3, is `applied` with the specimen's own angle in its photo, as far as that is known.
         """
         assert estimate.sampled is not None
-        recipe, drawn = self.recipe, estimate.sampled[:, :: self.recipe.glimpses]
-        if recipe.align == "residual":
-            mean, exact = residuals(estimate.poses[:, :1], target), residuals(target[:, None], target)
-            left = residuals(drawn, target)
-            distance = residual_distance(left, exact)
-            if recipe.fit_spread and self.posterior:
-                # The energy score, which is least where the samples are spread as the errors are.
-                score = distance - residual_distance(left, mean) / math.sqrt(2)
-                # Early errors are large, and would drive the variance into its bound for good.
-                stuck = sum(
-                    stage.saturation.square().mean() for stage in estimate.stages if stage.saturation is not None
-                )
-                return (score + residual_distance(mean, exact)) / 2 + _SATURATION_WEIGHT * stuck
-            return distance
-        if recipe.stages > 1:
+        drawn = estimate.sampled[:, :: self.recipe.glimpses]
+        if self.recipe.align == "residual":
+            return self._residual_misalignment(estimate, drawn, target)
+        if self.recipe.stages > 1:
             return matrix_distance(drawn, applied)
-        return self.form.misalignment(estimate.stages[0].numbers[:, bool(self.posterior) :], applied)
+        numbers = estimate.stages[0].numbers
+        return self.form.misalignment(numbers[:, 1:] if self.posterior else numbers, applied)
+
+    def _residual_misalignment(self, estimate: RegressedEstimate, drawn: Tensor, target: Tensor) -> Tensor:
+        """Measure what is left of the N×2×3 `target` once the N×S×2×3 `drawn` poses have undone it."""
+        after_mean = residuals(estimate.poses[:, :1], target)
+        after_target = residuals(target[:, None], target)
+        after_drawn = residuals(drawn, target)
+        distance = residual_distance(after_drawn, after_target)
+        if not (self.recipe.fit_spread and self.posterior):
+            return distance
+        # This is least where the samples are spread as the errors are.
+        energy_score = distance - residual_distance(after_drawn, after_mean) / math.sqrt(2)
+        # Early errors are large, and would drive the variance into its bound for good.
+        saturation = sum(stage.saturation.square().mean() for stage in estimate.stages if stage.saturation is not None)
+        return (energy_score + residual_distance(after_mean, after_target)) / 2 + _SATURATION_WEIGHT * saturation
 
 
 def _head(width: int, start: tuple[float, ...]) -> nn.Linear:
+    """Create a linear layer that gives `start` until it is trained."""
     head = nn.Linear(width, len(start))
     with torch.no_grad():
         head.weight.zero_()
@@ -169,12 +197,15 @@ def _head(width: int, start: tuple[float, ...]) -> nn.Linear:
 
 
 def _windows(count: int) -> Tensor:
-    """count×2×3: parts of the image, in a ring. Glimpses that began alike would learn the same."""
+    """Return count×2×3 that show parts of the image, in a ring. Glimpses that began alike would learn the same."""
     direction = 2 * math.pi * torch.arange(count) / max(1, count)
     centres = _GLIMPSE_OFFSET * torch.stack([direction.sin(), -direction.cos()], -1)
     return Pose.similarity(torch.zeros(count), torch.full((count,), _GLIMPSE_SIZE), centres).matrix()
 
 
 def _annealed(progress: float, cycles: int) -> float:
-    """From 0 to 1 over the first half of each cycle, and 1 for the rest."""
-    return min(1.0, 2 * (progress * cycles % 1)) if cycles else 1.0
+    """Return a weight that rises from 0 to 1 over the first half of each cycle, and is 1 for the rest."""
+    if not cycles:
+        return 1.0
+    within_cycle = progress * cycles % 1
+    return min(1.0, 2 * within_cycle)
