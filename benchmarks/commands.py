@@ -19,12 +19,16 @@ from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.io.images import fit_square
 
-PHOTOS, CALLS, STARTS = 120, 80, 3
+PHOTOS = 120
+CALLS = 80
+STARTS = 3
 
 
 def overhead(bundle: Bundle, precision: str) -> float:
-    """Of `classify`, on a crop that has to be resized: the time outside its engine call, over the time inside."""
-    crop, inside, ratios = fit_square(bundle.reference().images[0], 400), [], []
+    """Return the time that `classify` spends outside the engine, over the time inside, on a crop that is resized."""
+    crop = fit_square(bundle.reference().images[0], 400)
+    inside: list[float] = []
+    ratios = []
 
     def note(frame: object, event: str, _: object) -> None:
         if getattr(frame, "f_code", None) is OnnxRuntimeBackend.run.__code__ and event in ("call", "return"):
@@ -33,15 +37,18 @@ def overhead(bundle: Bundle, precision: str) -> float:
     with Classifier(bundle.path, "cpu", precision) as classifier:
         sys.setprofile(note)
         for _ in range(CALLS):
+            inside.clear()
             began = time.perf_counter()
             classifier.classify([crop])
-            ratios.append((time.perf_counter() - began) / (inside[-1] - inside[-2]) - 1)
+            in_all = time.perf_counter() - began
+            in_engine = sum(inside[1::2]) - sum(inside[::2])  # Returns and calls take turns.
+            ratios.append(in_all / in_engine - 1)
         sys.setprofile(None)
     return statistics.median(ratios)
 
 
 def line_times(bundle: Bundle, precision: str, source: Path) -> list[float]:
-    """Seconds from the command to each answer."""
+    """Return the seconds from the start of pstn-infer to each of its answers."""
     flags = ("--model", str(bundle.path), "--backend", "cpu", "--precision", precision, "--crops", str(source))
     began = time.perf_counter()
     with subprocess.Popen([Path(sys.executable).with_name("pstn-infer"), *flags], stdout=subprocess.PIPE) as run:
@@ -53,7 +60,9 @@ def main(bundle: Bundle) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for index in range(PHOTOS):
             Image.fromarray(fit_square(images[index % len(images)], 1000)).save(f"{folder}/{index}.jpg", quality=92)
-        for precision in (precision for precision in bundle.precisions if precision != "fp16"):
+        for precision in bundle.precisions:
+            if precision == "fp16":
+                continue
             first = statistics.median(line_times(bundle, precision, Path(folder, "0.jpg"))[0] for _ in range(STARTS))
             whole = line_times(bundle, precision, Path(folder))[-1]
             print(

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.peers import classified, in_openvino, timed
+from benchmarks.peers import classified, in_openvino
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.backends.open_vino import load_openvino
@@ -27,6 +27,8 @@ from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.io.threads import allowed_cores
 
 ROUNDS = 30
+_SPINNING_SECONDS = 0.2
+"""For so long the last contender's threads may still spin."""
 _INSTRUCTIONS = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_bf16", "amx_int8", "asimddp")
 
 
@@ -37,7 +39,7 @@ def describe_processor() -> str:
 
 
 def open_default(path: Path) -> Classifier:
-    """Open it with no flags, and print how long its first start and a later one take."""
+    """Open a bundle with no flags, and print how long its first start and a later one take."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache
         began = time.perf_counter()
@@ -46,6 +48,15 @@ def open_default(path: Path) -> Classifier:
         classifier = Classifier(path)
     print(f"The first start takes {chosen - began:.1f} s, and the next {time.perf_counter() - chosen:.1f} s.")
     return classifier
+
+
+def timed(run: Callable[[Pixels], Any], image: Pixels) -> float:
+    """Return the milliseconds of the second of two calls. The first after a pause wakes threads and fills caches."""
+    time.sleep(_SPINNING_SECONDS)
+    run(image)
+    began = time.perf_counter()
+    run(image)
+    return 1000 * (time.perf_counter() - began)
 
 
 def interleaved(contenders: dict[str, Callable[[Pixels], Any]], images: Pixels, rounds: int) -> dict[str, list[float]]:
@@ -87,4 +98,4 @@ def main(path: Path, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else ROUNDS)
+    main(Path(sys.argv[1]), rounds=int(sys.argv[2]) if len(sys.argv) > 2 else ROUNDS)

@@ -29,21 +29,30 @@ _IMAGES_FOR_MEANS = 8
 
 
 def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
+    """Return an FP32 graph with most of its backbone's layers in INT8, for the ranges that N×H×W×3 images give."""
     converted = copy.deepcopy(model)
     layers = _weighted_layers(converted.graph)
     if not layers:
         raise PstnError("This backbone has no layer that INT8 would speed up. Leave out --precision int8.")
     linear = [layer for layer in layers if layer.op_type in _LINEAR]
-    convolved = {name for layer in layers if layer.op_type == "Conv" for name in (layer.input[0], layer.output[0])}
-    largest = magnitudes(model, images, convolved, {layer.input[0] for layer in linear})
-    usual = mean_magnitudes(model, images[:_IMAGES_FOR_MEANS], {layer.input[0] for layer in linear})
+    convolutions = [layer for layer in layers if layer.op_type == "Conv"]
+    linear_inputs = {layer.input[0] for layer in linear}
+    around_convolutions = {layer.input[0] for layer in convolutions} | {layer.output[0] for layer in convolutions}
+    largest = magnitudes(model, images, whole=around_convolutions, by_channel=linear_inputs)
+    usual = mean_magnitudes(model, images[:_IMAGES_FOR_MEANS], linear_inputs)
+
     noise = {layer.name: _noise_share(converted.graph, layer, largest, usual) for layer in linear}
-    floats = sorted(noise, key=noise.__getitem__, reverse=True)[: int(_IN_FLOAT * len(linear))]
-    names = [layer.name for layer in layers if layer.name not in floats]
-    largest |= _smooth(converted.graph, [layer for layer in linear if layer.name not in floats], largest)
+    noisiest_first = sorted(noise, key=noise.__getitem__, reverse=True)
+    in_float = noisiest_first[: int(_IN_FLOAT * len(linear))]
+    largest |= _smooth(converted.graph, [layer for layer in linear if layer.name not in in_float], largest)
+    return _quantize(converted, [layer.name for layer in layers if layer.name not in in_float], largest)
+
+
+def _quantize(model: onnx.ModelProto, names: list[str], largest: dict[str, Floats]) -> onnx.ModelProto:
+    """Put Q/DQ pairs around the layers of these names."""
     spans = {name: np.asarray(values.max(), np.float32) for name, values in largest.items()}
     quantizer = QDQQuantizer(
-        converted,
+        model,
         per_channel=True,
         # With 8 bits, the sums of a CPU without VNNI saturate, and it would answer unlike the one that ran the gate.
         reduce_range=True,
@@ -70,17 +79,22 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
 
 
 def _weighted_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """The layers to quantize: those with unshared weights, except the first and any with a single channel."""
-    readers = Counter(name for node in graph.node for name in node.input)
+    """List the layers to quantize: those with unshared weights, except the first and any with a single channel."""
+    readers = _reader_counts(graph)
     shapes = {weight.name: weight.dims for weight in graph.initializer if readers[weight.name] == 1}
-    nodes = (graph.node[position] for position in sorted(backbone_nodes(graph)))
-    return [
-        node
-        for node in nodes
-        if node.op_type in (*_LINEAR, "Conv")
-        and min(shapes.get(node.input[1], [1])[:2]) > 1
-        and node.input[0] != BACKBONE_INPUT
-    ]
+    layers = []
+    for position in sorted(backbone_nodes(graph)):
+        node = graph.node[position]
+        if node.op_type not in (*_LINEAR, "Conv") or node.input[1] not in shapes:
+            continue
+        has_channels = min(shapes[node.input[1]][:2]) > 1
+        if has_channels and node.input[0] != BACKBONE_INPUT:
+            layers.append(node)
+    return layers
+
+
+def _reader_counts(graph: onnx.GraphProto) -> Counter[str]:
+    return Counter(name for node in graph.node for name in node.input)
 
 
 def _noise_share(
@@ -91,20 +105,29 @@ def _noise_share(
     It is most where a few tokens are huge, as in a transformer's middle, since the steps must span those too.
     """
     weight = next(numpy_helper.to_array(weight) for weight in graph.initializer if weight.name == layer.input[1])
-    axis, source = 1 - _input_axis(layer), layer.input[0]
-    factors, gains = _factors(largest[source], abs(weight).max(axis)), np.linalg.norm(weight, axis=axis)
+    output_axis = 1 - _input_axis(layer)
+    source = layer.input[0]
+    factors = _smoothing_factors(largest[source], abs(weight).max(output_axis))
+    gains = np.linalg.norm(weight, axis=output_axis)
     step = (largest[source] / factors).max()
-    return float(step * np.linalg.norm(gains * factors) / (np.linalg.norm(gains * usual[source]) + 1e-12))
+    noise = step * np.linalg.norm(gains * factors)
+    signal = np.linalg.norm(gains * usual[source])
+    return float(noise / (signal + 1e-12))
 
 
 def _input_axis(layer: onnx.NodeProto) -> int:
-    return int(any(attribute.name == "transB" and attribute.i for attribute in layer.attribute))
+    """Return the axis of a linear layer's weight along which its input channels lie."""
+    is_transposed = any(attribute.name == "transB" and attribute.i for attribute in layer.attribute)
+    return 1 if is_transposed else 0
 
 
-def _factors(inputs: Floats, rows: Floats) -> Floats:
-    """From each input channel's largest value and largest weight."""
-    inputs, rows = (np.maximum(values, 1e-3 * values.max() + 1e-12) for values in (inputs, rows))
-    return np.asarray(inputs**_SMOOTHING / rows ** (1 - _SMOOTHING), np.float32)
+def _smoothing_factors(largest_inputs: Floats, largest_weights: Floats) -> Floats:
+    """Return the factor that moves from each input channel to its weights, given the largest of each."""
+
+    def floored(values: Floats) -> Floats:
+        return np.asarray(np.maximum(values, 1e-3 * values.max() + 1e-12))
+
+    return np.asarray(floored(largest_inputs) ** _SMOOTHING / floored(largest_weights) ** (1 - _SMOOTHING), np.float32)
 
 
 def _smooth(graph: onnx.GraphProto, layers: list[onnx.NodeProto], largest: dict[str, Floats]) -> dict[str, Floats]:
@@ -112,33 +135,43 @@ def _smooth(graph: onnx.GraphProto, layers: list[onnx.NodeProto], largest: dict[
 
     A transformer has a few huge channels, which would leave the others a handful of the 255 steps.
     """
-    weights, smoothed = {weight.name: weight for weight in graph.initializer}, {}
+    weights = {weight.name: weight for weight in graph.initializer}
     producers = {node.output[0]: node for node in graph.node}
-    readers = Counter(name for node in graph.node for name in node.input)
+    readers = _reader_counts(graph)
 
     def rescale(name: str, factors: Floats) -> None:
         weights[name].CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights[name]) * factors, name))
 
+    ranges = {}
     for source, group in _by_input(layers).items():
-        axes = {layer.input[1]: _input_axis(layer) for layer in group}
-        rows = np.max([abs(numpy_helper.to_array(weights[name])).max(1 - axis) for name, axis in axes.items()], 0)
-        factors = _factors(largest[source], rows)
-        for name, axis in axes.items():
-            rescale(name, np.expand_dims(factors, 1 - axis))
-        norm, even = producers[source], source
-        is_own = readers[source] == len(group) and all(n in weights and readers[n] == 1 for n in norm.input[1:])
-        if norm.op_type == "LayerNormalization" and is_own:
-            for name in norm.input[1:]:
+        output_axes = {layer.input[1]: 1 - _input_axis(layer) for layer in group}
+        by_layer = [abs(numpy_helper.to_array(weights[name])).max(axis) for name, axis in output_axes.items()]
+        factors = _smoothing_factors(largest[source], np.max(by_layer, axis=0))
+        for name, axis in output_axes.items():
+            rescale(name, np.expand_dims(factors, axis))
+
+        producer = producers[source]
+        has_own_weights = all(name in weights and readers[name] == 1 for name in producer.input[1:])
+        if producer.op_type == "LayerNormalization" and has_own_weights and readers[source] == len(group):
+            smoothed = source  # The norm's scale and bias divide by the factors, at no cost.
+            for name in producer.input[1:]:
                 rescale(name, np.reciprocal(factors))
         else:
-            even = f"{source}/even"
-            graph.initializer.append(numpy_helper.from_array(1 / factors, f"{source}/evening"))
-            graph.node.append(helper.make_node("Mul", [source, f"{source}/evening"], [even], even))
-            graph.value_info.append(helper.make_tensor_value_info(even, onnx.TensorProto.FLOAT, None))
+            smoothed = _add_division(graph, source, factors)
         for layer in group:
-            layer.input[0] = even
-        smoothed[even] = largest[source] / factors + 1e-12
-    return smoothed
+            layer.input[0] = smoothed
+        ranges[smoothed] = largest[source] / factors + 1e-12
+    return ranges
+
+
+def _add_division(graph: onnx.GraphProto, source: str, factors: Floats) -> str:
+    """Add a node that divides a value's channels by the factors, and return the name of its result."""
+    result = f"{source}/smoothed"
+    reciprocals = f"{source}/smoothing"
+    graph.initializer.append(numpy_helper.from_array(1 / factors, reciprocals))
+    graph.node.append(helper.make_node("Mul", [source, reciprocals], [result], result))
+    graph.value_info.append(helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, None))
+    return result
 
 
 def _by_input(layers: list[onnx.NodeProto]) -> dict[str, list[onnx.NodeProto]]:

@@ -6,6 +6,7 @@ The gate compares with the model as it was trained, so it checks these rewrites 
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -29,25 +30,31 @@ class _Attention(nn.Module):
     def __init__(self, attention: Any, offsets: Tensor) -> None:
         """`offsets` are added to the logits, windows×heads×area×area."""
         super().__init__()
-        joined, self.heads = attention.qkv, attention.num_heads
-        self.query, self.key, self.value = (_third(joined, place) for place in range(3))
+        self.heads = attention.num_heads
+        self.query = _third(attention.qkv, 0)
+        self.key = _third(attention.qkv, 1)
+        self.value = _third(attention.qkv, 2)
         for parameter in self.query.parameters():
             parameter.mul_(attention.scale)
         self.output = attention.proj
         self.register_buffer("offsets", offsets.flatten(0, 1))
 
     def forward(self, tokens: Tensor) -> Any:
-        width, heads, area = self.query.out_features, self.heads, self.offsets.shape[-1]
-        parts = (self.query, self.key, self.value)
-        query, key, value = (part(tokens).reshape(-1, area, heads, width // heads) for part in parts)
+        width = self.query.out_features
+        area = self.offsets.shape[-1]
+        by_head = (-1, area, self.heads, width // self.heads)
+        query = self.query(tokens).reshape(by_head)
+        key = self.key(tokens).reshape(by_head)
+        value = self.value(tokens).reshape(by_head)
         logits = query.transpose(1, 2) @ key.permute(0, 2, 3, 1)
-        logits = (logits.reshape(-1, *self.offsets.shape) + self.offsets).reshape(-1, heads, area, area)
-        return self.output(
-            (logits.softmax(-1) @ value.transpose(1, 2)).transpose(1, 2).reshape(-1, tokens.shape[1], width)
-        )
+        logits = logits.reshape(-1, *self.offsets.shape) + self.offsets
+        weights = logits.reshape(-1, self.heads, area, area).softmax(-1)
+        attended = weights @ value.transpose(1, 2)
+        return self.output(attended.transpose(1, 2).reshape(-1, tokens.shape[1], width))
 
 
 def _third(joined: nn.Linear, place: int) -> nn.Linear:
+    """Return the first, second or last third of a layer's outputs, as a layer of its own."""
     part = nn.Linear(joined.in_features, joined.out_features // 3, joined.bias is not None)
     part.load_state_dict({name: values.chunk(3)[place] for name, values in joined.state_dict().items()})
     return part.requires_grad_(False)
@@ -75,24 +82,31 @@ class _WindowStage(nn.Module):
 
     def __init__(self, blocks: Any) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(map(_WindowBlock, blocks))
+        self.blocks = nn.ModuleList(_WindowBlock(block) for block in blocks)
         raster = torch.arange(math.prod(blocks[0].input_resolution))
         grid = raster.reshape(1, *blocks[0].input_resolution, 1)
-        shifted = (grid.roll([-shift for shift in block.shift_size], (1, 2)) for block in blocks)
-        orders = [window_partition(one, blocks[0].window_size).flatten() for one in shifted]
-        pairs = zip([raster, *orders], [*orders, raster], strict=True)
-        self.register_buffer("moves", torch.stack([before.argsort()[after] for before, after in pairs]))
+        # The order of the tokens as they come, within each block, and as they leave.
+        orders = [raster]
+        for block in blocks:
+            shifted = grid.roll([-shift for shift in block.shift_size], (1, 2))
+            orders.append(window_partition(shifted, blocks[0].window_size).flatten())
+        orders.append(raster)
+        self.register_buffer("moves", torch.stack([before.argsort()[after] for before, after in pairwise(orders)]))
         self.stays = [move.equal(raster) for move in self.moves]
 
     def forward(self, maps: Tensor) -> Tensor:
         tokens = maps.flatten(1, 2)
-        for place, block in enumerate([*self.blocks, nn.Identity()]):
-            tokens = block(tokens if self.stays[place] else tokens.index_select(1, self.moves[place]))
-        return tokens.reshape(-1, *maps.shape[1:])
+        for index, block in enumerate(self.blocks):
+            tokens = block(self._moved(tokens, index))
+        return self._moved(tokens, len(self.blocks)).reshape(-1, *maps.shape[1:])
+
+    def _moved(self, tokens: Tensor, index: int) -> Tensor:
+        return tokens if self.stays[index] else tokens.index_select(1, self.moves[index])
 
 
 @torch.no_grad()
 def streamline(network: nn.Module) -> None:
+    """Rewrite a network's attention, GELUs and Swin stages in place."""
     for module in list(network.modules()):
         if hasattr(module, "fused_attn"):
             # Exported fused attention has given wrong answers in TensorRT.

@@ -136,6 +136,15 @@ def test_a_checkpoint_of_format_7_and_its_bundle_give_their_stored_names_and_pro
     assert_holds(names, stored["names"])
 
 
+def test_a_checkpoint_of_format_8_and_its_bundle_stop_early_where_they_did():
+    folder = ROOT / "tests" / "format_8"
+    stored = json.loads((folder / "answers.json").read_text())
+    ours = Checkpoint.load(folder / "ours.pt")
+    with Classifier(folder / "ours.pstn") as classifier:
+        for answer in (ours.eager(), classifier.outputs):
+            np.testing.assert_allclose(answer(ours.images)["probabilities"], stored["probabilities"], atol=1e-4)
+
+
 def test_a_head_of_format_5_pools_as_it_did():
     """The answer is that of the readout at commit 8fe9d21."""
     recipe = stored_recipe({"token_stem": "pooled", "head_layers": [1], "head_bands": 2})

@@ -15,6 +15,7 @@ from pstn.runtime import Classifier
 from pstn.runtime.bundle.taxonomy import Lineage
 from pstn.runtime.io.images import fit_square
 from pstn.train.checkpoint import Checkpoint
+from tests.export.graphs import trace_as
 from tests.helpers import call, records
 from tests.runtime.cards import Recording, name_at, save
 from tests.runtime.scenes import scene
@@ -28,6 +29,14 @@ narrow_red,Rubra angusta,Rubra,Rubridae,5
 """
 
 
+def export_again(path, calibrated_bundle):
+    """Export a copy of that bundle's checkpoint, which was calibrated anew."""
+    with pytest.MonkeyPatch.context() as patch:
+        trace_as(calibrated_bundle, patch)
+        call("pstn-export", "--checkpoint", path, "--precision", "fp32")
+    return path.with_suffix(".pstn")
+
+
 @pytest.fixture(scope="module")
 def ranked(calibrated_bundle, more_photos, tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("ranked"), np.random.default_rng(0)
@@ -38,8 +47,7 @@ def ranked(calibrated_bundle, more_photos, tmp_path_factory):
         Image.fromarray(draw_sheet(96, 96, random)).save(folder / "sheets" / f"{number}.png")
     flags = ("--taxonomy", folder / "taxonomy.csv", "--not-moths", folder / "sheets")
     call("pstn-calibrate", "--checkpoint", path, "--data", more_photos, "--wanted-precision", 0.8, *flags)
-    call("pstn-export", "--checkpoint", path, "--precision", "fp32")
-    return path.with_suffix(".pstn")
+    return export_again(path, calibrated_bundle)
 
 
 def test_a_bundle_gives_scientific_names(ranked, photos):
@@ -58,7 +66,7 @@ def test_an_aggregate_and_an_order_are_calibrated_exported_and_stated(calibrated
     )
     flags = ("--data", more_photos, "--taxonomy", tmp_path / "taxonomy.csv", "--wanted-precision", 0.9)
     call("pstn-calibrate", "--checkpoint", path, *flags)
-    call("pstn-export", "--checkpoint", path, "--precision", "fp32")
+    export_again(path, calibrated_bundle)
     crops = [photos / name / "0.png" for name in ("narrow_red", "streaked_green")]
     done = call("pstn-infer", "--model", path.with_suffix(".pstn"), "--crops", *crops, "--format", "jsonl")
     found = [record["detections"][0] for record in records(done.stdout)]
@@ -104,17 +112,15 @@ def beetle(random):
 
 
 @pytest.fixture(scope="module")
-def by_default(calibrated_bundle, photos, more_photos, tmp_path_factory):
+def by_default(calibrated_bundle, more_photos, tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("default"), np.random.default_rng(0)
     path = shutil.copy(calibrated_bundle.with_suffix(".pt"), folder / "ours.pt")
     (folder / "beetles").mkdir()
     for number in range(12):
         Image.fromarray(beetle(random)).save(folder / "beetles" / f"{number}.png")
-    call("pstn-calibrate", "--checkpoint", path, "--data", photos, "--not-moths", folder / "beetles")
-    result = call("pstn-calibrate", "--checkpoint", path, "--data", more_photos)
+    result = call("pstn-calibrate", "--checkpoint", path, "--data", more_photos, "--not-moths", folder / "beetles")
     assert "states names for a precision of 0.97" in result.stdout
-    call("pstn-export", "--checkpoint", path, "--precision", "fp32")
-    return path.with_suffix(".pstn")
+    return export_again(path, calibrated_bundle)
 
 
 def test_moths_are_told_from_things_like_those_that_were_given(by_default):

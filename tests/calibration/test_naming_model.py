@@ -67,7 +67,7 @@ class Fauna:
 
     def scores(self, features, labels):
         distances = self.centres.distances(features)
-        return Scores(views_of(features, labels), torch.tensor(-0.5 * distances**2)[:, None], distances)
+        return Scores(views_of(features, labels), torch.tensor(-0.5 * distances**2)[:, None], distances, distances)
 
     def namer(self, wanted, by_strangers=1.0):
         labels = np.arange(1500) % len(self.known)
@@ -96,9 +96,15 @@ class Fauna:
 
 
 @cache
+def fitted_model(seed):
+    return Fauna(seed).namer(0.97)
+
+
 def fauna_and_model(seed):
+    """The fauna is new each time, so that what a test draws does not depend on which tests ran before it."""
     fauna = Fauna(seed)
-    return fauna, fauna.namer(0.97)
+    fauna.random = np.random.default_rng([seed, 1])
+    return fauna, fitted_model(seed)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -236,7 +242,7 @@ def two_classes(first, labels, insects=None):
     logits = torch.tensor(np.log(np.stack([first, 1 - first], 1)), dtype=torch.float32)[:, None]
     features = np.random.default_rng(0).normal(size=(len(labels), 4))
     distances = np.where(np.stack([first > 0.5, first <= 0.5], 1), np.float32(1), np.float32(100))
-    return Scores(views_of(features, labels, insects), logits, distances)
+    return Scores(views_of(features, labels, insects), logits, distances, distances)
 
 
 def test_a_surer_answer_is_never_less_safe():

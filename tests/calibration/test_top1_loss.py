@@ -3,10 +3,17 @@
 import numpy as np
 import pytest
 
-from pstn.export.top1_loss import margins, top1_loss
+from pstn.calibration import top1_loss as bounding
+from pstn.calibration.top1_loss import margins
 from pstn.runtime.bundle.parity import PROVEN_TOP1_LOSS
 
 TRIALS = 200
+
+
+def top1_loss(exact, reduced):
+    """Compare margins that are photos×views."""
+    photos, views = exact.shape
+    return bounding.top1_loss(exact.ravel(), reduced.ravel(), np.arange(photos).repeat(views))
 
 
 def simulated(random, photos, disturb):

@@ -18,7 +18,6 @@ from pstn.export import bundling, samples
 from pstn.export.doubtful import in_doubt, with_doubtful_images
 from pstn.export.fp16 import largest_values
 from pstn.export.gate import fp16_for_gpu, pass_gate
-from pstn.export.graph import trace_graph
 from pstn.export.graph_checks import find_faults
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import pose_angle
@@ -28,7 +27,8 @@ from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.test_views import upright_and_turned
-from tests.helpers import ROOT, SMALL_SWIN, call, write_recipe
+from tests.export.graphs import graph_of, trace_as
+from tests.helpers import ROOT, SMALL_SWIN, call, train_to_name_anything
 
 GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx"}
 
@@ -174,7 +174,7 @@ def sure_of_two_photos(calibrated_bundle):
     loaded = Checkpoint.load(calibrated_bundle.with_suffix(".pt"))
     eager = replace(loaded.eager(), temperature=0.25)
     named = eager(loaded.images)["probabilities"].argmax(1)
-    images = bundling._gate_images(replace(loaded, images=loaded.images[[0, np.argmax(named != named[0])]]), None)
+    images = bundling._gate_photos(replace(loaded, images=loaded.images[[0, np.argmax(named != named[0])]]), None)
     photos = Reference(images, eager(images))
     return eager, photos.select(np.flatnonzero(~in_doubt(photos)))
 
@@ -246,14 +246,6 @@ def test_samples_seed_and_temperature_are_frozen_and_trt_says_what_is_missing(
     call("pstn-eval", own_bundle, "--data", photos, "--against", path, "--turns", 1)
 
 
-def test_freezing_other_samples_than_were_calibrated_is_warned_of(checkpoint, photos, tmp_path):
-    path = shutil.copy(checkpoint, tmp_path / "ours.pt")
-    call("pstn-calibrate", "--checkpoint", path, "--data", photos)
-    calibrated = len(Checkpoint.load(path).eager().noise)
-    result = call("pstn-export", "--checkpoint", path, "--precision", "fp32", "--samples", calibrated + 1)
-    assert f"calibrated with S = {calibrated}." in result.stderr
-
-
 def test_an_untrained_baseline_exports_with_its_warnings(photos, tmp_path):
     settings = SMALL_SWIN | {
         "method": "vanilla",
@@ -261,8 +253,8 @@ def test_an_untrained_baseline_exports_with_its_warnings(photos, tmp_path):
         "backbone_options": {},
         "probe_views": 0,
     }
-    recipe = write_recipe(tmp_path / "r.toml", settings)
-    call("pstn-train", "--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe, "--epochs", 0)
+    train_to_name_anything(photos, tmp_path / "ours.pt", settings | {"epochs": 0})
+    replace(Checkpoint.load(tmp_path / "ours.pt"), calibration=Calibration()).save(tmp_path / "ours.pt")
     warnings = call("pstn-export", "--checkpoint", tmp_path / "ours.pt", "--samples", 4).stderr
     assert "nearly uniform" in warnings
     assert "--samples is ignored" in warnings
@@ -281,12 +273,13 @@ def test_the_fp16_file_stores_fp16_weights_and_neither_names_this_machine(bundle
     assert all(str(ROOT).encode() not in (bundle / name).read_bytes() for name in GRAPHS.values())
 
 
-def test_ops_near_the_limit_of_fp16_stay_fp32(checkpoint, tmp_path, caplog):
+def test_ops_near_the_limit_of_fp16_stay_fp32(checkpoint, bundle, tmp_path, caplog):
     loaded = Checkpoint.load(checkpoint)
     mlp = loaded.model.backbone.network.layers[1].blocks[0].mlp
     with torch.no_grad():
         mlp.fc1.bias[0], mlp.fc2.weight[:, 0] = 1e5, 0
-    graph, reference = trace_graph(loaded.eager()), Reference(loaded.images, loaded.eager()(loaded.images))
+    graph = graph_of(loaded.eager(), bundle)
+    reference = Reference(loaded.images, loaded.eager()(loaded.images))
     largest = largest_values(graph, loaded.images)
     half = fp16_for_gpu(graph, loaded.eager(), reference, has_fp32=False).model
     assert "near FP16's limit" in caplog.text
@@ -356,7 +349,9 @@ def test_the_fewest_samples_are_those_that_keep_the_accuracy(checkpoint, monkeyp
     assert samples.fewest_samples(Checkpoint.load(checkpoint), [], 0) == chosen
 
 
-def test_export_says_how_few_samples_it_froze(checkpoint, photos, tmp_path):
+def test_export_says_how_few_samples_it_froze(checkpoint, bundle, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(samples, "ALLOWED_FALL", -1)  # No fewer will do, and so the bundle's graph is the right one.
+    trace_as(bundle, monkeypatch)
     flags = ("--checkpoint", checkpoint, "--out", tmp_path / "few.pstn", "--samples", "fewest", "--precision", "fp32")
     assert "Pass --data" in call("pstn-export", *flags, status=2).stderr
     log = call("pstn-export", *flags, "--data", photos).stderr

@@ -8,13 +8,14 @@ import torch
 from onnx import TensorProto, numpy_helper
 
 from pstn.export import bundling, int8
-from pstn.export.graph import ancestors, trace_graph
+from pstn.export.graph import ancestors
 from pstn.runtime import Classifier
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.bundle.graph import BACKBONE_INPUT
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.evaluation.parity import top1_fault
+from tests.export.graphs import graph_of, trace_as
 from tests.helpers import call
 from tests.nvidia_builder import builder_for_a40
 
@@ -52,14 +53,14 @@ def test_an_answer_does_not_depend_on_its_batch(swin_graph, checkpoint):
     np.testing.assert_allclose(first, second, atol=1e-5)
 
 
-def test_a_huge_channel_does_not_drown_the_others(checkpoint):
+def test_a_huge_channel_does_not_drown_the_others(checkpoint, bundle):
     loaded = Checkpoint.load(checkpoint)
     block = loaded.model.backbone.network.layers[1].blocks[0]
     with torch.no_grad():
         block.mlp.fc2.weight *= 20
         block.norm2.weight[0] *= 300
         block.mlp.fc1.weight[:, 0] /= 300
-    graph = int8.to_int8(trace_graph(loaded.eager()), loaded.images).SerializeToString()
+    graph = int8.to_int8(graph_of(loaded.eager(), bundle), loaded.images).SerializeToString()
     expected = loaded.eager()(loaded.images)["features"]
     found = OnnxRuntimeBackend(graph, "int8").run(loaded.images)["features"]
     assert np.abs(found - expected).max() < 0.03 * np.abs(expected).max()
@@ -88,7 +89,8 @@ def too_coarse(model, images):
     return quantized
 
 
-def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, photos, tmp_path, monkeypatch):
+def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, equivariant_bundle, photos, tmp_path, monkeypatch):
+    trace_as(equivariant_bundle, monkeypatch)
     monkeypatch.setattr(bundling, "to_int8", too_coarse)
     flags = ("--checkpoint", shutil.copy(equivariant_checkpoint, tmp_path), "--precision", "int8")
     assert "Pass --data" in call("pstn-export", *flags, status=2).stderr
@@ -96,13 +98,13 @@ def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, photos, tmp
     assert [path.name for path in tmp_path.iterdir()] == ["ours.pt"]
 
 
-def test_the_layer_that_rounding_would_spoil_stays_in_float(checkpoint):
+def test_the_layer_that_rounding_would_spoil_stays_in_float(checkpoint, bundle):
     loaded = Checkpoint.load(checkpoint)
     with torch.no_grad():  # All its channels are now and then huge, which no smoothing evens out.
         layer = loaded.model.backbone.network.layers[0].blocks[1].mlp
         layer.fc1.weight.mul_(40)
         layer.fc1.bias.fill_(-14)
-    graph = int8.to_int8(trace_graph(loaded.eager()), loaded.images).graph
+    graph = int8.to_int8(graph_of(loaded.eager(), bundle), loaded.images).graph
     floats = [numpy_helper.to_array(weight) for weight in graph.initializer if weight.data_type == TensorProto.FLOAT]
     assert any(np.array_equal(weight, layer.fc2.weight.detach().T) for weight in floats)
 

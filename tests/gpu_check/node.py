@@ -102,14 +102,23 @@ def bundle_with(precision: str) -> Bundle:
 
 def gaps_at_every_batch_size(bundle: Path, backend: str, precision: str) -> Gaps:
     """Return the largest gaps from PyTorch's answers, up to two full batches and one. Raise beyond a node's limits."""
-    reference = Bundle.open(bundle).reference()
+    opened = Bundle.open(bundle)
+    reference = opened.reference()
     rows, answers = [], []
     with Classifier(bundle, backend, precision) as classifier:
         for count in range(1, 2 * classifier.max_batch + 2):
             batch = np.arange(len(rows), len(rows) + count) % len(reference.images)
             answers.append(classifier.outputs(reference.images[batch]))
             rows += batch.tolist()
-    gaps = measure_gaps(select_outputs(reference.outputs, np.array(rows)), join_outputs(answers))
+    found = join_outputs(answers)
+    expected = select_outputs(reference.outputs, np.array(rows))
+    if opened.early_stop:  # Each answer is held to the nearer way, since rounding may decide which it takes.
+        first = select_outputs(opened.first_sample_reference().outputs, np.array(rows))
+        to_first = np.linalg.norm(found["features"] - first["features"], axis=1)
+        stopped = to_first < np.linalg.norm(found["features"] - expected["features"], axis=1)
+        for name, values in expected.items():
+            values[stopped] = first[name][stopped]
+    gaps = measure_gaps(expected, found)
     if fault := gaps.fault(LIMITS[precision]):
         raise CheckFailedError(f"At some batch size, {fault}.")
     return gaps

@@ -41,6 +41,7 @@ class OneGraph:
     graph: Graph
     precisions = ("fp32",)
     proven_precisions = ()
+    early_stop = None
 
     def describe(self, precision):
         return self.graph

@@ -15,7 +15,6 @@ from pstn.runtime.backends import candidates, fastest, open_vino
 from pstn.runtime.backends.open_vino import OpenVinoBackend
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.bundle.manifest import read_manifest, write_manifest
-from pstn.runtime.bundle.parity import is_proven
 from pstn.runtime.detection.selection import DetectorChoice
 from tests.helpers import ROOT, call
 
@@ -176,11 +175,3 @@ def test_a_gpu_is_not_timed_and_a_broken_one_still_warns(with_bounds, stand_in_g
     stand_in_gpu.faults = set()
     assert taken(bundle) == ("tensorrt", "fp32")
     assert timed == []
-
-
-@pytest.mark.parametrize(
-    ("pytorch_top1", "top1", "views", "expected"),
-    [(0.894, 0.894, 330, False), (1, 1, 330, False), (0.99, 0.99, 20_000, True), (0.99, 0.985, 20_000, False)],
-)
-def test_the_totals_of_int8s_gate_prove_it_only_over_thousands_of_photos(pytorch_top1, top1, views, expected):
-    assert is_proven({"pytorch_top1": pytorch_top1, "top1": top1, "views": views}) == expected

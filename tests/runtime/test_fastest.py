@@ -46,7 +46,7 @@ def test_bf16_is_refused_where_it_would_be_emulated_or_is_not_had(equivariant_bu
 
 def test_the_fastest_that_passes_is_timed_once_and_remembered(calibrated_bundle, photos, monkeypatch):
     timed, seconds = [], {("openvino", "int8"): 1, ("cpu", "int8"): 2}
-    opener, preferred = selection._OPENERS["openvino"]
+    opener = selection._OPENERS["openvino"]
 
     def stand_in_clock(backend, images):
         timed.append(choice := (backend.name, backend.precision))
@@ -66,7 +66,7 @@ def test_the_fastest_that_passes_is_timed_once_and_remembered(calibrated_bundle,
     assert {("cpu", "fp32"), ("openvino", "fp32"), *seconds} <= set(timed)
     timed.clear()
     assert ("as timed before" in log(), timed) == (True, [])
-    monkeypatch.setitem(selection._OPENERS, "openvino", (with_wrong_int8, preferred))
+    monkeypatch.setitem(selection._OPENERS, "openvino", with_wrong_int8)
     again = log()
     assert "no longer works" in again
     assert "Not using openvino in int8" in again

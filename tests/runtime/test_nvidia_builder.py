@@ -31,15 +31,16 @@ def test_it_builds_and_samples_linearly_with_reflection(request, model, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
-def test_it_builds_each_mixture_of_fp16_and_fp32_and_keeps_normalizations_in_fp32(bundle, tmp_path):
+def test_it_types_each_mixture_of_fp16_and_fp32_with_normalizations_in_fp32_and_builds_the_last(bundle, tmp_path):
+    """The parser checks the types. The last mixture has the most casts, and the bundle's own is built above."""
     model, images = onnx.load(bundle / "model.onnx"), Bundle.open(bundle).reference().images[:1]
     every_choice = choices(model.graph, largest_values(model, images), find_products(model, images[0]))
-    for in_fp16 in {choice.in_fp16 for choice in every_choice}:
+    for in_fp16 in dict.fromkeys(choice.in_fp16 for choice in every_choice):
         onnx.save(cast_nodes(model, in_fp16, onnx.TensorProto.FLOAT16), tmp_path / "mixed.onnx")
         trt, builder = builder_for_a40(tmp_path / "mixed.onnx")
         normalizing = (trt.LayerType.NORMALIZATION, trt.LayerType.SOFTMAX)
         assert {layer.get_input(0).dtype for layer in builder.network if layer.type in normalizing} == {trt.float32}
-        assert len(builder.build()[0]) > 100_000
+    assert len(builder.build()[0]) > 100_000
 
 
 def test_it_rejects_an_unknown_op_in_our_words(bundle, tmp_path):

@@ -1,6 +1,7 @@
 """A stand-in for tensorrt. An engine is its ONNX graph under a header."""
 
 import enum
+import functools
 import json
 from pathlib import Path
 
@@ -20,6 +21,7 @@ _ORINS_WARNINGS = (
 )
 
 
+@functools.cache
 def _session(graph):
     onnxruntime = onnx_runtime.load_onnx_runtime("cpu")
     options = onnxruntime.SessionOptions()

@@ -13,7 +13,7 @@ from examples.drawn_moths import draw_folder
 from pstn.export.gate import without_ties
 from pstn.runtime import Classifier
 from pstn.runtime.arrays import pose_angle
-from pstn.runtime.bundle.bundle import Reference
+from pstn.runtime.bundle.graph import Reference
 from pstn.runtime.bundle.parity import LIMITS
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.data.photos import load_photos
@@ -25,7 +25,7 @@ from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 from pstn.train.model.readout import Readout
 from pstn.train.recipe import Recipe
-from tests.helpers import SMALL_CONVNET, call, write_recipe
+from tests.helpers import SMALL_CONVNET, call, train_to_name_anything, write_recipe
 from tests.train.specimens import turned_on_a_still_background
 
 
@@ -57,8 +57,7 @@ def test_it_finds_the_centre_and_size_in_a_loose_box(equivariant_bundle):
 
 def test_it_learns_head_up_from_photos_that_nobody_aligned(tmp_path):
     data = draw_folder(tmp_path / "photos", 20, seed=0, turned=True)
-    recipe = write_recipe(tmp_path / "r.toml", SMALL_CONVNET | {"localizer_steps": 400, "probe_views": 0})
-    call("pstn-train", "--data", data, "--out", tmp_path / "ours.pt", "--recipe", recipe)
+    train_to_name_anything(data, tmp_path / "ours.pt", SMALL_CONVNET | {"localizer_steps": 400, "probe_views": 0})
     photos, angles = turned_on_a_still_background(50)
     small = np.stack([np.asarray(Image.fromarray(photo).resize((56, 56))) for photo in photos])
     found = pose_angle(Checkpoint.load(tmp_path / "ours.pt").eager()(small)["pose"][:, 0])
@@ -108,11 +107,19 @@ def test_a_node_is_not_checked_on_tied_images(equivariant_checkpoint):
     assert all(any(np.array_equal(image, clear) for clear in loaded.images) for image in kept)
 
 
-def test_several_samples_and_a_layered_head_pass_the_gate(photos, tmp_path):
+@pytest.fixture(scope="module")
+def handful(tmp_path_factory):
+    """Photos for a training whose model need not be good."""
+    return draw_folder(tmp_path_factory.mktemp("equivariant") / "photos", 6, seed=0)
+
+
+def test_several_samples_with_an_early_stop_and_a_layered_head_pass_the_gate(handful, tmp_path):
     settings = SMALL_CONVNET | {"head_layers": [2, 3], "localizer_steps": 40, "probe_views": 1, "samples": 3}
-    recipe = write_recipe(tmp_path / "r.toml", settings | {"epochs": 1, "pose_jitter": 5, "far_poses": 0.1})
-    call("pstn-train", "--data", photos, "--out", tmp_path / "ours.pt", "--recipe", recipe)
-    assert "tied poses" in call("pstn-export", "--checkpoint", tmp_path / "ours.pt").stderr
+    train_to_name_anything(handful, tmp_path / "ours.pt", settings | {"epochs": 1, "pose_jitter": 5, "far_poses": 0.1})
+    replace(Checkpoint.load(tmp_path / "ours.pt"), early_stop_lead=1.0).save(tmp_path / "ours.pt")
+    log = call("pstn-export", "--checkpoint", tmp_path / "ours.pt").stderr
+    assert "tied poses" in log
+    assert "Parity in fp32 with the first sample alone" in log
     with Classifier(tmp_path / "ours.pstn") as classifier:
         assert classifier.outputs(turned_on_a_still_background(2)[0])["pose"].shape == (2, 3, 2, 3)
 
@@ -136,7 +143,8 @@ def test_the_readout_pools_the_specimens_inside_wherever_it_lies():
 REFITTED = SMALL_CONVNET | {"localizer_steps": 5, "probe_views": 2, "refit": True}
 
 
-def test_a_refit_trains_on_validation_photos_and_calibration_does_not_use_it(photos, tmp_path):
+def test_a_refit_trains_on_validation_photos_and_calibration_does_not_use_it(handful, tmp_path):
+    photos = handful
     recipe = write_recipe(tmp_path / "r.toml", REFITTED)
     call("pstn-train", "--data", photos, "--out", tmp_path / "refitted.pt", "--recipe", recipe)
     loaded = Checkpoint.load(tmp_path / "refitted.pt")
@@ -153,8 +161,8 @@ def test_a_refit_trains_on_validation_photos_and_calibration_does_not_use_it(pho
     assert Checkpoint.load(paths[0]).calibration == Checkpoint.load(paths[1]).calibration == loaded.calibration
 
 
-def test_an_interrupted_probe_resumes_to_the_same_head(photos, tmp_path, monkeypatch):
-    flags = ("--data", photos, "--recipe", write_recipe(tmp_path / "r.toml", REFITTED), "--out")
+def test_an_interrupted_probe_resumes_to_the_same_head(handful, tmp_path, monkeypatch):
+    flags = ("--data", handful, "--recipe", write_recipe(tmp_path / "r.toml", REFITTED), "--out")
     call("pstn-train", *flags, tmp_path / "unbroken.pt")
     with monkeypatch.context() as patch:
         patch.setattr(training, "fit_heads", lambda *_: signal.raise_signal(signal.SIGTERM))

@@ -8,7 +8,7 @@ from pstn.runtime import PstnError
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.model.network import Model
 from pstn.train.recipe import load_recipe
-from tests.helpers import call, write_recipe
+from tests.helpers import call, train_to_name_anything, write_recipe
 from tests.nvidia_builder import builder_for_a40
 
 SMALL_EDGE = {
@@ -51,9 +51,10 @@ def test_counts_that_cannot_be_are_refused(tmp_path, changes):
 
 
 @pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
-def test_its_tokens_are_chosen_from_data_and_it_is_taught_and_built(photos, tmp_path):
+def test_its_tokens_are_chosen_from_data_and_it_is_taught_and_built(tmp_path):
     untrained = Model(small(tmp_path), 3).backbone.kept.order
-    call("pstn-train", "--data", photos, "--out", tmp_path / "edge.pt", "--recipe", tmp_path / "edge.toml")
+    photos = draw_folder(tmp_path / "photos", 6, seed=0)
+    train_to_name_anything(photos, tmp_path / "edge.pt", SMALL_EDGE | {"localizer_steps": 2, "class_views": 6})
     chosen = Checkpoint.load(tmp_path / "edge.pt").model.backbone.kept.order
     assert sorted(chosen.tolist()) == list(range(64))
     assert chosen.tolist() != untrained.tolist()
