@@ -5,6 +5,7 @@ import onnx
 from onnx import numpy_helper
 
 from pstn.export import bundling
+from pstn.export.graph import trace_graph
 from pstn.train.checkpoint import Checkpoint
 
 
@@ -12,10 +13,14 @@ def graph_of(eager, bundle):
     """Return a bundle's FP32 graph with the weights and temperature of `eager`. Its checkpoint lies beside it."""
     traced = Checkpoint.load(bundle.with_suffix(".pt")).eager()
     model = onnx.load(bundle / "model.onnx")
-    new_weights = eager.model.state_dict()
-    for name, old in traced.model.state_dict().items():
-        if not old.equal(new_weights[name]):
-            replace_weight(model, old.numpy(), new_weights[name].numpy())
+    old_weights = traced.model.state_dict()
+    for name, new in eager.model.state_dict().items():
+        old = old_weights[name]
+        if old.equal(new):
+            continue
+        if old.min() == old.max():  # It was never trained, so the exporter may have shared or dropped it.
+            return trace_graph(eager)
+        replace_weight(model, old.numpy(), new.numpy())
     if eager.temperature != traced.temperature:
         replace_weight(model, np.float32(traced.temperature), np.float32(eager.temperature))
     return model

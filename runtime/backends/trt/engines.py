@@ -21,11 +21,11 @@ logger = logging.getLogger(__name__)
 def open_engine(source: GraphSource, precision: str, capacity: Capacity) -> Backend:
     """Start the cached engine if it passes its check, and else build one."""
     opener = _EngineOpener(source, precision, capacity)
-    cached = opener.cache.read()
+    cached = opener.cache_entry.read()
     if backend := opener.start_cached(cached):
         return backend
-    with opener.cache.locked():
-        latest = opener.cache.read()
+    with opener.cache_entry.locked():
+        latest = opener.cache_entry.read()
         if latest != cached:  # Another process built it while this one waited.
             backend = opener.start_cached(latest)
         return backend or opener.build_and_start()
@@ -43,7 +43,7 @@ class _EngineOpener:
         self._graph = source.describe(precision)
         self._capacity = capacity
         self._can_fall_back = precision == "fp16" and "fp32" in source.precisions
-        self.cache = EngineCacheEntry(self._graph, capacity.max_batch, f"{self._gpu.model} trt{self._trt.__version__}")
+        self.cache_entry = EngineCacheEntry(self._graph, capacity.max_batch, f"{self._gpu.model} trt{self._trt.__version__}")
 
     def start_cached(self, engine: bytes | None) -> Backend | None:
         """Start an engine from the cache. Return None if there is none, or if it is of no use."""
@@ -61,9 +61,9 @@ class _EngineOpener:
         rejected = "rejected"
         # A build that failed may succeed with another --workspace.
         unbuilt = f"workspace{self._capacity.workspace_mb}.unbuilt"
-        if reason := self.cache.earlier_failure(rejected):
+        if reason := self.cache_entry.earlier_failure(rejected):
             raise WrongAnswersError(reason)
-        if reason := self.cache.earlier_failure(unbuilt):
+        if reason := self.cache_entry.earlier_failure(unbuilt):
             raise BuildFailedError(f"{reason}.")
         precision = self._graph.precision
         logger.info(
@@ -72,17 +72,17 @@ class _EngineOpener:
         began = time.monotonic()
         try:
             with self._gpu.current():
-                engine, timings = build_engine(self._trt, self._graph, self._capacity, self.cache.timings())
+                engine, timings = build_engine(self._trt, self._graph, self._capacity, self.cache_entry.timings())
             backend = self._start(engine)
         except WrongAnswersError as error:
-            self.cache.note_failure(rejected, str(error))
+            self.cache_entry.note_failure(rejected, str(error))
             raise
         except BuildFailedError as error:
             if self._can_fall_back:  # A node that has no engine at all should try again at each start.
-                self.cache.note_failure(unbuilt, str(error))
+                self.cache_entry.note_failure(unbuilt, str(error))
             raise
         try:
-            path = self.cache.write(engine, timings)
+            path = self.cache_entry.write(engine, timings)
         except BaseException:
             backend.close()
             raise
@@ -91,7 +91,7 @@ class _EngineOpener:
 
     def _start(self, engine: bytes) -> Backend:
         backend = TensorRTBackend(self._trt, self._gpu, engine, self._graph)
-        files = self.cache.files()
+        files = self.cache_entry.files()
         if files and backend.max_batch < self._capacity.max_batch:
             logger.warning(
                 "This engine was built short of memory, for a batch of %d. To build it for %d, delete %s.",
