@@ -36,6 +36,25 @@ def mean_magnitudes(model: onnx.ModelProto, images: Pixels, by_channel: Collecti
     return means
 
 
+def second_moments(model: onnx.ModelProto, images: Pixels, names: Collection[str]) -> dict[str, Floats]:
+    """Sum x·xᵀ over N×H×W×3 images, for the vectors x along the last axis of each named float: C×C."""
+    probed = _without_nodes(model)
+    graph = probed.graph
+    for node in model.graph.node:
+        graph.node.append(node)
+        for name in node.output:
+            if name in names:
+                rows = f"{name}/rows"
+                graph.node.append(helper.make_node("Flatten", [name], [rows], axis=-1))
+                graph.node.append(helper.make_node("Gemm", [rows, rows], [f"{name}/moments"], transA=1))
+                graph.output.append(helper.make_tensor_value_info(f"{name}/moments", TensorProto.FLOAT, None))
+    sums: dict[str, Floats] = {}
+    for output, moments in _probe(probed, images):
+        name = output.removesuffix("/moments")
+        sums[name] = sums.get(name, 0) + moments
+    return sums
+
+
 def shapes(model: onnx.ModelProto, image: Pixels, names: Collection[str]) -> dict[str, list[int]]:
     """Measure each named value's shape for one H×W×3 image. The graph itself states some sizes only as formulas."""
     found = {weight.name: list(weight.dims) for weight in model.graph.initializer if weight.name in names}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -14,18 +15,27 @@ from onnx import helper, numpy_helper
 from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType  # noqa: TID251
 from onnxruntime.quantization.calibrate import TensorsData  # noqa: TID251
 
-from pstn.calibration.ranges import magnitudes, mean_magnitudes
+from pstn.calibration.ranges import magnitudes, mean_magnitudes, second_moments
 from pstn.export.graph import backbone_nodes
+from pstn.export.weight_rounding import round_weights
 from pstn.runtime.arrays import Floats, Pixels
 from pstn.runtime.bundle.graph import BACKBONE_INPUT
 from pstn.runtime.errors import PstnError
 
-_SMOOTHING = 0.5
+_SMOOTHING = 0.6
 """How much of the channels' unevenness moves from a layer's input to its weights."""
 _LINEAR = ("MatMul", "Gemm")
 _IN_FLOAT = 1 / 12
 """The share of the linear layers that stay in float: those to which rounding would add the most noise."""
 _IMAGES_FOR_MEANS = 8
+_IMAGES_FOR_MOMENTS = 16
+
+
+class _ExactLayer(NamedTuple):
+    """A linear layer before it is quantized."""
+
+    weight: Floats
+    input_moments: Floats
 
 
 def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
@@ -44,8 +54,18 @@ def to_int8(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
     noise = {layer.name: _noise_share(converted.graph, layer, largest, usual) for layer in linear}
     noisiest_first = sorted(noise, key=noise.__getitem__, reverse=True)
     in_float = noisiest_first[: int(_IN_FLOAT * len(linear))]
-    largest |= _smooth(converted.graph, [layer for layer in linear if layer.name not in in_float], largest)
-    return _quantize(converted, [layer.name for layer in layers if layer.name not in in_float], largest)
+    linear = [layer for layer in linear if layer.name not in in_float]
+    largest |= _smooth(converted.graph, linear, largest)
+
+    moments = second_moments(converted, images[:_IMAGES_FOR_MOMENTS], {layer.input[0] for layer in linear})
+    weights = {weight.name: weight for weight in converted.graph.initializer}
+    exact = {
+        layer.name: _ExactLayer(numpy_helper.to_array(weights[layer.input[1]]), moments[layer.input[0]])
+        for layer in linear
+    }
+    quantized = _quantize(converted, [layer.name for layer in layers if layer.name not in in_float], largest)
+    _round_weights_again(quantized.graph, exact)
+    return quantized
 
 
 def _quantize(model: onnx.ModelProto, names: list[str], largest: dict[str, Floats]) -> onnx.ModelProto:
@@ -76,6 +96,22 @@ def _quantize(model: onnx.ModelProto, names: list[str], largest: dict[str, Float
     quantizer.model.topological_sort()
     quantized: onnx.ModelProto = quantizer.model.model
     return quantized
+
+
+def _round_weights_again(graph: onnx.GraphProto, exact: dict[str, _ExactLayer]) -> None:
+    """Replace the integers of these layers, which the quantizer has rounded one by one. Their steps stay."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    producers = {node.output[0]: node for node in graph.node}
+    for layer in graph.node:
+        if layer.name not in exact:
+            continue
+        dequantize = producers[layer.input[1]]
+        integers = tensors[dequantize.input[0]]
+        steps = numpy_helper.to_array(tensors[dequantize.input[1]])
+        largest = int(np.abs(numpy_helper.to_array(integers)).max())
+        inputs_first = np.moveaxis(exact[layer.name].weight, _input_axis(layer), 0)
+        rounded = round_weights(inputs_first, steps, exact[layer.name].input_moments, largest)
+        integers.CopyFrom(numpy_helper.from_array(np.moveaxis(rounded, 0, _input_axis(layer)), integers.name))
 
 
 def _weighted_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -9,6 +9,7 @@ from onnx import TensorProto, numpy_helper
 
 from pstn.export import bundling, int8
 from pstn.export.graph import ancestors
+from pstn.export.weight_rounding import round_weights
 from pstn.runtime import Classifier
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.bundle import Bundle
@@ -64,6 +65,41 @@ def test_a_huge_channel_does_not_drown_the_others(checkpoint, bundle):
     expected = loaded.eager()(loaded.images)["features"]
     found = OnnxRuntimeBackend(graph, "int8").run(loaded.images)["features"]
     assert np.abs(found - expected).max() < 0.03 * np.abs(expected).max()
+
+
+def test_later_weights_make_up_for_the_rounding_of_earlier_ones_on_other_inputs_too():
+    random = np.random.default_rng(0)
+    mixing = random.standard_normal((20, 150), np.float32)
+    seen, others = random.standard_normal((2, 500, 20), np.float32) @ mixing
+    weights = random.standard_normal((150, 30), np.float32)
+    steps = np.abs(weights).max(0) / 64
+    rounded = round_weights(weights, steps, seen.T @ seen, largest=64)
+    assert np.abs(rounded).max() <= 64
+
+    def error(integers):
+        return np.linalg.norm(others @ (integers * steps - weights))
+
+    assert error(rounded) < 0.5 * error(np.rint(weights / steps))
+
+
+def test_a_graphs_weights_are_rounded_so_and_keep_to_7_bits_and_to_their_bytes_under_another_head(
+    checkpoint, bundle, swin_graph, monkeypatch
+):
+    def integers(model):
+        tensors = (tensor for tensor in model.graph.initializer if tensor.data_type == TensorProto.INT8)
+        return np.concatenate([numpy_helper.to_array(tensor).ravel() for tensor in tensors])
+
+    loaded = Checkpoint.load(checkpoint)
+    with torch.no_grad():
+        loaded.model.head.linear.weight.mul_(2)
+    taught = graph_of(loaded.eager(), bundle)
+    written = integers(onnx.load(swin_graph))
+    assert np.abs(written).max() <= 64
+    np.testing.assert_array_equal(integers(int8.to_int8(taught, loaded.images)), written)
+
+    monkeypatch.setattr(int8, "_round_weights_again", lambda *_: None)
+    to_nearest = integers(int8.to_int8(taught, loaded.images))
+    assert 0 < np.abs(written - to_nearest).mean() < 1
 
 
 def test_its_accuracy_is_recorded_and_evaluation_holds_it_to_top1(calibrated_bundle, photos):
