@@ -75,8 +75,6 @@ def _reduced(
     model: onnx.ModelProto, images: Pixels, whole: Collection[str], by_channel: Collection[str], reduction: str
 ) -> Iterator[tuple[str, Any]]:
     """Yield each value's name and reduced magnitude, image by image."""
-    if not (whole or by_channel):
-        return
     probed = _without_nodes(model)
     graph = probed.graph
     graph.initializer.append(numpy_helper.from_array(np.array([0]), "rows"))
@@ -107,6 +105,8 @@ def _without_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
 def _probe(probed: onnx.ModelProto, images: Pixels) -> Iterator[tuple[str, Any]]:
     """Yield the name and value of each of a graph's outputs, image by image."""
     graph = probed.graph
+    if not graph.output:
+        return
     onnxruntime = load_onnx_runtime("cpu")
     options = session_options(onnxruntime)
     # In the default order every reduction comes last, and all activations wait for it: 15 GB for Swin-B.

@@ -144,11 +144,10 @@ REFITTED = SMALL_CONVNET | {"localizer_steps": 5, "probe_views": 2, "refit": Tru
 
 
 def test_a_refit_trains_on_validation_photos_and_calibration_does_not_use_it(handful, tmp_path):
-    photos = handful
     recipe = write_recipe(tmp_path / "r.toml", REFITTED)
-    call("pstn-train", "--data", photos, "--out", tmp_path / "refitted.pt", "--recipe", recipe)
+    call("pstn-train", "--data", handful, "--out", tmp_path / "refitted.pt", "--recipe", recipe)
     loaded = Checkpoint.load(tmp_path / "refitted.pt")
-    validation = load_photos(Collection.read(photos).select(loaded.split.validation), loaded.classes, 56)
+    validation = load_photos(Collection.read(handful).select(loaded.split.validation), loaded.classes, 56)
     seen, unseen = (eager(validation.pixels)["probabilities"] for eager in (loaded.eager(), loaded.held_out_eager()))
     assert not np.allclose(seen, unseen, atol=1e-3)
 
@@ -157,7 +156,7 @@ def test_a_refit_trains_on_validation_photos_and_calibration_does_not_use_it(han
     spoiled.save(tmp_path / "spoiled.pt")
     paths = [tmp_path / "refitted.pt", tmp_path / "spoiled.pt"]
     for path in paths:
-        call("pstn-calibrate", "--checkpoint", path, "--data", photos)
+        call("pstn-calibrate", "--checkpoint", path, "--data", handful)
     assert Checkpoint.load(paths[0]).calibration == Checkpoint.load(paths[1]).calibration == loaded.calibration
 
 

@@ -43,7 +43,9 @@ class _EngineOpener:
         self._graph = source.describe(precision)
         self._capacity = capacity
         self._can_fall_back = precision == "fp16" and "fp32" in source.precisions
-        self.cache_entry = EngineCacheEntry(self._graph, capacity.max_batch, f"{self._gpu.model} trt{self._trt.__version__}")
+        self.cache_entry = EngineCacheEntry(
+            self._graph, capacity.max_batch, f"{self._gpu.model} trt{self._trt.__version__}"
+        )
 
     def start_cached(self, engine: bytes | None) -> Backend | None:
         """Start an engine from the cache. Return None if there is none, or if it is of no use."""
