@@ -127,7 +127,7 @@ class Classifier:
     def for_region(self, species: SpeciesList | None) -> Classifier:
         """Return a classifier with another species list. It shares this one's backend, and works while that is open."""
         regional = copy.copy(self)
-        regional._allow(species)
+        Classifier._allow(regional, species)
         return regional
 
     def _fitted(self, crops: Iterable[Pixels]) -> Pixels:
