@@ -3,13 +3,14 @@
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import msgspec
 import numpy as np
 import pytest
 import torch
 
-from pstn.calibration import fitting
+from pstn.calibration import fitting, other_samples
 from pstn.calibration.cases import LISTED, UNLISTED, trap_cases
 from pstn.calibration.early_stop import FEWEST_INSECTS, fit_early_stop
 from pstn.calibration.fitting import fit_calibration
@@ -142,6 +143,18 @@ def test_without_its_early_stop_a_model_is_calibrated_as_if_it_never_had_one(thr
     without = calibrated_for_samples(stopping, 3)
     assert without.early_stop_lead is None
     assert without.calibration.temperature == pytest.approx(trained.calibration.temperature, rel=0.03)
+
+
+def test_fewer_samples_are_calibrated_on_logits_as_large_as_the_exported_heads(three_samples, monkeypatch):
+    trained = Checkpoint.load(three_samples)
+    fit = Mock()
+    monkeypatch.setattr(other_samples, "fit_calibration", fit)
+    calibrated_for_samples(trained, 2)
+    trained.model.head.linear.weight.data *= 3
+    calibrated_for_samples(trained, 2)
+    as_trained, tripled = (fitted.args[1].logits for fitted in fit.call_args_list)
+    assert as_trained.shape[1] == 2
+    torch.testing.assert_close(tripled, 3 * as_trained)
 
 
 def test_more_samples_than_were_calibrated_are_refused_until_they_are(three_samples, photos, tmp_path):
