@@ -16,7 +16,7 @@ from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.comparison import refuse_other_outputs, run_at_sizes
 from pstn.runtime.bundle.early_stop import with_one_sample
 from pstn.runtime.bundle.graph import Reference
-from pstn.runtime.bundle.parity import GEOMETRY_ONLY, LIMITS, POSE_LIMIT, Gaps, largest_gaps
+from pstn.runtime.bundle.parity import FIRST_SAMPLE_PREFIX, GEOMETRY_ONLY, LIMITS, POSE_LIMIT, Gaps
 from pstn.runtime.errors import WrongAnswersError
 from pstn.train.model.eager import Eager
 
@@ -72,6 +72,7 @@ def pass_gate(graph: Path, precision: str, eager: Eager, reference: Reference) -
     doubtful = int(in_doubt(reference).sum())
     tie_note = f", {ties} tied poses" if "posterior" in reference.outputs else ""
     logger.info("Parity in %s over %d images, %d in doubt: %s%s.", precision, count, doubtful, gaps, tie_note)
+    figures = asdict(gaps)
     if eager.early_stop_lead is not None:
         first_gaps, _ = _gaps_within_limits(
             with_one_sample(graph.read_bytes()),
@@ -80,8 +81,7 @@ def pass_gate(graph: Path, precision: str, eager: Eager, reference: Reference) -
             first_sample_reference(eager, reference),
         )
         logger.info("Parity in %s with the first sample alone: %s.", precision, first_gaps)
-        gaps = largest_gaps(gaps, first_gaps)
-    figures = asdict(gaps)
+        figures |= {FIRST_SAMPLE_PREFIX + name: gap for name, gap in asdict(first_gaps).items()}
     if precision in LIMITS:
         figures["limit"] = LIMITS[precision].probabilities
     return figures | {"images": count, "doubtful": doubtful, "ties": ties}

@@ -15,7 +15,7 @@ from pstn.runtime.bundle.graph import EarlyStop, Graph, Reference
 from pstn.runtime.bundle.manifest import COPY_AGAIN, MANIFEST, Manifest, read_manifest
 from pstn.runtime.bundle.novelty import Centres
 from pstn.runtime.bundle.outliers import OutlierModel
-from pstn.runtime.bundle.parity import LIMITS, Gaps, int8_limits, is_proven
+from pstn.runtime.bundle.parity import FIRST_SAMPLE_PREFIX, LIMITS, Gaps, int8_limits, is_proven
 from pstn.runtime.bundle.taxonomy import Lineage, format_1_taxonomy
 from pstn.runtime.errors import PstnError
 from pstn.runtime.io.files import sha256_of
@@ -111,11 +111,12 @@ class Bundle:
             )
         return self.verified(GRAPHS[precision])
 
-    def limits(self, precision: str) -> Gaps:
+    def limits(self, precision: str, *, is_first_sample_only: bool = False) -> Gaps:
         """Return how far a backend may be from the reference."""
         if precision in LIMITS:
             return LIMITS[precision]
-        return int8_limits(self.manifest.parity.get(precision, {}))
+        prefix = FIRST_SAMPLE_PREFIX if is_first_sample_only else ""
+        return int8_limits(self.manifest.parity.get(precision, {}), prefix)
 
     def reference(self) -> Reference:
         """Load the reference answers. Their shapes are checked against the manifest, which may have no checksum."""
@@ -182,6 +183,7 @@ class FirstSampleGraphs:
             whole,
             sha256=hashlib.sha256(f"first sample of {whole.sha256}".encode()).hexdigest(),
             reference=self.bundle.first_sample_reference(),
+            limits=self.bundle.limits(precision, is_first_sample_only=True).as_limits(),
             is_first_sample_only=True,
         )
 

@@ -18,6 +18,8 @@ INT8_TOP1_LIMIT = 0.01
 PROVEN_TOP1_LOSS = 0.005
 """The most top-1 that a precision may lose, with `PROOF_CONFIDENCE`, for a CPU to take it unasked."""
 PROOF_CONFIDENCE = 0.95
+FIRST_SAMPLE_PREFIX = "first_sample_"
+"""In a manifest, this begins the names of the gaps that a graph has with its first sample alone."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +58,16 @@ GEOMETRY_ONLY = Gaps(pose=POSE_LIMIT, features=math.inf, probabilities=math.inf)
 """INT8's limits wherever there are labels, since its accuracy can then be judged."""
 
 
-def int8_limits(at_export: dict[str, float]) -> Gaps:
+def int8_limits(at_export: dict[str, float], prefix: str = "") -> Gaps:
     """Give a node's limits for INT8: twice the gaps of the graph that passed the gate, since a node has no labels.
 
-    The limit in probability stays below 1, or a confident wrong name would pass.
+    The limit in probability stays below 1, or a confident wrong name would pass. `prefix` begins those gaps' names.
     """
-    probability_gap = at_export.get("probabilities", 0)
+    probability_gap = at_export.get(f"{prefix}probabilities", 0)
     halfway_to_one = (1 + probability_gap) / 2
     return Gaps(
         pose=POSE_LIMIT,
-        features=max(LIMITS["fp16"].features, 2 * at_export.get("features", 0)),
+        features=max(LIMITS["fp16"].features, 2 * at_export.get(f"{prefix}features", 0)),
         probabilities=max(LIMITS["fp16"].probabilities, min(2 * probability_gap, halfway_to_one)),
     )
 
@@ -73,15 +75,6 @@ def int8_limits(at_export: dict[str, float]) -> Gaps:
 def is_proven(at_export: Mapping[str, float]) -> bool:
     """Say whether the manifest's figures for a precision bound its loss of top-1 within `PROVEN_TOP1_LOSS`."""
     return at_export.get("top1_loss_bound", math.inf) <= PROVEN_TOP1_LOSS
-
-
-def largest_gaps(*gaps: Gaps) -> Gaps:
-    """Take the largest gap in each output, or NaN where one is."""
-    return Gaps(
-        pose=float(np.max([one.pose for one in gaps])),
-        features=float(np.max([one.features for one in gaps])),
-        probabilities=float(np.max([one.probabilities for one in gaps])),
-    )
 
 
 def measure_gaps(expected: Outputs, found: Outputs) -> Gaps:

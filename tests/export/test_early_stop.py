@@ -130,6 +130,16 @@ def test_the_gate_fails_a_graph_that_is_wrong_only_in_its_first_sample(stored, e
         pass_gate(tmp_path / "reversed.onnx", "fp32", stored.eager(), exported.reference())
 
 
+def test_a_node_holds_each_graph_in_int8_to_its_own_gap_at_export(stored, exported, tmp_path):
+    onnx.save(to_int8(onnx.load(exported.graph("fp32")), stored.images), tmp_path / "int8.onnx")
+    figures = pass_gate(tmp_path / "int8.onnx", "int8", stored.eager(), exported.reference())
+    assert figures["first_sample_features"] != figures["features"]
+    figures = {name: 0.3 if name.startswith("first_sample") else 0.1 for name in figures}
+    bundle = replace(exported, manifest=msgspec.structs.replace(exported.manifest, parity={"int8": figures}))
+    assert bundle.limits("int8").features == 0.2
+    assert bundle.limits("int8", is_first_sample_only=True).features == 0.6
+
+
 def test_fp16_needs_its_margin_in_the_first_sample_too(stored, exported, monkeypatch):
     monkeypatch.setattr(margin, "first_sample_graph", lambda model: model)
     graph = onnx.load(exported.graph("fp32"))

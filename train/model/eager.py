@@ -27,7 +27,7 @@ _POSTERIOR_ERROR = 0.002
 """A share of each value of a posterior, far above FP32's rounding."""
 _TIE_TRIALS = 12
 _TIED_LEAD = 0.1
-"""A lead within this share of the early stop's may fall on its other side in a reduced precision."""
+"""A lead within this share of the early stop's may fall on its other side by rounding, in FP32 or FP16."""
 
 
 @dataclass(frozen=True)
