@@ -16,10 +16,10 @@ from pstn.train.stored_features import StoredFeatures
 def with_units(stored_features: StoredFeatures, training: Sequence[Photo]) -> StoredFeatures:
     """Note which photos cross-validation holds out together, so that teaching does the same without them."""
     units = held_out_units(training)
-    photos = {
-        digest: one | {"unit": units[digest]} if digest in units else one
-        for digest, one in stored_features.photos.items()
-    }
+    photos = dict(stored_features.photos)
+    for digest, unit in units.items():
+        if digest in photos:
+            photos[digest] = photos[digest] | {"unit": unit}
     return replace(stored_features, photos=photos)
 
 

@@ -78,6 +78,8 @@ def model_of(bundle: Bundle | None, classifier: Classifier) -> Model:
     manifest = bundle.manifest
     made = manifest.provenance
     digest = f"{made.get('checkpoint_sha256')} S={manifest.samples} seed={manifest.seed}"
+    if manifest.early_stop_lead is not None:
+        digest += " early stop"
     traits = {name: own for name, own in classifier.allowed.items() if own != Traits()}
     if traits:
         digest += f" traits={zlib.crc32(repr(traits).encode())}"

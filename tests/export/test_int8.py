@@ -8,13 +8,15 @@ import torch
 from onnx import TensorProto, numpy_helper
 
 from pstn.export import bundling, int8
-from pstn.export.graph import ancestors, trace_graph
+from pstn.export.graph import ancestors
+from pstn.export.weight_rounding import round_weights
 from pstn.runtime import Classifier
 from pstn.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from pstn.runtime.bundle.bundle import Bundle
 from pstn.runtime.bundle.graph import BACKBONE_INPUT
 from pstn.train.checkpoint import Checkpoint
 from pstn.train.evaluation.parity import top1_fault
+from tests.export.graphs import graph_of, trace_as
 from tests.helpers import call
 from tests.nvidia_builder import builder_for_a40
 
@@ -52,17 +54,52 @@ def test_an_answer_does_not_depend_on_its_batch(swin_graph, checkpoint):
     np.testing.assert_allclose(first, second, atol=1e-5)
 
 
-def test_a_huge_channel_does_not_drown_the_others(checkpoint):
+def test_a_huge_channel_does_not_drown_the_others(checkpoint, bundle):
     loaded = Checkpoint.load(checkpoint)
     block = loaded.model.backbone.network.layers[1].blocks[0]
     with torch.no_grad():
         block.mlp.fc2.weight *= 20
         block.norm2.weight[0] *= 300
         block.mlp.fc1.weight[:, 0] /= 300
-    graph = int8.to_int8(trace_graph(loaded.eager()), loaded.images).SerializeToString()
+    graph = int8.to_int8(graph_of(loaded.eager(), bundle), loaded.images).SerializeToString()
     expected = loaded.eager()(loaded.images)["features"]
     found = OnnxRuntimeBackend(graph, "int8").run(loaded.images)["features"]
     assert np.abs(found - expected).max() < 0.03 * np.abs(expected).max()
+
+
+def test_later_weights_make_up_for_the_rounding_of_earlier_ones_on_other_inputs_too():
+    random = np.random.default_rng(0)
+    mixing = random.standard_normal((20, 150), np.float32)
+    seen, others = random.standard_normal((2, 500, 20), np.float32) @ mixing
+    weights = random.standard_normal((150, 30), np.float32)
+    steps = np.abs(weights).max(0) / 64
+    rounded = round_weights(weights, steps, seen.T @ seen, largest=64)
+    assert np.abs(rounded).max() <= 64
+
+    def error(integers):
+        return np.linalg.norm(others @ (integers * steps - weights))
+
+    assert error(rounded) < 0.5 * error(np.rint(weights / steps))
+
+
+def test_a_graphs_weights_are_rounded_so_and_keep_to_7_bits_and_to_their_bytes_under_another_head(
+    checkpoint, bundle, swin_graph, monkeypatch
+):
+    def integers(model):
+        tensors = (tensor for tensor in model.graph.initializer if tensor.data_type == TensorProto.INT8)
+        return np.concatenate([numpy_helper.to_array(tensor).ravel() for tensor in tensors])
+
+    loaded = Checkpoint.load(checkpoint)
+    with torch.no_grad():
+        loaded.model.head.linear.weight.mul_(2)
+    taught = graph_of(loaded.eager(), bundle)
+    written = integers(onnx.load(swin_graph))
+    assert np.abs(written).max() <= 64
+    np.testing.assert_array_equal(integers(int8.to_int8(taught, loaded.images)), written)
+
+    monkeypatch.setattr(int8, "_round_weights_again", lambda *_: None)
+    to_nearest = integers(int8.to_int8(taught, loaded.images))
+    assert 0 < np.abs(written - to_nearest).mean() < 1
 
 
 def test_its_accuracy_is_recorded_and_evaluation_holds_it_to_top1(calibrated_bundle, photos):
@@ -88,7 +125,8 @@ def too_coarse(model, images):
     return quantized
 
 
-def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, photos, tmp_path, monkeypatch):
+def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, equivariant_bundle, photos, tmp_path, monkeypatch):
+    trace_as(equivariant_bundle, monkeypatch)
     monkeypatch.setattr(bundling, "to_int8", too_coarse)
     flags = ("--checkpoint", shutil.copy(equivariant_checkpoint, tmp_path), "--precision", "int8")
     assert "Pass --data" in call("pstn-export", *flags, status=2).stderr
@@ -96,13 +134,13 @@ def test_a_loss_of_accuracy_fails_the_export(equivariant_checkpoint, photos, tmp
     assert [path.name for path in tmp_path.iterdir()] == ["ours.pt"]
 
 
-def test_the_layer_that_rounding_would_spoil_stays_in_float(checkpoint):
+def test_the_layer_that_rounding_would_spoil_stays_in_float(checkpoint, bundle):
     loaded = Checkpoint.load(checkpoint)
     with torch.no_grad():  # All its channels are now and then huge, which no smoothing evens out.
         layer = loaded.model.backbone.network.layers[0].blocks[1].mlp
         layer.fc1.weight.mul_(40)
         layer.fc1.bias.fill_(-14)
-    graph = int8.to_int8(trace_graph(loaded.eager()), loaded.images).graph
+    graph = int8.to_int8(graph_of(loaded.eager(), bundle), loaded.images).graph
     floats = [numpy_helper.to_array(weight) for weight in graph.initializer if weight.data_type == TensorProto.FLOAT]
     assert any(np.array_equal(weight, layer.fc2.weight.detach().T) for weight in floats)
 

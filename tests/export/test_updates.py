@@ -50,11 +50,11 @@ def before_and_after(equivariant_checkpoint, photos, tmp_path_factory):
     """Bundles in every precision, from before and after pstn-teach has added a species."""
     folder, random = tmp_path_factory.mktemp("taught"), np.random.default_rng(0)
     ours, better = shutil.copy(equivariant_checkpoint, folder / "ours.pt"), folder / "better.pt"
-    (lessons := folder / "lessons" / "Caerulea nova").mkdir(parents=True)
+    (examples := folder / "examples" / "Caerulea nova").mkdir(parents=True)
     for number in range(5):
-        Image.fromarray(draw_photo("narrow_red", random)[..., ::-1]).save(lessons / f"{number}.png")
+        Image.fromarray(draw_photo("narrow_red", random)[..., ::-1]).save(examples / f"{number}.png")
     call("pstn-calibrate", "--checkpoint", ours, "--data", photos, "--wanted-precision", 0.6)
-    call("pstn-teach", "--checkpoint", ours, "--data", lessons.parent, "--out", better)
+    call("pstn-teach", "--checkpoint", ours, "--data", examples.parent, "--out", better)
     with pytest.MonkeyPatch.context() as patch:
         # Whether a toy model keeps its accuracy in INT8 is luck, and changes no byte of the graph.
         patch.setattr(bundling, "pass_accuracy_gate", lambda *_: {})

@@ -1,6 +1,7 @@
 """A stand-in for tensorrt. An engine is its ONNX graph under a header."""
 
 import enum
+import functools
 import json
 from pathlib import Path
 
@@ -20,6 +21,7 @@ _ORINS_WARNINGS = (
 )
 
 
+@functools.cache
 def _session(graph):
     onnxruntime = onnx_runtime.load_onnx_runtime("cpu")
     options = onnxruntime.SessionOptions()
@@ -78,7 +80,11 @@ class OnnxParser:
 
     def parse_from_file(self, model):
         _gpu.require(isinstance(model, str), "the path must be a str")
-        self._network._graph = Path(model).read_bytes()
+        return self.parse(Path(model).read_bytes())
+
+    def parse(self, model):
+        _gpu.require(isinstance(model, bytes), "the graph must be a buffer")
+        self._network._graph = model
         return not self.num_errors
 
     def get_error(self, index):

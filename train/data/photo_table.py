@@ -60,7 +60,7 @@ def _rows_below(
         for cells in reader:
             if any(cell.strip() for cell in cells[len(headings) :]):
                 raise PstnError(
-                    f"{path}, line {line} has more cells than headings. Put a cell that holds a {delimiter!r} in quotes."
+                    f"{path}, line {line} has more cells than headings. Quote any cell that holds a {delimiter!r}."
                 )
             row = dict.fromkeys(headings, "")
             for heading, cell in zip(headings, cells, strict=False):

@@ -50,17 +50,18 @@ def load_exported_checkpoint(path: Path, bundle: Bundle) -> Eager:
     """Load the checkpoint that a bundle was exported from, under the bundle's noise."""
     checkpoint = Checkpoint.load(path)
     manifest = bundle.manifest
-    if (
-        checkpoint.classes != manifest.classes
-        or checkpoint.model.recipe.input_size != manifest.input_size
-        or checkpoint.calibration != manifest.calibration
-    ):
+    has_same_shape = (
+        checkpoint.classes == manifest.classes and checkpoint.model.recipe.input_size == manifest.input_size
+    )
+    # Export calibrates again for other samples, so a bundle's own source may have another calibration.
+    is_its_source = manifest.provenance.get("checkpoint_sha256") == checkpoint.sha256
+    if not has_same_shape or not (is_its_source or checkpoint.calibration == manifest.calibration):
         raise PstnError(
             f"{path} and {bundle.path} differ in classes, input size or calibration. "
             "Name the checkpoint that was exported, or export this one."
         )
     checkpoint.model.to(best_device())
-    return checkpoint.eager(manifest.samples, manifest.seed)
+    return checkpoint.eager_as_exported(manifest)
 
 
 def compare(
