@@ -67,7 +67,7 @@ def cross_validate(
 ) -> CrossValidation:
     """Answer each view with a head that has not learned its insect, nor any other photo of the same unit.
 
-    `statistics` holds the training photos and the examples of `stored_features`, and no validation photo. The logits get the
+    `statistics` holds the training photos and the taught examples, and no validation photo. The logits get the
     scale that suits them best, or that of `scaled_as`, a head that is to stay as it is.
     """
     classes = len(statistics.counts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -171,8 +171,19 @@ class Stages:
                 yield self._ready.popleft()
             elif self._series:
                 recorded = self._series.add(self._waiting[0].entry, self._draw if self._save_frames else None)
-                self._waiting.popleft()
+                stored = self._waiting.popleft().entry
+                self._look_again_at_unnamed(self._series, stored, recorded)
                 self._ready += map(_record, recorded)
+
+    def _look_again_at_unnamed(self, series: Series, entry: Entry, recorded: Sequence[Recorded]) -> None:
+        """Ask for a view of each insect that no model has seen, as when a person has just split it from a visit."""
+        if not (entry.tracked and self._classifier.classes):
+            return
+        unnamed = {sighting.box for one in recorded for sighting in one.sightings if not sighting.name.top}
+        linked = zip(entry.tracked.detections, entry.tracked.visits, strict=True)
+        tracks = {track for detection, track in linked if track is not None and detection.box in unnamed}
+        if tracks:
+            series.tracker.look_again(tracks)
 
     def _finish(self) -> Iterator[Record]:
         """Give the records of all frames that have been tracked."""

@@ -2,6 +2,7 @@
 
 A look costs more than all else that is done for a frame. An insect gets one when it arrives, and again when it has
 moved, until its name is settled or it has had `MOST_VIEWS`. A better view, or a change of looks, starts that afresh.
+Every tenth move is seen anyway, so that a look-alike that has taken over the track leaves a crop for review.
 """
 
 from __future__ import annotations
@@ -18,6 +19,9 @@ from pstn.runtime.tracking.boxes import is_cut, overlaps
 
 MOST_VIEWS = 3
 """Views of one insect err together, so more of the same quality seldom change its name."""
+_MOST_UNSEEN_MOVES = 9
+_ANOTHER_INSECT = 0.5
+"""The unlikeness from which a view may show another insect. Nineteen in twenty views of one stay below it."""
 
 # What a view is worth, beside a whole one of the insect alone in a sound frame.
 _WORTH_WHEN_CUT = 0.2
@@ -42,6 +46,8 @@ class Viewing:
     views: int = 1
     is_settled: bool = False
     """True once a view has left no doubt about the name."""
+    unseen_moves: int = 0
+    """Since the model's last view."""
 
     def starts_afresh(self, seen: Appearance, worth: float) -> bool:
         """Say whether a view is clearly better, or may show another insect that has taken over the track."""
@@ -50,10 +56,12 @@ class Viewing:
         if worth < self.worth:
             return False
         is_sharper = seen.sharpness > _SHARPER * self.first.sharpness
-        return is_sharper or unlikeness(self.first.size, self.first.colour, seen) >= 1
+        return is_sharper or unlikeness(self.first.size, self.first.colour, seen) >= _ANOTHER_INSECT
 
-    def is_done(self) -> bool:
-        return self.is_settled or self.views >= MOST_VIEWS
+    def wants_a_view(self) -> bool:
+        """Say whether the model is to see the insect's next move."""
+        is_in_doubt = not self.is_settled and self.views < MOST_VIEWS
+        return is_in_doubt or self.unseen_moves >= _MOST_UNSEEN_MOVES
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ class Look:
     is_joined: bool = False
     """True if a neighbour has come into its box, and may be told apart later."""
     viewing: Viewing | None = None
-    """None where an earlier format stored the look."""
+    """None if the next view starts afresh."""
 
     @property
     def is_faulty(self) -> bool:
@@ -85,6 +93,10 @@ class Look:
         """Return this look, after which the model need not see the insect again."""
         return replace(self, viewing=self.viewing and replace(self.viewing, is_settled=True))
 
+    def discounted(self) -> Look:
+        """Return this look as one of no worth, which the next view outdates."""
+        return replace(self, worth=0.0, viewing=None)
+
 
 def next_look(last: Look | None, box: Box, seen: Appearance, worth: float) -> tuple[Look, bool]:
     """Take a new look at an insect. Also say whether the model is to see it."""
@@ -92,10 +104,11 @@ def next_look(last: Look | None, box: Box, seen: Appearance, worth: float) -> tu
     is_wanted = True
     if viewing is None or viewing.starts_afresh(seen, worth):
         viewing = Viewing(worth=worth, first=replace(seen, picture=b""))
-    elif viewing.is_done():
-        is_wanted = False
+    elif viewing.wants_a_view():
+        viewing = replace(viewing, views=viewing.views + 1, unseen_moves=0)
     else:
-        viewing = replace(viewing, views=viewing.views + 1)
+        viewing = replace(viewing, unseen_moves=viewing.unseen_moves + 1)
+        is_wanted = False
     look = Look(
         box=box,
         picture=seen.picture,

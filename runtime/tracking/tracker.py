@@ -63,6 +63,12 @@ class Tracker:
             track: look.settled() if track in tracks else look for track, look in self.last_looks.items()
         }
 
+    def look_again(self, tracks: Container[int]) -> None:
+        """Want a view of these tracks in the next frame, whether or not they move."""
+        looks = self.last_looks.items()
+        self.last_looks = {track: look.discounted() if track in tracks else look for track, look in looks}
+        self.last = None
+
     def track(
         self, frame: Frame, pixels: Pixels, detections: Sequence[Detection], next_track: int, *, is_still: bool = False
     ) -> Tracked:

@@ -14,7 +14,7 @@ import pytest
 from pstn.runtime import Pipeline, PstnError, Review, read_visits
 from tests.helpers import call
 from tests.runtime.cards import BROWN, GREEN, RED, THREE, ZONE, Recording, at, name_at, query, save, save_resting
-from tests.runtime.reviewers import reviewing
+from tests.runtime.reviewers import reviewing, reviewing_by_command
 from tests.runtime.scenes import scene
 from tests.runtime.seasons import describe, use_inline_workers
 from tests.runtime.stored import audit, by_uid, join, name, split, undo
@@ -159,7 +159,7 @@ def test_a_split_between_two_whole_tracks_holds_against_their_earlier_join(recor
 def test_the_file_alone_holds_every_saved_decision(recording, card, tmp_path):
     recording.run(save_resting(card, [0]))
     copy = copy_of(recording.db)
-    with reviewing(copy) as server:
+    with reviewing_by_command(copy) as server:
         server.name("Aglia tau", 1, person="Eva")
         sent = shutil.copy(copy, tmp_path / "sent.sqlite")
         server.name("Aglia tau", 2, person="Eva")

@@ -42,6 +42,11 @@ def test_a_fourth_view_must_be_better_or_of_what_may_be_another_insect(seen, wor
     assert wanted(*[(BROWN, 0.5)] * 3, (seen, worth)) == [True, True, True, is_wanted]
 
 
+def test_every_tenth_move_is_seen_anyway():
+    answers = wanted(*[(BROWN, 1.0)] * 24)
+    assert [move for move, is_wanted in enumerate(answers) if is_wanted] == [0, 1, 2, 12, 22]
+
+
 @pytest.fixture
 def turning(card):
     """A moth that turns from frame to frame, beside one that rests."""

@@ -141,6 +141,7 @@ def _pose_of_specimen(pose: Floats, outline: Outline) -> Floats:
 
 
 def _random_pose(recipe: Recipe, random: np.random.RandomState, *, loose: bool) -> Floats:
+    """Draw a view's angle, scale and shear. A `loose` one is also off centre, as in a detector's box."""
     scale_x, scale_y = 1 - recipe.scale_range * random.random(2)
     shift = (0.0, 0.0)
     if loose:
