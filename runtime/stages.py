@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Container, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
-from pstn.runtime.classification.visits import is_conclusive, views_of
+from pstn.runtime.classification.visits import is_beyond_doubt, views_of
 from pstn.runtime.detection.base import Detector
 from pstn.runtime.detection.crops import cut_crop, cut_original_crops
 from pstn.runtime.detection.silhouette import Ruler
@@ -73,7 +73,7 @@ class Stages:
             for searched in ahead(map(self._searcher.search, decoded), _FRAMES_AHEAD if helpers else 0):
                 if self._series and not self._series.continues_with(searched.frame):
                     yield from self._finish()
-                self._track(searched)
+                yield from self._track(searched)
                 if not self._waits_for_more_crops():
                     yield from self._classify_and_store()
             yield from self._finish()
@@ -90,8 +90,9 @@ class Stages:
         of_a_card = list(self._finish())  # Its records may still be being taken.
         try:
             checked = self._recorder.with_clock_checked(frame)
-            self._track(self._searcher.search(checked), keeper)
-            [record] = self._finish()
+            records = list(self._track(self._searcher.search(checked), keeper))
+            records += self._finish()
+            [record] = records
             return record
         finally:
             self._drop_waiting()
@@ -101,8 +102,8 @@ class Stages:
         """Read the night from the store again at the next frame."""
         self._series = None
 
-    def _track(self, searched: Searched, keeper: FrameKeeper | None = None) -> None:
-        """Track a frame, and let it wait with the crops that are wanted of it."""
+    def _track(self, searched: Searched, keeper: FrameKeeper | None = None) -> Iterator[Record]:
+        """Track a frame, and let it wait with the crops that are wanted of it. Yield any that are stored first."""
         frame = searched.frame
         if self._series is None or not self._series.continues_with(frame):
             self._series = self._recorder.open_series(frame, self._searcher.stored(frame))
@@ -111,8 +112,8 @@ class Stages:
             self._waiting.append(_Waiting(_failed_entry(frame, series)))
             return
         tracker, tracked = _tracked_by_a_copy(series, searched)
-        if self._has_unread_crop_of(tracked.looks):  # That crop may settle the name, and spare this look.
-            self._classify()
+        if self._has_waiting_crop_of(tracked.looks.keys() | tracked.turns.keys()):
+            yield from self._classify_and_store()  # Whether those insects need another look depends on their names.
             tracker, tracked = _tracked_by_a_copy(series, searched)
         try:
             crops = _cut_crops(frame, tracked.looks)
@@ -133,11 +134,8 @@ class Stages:
         series.tracker = replace(tracker)
         series.next_track += len(arrivals)
 
-    def _unread(self) -> list[_Waiting]:
-        return [waiting for waiting in self._waiting if not waiting.is_classified]
-
-    def _has_unread_crop_of(self, tracks: Mapping[int, Look]) -> bool:
-        return any(track in tracks for waiting in self._unread() for track in waiting.entry.crops)
+    def _has_waiting_crop_of(self, tracks: Container[int]) -> bool:
+        return any(track in tracks for waiting in self._waiting for track in waiting.entry.crops)
 
     def _waits_for_more_crops(self) -> bool:
         """Say whether to track another frame first. For a GPU, the crops of several are gathered into one batch."""
@@ -146,22 +144,16 @@ class Stages:
         return crops > 0 and has_room and not self._save_frames
 
     def _classify(self) -> None:
-        """Read the crops of all waiting frames at once, and tell the tracker whose names they settle."""
-        unread = self._unread()
+        """Read the crops of all waiting frames at once."""
+        unread = [waiting for waiting in self._waiting if not waiting.is_classified]
         readings = self._classifier.read(crop for waiting in unread for crop in waiting.entry.crops.values())
-        settled: set[int] = set()
         for waiting in unread:
             entry = waiting.entry
             if entry.tracked:
                 crops = list(entry.crops.values())
                 views = views_of(entry.tracked, crops, list(islice(readings, len(crops))), self._ruler)
-                settled.update(track for track, view in views.items() if is_conclusive(view, self._classifier))
                 waiting.entry = replace(entry, views=views)
-            if entry.tracker and settled:
-                entry.tracker.settle(settled)
             waiting.is_classified = True
-        if self._series and settled:
-            self._series.tracker.settle(settled)
 
     def _classify_and_store(self) -> Iterator[Record]:
         """Classify all waiting crops, and then store their frames one by one."""
@@ -217,8 +209,14 @@ def _tracked_by_a_copy(series: Series, searched: Searched) -> tuple[Tracker, Tra
     frame, stillness = searched
     assert frame.pixels is not None
     tracker = replace(series.tracker)
-    detections = stillness.found or ()
-    tracked = tracker.track(frame, frame.pixels, detections, series.next_track, is_still=stillness.in_a_row > 0)
+    tracked = tracker.track(
+        frame,
+        frame.pixels,
+        stillness.found or (),
+        series.next_track,
+        is_still=stillness.in_a_row > 0,
+        is_settled=lambda track: is_beyond_doubt(series.name_of_track(track)),
+    )
     return tracker, tracked
 
 

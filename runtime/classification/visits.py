@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from pstn.runtime.arrays import Pixels
-from pstn.runtime.classification.classifier import Classifier
-from pstn.runtime.classification.naming import Reading
+from pstn.runtime.classification.naming import Prediction, Reading
 from pstn.runtime.detection.silhouette import Ruler
 from pstn.runtime.tracking.tracker import Tracked
 
-_BEYOND_DOUBT = 0.99
+_SURE_CONFIDENCE = 0.99
+_SURE_LISTED = math.log(9)
+"""The log odds of 9 in 10."""
 
 
 class View(NamedTuple):
@@ -35,9 +37,11 @@ def views_of(
     return views
 
 
-def is_conclusive(view: View, classifier: Classifier) -> bool:
-    """Say whether one view settles a name: it is whole, and alone it states a species that has no rival."""
-    if view.worth < 1:
+def is_beyond_doubt(name: Prediction) -> bool:
+    """Say whether a visit's name is settled: its first candidate has no rival, and it looks like a listed species.
+
+    The trap's mixture plays no part, so which views are taken does not depend on the order in which nights are read.
+    """
+    if name.grounds is None:
         return False
-    prediction = classifier.name(view.reading)
-    return prediction.label is not None and prediction.confidence >= _BEYOND_DOUBT
+    return name.confidence >= _SURE_CONFIDENCE and name.grounds.listed >= _SURE_LISTED

@@ -24,6 +24,8 @@ WHOLE_FRAME = Box(0.0, 0.0, 1.0, 1.0)
 class PatchPrint(NamedTuple):
     """A fingerprint of the patch that the sheet detector found an insect in, at the detector's own scale."""
 
+    shape: tuple[int, int]
+    """The height and width of the image that was searched."""
     bounds: tuple[int, int, int, int]
     """Left, top, right and bottom."""
     contrast: bytes

@@ -7,7 +7,7 @@ import logging
 import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -67,8 +67,15 @@ class Original(NamedTuple):
 
     def decode_parts(self, parts: Sequence[Bounds]) -> list[Pixels]:
         """Give parts of the picture at its full size, as `read_image` would show them."""
-        content = upper_rows(self.content, max(part.bottom for part in parts)) if self.is_upright else self.content
-        with open_image(self.path, content) as image:
+        if self.is_upright:
+            lowest = max(part.bottom for part in parts)
+            # Damage just below the parts can trip a decoder that stops there, and not one that reads on.
+            with suppress(UnreadableInputError):
+                return self._parts_of(upper_rows(self.content, lowest), parts)
+        return self._parts_of(self.content, parts)
+
+    def _parts_of(self, jpeg: bytes, parts: Sequence[Bounds]) -> list[Pixels]:
+        with open_image(self.path, jpeg) as image:
             ImageOps.exif_transpose(image, in_place=True)
             return [np.asarray(_to_srgb(image.crop(part), self.path)) for part in parts]
 

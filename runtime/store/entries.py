@@ -46,7 +46,7 @@ def frame_row(entry: Entry) -> dict[str, Any]:
 
 
 def detection_rows(entry: Entry, angles: Mapping[int, float]) -> list[dict[str, Any]]:
-    """Return a frame's rows of `detection_facts`. `angles` has the angle of each track's latest view."""
+    """Return a frame's rows of `detection_facts`. `angles` has each track's present angle."""
     if entry.tracked is None:
         return []
     detections = []

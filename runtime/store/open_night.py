@@ -98,6 +98,12 @@ class OpenNight:
         """Return the visit in which a track now ends. A person may have joined or split it."""
         return visit_at(self._db, self._last_detections[track]) if track in self._last_detections else None
 
+    def name_of_track(self, track: int) -> Prediction:
+        """Return the model's present name for the visit in which a track now ends."""
+        visit = self.visit_of(track)
+        name = model_name_of(self._db, visit) if visit else None
+        return name.prediction if name else UNNAMED
+
     def has_changed(self) -> bool:
         """Say whether another program has added frames to the night."""
         is_due = rows.exists(self._db, f"SELECT 1 FROM due_nights WHERE {OF_NIGHT}", *self._night)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from pstn.runtime.classification.classifier import Classifier
+from pstn.runtime.classification.naming import Prediction
 from pstn.runtime.io.files import printable
 from pstn.runtime.sources.frame import Frame
 from pstn.runtime.store import progress, redating, rows
@@ -20,6 +21,7 @@ from pstn.runtime.store.connection import transaction
 from pstn.runtime.store.deriving.facts import Linking, order_in_night
 from pstn.runtime.store.deriving.joining import RUN_SEQUENCE
 from pstn.runtime.store.deriving.mixtures import has_later_nights
+from pstn.runtime.store.deriving.naming import UNNAMED
 from pstn.runtime.store.deriving.nights import catch_up
 from pstn.runtime.store.deriving.visits import model_name_of
 from pstn.runtime.store.entries import crop_of, detection_rows, frame_row, with_jpeg
@@ -151,8 +153,6 @@ class _StoredSeries(Series):
         self._night = recorder.night_of(first)
         self._held: list[_HeldFrame] = []
         self._is_finished = False
-        self._angles: dict[int, float] = {}
-        """Of each track's latest view."""
         self._without_evidence: set[int] = set()
         """The tracks whose visits' crops are read again once they are looked at."""
         self._open_night: OpenNight | None = None
@@ -201,6 +201,10 @@ class _StoredSeries(Series):
                 "Linked %d late frames into the night of %s at the trap %s.", len(self._held), first.night, first.trap
             )
         return [self._as_derived(held) for held in self._held]
+
+    def name_of_track(self, track: int) -> Prediction:
+        """Return the model's present name for a track's visit. Late frames' tracks have none until `finish`."""
+        return self._open_night.name_of_track(track) if self._open_night else UNNAMED
 
     def _derive_night_so_far(self) -> None:
         """Derive all that is due, and link this night again if the state of its linking is lost."""
@@ -251,7 +255,7 @@ class _StoredSeries(Series):
         if self._open_night is None:
             self._add_without_deriving(entry, frame_id, row["key"], draw)
             return []
-        recorded = self._open_night.extend(frame_id, row, entry)
+        recorded = self._with_angles(self._open_night.extend(frame_id, row, entry), entry)
         self._last_frame = self._open_night.linking.last
         if entry.search:
             self._recorder.stored_searches.save(self._night, entry.search)
@@ -267,8 +271,7 @@ class _StoredSeries(Series):
         row["night"] = self._night.date
         row["turn"] = self._turn_of(entry.frame)
         row["origin"] = origin_of(self._db, self._night.trap, picture_identity(row))
-        for track, view in entry.views.items():
-            self._angles[track] = view.reading.angle
+        self._follow_angles(entry)
         detections = detection_rows(entry, self._angles)
         row["key"] = frame_key(row, detections)
         return row, detections
@@ -302,7 +305,7 @@ class _StoredSeries(Series):
             add_reading(self._db, key, crop, view, self._recorder.model, RUN_SEQUENCE)
             add_crop(self._db, key, crop)
         if draw and entry.tracked:
-            recorded = super().add(entry, None)[0]
+            recorded = self._with_angles(self._with_visits(entry), entry)
             unnumbered = [sighting._replace(visit=None) for sighting in recorded.sightings]
             draw(replace(recorded, sightings=unnumbered))
         self._held.append(_HeldFrame(_without_pictures(entry.frame), frame_id))

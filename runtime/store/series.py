@@ -22,6 +22,7 @@ from pstn.runtime.store.deriving.naming import UNNAMED
 from pstn.runtime.store.searches import Search
 from pstn.runtime.tracking.joining import Joiner
 from pstn.runtime.tracking.tracker import Tracked, Tracker
+from pstn.runtime.tracking.turning import wrapped
 
 logger = logging.getLogger(__name__)
 
@@ -98,6 +99,8 @@ class Series:
         self._joiner = Joiner()
         self._visits: dict[int, _OpenVisit] = {}
         """By the track with which each began."""
+        self._angles: dict[int, float] = {}
+        """Each open track's: that of its latest view, and how far it has turned since."""
 
     def continues_with(self, frame: Frame) -> bool:
         """Say whether a frame belongs to this series. If not, the series is finished and another is opened."""
@@ -105,8 +108,44 @@ class Series:
 
     def add(self, entry: Entry, draw: Callable[[Recorded], None] | None) -> list[Recorded]:
         """Take a frame, and return those whose visits are now known. `draw` is called before a frame is stored."""
+        self._follow_angles(entry)
+        recorded = self._with_angles(self._with_visits(entry), entry)
+        if draw and entry.tracked:
+            draw(recorded)
+        return [recorded]
+
+    def finish(self) -> list[Recorded]:
+        """Return the frames that `add` has held back."""
+        return []
+
+    def name_of_track(self, track: int) -> Prediction:
+        """Return the model's present name for a track's visit."""
+        visit = self._visits.get(self._joiner.first_track_of(track))
+        return self._name_of(visit) if visit else UNNAMED
+
+    def _follow_angles(self, entry: Entry) -> None:
         if not (entry.tracked and entry.tracker):
-            return [Recorded(entry.frame)]
+            return
+        self._angles = {track: angle for track, angle in self._angles.items() if track in entry.tracker.state.tracks}
+        for track, view in entry.views.items():
+            self._angles[track] = view.reading.angle
+        for track, turn in entry.tracked.turns.items():
+            if self._angles.get(track):  # It is 0 from a model that finds no angle.
+                self._angles[track] = wrapped(self._angles[track] + turn)
+
+    def _with_angles(self, recorded: Recorded, entry: Entry) -> Recorded:
+        """Give each of a frame's detections its own angle, in place of that of its visit's last view."""
+        if entry.tracked is None:
+            return recorded
+        linked = zip(entry.tracked.detections, entry.tracked.visits, strict=True)
+        angles = {detection.box: self._angles.get(track or 0, 0.0) for detection, track in linked}
+        sightings = [one._replace(name=replace(one.name, angle=angles[one.box])) for one in recorded.sightings]
+        return replace(recorded, sightings=sightings)
+
+    def _with_visits(self, entry: Entry) -> Recorded:
+        """Give a frame's detections their visits and names."""
+        if not (entry.tracked and entry.tracker):
+            return Recorded(entry.frame)
         parted = entry.advance(self._joiner)
         self._pool(entry.views, parted)
         sightings = []
@@ -117,14 +156,7 @@ class Series:
                 sightings.append(VisitDetection(box=detection.box, visit=visit.number, name=self._name_of(visit)))
         still_open = {self._joiner.first_track_of(track) for track in entry.tracker.state.tracks}
         self._visits = {first: visit for first, visit in self._visits.items() if first in still_open}
-        recorded = Recorded(entry.frame, sightings, entry.tracked.health)
-        if draw:
-            draw(recorded)
-        return [recorded]
-
-    def finish(self) -> list[Recorded]:
-        """Return the frames that `add` has held back."""
-        return []
+        return Recorded(entry.frame, sightings, entry.tracked.health)
 
     def _pool(self, views: Mapping[int, View], parted: Sequence[Sequence[int]]) -> None:
         """Give each view to its visit. If tracks were parted from theirs, all earlier views are given out again."""

@@ -2,12 +2,13 @@
 
 A look costs more than all else that is done for a frame. An insect gets one when it arrives, and again when it has
 moved, until its name is settled or it has had `MOST_VIEWS`. A better view, or a change of looks, starts that afresh.
-Every tenth move is seen anyway, so that a look-alike that has taken over the track leaves a crop for review.
+A picture that no turn explains is seen anyway, and so is every tenth move. That way a look-alike that has taken
+over the track leaves a crop for review.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from pstn.runtime.detection.base import Box
 from pstn.runtime.sources import health
 from pstn.runtime.tracking.appearance import Appearance, has_changed, unlikeness
 from pstn.runtime.tracking.boxes import is_cut, overlaps
+from pstn.runtime.tracking.turning import turn_between
 
 MOST_VIEWS = 3
 """Views of one insect err together, so more of the same quality seldom change its name."""
@@ -43,11 +45,14 @@ class Viewing:
 
     worth: float
     first: Appearance
+    picture: bytes
+    """The tracker's small picture at the model's last view."""
+    views_left: int
+    """How many more the insect gets while its name is in doubt."""
     views: int = 1
-    is_settled: bool = False
-    """True once a view has left no doubt about the name."""
     unseen_moves: int = 0
-    """Since the model's last view."""
+    turn: float = 0.0
+    """Its moves since the model's last view, and the degrees counter-clockwise by which they have turned it."""
 
     def starts_afresh(self, seen: Appearance, worth: float) -> bool:
         """Say whether a view is clearly better, or may show another insect that has taken over the track."""
@@ -58,10 +63,23 @@ class Viewing:
         is_sharper = seen.sharpness > _SHARPER * self.first.sharpness
         return is_sharper or unlikeness(self.first.size, self.first.colour, seen) >= _ANOTHER_INSECT
 
-    def wants_a_view(self) -> bool:
-        """Say whether the model is to see the insect's next move."""
-        is_in_doubt = not self.is_settled and self.views < MOST_VIEWS
-        return is_in_doubt or self.unseen_moves >= _MOST_UNSEEN_MOVES
+    def after_move(self, seen: Appearance, worth: float, is_settled: Callable[[], bool]) -> Viewing:
+        """Count a move as a view, unless none is wanted and the insect has only turned, or is poorly seen."""
+        if not self._wants_a_view(is_settled):
+            turn = turn_between(self.picture, seen.picture)
+            if turn.fits or worth < 1:
+                return replace(self, unseen_moves=self.unseen_moves + 1, turn=turn.degrees)
+        return replace(
+            self, picture=seen.picture, views_left=self.views_left - 1, views=self.views + 1, unseen_moves=0, turn=0.0
+        )
+
+    def _wants_a_view(self, is_settled: Callable[[], bool]) -> bool:
+        """Say whether the model is to see the insect's next move. Only a whole view can have settled its name."""
+        if self.unseen_moves >= _MOST_UNSEEN_MOVES:
+            return True
+        if self.views_left <= 0:
+            return False
+        return self.worth < 1 or not is_settled()
 
 
 @dataclass(frozen=True)
@@ -84,32 +102,40 @@ class Look:
         """True if it is from a frame that was dark, blurred, blown out or damaged."""
         return self.worth <= _WORTH_WHEN_FAULTY
 
+    @property
+    def is_for_the_model(self) -> bool:
+        return self.viewing is None or self.viewing.unseen_moves == 0
+
+    @property
+    def turn(self) -> float:
+        """The degrees counter-clockwise by which the insect has turned since the model saw it."""
+        return self.viewing.turn if self.viewing else 0.0
+
     def is_outdated_by(self, seen: Appearance, worth: float, *, is_unchanged: bool) -> bool:
         """Say whether the insect is now better seen, or has moved. `is_unchanged` rules out the second."""
         is_better = worth > _BETTER_WORTH * self.worth or seen.sharpness > _SHARPER * self.sharpness
         return is_better or (not is_unchanged and has_changed(self.picture, seen.picture))
-
-    def settled(self) -> Look:
-        """Return this look, after which the model need not see the insect again."""
-        return replace(self, viewing=self.viewing and replace(self.viewing, is_settled=True))
 
     def discounted(self) -> Look:
         """Return this look as one of no worth, which the next view outdates."""
         return replace(self, worth=0.0, viewing=None)
 
 
-def next_look(last: Look | None, box: Box, seen: Appearance, worth: float) -> tuple[Look, bool]:
-    """Take a new look at an insect. Also say whether the model is to see it."""
+def next_look(last: Look | None, box: Box, seen: Appearance, worth: float, is_settled: Callable[[], bool]) -> Look:
+    """Take a new look at an insect. `is_settled` says whether its visit's name is beyond doubt."""
     viewing = last.viewing if last else None
-    is_wanted = True
     if viewing is None or viewing.starts_afresh(seen, worth):
-        viewing = Viewing(worth=worth, first=replace(seen, picture=b""))
-    elif viewing.wants_a_view():
-        viewing = replace(viewing, views=viewing.views + 1, unseen_moves=0)
+        # Poorer views stay in the visit's mean, so it takes more good ones to outweigh them.
+        poorer_views = min(viewing.views, MOST_VIEWS) if viewing else 0
+        viewing = Viewing(
+            worth=worth,
+            first=replace(seen, picture=b""),
+            picture=seen.picture,
+            views_left=MOST_VIEWS - 1 + poorer_views,
+        )
     else:
-        viewing = replace(viewing, unseen_moves=viewing.unseen_moves + 1)
-        is_wanted = False
-    look = Look(
+        viewing = viewing.after_move(seen, worth, is_settled)
+    return Look(
         box=box,
         picture=seen.picture,
         size=seen.size,
@@ -118,7 +144,6 @@ def next_look(last: Look | None, box: Box, seen: Appearance, worth: float) -> tu
         is_joined=last is not None and _holds_a_neighbour(last, seen),
         viewing=viewing,
     )
-    return look, is_wanted
 
 
 def _holds_a_neighbour(last: Look, seen: Appearance) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.detection.base import Box, Detection
@@ -38,6 +39,8 @@ class Tracked:
     """Those that the model is to see, by track."""
     found: list[Detection]
     """All that the detector gave, of which `detections` is a part."""
+    turns: dict[int, float] = field(default_factory=dict)
+    """For each track that has moved unseen by the model, its turn in this frame, in degrees counter-clockwise."""
 
 
 @dataclass
@@ -57,12 +60,6 @@ class Tracker:
     def lose_camera(self) -> None:
         self.state = after_outage(self.state)
 
-    def settle(self, tracks: Container[int]) -> None:
-        """Want no more views of these tracks, unless one is clearly better or seems to show another insect."""
-        self.last_looks = {
-            track: look.settled() if track in tracks else look for track, look in self.last_looks.items()
-        }
-
     def look_again(self, tracks: Container[int]) -> None:
         """Want a view of these tracks in the next frame, whether or not they move."""
         looks = self.last_looks.items()
@@ -70,11 +67,19 @@ class Tracker:
         self.last = None
 
     def track(
-        self, frame: Frame, pixels: Pixels, detections: Sequence[Detection], next_track: int, *, is_still: bool = False
+        self,
+        frame: Frame,
+        pixels: Pixels,
+        detections: Sequence[Detection],
+        next_track: int,
+        *,
+        is_still: bool = False,
+        is_settled: Callable[[int], bool] = lambda _: False,
     ) -> Tracked:
         """Take in one frame, H×W×3. New tracks are numbered from `next_track`.
 
         In a frame that `is_still`, the insects are taken to look as they did in the last.
+        `is_settled` says whether a track's name is beyond doubt.
         """
         height, width = pixels.shape[:2]
         facts = FrameFacts(
@@ -88,7 +93,7 @@ class Tracker:
         if repeated:
             return repeated
         facts = replace(facts, faults=(*health.picture_faults(pixels), *frame.faults))
-        self.last = self._track(facts, pixels, detections, next_track)
+        self.last = self._track(facts, pixels, detections, next_track, is_settled)
         return self.last
 
     def _repeat_last(self, facts: FrameFacts, detections: Sequence[Detection], next_track: int) -> Tracked | None:
@@ -105,9 +110,16 @@ class Tracker:
         self.state = replace(state, doubted=self.state.doubted)
         self.last = replace(last, facts=facts)
         self._keep_looks(self.last_looks, linked)
-        return replace(self.last, health=flags, looks={})
+        return replace(self.last, health=flags, looks={}, turns={})
 
-    def _track(self, facts: FrameFacts, pixels: Pixels, detections: Sequence[Detection], next_track: int) -> Tracked:
+    def _track(
+        self,
+        facts: FrameFacts,
+        pixels: Pixels,
+        detections: Sequence[Detection],
+        next_track: int,
+        is_settled: Callable[[int], bool],
+    ) -> Tracked:
         now = self.state.time_of(facts)
         tracks = {
             number: track
@@ -126,9 +138,23 @@ class Tracker:
         self.state = replace(state, doubted=doubted)
         if not self.background and health.BLINDING.isdisjoint(flags):
             self.background = background_of(pixels, [detection.box for detection in detections])
-        wanted = self._take_looks(facts, linked, unchanged)
+        renewed = self._renewed_looks(facts, linked, unchanged, is_settled)
+        wanted = {}
+        turns = {}
+        for track, look in renewed.items():
+            if look.is_for_the_model:
+                wanted[track] = look
+            else:
+                turns[track] = look.turn - self.last_looks[track].turn
+        self._keep_looks(self.last_looks | renewed, linked)
         return Tracked(
-            facts=facts, health=flags, detections=insects, visits=linked.visits, looks=wanted, found=list(detections)
+            facts=facts,
+            health=flags,
+            detections=insects,
+            visits=linked.visits,
+            looks=wanted,
+            found=list(detections),
+            turns=turns,
         )
 
     def _without_stains_and_parts(
@@ -175,26 +201,24 @@ class Tracker:
                 unchanged.append(track)
         return unchanged
 
-    def _take_looks(self, facts: FrameFacts, linked: Linked, unchanged: Collection[int]) -> dict[int, Look]:
-        """Renew the looks that are outdated. Return those that the model is to see, by track."""
+    def _renewed_looks(
+        self, facts: FrameFacts, linked: Linked, unchanged: Collection[int], is_settled: Callable[[int], bool]
+    ) -> dict[int, Look]:
+        """Take a look at each insect that has arrived, has moved or is better seen. Return them by track."""
         is_faulty = not health.BLINDING.isdisjoint(facts.faults)
         shared = {place for place, track in enumerate(linked.visits) if track in linked.shared}
         worths = view_worths(facts.boxes, facts.faults, shared)
-        looks = dict(self.last_looks)
-        wanted = {}
+        looks = {}
         for track, box, seen, worth in zip(linked.visits, facts.boxes, facts.appearances, worths, strict=True):
             if track is None:
                 continue
-            last = looks.get(track)
+            last = self.last_looks.get(track)
             if last:
                 is_worse = track in linked.shared or (is_faulty and not last.is_faulty)
                 if is_worse or not last.is_outdated_by(seen, worth, is_unchanged=track in unchanged):
                     continue
-            looks[track], is_wanted = next_look(last, box, seen, worth)
-            if is_wanted:
-                wanted[track] = looks[track]
-        self._keep_looks(looks, linked)
-        return wanted
+            looks[track] = next_look(last, box, seen, worth, partial(is_settled, track))
+        return looks
 
     def _keep_looks(self, looks: Mapping[int, Look], linked: Linked) -> None:
         """Keep the looks of the tracks that are still open."""

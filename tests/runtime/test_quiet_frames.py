@@ -82,6 +82,25 @@ def test_the_upper_rows_of_a_jpeg_decode_as_in_the_whole(tmp_path, options):
         assert np.array_equal(part, whole[:bottom])
 
 
+def test_damage_that_a_whole_decode_survives_stops_no_crop(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (160, 64, 3), np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / "a.jpg", restart_marker_rows=1)
+    jpeg = path.read_bytes()
+    middle = jpeg.index(b"\xff\xd3") + 100
+    path.write_bytes(jpeg[:middle] + b"\xff\x37" + jpeg[middle + 2 :])
+    whole = read_image(path)
+    _, original = read_reduced(path, lambda *_: 40)
+    for bottom in range(1, 160, 8):
+        [part] = original.decode_parts([images.Bounds(0, 0, 64, bottom)])
+        assert np.array_equal(part, whole[:bottom])
+
+
+def test_no_box_is_kept_from_a_frame_of_another_shape():
+    earlier = SheetDetector().detect(scene(*THREE[:2]))
+    shorter = scene(*THREE[:2])[:360]
+    assert SheetDetector().detect(shorter, earlier) == SheetDetector().detect(shorter)
+
+
 def test_only_the_patches_that_changed_are_cut_into_insects_again(monkeypatch):
     detector = SheetDetector()
     earlier = detector.detect(noisy(scene(*THREE), 0))

@@ -38,11 +38,11 @@ def run_frames(recording, card, frames):
 
 
 @pytest.fixture
-def _no_view_is_conclusive(monkeypatch):
-    monkeypatch.setattr("pstn.runtime.stages.is_conclusive", lambda *_: False)
+def _no_name_is_settled(monkeypatch):
+    monkeypatch.setattr("pstn.runtime.stages.is_beyond_doubt", lambda *_: False)
 
 
-@pytest.mark.usefixtures("_no_view_is_conclusive")
+@pytest.mark.usefixtures("_no_name_is_settled")
 def test_a_few_different_crops_are_kept_at_no_less_than_the_input_size(recording, card):
     turns = [0, 0, 50, 100, 150, 200]
     small = [
@@ -54,7 +54,7 @@ def test_a_few_different_crops_are_kept_at_no_less_than_the_input_size(recording
     assert {Image.open(io.BytesIO(jpeg)).size for [jpeg] in query(recording.db, "SELECT jpeg FROM crops")} == {(56, 56)}
 
 
-@pytest.mark.usefixtures("_no_view_is_conclusive")
+@pytest.mark.usefixtures("_no_name_is_settled")
 @pytest.mark.parametrize("blurred", [0, 1, 2])
 def test_a_blurred_view_is_not_kept_and_does_not_sway_the_name(recording, card, blurred):
     recording.allow("narrow_red", "streaked_green")

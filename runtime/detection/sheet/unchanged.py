@@ -33,9 +33,11 @@ class UnchangedPatches:
 
     def __init__(self, contrast: Contrast, earlier: Sequence[Detection]) -> None:
         self._cells = halve(contrast.smooth, _HALVINGS)
+        height, width = contrast.smooth.shape
+        self._shape = (height, width)
         by_patch = defaultdict(list)
         for detection in earlier:
-            if detection.patch:
+            if detection.patch and detection.patch.shape == self._shape:
                 by_patch[detection.patch].append(detection)
         self._earlier = {
             patch: detections
@@ -45,7 +47,7 @@ class UnchangedPatches:
 
     def print_of(self, patch: Outline) -> PatchPrint:
         bounds = _bounds_of(patch)
-        return PatchPrint(bounds=bounds, contrast=self._cells_within(bounds).tobytes())
+        return PatchPrint(shape=self._shape, bounds=bounds, contrast=self._cells_within(bounds).tobytes())
 
     def take_detections(self, patch: Outline) -> list[Detection]:
         """Return the earlier detections of a patch if it has not changed, and else none."""
