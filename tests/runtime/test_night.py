@@ -164,6 +164,7 @@ def test_a_visit_is_classified_when_new_or_changed(flags, tmp_path, monkeypatch)
     poses = [0, 0, 0, 70, 70]
     folder = save_frames(tmp_path, {f"2200{n}0": scene((*RED[:3], turn), seed=n) for n, turn in enumerate(poses)})
     asked, outputs = [], Classifier._run
+    monkeypatch.setattr("pstn.runtime.stages.is_beyond_doubt", lambda _: False)
     monkeypatch.setattr(Classifier, "_run", lambda self, crops: asked.append(len(crops)) or outputs(self, crops))
     found = [record["detections"][0] for record in records(call("pstn-infer", *flags, folder).stdout)]
     assert asked == [1, 1]
