@@ -86,13 +86,13 @@ def learn_mixture(samples: Sequence[Sample]) -> Mixture:
     together = np.zeros(len(samples), np.intp)
 
     [of_others] = _shares(not_moth, np.ones(len(samples)), together, NOT_MOTHS_SHARE, _PRIOR_VISITS)
-    is_moth = sigmoid(-not_moth - _log_odds(of_others))
-    [of_unlisted] = _shares(unlisted, is_moth, together, UNLISTED_SHARE, _PRIOR_VISITS)
+    moth_chances = sigmoid(-not_moth - _log_odds(of_others))
+    [of_unlisted] = _shares(unlisted, moth_chances, together, UNLISTED_SHARE, _PRIOR_VISITS)
 
-    worth = _MOST_VISITS_OF_A_CLASS / np.maximum(_MOST_VISITS_OF_A_CLASS, np.bincount(classes, is_moth))
-    by_class = _shares(unlisted, is_moth * worth[classes], classes, of_unlisted, _PRIOR_VISITS_OF_A_CLASS)
-    is_listed = is_moth * sigmoid(-unlisted - np.log(by_class / (1 - by_class))[classes])
-    counts = np.bincount(classes, is_listed)
+    worth = _MOST_VISITS_OF_A_CLASS / np.maximum(_MOST_VISITS_OF_A_CLASS, np.bincount(classes, moth_chances))
+    by_class = _shares(unlisted, moth_chances * worth[classes], classes, of_unlisted, _PRIOR_VISITS_OF_A_CLASS)
+    listed_chances = moth_chances * sigmoid(-unlisted - np.log(by_class / (1 - by_class))[classes])
+    counts = np.bincount(classes, listed_chances)
     abundance = _RAREST + (1 - _RAREST) * counts / max(_PRIOR_VISITS, counts.max())
     return Mixture(
         not_moths=_rounded(of_others),
