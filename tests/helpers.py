@@ -149,6 +149,13 @@ def call(command, *arguments, status=0):
     return result
 
 
+def be_terminated(*_):
+    """Stop a command as its handler of SIGTERM does. A real signal can end the process that runs the tests."""
+    from pstn.runtime.errors import Stopped
+
+    raise Stopped(signal.SIGTERM)
+
+
 def start(command, *arguments, env=None, **options):
     """Start the installed command as a process of its own."""
     line = [Path(sys.executable).with_name(command), *map(str, arguments)]

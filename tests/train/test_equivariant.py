@@ -1,6 +1,5 @@
 import copy
 import json
-import signal
 from dataclasses import replace
 
 import msgspec
@@ -25,7 +24,7 @@ from pstn.train.geometry import Pose
 from pstn.train.model.network import Model
 from pstn.train.model.readout import Readout
 from pstn.train.recipe import Recipe
-from tests.helpers import SMALL_CONVNET, call, train_to_name_anything, write_recipe
+from tests.helpers import SMALL_CONVNET, be_terminated, call, train_to_name_anything, write_recipe
 from tests.train.specimens import turned_on_a_still_background
 
 
@@ -164,7 +163,7 @@ def test_an_interrupted_probe_resumes_to_the_same_head(handful, tmp_path, monkey
     flags = ("--data", handful, "--recipe", write_recipe(tmp_path / "r.toml", REFITTED), "--out")
     call("pstn-train", *flags, tmp_path / "unbroken.pt")
     with monkeypatch.context() as patch:
-        patch.setattr(training, "fit_heads", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(training, "fit_heads", be_terminated)
         call("pstn-train", *flags, tmp_path / "stopped.pt", status=143)
     assert "Views" not in call("pstn-train", *flags, tmp_path / "stopped.pt", "--resume").stderr
     stopped, unbroken = (Checkpoint.load(tmp_path / n).model.state_dict() for n in ("stopped.pt", "unbroken.pt"))

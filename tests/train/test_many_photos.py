@@ -1,7 +1,6 @@
 """What lets training grow: a budget of views, and features that are kept."""
 
 import shutil
-import signal
 from collections import Counter
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from pstn.train.data.split import Collection, make_split, photo_digest
 from pstn.train.fitting import features, probe, starting
 from pstn.train.fitting.precision import mixed_precision
 from pstn.train.fitting.view_plan import plan_views
-from tests.helpers import SMALL_CONVNET, train_uncalibrated, write_recipe
+from tests.helpers import SMALL_CONVNET, be_terminated, train_uncalibrated, write_recipe
 
 SETTINGS = SMALL_CONVNET | {"localizer_steps": 2, "probe_views": 2, "refit": True, "pose_jitter": 4}
 
@@ -130,7 +129,7 @@ def test_a_start_from_its_own_checkpoint_that_is_cut_short_resumes_with_its_feat
     before = ours.read_bytes()
     computed.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(starting, "draw_specimen_sheet", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(starting, "draw_specimen_sheet", be_terminated)
         train(few_photos, ours, "--start-from", ours, status=143, batch=16)
     train(few_photos, ours, "--start-from", ours, "--resume", batch=16)
     assert (tmp_path / "ours.previous.pt").read_bytes() == before
