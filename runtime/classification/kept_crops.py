@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,6 +14,8 @@ from PIL import Image
 from pstn.runtime.arrays import Pixels
 from pstn.runtime.classification.classifier import Classifier
 from pstn.runtime.classification.evidence import Evidence, focus_weight
+from pstn.runtime.classification.naming import Reading
+from pstn.runtime.classification.visits import View
 from pstn.runtime.io.images import fit_square
 from pstn.runtime.tracking.appearance import has_changed
 
@@ -46,6 +49,19 @@ class KeptCrop:
     def pixels(self) -> Pixels:
         with Image.open(io.BytesIO(self.jpeg), formats=["JPEG"]) as image:
             return np.asarray(image.convert("RGB"))
+
+
+class ReadCrop(NamedTuple):
+    """A kept crop with the label and the embedding that a model has just given it, and that model's view."""
+
+    crop: KeptCrop
+    view: View
+
+
+def with_reading(crop: KeptCrop, reading: Reading, classifier: Classifier) -> ReadCrop:
+    labelled = replace(crop, label=classifier.name(reading).top[0].label, embedding=reading.embedding)
+    view = View(reading=reading._replace(length_mm=crop.length_mm), worth=crop.worth, sharpness=crop.sharpness)
+    return ReadCrop(labelled, view)
 
 
 def as_jpeg(crop: Pixels, input_size: int) -> bytes:
@@ -87,13 +103,10 @@ def _are_alike(first: KeptCrop, second: KeptCrop) -> bool:
     return not has_changed(first.picture, second.picture)
 
 
-def evidence_from(crops: list[KeptCrop], classifier: Classifier) -> tuple[Evidence, list[KeptCrop]]:
-    """Classify a visit's crops again. Return the evidence, and the crops with this model's angles and labels."""
+def evidence_from(crops: list[KeptCrop], classifier: Classifier) -> Evidence:
+    """Classify a visit's crops again, and pool the readings."""
     evidence = Evidence()
-    read = []
     readings = classifier.read((crop.pixels() for crop in crops), (crop.side for crop in crops))
     for crop, reading in zip(crops, readings, strict=True):
         evidence = evidence.with_view(reading._replace(length_mm=crop.length_mm), crop.worth, crop.sharpness)
-        label = classifier.name(reading).top[0].label
-        read.append(replace(crop, angle=reading.angle, label=label, embedding=reading.embedding))
-    return evidence, read
+    return evidence

@@ -13,7 +13,7 @@ from pstn.runtime.bundle.stored_calibration import with_present_calibration
 from pstn.runtime.classification.naming import Namer
 from pstn.runtime.names.lineage import Lineage
 from pstn.runtime.names.traits import Traits
-from pstn.runtime.settings import TrapSettings
+from pstn.runtime.settings import NO_MODEL, TrapSettings
 from pstn.runtime.store import rows
 
 
@@ -35,6 +35,11 @@ class Model(msgspec.Struct, frozen=True):
     """The lengths and the flight months that the list gives, by class."""
     calibration: Calibration | None = None
     """None for a model that is known only by the names that it gave."""
+
+    @property
+    def is_none(self) -> bool:
+        """True for what stands for `--model none`."""
+        return self.digest == NO_MODEL
 
     @property
     def lineages(self) -> dict[str, Lineage]:

@@ -77,7 +77,7 @@ def _names_by_models(db: sqlite3.Connection, visit: int) -> list[NameGiven]:
     latest_models_first = dict.fromkeys(reading.model for reading in reversed(in_sequence))
     given = []
     for key in latest_models_first:
-        if not models[key].classes:
+        if models[key].is_none:
             continue
         of_model = [reading for reading in readings if reading.model == key]
         prediction = ReadingPool.of(of_model, crops=[], first_model=key).prediction(namers, night.date)

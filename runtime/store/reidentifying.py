@@ -7,12 +7,9 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from pstn.runtime.classification.classifier import Classifier
-from pstn.runtime.classification.kept_crops import KeptCrop
-from pstn.runtime.classification.naming import Reading
-from pstn.runtime.classification.visits import View
+from pstn.runtime.classification.kept_crops import ReadCrop, with_reading
 from pstn.runtime.io.batching import batched
 from pstn.runtime.store import rows
 from pstn.runtime.store.connection import transaction
@@ -29,6 +26,7 @@ from pstn.runtime.store.deriving.visits import (
 from pstn.runtime.store.frames import key_of_frame
 from pstn.runtime.store.models import Model, add_model, read_models
 from pstn.runtime.store.readings import add_crop, add_reading
+from pstn.runtime.store.recounting import recount_nights
 from pstn.runtime.store.recutting import cut_again
 from pstn.runtime.store.traps import OF_NIGHT, Night
 
@@ -38,6 +36,7 @@ _VISITS_PER_TRANSACTION = 50
 _VISITS_PER_LOG_LINE = 1000
 
 _TaxonAndRank = tuple[str | None, str | None]
+_SuccessorOf = Callable[[Model], tuple[Classifier, Model]]
 
 
 @dataclass
@@ -52,19 +51,14 @@ class Reidentified:
     """Those whose crops are damaged. They keep their names."""
 
 
-class _ReadCrop(NamedTuple):
-    crop: KeptCrop
-    view: View
-
-
-def reidentify(db: sqlite3.Connection, successor_of: Callable[[Model], tuple[Classifier, Model]]) -> Reidentified:
+def reidentify(db: sqlite3.Connection, successor_of: _SuccessorOf) -> Reidentified:
     """Name every visit again. `successor_of` gives what is to name those that a stored model has named."""
+    earlier: dict[int, _TaxonAndRank] = dict.fromkeys(_recount(db, successor_of), (None, None))
+    outcome = Reidentified(visits=len(earlier))
     models = read_models(db)
     by_model = defaultdict(list)
     for row in db.execute("SELECT visit, model, top = '[]' AS is_unread FROM night_visits ORDER BY visit"):
         by_model[row["model"]].append(row)
-    outcome = Reidentified()
-    earlier: dict[int, _TaxonAndRank] = {}
     for key, visits in by_model.items():
         classifier, model = successor_of(models[key])
         due = [row["visit"] for row in visits if row["is_unread"] or not model.names_as(models[key])]
@@ -96,6 +90,15 @@ def complete_trap(db: sqlite3.Connection, trap: int, classifier: Classifier, mod
     for visit in rows.column_of(db, f"SELECT visit FROM night_visits WHERE trap = ? AND {IS_UNREAD}", trap):
         read_visit_again(db, visit, classifier, model)
     catch_up(db)
+
+
+def _recount(db: sqlite3.Connection, successor_of: _SuccessorOf) -> set[int]:
+    """Count the nights again that were recorded without a model. Return the visits that are thereby named."""
+    named = set()
+    for key, stored in read_models(db).items():
+        if stored.is_none:
+            named |= recount_nights(db, key, *successor_of(stored))
+    return named
 
 
 def _reidentify_batch(
@@ -130,15 +133,15 @@ def _models_taxon(db: sqlite3.Connection, visit: int) -> _TaxonAndRank | None:
     return (name.prediction.taxon, name.prediction.rank) if name else None
 
 
-def _read_crops(db: sqlite3.Connection, visit: int, classifier: Classifier) -> list[_ReadCrop]:
+def _read_crops(db: sqlite3.Connection, visit: int, classifier: Classifier) -> list[ReadCrop]:
     crops = [crop for crop in read_crops(db, visit) if crop.worth]
     if not crops:
         return _read_from_file(db, visit, classifier)
     readings = classifier.read((crop.pixels() for crop in crops), (crop.side for crop in crops))
-    return [_with_reading(crop, reading, classifier) for crop, reading in zip(crops, readings, strict=True)]
+    return [with_reading(crop, reading, classifier) for crop, reading in zip(crops, readings, strict=True)]
 
 
-def _read_from_file(db: sqlite3.Connection, visit: int, classifier: Classifier) -> list[_ReadCrop]:
+def _read_from_file(db: sqlite3.Connection, visit: int, classifier: Classifier) -> list[ReadCrop]:
     """Read a visit that has no crop from its frame's own pixels, so that it gets the name that a run would give."""
     cut = cut_again(db, visit, classifier.input_size)
     if cut is None:
@@ -146,16 +149,10 @@ def _read_from_file(db: sqlite3.Connection, visit: int, classifier: Classifier) 
         return []
     reading = next(classifier.read([cut.pixels]))
     crop = replace(cut.crop, length_mm=cut.length_mm(reading.angle))
-    return [_with_reading(crop, reading, classifier)]
+    return [with_reading(crop, reading, classifier)]
 
 
-def _with_reading(crop: KeptCrop, reading: Reading, classifier: Classifier) -> _ReadCrop:
-    labelled = replace(crop, label=classifier.name(reading).top[0].label, embedding=reading.embedding)
-    view = View(reading=reading._replace(length_mm=crop.length_mm), worth=crop.worth, sharpness=crop.sharpness)
-    return _ReadCrop(labelled, view)
-
-
-def _add_readings(db: sqlite3.Connection, read: Sequence[_ReadCrop], model: int, namers: NamersByNight) -> None:
+def _add_readings(db: sqlite3.Connection, read: Sequence[ReadCrop], model: int, namers: NamersByNight) -> None:
     """Add readings, and name the visits that their detections are now in. A person may have just split the visit."""
     visits = set()
     latest_sequence = 0

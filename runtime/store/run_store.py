@@ -80,7 +80,7 @@ class RunStore:
 
 def refuse_to_go_on_without_model(db: sqlite3.Connection, path: Path) -> None:
     """Refuse `--model none` for a database that a model has named. Its visits that go on would lose their names."""
-    if named := [model.name for model in read_models(db).values() if model.classes]:
+    if named := [model.name for model in read_models(db).values() if not model.is_none]:
         raise PstnError(
             f"{path} has names from the model {named[-1]}, and cannot go on without one. "
             "Name a bundle with --model, or give another --db."

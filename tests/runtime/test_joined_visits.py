@@ -15,13 +15,14 @@ from pstn.runtime.store.copies import write_copy
 from pstn.runtime.store.deriving import parting
 from tests.helpers import call
 from tests.runtime.cards import ZONE, at, name_at, query, save
-from tests.runtime.stored import DERIVED, FACTS, by_uid, contents, delete_derived, split, undo
+from tests.runtime.stored import DERIVED, FACTS, by_uid, contents, delete_derived, name, split, undo
 
 COLOURS = np.array(list(product((20, 140), (20, 85, 150), (20, 140))))
 RESTING = [(colour, 40 + 80 * colour, 40) for colour in range(8)]
 PLACES = [(x, y) for y in (200, 420) for x in (60, 320, 580)]
 """Further apart than the tracker follows a walk."""
 A, B, C = 8, 9, 10
+TAG = "by colour"
 TABLES = [table for table in (*FACTS, *DERIVED) if table not in ("progress", "visit_changes")]
 
 
@@ -35,7 +36,7 @@ def _embeddings_by_colour(monkeypatch):
         for crop, reading in zip(crops, read(self, crops, sides), strict=True):
             colour = np.abs(COLOURS - crop[len(crop) // 2, len(crop) // 2]).sum(1).argmin()
             noise = np.random.default_rng(zlib.crc32(crop.tobytes())).normal(0, 0.3, 64)
-            [embedding] = packed_embeddings((points[colour] + noise)[None], "by colour")
+            [embedding] = packed_embeddings((points[colour] + noise)[None], TAG)
             yield reading._replace(embedding=embedding)
 
     monkeypatch.setattr(Classifier, "read", by_colour)
@@ -91,16 +92,26 @@ def test_a_hopping_moth_has_one_visit_from_its_first_record_on(equivariant_bundl
     assert first == second == last != stranger
 
 
-def test_a_joined_visit_is_named_from_all_its_tracks(equivariant_bundle, tmp_path):
-    def top_of_last(timeline, db):
-        return next(one.top for one in record(equivariant_bundle, timeline, db)[-1].detections if one.box.y > 0.2)
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_joined_visit_is_named_from_all_its_tracks(equivariant_bundle, tmp_path, monkeypatch, is_stored):
+    """Each view favours another class, and only both together favour the one between."""
+    read = Classifier.read
 
-    joined = top_of_last([{0: A}, {1: A}], db := tmp_path / "joined.sqlite")
-    [first] = [one.top for one in record(equivariant_bundle, [{0: A}])[0].detections if one.box.y > 0.2]
-    second = top_of_last([{}, {1: A}], None)
-    lower, higher = sorted((first[0].probability, second[0].probability))
-    assert len(read_visits(db)) == len(RESTING) + 1
-    assert lower < joined[0].probability < higher
+    def scripted(self, crops, sides=()):
+        for reading in read(self, crops, sides):
+            probabilities = np.zeros_like(reading.probabilities)
+            probabilities[:3] = shares
+            yield reading._replace(probabilities=probabilities)
+
+    monkeypatch.setattr(Classifier, "read", scripted)
+    candidates = []
+    with Pipeline(equivariant_bundle, db=tmp_path / "night.sqlite" if is_stored else None, timezone=ZONE) as pipeline:
+        for step in range(2):
+            shares = [(0.55, 0.45, 0), (0, 0.45, 0.55)][step]
+            detections = pipeline.process(sheet(step, {step: A}), at(2 * step)).detections
+            candidates += [one.top[0].label for one in detections if one.box.y > 0.2]
+    with Classifier(equivariant_bundle) as classifier:
+        assert candidates == list(classifier.classes[:2])
 
 
 def test_a_join_is_withdrawn_in_place_when_both_moths_are_seen(equivariant_bundle, tmp_path, monkeypatch):
@@ -190,11 +201,11 @@ def test_a_restless_night_that_is_reviewed_as_it_runs_derives_the_same(equivaria
 def test_cards_that_are_read_apart_give_the_same_visits_in_either_order(equivariant_bundle, tmp_path):
     paths = [save(tmp_path / "card" / name_at(2 * step), sheet(step, moths)) for step, moths in enumerate(HOPS)]
 
-    def read(name, *instalments):
-        with Pipeline(equivariant_bundle, db=tmp_path / name, timezone=ZONE, trap="heath") as pipeline:
+    def read(file, *instalments):
+        with Pipeline(equivariant_bundle, db=tmp_path / file, timezone=ZONE, trap="heath") as pipeline:
             for instalment in instalments:
                 list(pipeline.run(*instalment))
-        return tmp_path / name
+        return tmp_path / file
 
     late, early, other = read("late", paths[1:], paths[:1]), read("early", paths[:1]), read("other", paths[1:])
     for target, source in ((early, other), (other, early), (early, other)):
@@ -203,3 +214,77 @@ def test_cards_that_are_read_apart_give_the_same_visits_in_either_order(equivari
     for db in (late, early):
         first, second, stranger, last = stored_movers(db)
         assert first == second == last != stranger
+
+
+@pytest.fixture
+def _blind_without_a_model(monkeypatch):
+    """Without a model all moths look the same, so that none is recognized."""
+    [same] = packed_embeddings(np.ones((1, 8)), "blind")
+    monkeypatch.setattr("pstn.runtime.classification.no_model.packed_descriptor", lambda *_: same)
+
+
+def reidentify(bundle, db):
+    with Pipeline(bundle, db=db) as pipeline:
+        return pipeline.reidentify()
+
+
+@pytest.mark.usefixtures("_blind_without_a_model")
+class TestANightThatWasCountedWithoutAModel:
+    def test_the_first_model_counts_it_as_its_own_run_would(self, equivariant_bundle, calibrated_bundle, tmp_path):
+        record(None, HOPS, db := tmp_path / "night.sqlite")
+        first, _, stranger, _ = before = stored_movers(db)
+        assert len(set(before)) == 4
+        assert reidentify(equivariant_bundle, db).visits == len(RESTING) + 2
+        assert stored_movers(db) == [first, first, stranger, first]
+        assert all(visit.candidate_1 and visit.angle for visit in read_visits(db))
+        assert_derives_the_same(db)
+
+        facts = contents(db, TABLES)
+        assert reidentify(equivariant_bundle, db).visits == 0
+        assert contents(db, TABLES) == facts
+        assert reidentify(calibrated_bundle, db).visits == len(RESTING) + 2
+        assert stored_movers(db) == [first, first, stranger, first]
+
+    def test_a_run_with_that_model_goes_on_from_it(self, equivariant_bundle, tmp_path):
+        record(None, HOPS, db := tmp_path / "night.sqlite")
+        reidentify(equivariant_bundle, db)
+        record(equivariant_bundle, [{4: A}], db, first=len(HOPS))
+        assert stored_movers(db)[-1] == stored_movers(db)[0]
+        assert_derives_the_same(db)
+
+    @pytest.mark.parametrize(("last_name", "visits"), [("Aglia tau", 1), ("Noctua pronuba", 2)])
+    def test_moths_that_people_have_told_apart_stay_two(self, equivariant_bundle, tmp_path, last_name, visits):
+        record(None, [{0: A}, {1: A}, {2: A}], db := tmp_path / "night.sqlite")
+        first, _, last = stored_movers(db)
+        name(db, [first], "Aglia tau")
+        name(db, [last], last_name)
+        reidentify(equivariant_bundle, db)
+        assert len(set(stored_movers(db))) == visits
+        assert {visit.taxon for visit in read_visits(db) if visit.verified} == {"Aglia tau", last_name}
+        assert_derives_the_same(db)
+
+    def test_a_damaged_crop_costs_only_its_own_join(self, equivariant_bundle, tmp_path):
+        record(None, [{0: A}, {1: A}, {2: A}], db := tmp_path / "night.sqlite")
+        first, _, last = stored_movers(db)
+        query(db, "UPDATE crops SET jpeg = x'00' WHERE rowid = (SELECT max(rowid) FROM crops)")
+        assert reidentify(equivariant_bundle, db).unreadable == 1
+        assert stored_movers(db) == [first, first, last]
+
+
+@pytest.mark.usefixtures("_blind_without_a_model")
+@pytest.mark.parametrize("has_second_model", [False, True])
+def test_a_card_that_was_read_twice_is_joined_by_one_model(
+    equivariant_bundle, calibrated_bundle, tmp_path, monkeypatch, has_second_model
+):
+    paths = [save(tmp_path / "card" / name_at(2 * step), sheet(step, {step % 6: A})) for step in range(12)]
+
+    def read(bundle, db):
+        with Pipeline(bundle, db=db, timezone=ZONE, trap="heath") as pipeline:
+            list(pipeline.run(*paths))
+        return db
+
+    first = read(equivariant_bundle, tmp_path / "first.sqlite")
+    monkeypatch.setattr(f"{__name__}.TAG", "another model's")
+    second = read(calibrated_bundle if has_second_model else None, tmp_path / "second.sqlite")
+    call("pstn-season", "--db", both := tmp_path / "both.sqlite", "--merge", first, second)
+    assert len(read_visits(both)) == len(read_visits(first)) == len(RESTING) + 1

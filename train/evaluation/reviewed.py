@@ -153,7 +153,7 @@ def _name_all(
     names = []
     with Classifier(bundle, backend, precision, species=species) as classifier:
         for visit in tqdm(visits, bundle.name, disable=None):
-            evidence = evidence_from(reader.crops(visit), classifier)[0]
+            evidence = evidence_from(reader.crops(visit), classifier)
             names.append(classifier.name(evidence.reading()))
     return names
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -101,6 +101,8 @@ class NightFacts:
     date: str
     frames: Sequence[Row]
     """Of the view `placed_frames`, in the night's order."""
+    no_models: Collection[int]
+    """The keys under which `--model none` is stored."""
     detections: Mapping[int, Sequence[Row]]
     """By frame."""
     readings: Sequence[StoredReading]

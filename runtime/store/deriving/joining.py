@@ -17,8 +17,9 @@ from pstn.runtime.tracking.likeness import Glimpse
 RUN_SEQUENCE = 1
 """The sequence of the readings that a run makes as it takes each frame. Tracks are joined by these alone.
 
-So naming visits again changes no count. Nor does deriving a night from before tracks were joined, whose readings
-have 0: people may have named and published its visits as they are.
+So naming visits again changes no count, except that the first model to read a night of `--model none` takes the
+run's place. Nor does deriving a night from before tracks were joined, whose readings have 0: people may have named
+and published its visits as they are.
 """
 _FLOAT16_BYTES = 2
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -25,11 +25,16 @@ Detections = Mapping[int, Sequence[Row]]
 """The rows of `detection_facts`, by their frame's id."""
 
 
-def find_twins(frames: Iterable[Row], detections: Detections) -> dict[int, int]:
+def find_twins(frames: Iterable[Row], detections: Detections, no_models: Collection[int]) -> dict[int, int]:
     """Find the frames that are one picture, read twice. Return for each twin the frame that counts in its place.
 
-    That is the one in which most was found.
+    That is the one in which most was found. Among equals it is always the same model's, and a model's before one
+    of `no_models`, since tracks are joined only by the embeddings of one model.
     """
+
+    def precedence(frame: Row) -> tuple[int, bool, int, bytes]:
+        return -len(detections[frame["id"]]), frame["model"] in no_models, frame["model"], frame["key"]
+
     by_picture = defaultdict(list)
     for frame in frames:
         by_picture[picture_identity(frame)].append(frame)
@@ -37,9 +42,8 @@ def find_twins(frames: Iterable[Row], detections: Detections) -> dict[int, int]:
     for same in by_picture.values():
         if len(same) == 1:
             continue
-        fullest_first = sorted(same, key=lambda frame: (-len(detections[frame["id"]]), frame["key"]))
-        counted = fullest_first[0]
-        for twin in fullest_first[1:]:
+        counted, *others = sorted(same, key=precedence)
+        for twin in others:
             twins[twin["id"]] = counted["id"]
     return twins
 

@@ -22,6 +22,7 @@ from pstn.runtime.store.deriving.joining import RUN_SEQUENCE, follow_tracks, gli
 from pstn.runtime.store.deriving.mixtures import Namers
 from pstn.runtime.store.deriving.naming import ReadingPool
 from pstn.runtime.store.frames import box_of
+from pstn.runtime.store.models import read_models
 from pstn.runtime.store.traps import OF_NIGHT, Night
 from pstn.runtime.tracking.joining import Joiner
 from pstn.runtime.tracking.likeness import Glimpse
@@ -37,7 +38,7 @@ WHERE {OF_NIGHT} ORDER BY readings.number, sequence, model"""
 _READINGS_OF_VISIT = f"""{_READINGS} FROM links CROSS JOIN placed_frames AS f ON f.id = links.frame
 CROSS JOIN readings ON readings.frame = f.key AND readings.number = links.number
 WHERE visit = ? ORDER BY turn, source, position, f.key, readings.number, sequence, model"""
-_GLIMPSES = f"""SELECT f.id, d.number, x, y, d.width, d.height, size, embedding FROM placed_frames AS f
+_GLIMPSES = f"""SELECT f.id, d.number, x, y, d.width, d.height, size, label, embedding FROM placed_frames AS f
 CROSS JOIN readings ON readings.frame = f.key AND sequence = {RUN_SEQUENCE} AND embedding NOT NULL
 CROSS JOIN detection_facts AS d ON d.frame = f.key AND d.number = readings.number WHERE {OF_NIGHT} ORDER BY model"""
 _CROPS = "SELECT f.id, crops.number, picture, angle, worth, sharpness, length_mm"
@@ -88,9 +89,10 @@ def read_night(db: sqlite3.Connection, night: Night) -> NightFacts:
     return NightFacts(
         date=night.date,
         frames=frames,
+        no_models={key for key, model in read_models(db).items() if model.is_none},
         detections=_Detections(db, frames),
         readings=[_reading(row) for row in db.execute(_READINGS_OF_NIGHT, night)],
-        glimpses=_read_glimpses(db, night),
+        glimpses=read_glimpses(db, night),
         crops=[_crop(row) for row in db.execute(_CROPS_OF_NIGHT, night)],
         marks=[_mark(row) for row in db.execute(_MARKS_OF_NIGHT, night)],
         namers=Namers(db, night),
@@ -134,7 +136,7 @@ def read_joiner(db: sqlite3.Connection, night: Night) -> Joiner:
     frames = read_frames(db, night)
     tracks = read_own_tracks(db, night, frames)
     counted = [frame for frame in frames if not frame["is_twin"]]
-    return follow_tracks(counted, tracks.track_of if tracks else {}, _read_glimpses(db, night))
+    return follow_tracks(counted, tracks.track_of if tracks else {}, read_glimpses(db, night))
 
 
 def read_readings(db: sqlite3.Connection, visit: int) -> list[StoredReading]:
@@ -153,12 +155,20 @@ def read_marks(db: sqlite3.Connection, visit: int) -> list[StandingMark]:
     return [_mark(row) for row in db.execute(_MARKS_OF_VISIT, [visit])]
 
 
-def _read_glimpses(db: sqlite3.Connection, night: Night) -> dict[DetectionId, Glimpse]:
-    glimpses = {}
+def read_glimpses(db: sqlite3.Connection, night: Night, *, is_recounted: bool = False) -> dict[DetectionId, Glimpse]:
+    """Return the glimpses by which a night's tracks are joined.
+
+    Those of `--model none` are left out once the night is recounted, which shows in a detection that has both kinds.
+    """
+    by_models: dict[DetectionId, Glimpse] = {}
+    without_model: dict[DetectionId, Glimpse] = {}
     for row in db.execute(_GLIMPSES, night):
         if is_well_formed(row["embedding"]):
+            glimpses = without_model if row["label"] == "" else by_models  # `--model none` leaves the label blank.
             glimpses[row["id"], row["number"]] = glimpse_of(row["embedding"], box_of(row), row["size"])
-    return glimpses
+    if is_recounted or not by_models.keys().isdisjoint(without_model):
+        return by_models
+    return without_model | by_models
 
 
 def _reading(row: rows.Row) -> StoredReading:

@@ -64,7 +64,7 @@ class _NightOrder:
 def derive_night(facts: NightFacts, precomputed: Precomputed) -> DerivedNight:
     """Link the frames into tracks, group those into visits, and name each."""
     order = _NightOrder(facts)
-    twins = find_twins(facts.frames, facts.detections)
+    twins = find_twins(facts.frames, facts.detections, facts.no_models)
     stands_for = match_twins(twins, facts.detections)
     counted_frames = [frame for frame in facts.frames if frame["id"] not in twins]
     tracks = precomputed.tracks or link_frames(counted_frames, facts.detections)
