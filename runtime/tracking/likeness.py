@@ -1,6 +1,6 @@
 """Judges whether a newcomer looks enough like an insect that has left to be that insect.
 
-No distance is fixed here, since each model's embeddings have their own scale. The yardstick is the night itself:
+Distances are relative, since each model's embeddings have their own scale. The yardstick is the night itself:
 insects that are on the sheet together are known to be different, and so show how alike two look by chance.
 """
 
@@ -22,6 +22,8 @@ _LARGEST_GROWTH = 0.4
 """The logarithm of the largest ratio of sizes between views of one insect."""
 _SIZE_WHEN_CUT = 0.5
 """A difference in size counts this much where the frame's edge has cut one of the two."""
+_LARGEST_DISTANCE = 0.95
+"""The usual stranger is at 1. Among insects of many sizes, one of the right size would otherwise pass by that alone."""
 _MOST_CHANCE = 0.1
 # The false discovery rates. The least likeness that passes is far more often false than the usual one.
 _FALSE_SHARE = 1 / 3
@@ -137,6 +139,8 @@ class Yardstick:
 
         So it asks less where many insects are seen to return, and more where none is.
         """
+        if distance > _LARGEST_DISTANCE:
+            return False
         strangers = np.sort(self._strangers)
         candidates = np.sort(self._candidates[kind])
 

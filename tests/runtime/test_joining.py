@@ -66,6 +66,16 @@ def test_another_size_another_model_or_an_unknown_time_joins_nothing(doubt):
     assert not night.joiner.joins
 
 
+def test_a_stranger_is_not_joined_for_its_size_alone():
+    """All are equally unlike, and the resting ones have other sizes, so the two are the likest pair of the night."""
+    joiner = Joiner()
+    embeddings = np.eye(12, dtype=np.float32)
+    resting = {track: Glimpse("ours", embeddings[track], 0.01 * 1.2**track, is_cut=False) for track in RESTING}
+    joiner.advance(0, [*RESTING, 10], resting | {10: Glimpse("ours", embeddings[10], 0.1, is_cut=False)})
+    joiner.advance(2, [*RESTING, 11], {11: Glimpse("ours", embeddings[11], 0.1, is_cut=False)})
+    assert not joiner.joins
+
+
 def test_look_alikes_that_are_seen_together_stay_two_and_only_one_takes_over_a_visit():
     night = Night()
     night.show(0, {10: "a"})
